@@ -1,0 +1,62 @@
+"""A persistent cache of compiled OpenCL programs. Only the names in `__all__` are public."""
+
+from __future__ import annotations
+
+import importlib
+
+from progcache import environment
+from progcache.errors import Error
+
+TYPE_CHECKING = False  # `run` imports us into every child process, and `typing` is slow to load
+if TYPE_CHECKING:
+    from progcache.cache import Cache, build, default_cache
+    from progcache.device import DeviceInfo
+    from progcache.drivers.answers import outcome
+    from progcache.hook import install, uninstall
+    from progcache.registry import Registry
+    from progcache.source import ProgramSource
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Cache",
+    "DeviceInfo",
+    "Error",
+    "ProgramSource",
+    "Registry",
+    "build",
+    "default_cache",
+    "install",
+    "outcome",
+    "uninstall",
+]
+
+# Loaded on first use: a program may still set driver variables before it imports pyopencl.
+_HOMES = {
+    "Cache": "cache",
+    "DeviceInfo": "device",
+    "ProgramSource": "source",
+    "Registry": "registry",
+    "build": "cache",
+    "default_cache": "cache",
+    "install": "hook",
+    "outcome": "drivers.answers",
+    "uninstall": "hook",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'progcache' has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            importlib.import_module(f"progcache.{_HOMES[name]}"), name
+        )
+        return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+environment.snapshot_with_pyopencl()

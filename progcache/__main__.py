@@ -1,0 +1,5 @@
+import sys
+
+from progcache.cli import main
+
+sys.exit(main())

@@ -1,0 +1,37 @@
+"""The command line, and the one place where an error becomes a message and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from progcache.errors import BadType, BadValue, Error
+from progcache.text import printable
+
+OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
+            from progcache.cli.run import run  # whose arguments are mostly the program's
+
+            return run(words[1:])
+        from progcache.cli.arguments import parser
+
+        arguments = parser().parse_args(words)
+        module, _, function = arguments.handler.partition(":")
+        status: int = getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"progcache: {printable(str(error))}", file=sys.stderr)
+        return BAD_USAGE if isinstance(error, BadValue | BadType) else FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return OK
+    return status

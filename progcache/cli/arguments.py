@@ -1,0 +1,125 @@
+"""The commands, their flags and their help."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from progcache import __version__, limits
+
+_EPILOG = """\
+examples:
+  progcache run app.py             run an unchanged pyopencl program with the cache on
+  progcache stats                  see what it has saved
+  progcache explain                see why something was compiled again
+
+exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting; 130 interrupted.
+`run` exits as its program does, or with 3 if --require-hits saw a compile.
+
+settings: PROGCACHE_DIR, _MAX_SIZE, _DISABLE, _READONLY, _STRICT, _BACKGROUND, _BUNDLES,
+_REMOTE and _LOG"""
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="progcache",
+        description="A persistent cache of compiled OpenCL programs.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"progcache {__version__}")
+    commands = top.add_subparsers(metavar="COMMAND", required=True)
+
+    run = _command(commands, "run", "", "run a Python program with the cache on", "--wait app.py")
+    run.usage = "progcache run [--wait] [--require-hits] (script.py | -m module) [args ...]"
+    _flag(run, "--wait", "afterwards, wait until every binary is stored")
+    _flag(run, "--require-hits", "exit with 3, and name the programs, if any was compiled")
+
+    stats = _command(commands, "stats", "stats:stats", "hits, size and time saved", "--json")
+    _flag(stats, "--reset", "set the counters to zero first")
+
+    listing = _command(
+        commands, "list", "listing:entries", "what is stored", "'silx/*' --sort size"
+    )
+    _pattern(listing)
+    listing.add_argument(
+        "--sort",
+        choices=("name", "size", "use", "hits", "compile-time"),
+        type=str.lower,
+        default="name",
+        help="use: the most recently used first",
+    )
+
+    explain = _command(commands, "explain", "explain:explain", "why builds missed", "imgproc/blur")
+    _pattern(explain)
+
+    purge = _command(commands, "purge", "upkeep:purge", "remove entries", "--older-than 30d")
+    _purge_flags(purge)
+    _flag(purge, "--stale", "only entries for drivers that this machine no longer has")
+
+    verify = _command(commands, "verify", "upkeep:verify", "check the store for damage", "--repair")
+    _flag(verify, "--repair", "remove what is damaged")
+
+    warm = _command(commands, "warm", "warm:warm", "build known programs ahead", "--jobs 8")
+    _pattern(warm)
+    warm.add_argument("--jobs", type=int, metavar="N", help="processes (default: cores, up to 8)")
+    warm.add_argument(
+        "--timeout",
+        default=f"{limits.WARM_SECONDS:.0f}",
+        metavar="S",
+        help="seconds for each program (default: %(default)s)",
+    )
+    warm.add_argument(
+        "--registry", metavar="MODULE:NAME", help="also build this Registry's sources"
+    )
+
+    export = _command(commands, "export", "bundles:export", "write a bundle", "app.bundle 'app/*'")
+    export.add_argument("file", metavar="FILE")
+    _pattern(export)
+    _flag(export, "--recipes", "include source text, for `warm` on other hardware")
+
+    merge = _command(commands, "import", "bundles:merge", "merge bundles in", "app.bundle")
+    merge.add_argument("files", metavar="FILE", nargs="+")
+
+    _remote(_command(commands, "remote", "", "manage the shared store in PROGCACHE_REMOTE", "init"))
+    _command(commands, "devices", "devices:devices", "describe each OpenCL device", "--json")
+    _command(commands, "doctor", "doctor:doctor", "try a miss and a hit on each device", "--json")
+    return top
+
+
+def _remote(remote: argparse.ArgumentParser) -> None:
+    commands = remote.add_subparsers(metavar="COMMAND", required=True)
+    _command(commands, "init", "remote:init", "create or upgrade the tables", "")
+    _pattern(_command(commands, "push", "remote:push", "upload the local entries", "'app/*'"))
+    _command(commands, "stats", "remote:stats", "what it holds", "--json")
+    purge = _command(commands, "purge", "remote:purge", "remove entries", "--max-size 20GB")
+    _purge_flags(purge)
+    purge.add_argument("--max-size", metavar="SIZE", help="the least recently used, down to SIZE")
+
+
+def _command(
+    commands: Any, name: str, handler: str, summary: str, example: str
+) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary[0].upper() + summary[1:] + ".", allow_abbrev=False
+    )
+    command.epilog = f"example: {command.prog} {example}"
+    if handler:
+        command.set_defaults(handler=handler)
+        _flag(command, "--json", "print JSON")
+    return command
+
+
+def _flag(command: argparse.ArgumentParser, name: str, meaning: str) -> None:
+    command.add_argument(name, action="store_true", help=meaning)
+
+
+def _pattern(command: argparse.ArgumentParser) -> None:
+    command.add_argument("pattern", nargs="?", default="*", help="a glob over module/name")
+
+
+def _purge_flags(purge: argparse.ArgumentParser) -> None:
+    _pattern(purge)
+    purge.add_argument("--older-than", metavar="AGE", help="only entries unused for AGE, like 30d")
+    _flag(purge, "--dry-run", "say what would go, and remove nothing")

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from argparse import Namespace
+
+from progcache.cli import OK, output
+from progcache.cli.common import finish_pending, local_store
+from progcache.settings import absolute
+from progcache.store import transfer
+
+
+def export(arguments: Namespace) -> int:
+    store, path = local_store(), absolute(arguments.file, "FILE")
+    finish_pending(store, arguments.pattern)
+    exported = transfer.export(store, path, arguments.pattern, arguments.recipes)
+    if arguments.json:
+        output.as_json(exported._asdict())
+    else:
+        for program in exported.skipped:
+            output.say(f"left out, with no binary: {program}")
+        size = output.size(exported.size_bytes)
+        output.say(f"Wrote {output.entries(exported.entries)} to {exported.file} ({size}).")
+    return OK
+
+
+def merge(arguments: Namespace) -> int:
+    paths = [absolute(file, "FILE") for file in arguments.files]
+    imported = transfer.merge(local_store(repair=True), paths)
+    if arguments.json:
+        output.as_json(imported._asdict())
+    else:
+        large = f"; {imported.too_large} too large for the size cap" if imported.too_large else ""
+        output.say(
+            f"Added {output.entries(imported.added)}; {imported.present} already there{large}."
+        )
+    return OK

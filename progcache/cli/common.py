@@ -1,0 +1,31 @@
+"""The store, as commands open it."""
+
+from __future__ import annotations
+
+from progcache import settings
+from progcache.store import location
+from progcache.store.local import PATIENT, LocalStore
+
+
+def local_store(repair: bool = False) -> LocalStore:
+    """Commands that only look leave a damaged store as it is."""
+    chosen = settings.load()
+    return LocalStore(
+        location.store_directory(chosen.directory),
+        chosen.max_size,
+        readonly=chosen.readonly,
+        repair=repair and not chosen.strict,
+        wait=PATIENT,
+    )
+
+
+def finish_pending(store: LocalStore, pattern: str) -> None:
+    from progcache.store import catalog
+    from progcache.store.schema import entries, tasks
+    from progcache.store.stats import catalog_of
+    from progcache.warm.launch import Launcher
+
+    has_task = entries.c.key.in_(tasks.select().with_only_columns(tasks.c.key))
+    with catalog_of(store) as connection:
+        keys = {listed.key for listed in catalog.listing(connection, pattern, has_task)}
+    Launcher(store, None).flush(keys, None)

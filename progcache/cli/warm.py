@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import time
+from argparse import Namespace
+from contextlib import closing, suppress
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from progcache import settings
+from progcache.cli import FAILED, INTERRUPTED, OK, output
+from progcache.cli.common import local_store
+from progcache.drivers.target import all_devices
+from progcache.errors import BadValue, Error
+from progcache.registry import Registry
+from progcache.store.bundle import Bundle
+from progcache.warm import rebuild
+from progcache.warm.launch import Launcher
+
+
+def warm(arguments: Namespace) -> int:
+    jobs = min(os.cpu_count() or 1, 8) if arguments.jobs is None else arguments.jobs
+    if jobs < 1:
+        raise BadValue(f"--jobs={jobs} must be 1 or more")
+    limit = _seconds(arguments.timeout)
+    chosen, store = settings.load(), local_store(repair=True)
+    registry = _registry(arguments.registry) if arguments.registry else Registry()
+    start = time.monotonic()
+    bundles = [Bundle(path) for path in chosen.bundles]
+    planned = rebuild.plan(store, bundles, registry, arguments.pattern, bool(chosen.remote))
+    if not planned and not all_devices():
+        raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
+    store.fold()
+
+    done: dict[str | None, str] = {}
+    failed, interrupted = [], False
+    screen = output.console(stderr=True)
+    columns = ("Building", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(*columns, console=screen, transient=True, disable=not sys.stderr.isatty())
+    try:
+        with bar, closing(rebuild.run(store, planned, jobs, limit)) as results:
+            for each, result in bar.track(results, total=len(planned)):
+                if result.status == "failed":
+                    why = {"reason": result.reason, "detail": result.detail}
+                    failed.append({"program": each.label, "device": each.device} | why)
+                elif done.get(result.key) != "stored":
+                    done[result.key] = result.status
+    except KeyboardInterrupt:
+        interrupted = True
+    if chosen.remote and not interrupted:
+        Launcher(store, chosen.remote).flush(set(filter(None, done)), None)
+
+    stored, present = (list(done.values()).count(status) for status in ("stored", "present"))
+    seconds = time.monotonic() - start
+    if arguments.json:
+        counts = {"stored": stored, "present": present, "failed": failed}
+        output.as_json(counts | {"interrupted": interrupted, "seconds": seconds})
+    else:
+        for failure in failed:
+            output.say("failed: {program} on {device}: {detail} ({reason})".format(**failure))
+        output.say(
+            f"{'Interrupted: ' * interrupted}{stored} stored, {present} already there, "
+            f"{len(failed)} failed, in {output.seconds(seconds)}."
+        )
+    return INTERRUPTED if interrupted else FAILED if failed else OK
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        text = f"{float(text):f}s"
+    if seconds := settings.parse_duration(text, "--timeout"):
+        return seconds
+    raise BadValue("--timeout must be more than zero")
+
+
+def _registry(path: str) -> Registry:
+    module, _, name = path.partition(":")
+    if not module or not name:
+        raise BadValue(f"--registry={path!r} must look like package.module:name")
+    sys.path.insert(0, os.getcwd())  # as `python -m` has it
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except Exception as error:  # the user's module may raise anything
+        raise BadValue(f"cannot load {path}: {type(error).__name__}: {error}") from None
+    if not isinstance(found, Registry):
+        raise BadValue(f"{path} is a {type(found).__name__}, not a Registry")
+    return found

@@ -1,0 +1,31 @@
+"""What is kept for one key, in every tier."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from progcache.digest import digest
+
+
+class Entry(NamedTuple):
+    checksum: str
+    kernels: bytes  # names, joined by ";"
+    log: bytes
+    facts: bytes  # the source build's answers about its kernels, as JSON
+    binary: bytes
+    machine_code: bytes  # tried before the binary; may be empty
+    compile_seconds: float
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self[1:6]))
+
+    def sealed(self, key: str) -> Entry:
+        return self._replace(checksum=self._checksum(key))
+
+    def is_whole(self, key: str) -> bool:
+        return self.checksum == self._checksum(key)
+
+    def _checksum(self, key: str) -> str:
+        # With the key, so that a whole entry under another key counts as damage too.
+        return digest(key.encode(), *self[1:6])

@@ -1,0 +1,38 @@
+"""The drop-in door: pyopencl's own build, compile and link, through the cache."""
+
+from __future__ import annotations
+
+import sys
+
+from progcache.after_import import after_import
+from progcache.cache import Cache, default_cache
+from progcache.errors import BadType
+
+_wanted: list[Cache] = []
+
+
+def install(cache: Cache | None = None) -> None:
+    """From now on pyopencl builds through this cache, or the default one.
+
+    If pyopencl is not imported yet, the hook waits for that.
+    """
+    if not isinstance(cache, Cache | None):
+        raise BadType("cache", "a Cache or None", cache)
+    _wanted[:] = [cache or (_wanted[0] if _wanted else default_cache())]
+    after_import("pyopencl", _apply)
+
+
+def uninstall() -> None:
+    """Gives pyopencl its own methods back. Programs that were hits go on working."""
+    _wanted.clear()
+    if "pyopencl" in sys.modules:
+        _apply()
+
+
+def _apply() -> None:
+    from progcache.hook import methods
+
+    if _wanted and not _wanted[0]._settings.disabled and methods.recognises_pyopencl():
+        methods.put_in(_wanted[0]._flow)
+    else:
+        methods.take_out()

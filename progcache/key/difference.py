@@ -1,0 +1,78 @@
+"""In words: how one key's ingredients differ from the nearest of some others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from progcache.outcomes import Cause, Reason
+
+Ingredients = dict[str, str]
+
+_SOURCE = {
+    "source": "source changed",
+    "kind": "the kind of source changed",
+    "code hash": "code_hash changed",
+    "constants": "a specialization constant changed",
+    "inputs": "an input of the link changed",
+}
+_LAYOUT = {
+    "header layout": "a header is found in another place",
+    "header order": "the embedded headers are in another order",
+    "header paths": "a header that may use __FILE__ has moved",
+}
+_SHOWN = ("driver", "device", "platform")
+_NOT_IDENTITY = ("module", "name", "step", "options", *_SOURCE)
+
+
+def nearest(new: Ingredients, stored: dict[str, Ingredients]) -> tuple[str | None, Cause]:
+    """The key that differs least, the earliest given among equals, and how it differs."""
+    causes = {
+        key: list(_differences(old, new))
+        for key, old in stored.items()
+        if old.get("step") == new["step"]
+    }
+    key = min(filter(causes.get, causes), key=lambda key: len(causes[key]), default=None)
+    if key is None:
+        return None, Cause.of(Reason.FIRST_SEEN)
+    return key, Cause(causes[key][0].reason, "; ".join(cause.detail for cause in causes[key][:6]))
+
+
+def _differences(old: Ingredients, new: Ingredients) -> Iterator[Cause]:
+    changed = [name for name in new | old if old.get(name) != new.get(name)]
+    headers = [n for n in changed if n.startswith(("header ", "embedded ")) and n not in _LAYOUT]
+    variables = [name for name in changed if name.startswith("variable ")]
+    identity = [n for n in changed if n not in (*_NOT_IDENTITY, *_LAYOUT, *headers, *variables)]
+
+    for name in variables:
+        words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
+        yield Cause(Reason.VARIABLE_CHANGED, words)
+    if identity:
+        shown = [f"{n} {old.get(n)} became {new.get(n)}" for n in _SHOWN if n in identity]
+        yield Cause(Reason.DRIVER_CHANGED, ", ".join(shown) or f"{', '.join(identity)} changed")
+    yield from (Cause(Reason.SOURCE_CHANGED, _SOURCE[n]) for n in changed if n in _SOURCE)
+    if "options" in changed:
+        yield Cause(Reason.OPTIONS_CHANGED, _options(old.get("options", ""), new["options"]))
+    for name in headers:
+        verb = "appeared" if name not in old else "changed" if name in new else "is gone"
+        yield Cause(Reason.HEADER_CHANGED, f"{name} {verb}")
+    if not headers and not {"source", "options"}.intersection(changed):
+        yield from (Cause(Reason.HEADER_CHANGED, _LAYOUT[n]) for n in changed if n in _LAYOUT)
+
+
+def _change(name: str, old: str | None, new: str | None) -> str:
+    if old is None:
+        return f"{name} was set"
+    return f"{name} was unset" if new is None else f"{name} {old!r} became {new!r}"
+
+
+def _options(old: str, new: str) -> str:
+    before, after = (text.replace("-D ", "-D").split()[:200] for text in (old, new))
+    phrases = []
+    for tag, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        was, now = " ".join(before[i:j]), " ".join(after[k:m])
+        if tag == "replace":
+            phrases.append(f"option {was} became {now}")
+        elif tag != "equal":
+            phrases.append(f"option {now} was added" if now else f"option {was} was removed")
+    return ", ".join(phrases) or Reason.OPTIONS_CHANGED.meaning

@@ -1,0 +1,63 @@
+"""Who compiles: the device, its driver, the host's CPU and the variables that steer them."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from progcache.digest import digest, digest_named
+
+# Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
+# CPU model differ in them. Any flag not listed counts.
+_NOT_INSTRUCTIONS = (
+    rb".*(tsc|apic|ibrs|ibpb|stibp|ssbd|vmx|svm|hwp|cqm|cat_l|cdp_l|perf|_clear|_l1d).*"
+    rb"|hypervisor|arch_capabilities|pti|nopl|xtopology|cpuid.*|rep_good|ht|arat|dtherm|ida"
+    rb"|pln|pts|epb|est|tm2?|ept.*|vpid|vnmi|flexpriority|tpr_shadow|invpcid_single|user_shstk"
+)
+
+
+class Identity(NamedTuple):
+    digest: str
+    driver: str  # a digest of the driver and its version alone
+    kind: str  # outlives a driver upgrade, for example "pocl cpu"
+    fields: dict[str, str]
+    extra_options: bytes  # what the variables add to every build
+    system_dirs: tuple[str, ...]
+
+    @property
+    def description(self) -> str:
+        return f"{self.fields['device']} ({self.kind} {self.fields['driver']})"
+
+    @classmethod
+    def of(
+        cls,
+        kind: str,
+        device: dict[str, str],
+        variables: dict[str, str],
+        extra_options: bytes,
+        system_dirs: tuple[str, ...],
+    ) -> Identity:
+        fields = device | {f"variable {name}": variables[name] for name in sorted(variables)}
+        driver = digest_named({n: device[n] for n in ("platform", "platform version", "driver")})
+        return cls(digest_named(fields), driver[:16], kind, fields, extra_options, system_dirs)
+
+
+@cache
+def host_cpu() -> str:
+    """A digest of the instruction sets here. Drivers give one name to many CPU generations."""
+    try:
+        with open("/proc/cpuinfo", "rb") as lines:
+            for line in lines:
+                if line.lower().startswith((b"flags", b"features", b"isa", b"cpu\t")):
+                    return instruction_sets(line.partition(b":")[2])
+    except OSError:
+        pass
+    import platform
+
+    return f"{platform.machine()} {platform.processor()}"
+
+
+def instruction_sets(flags: bytes) -> str:
+    is_noise = re.compile(_NOT_INSTRUCTIONS).fullmatch
+    return digest(*sorted(flag for flag in flags.split() if not is_noise(flag)))[:16]

@@ -1,0 +1,35 @@
+"""Everything that a build is made from."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Step = Literal["build", "compile", "link"]
+Kind = Literal["text", "spir", "spirv", "objects", "binary", "builtin"]
+Files = tuple[tuple[str, bytes], ...]
+
+NO_KERNEL = "(no kernel)"  # the name of a program that no kernel lends one
+
+
+class BuildRequest(NamedTuple):
+    """Names no context or device, so it can be stored, and built again elsewhere."""
+
+    module: str
+    name: str
+    step: Step
+    kind: Kind
+    code: bytes
+    options: bytes  # as the driver gets them
+    code_hash: str | None = None
+    constants: tuple[tuple[int, bytes], ...] = ()
+    headers: Files = ()  # embedded, for the compile step
+    staged: tuple[tuple[str, Files], ...] = ()  # include directories that we wrote
+    inputs: tuple[BuildRequest, ...] = ()  # of a link
+
+    @property
+    def label(self) -> str:
+        return f"{self.module}/{self.name}"
+
+    @property
+    def executable(self) -> bool:
+        return self.step != "compile" and b"-create-library" not in self.options.split()

@@ -1,0 +1,218 @@
+"""The connection to the local store: opening, trusting, creating and recovering it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from progcache import limits
+from progcache.errors import Fault
+from progcache.forks import ForkAware
+from progcache.outcomes import Reason
+from progcache.store import FORMAT, location
+from progcache.store.files import (
+    DAMAGED,
+    DATABASE,
+    JOURNAL,
+    OLD_JOURNAL,
+    connect,
+    oldest_format,
+    snapshot,
+)
+
+# SQLite's words for trouble around the database. Any other error is damage within it.
+_BUSY = ("locked", "locking protocol")
+_UNUSABLE = ("disk is full", "disk I/O error", "unable to open", "readonly")
+
+
+class Database(ForkAware):
+    def __init__(
+        self, directory: str, *, readonly: bool, create: bool, repair: bool, wait: float
+    ) -> None:
+        self.directory = directory
+        self.path = os.path.join(directory, DATABASE)
+        self._readonly, self._may_create, self._may_repair = readonly, create, repair
+        self._wait = wait
+        self._was_busy = False
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._opened: tuple[int, ...] = ()  # tells the open file from one that replaced it
+        self._for_writing = self._immutable = False
+        super().__init__()
+
+    @property
+    def readonly(self) -> bool:
+        paths = (self.directory, self.path)
+        return self._readonly or any(
+            not os.access(path, os.W_OK) and os.path.exists(path) for path in paths
+        )
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None if there is no store yet. Every error comes out as a Fault."""
+        with self._lock:
+            try:
+                yield self._current()
+            except (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError) as error:
+                raise self._fault(error) from None
+
+    @contextmanager
+    def writing(self, wait: bool = True) -> Iterator[sqlite3.Connection]:
+        """The one transaction that every write goes through."""
+        if self.readonly:
+            raise Fault(Reason.READ_ONLY, f"the store in {self.directory} is read-only")
+        with self.reading() as connection:
+            if connection is None or not self._for_writing:
+                self.close()
+                if connection is None and self._may_create:
+                    self._create()
+                connection = self._current()
+            if connection is None:
+                raise Fault(Reason.STORE_UNUSABLE, f"there is no store in {self.directory}")
+            connection.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL")
+            # A stopped writer costs one wait, not one for each program.
+            with self.waiting(connection, self._wait if wait and not self._was_busy else 0.02):
+                connection.execute("BEGIN IMMEDIATE")
+            self._was_busy = False
+            try:
+                yield connection
+                connection.commit()
+            finally:
+                connection.rollback()
+
+    @contextmanager
+    def waiting(self, connection: sqlite3.Connection, seconds: float) -> Iterator[None]:
+        connection.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        try:
+            yield
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {int(self._wait * 1000)}")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._closer()
+                self._connection = None
+
+    def before_fork(self) -> None:
+        # A child that inherits a connection loses committed rows, even on a new one.
+        self._lock.acquire()
+        self.close()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._lock.release()
+
+    def _signature(self) -> tuple[int, ...]:
+        try:
+            status = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ()
+        if self._immutable:  # SQLite will not notice a writer, so we must
+            return status.st_ino, status.st_mtime_ns, os.path.exists(self.path + "-wal")
+        return (status.st_ino,)
+
+    def _current(self) -> sqlite3.Connection | None:
+        if self._connection is not None and self._signature() == self._opened:
+            return self._connection
+        self.close()
+        self._for_writing = not self.readonly
+        # WAL cannot open in a read-only directory. `immutable` can, but overlooks a -wal file.
+        self._immutable = not self._for_writing and not os.path.exists(self.path + "-wal")
+        self._opened = self._signature()
+        if not self._opened:
+            return None
+        location.check_ownership(self.path)
+        mode = "mode=rw" if self._for_writing else "immutable=1" if self._immutable else "mode=ro"
+        self._connection = connect(self.path, mode, self._wait)
+        self._closer = weakref.finalize(self, _close, self._connection, self._lock)
+        if (needed := oldest_format(self._connection)) > FORMAT:
+            self.close()
+            raise Fault(
+                Reason.STORE_TOO_NEW,
+                f"the store in {self.directory} has format {needed}, and this release reads up to "
+                f"{FORMAT}; upgrade progcache or set PROGCACHE_DIR",
+            )
+        return self._connection
+
+    def _fault(self, error: Exception) -> Fault:
+        if any(words in str(error) for words in _BUSY):
+            self._was_busy = True
+            return Fault(Reason.STORE_BUSY, f"another process keeps {self.path} locked")
+        damaged = not isinstance(error, OSError) and not any(w in str(error) for w in _UNUSABLE)
+        try:
+            # A changed header byte makes SQLite call a writable file read-only.
+            damaged |= "readonly" in str(error) and self._all_writable()
+            if damaged and self._may_repair and not self.readonly:
+                self.set_aside()
+                return Fault(Reason.DAMAGED_STORE, f"{self.path} was damaged and is set aside")
+        except OSError as second:
+            damaged, error = False, second
+        finally:
+            self.close()
+        if damaged:
+            advice = "run `progcache verify --repair`"
+            return Fault(Reason.DAMAGED_STORE, f"{self.path} is damaged ({error}); {advice}")
+        return Fault(Reason.STORE_UNUSABLE, f"cannot use the store in {self.directory}: {error}")
+
+    def _all_writable(self) -> bool:
+        paths = (self.path + suffix for suffix in ("", "-wal", "-shm"))
+        return self._for_writing and all(os.access(path, os.W_OK) for path in paths)
+
+    def set_aside(self) -> None:
+        """Others keep the old file open until they see that its name has moved on."""
+        with self._lock, self._replacing():
+            if self._signature() == self._opened:  # else another process has dealt with it
+                if os.name == "nt":
+                    self.close()  # Windows renames no open file
+                os.replace(self.path, os.path.join(self.directory, DAMAGED))
+                self._remove(DATABASE + "-wal", DATABASE + "-shm", JOURNAL, OLD_JOURNAL)
+            self.close()
+
+    def _create(self) -> None:
+        """Whole, under another name, so that no one ever opens half a store."""
+        location.make_private(self.directory)
+        with self._replacing():
+            if self._signature():
+                return
+            draft = self.path + ".new"
+            # A deleted store's log, perhaps still in use, must not pass for the new one's.
+            self._remove(DATABASE + "-wal", DATABASE + "-shm", DATABASE + ".new")
+            mode = 0o600 if location.others_can_write(self.directory) else 0o644
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode))
+            try:
+                with closing(connect(draft, "mode=rw")) as connection:
+                    connection.executescript(
+                        "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = OFF; "
+                        f"PRAGMA synchronous = OFF;\n{snapshot()}\nPRAGMA journal_mode = WAL"
+                    )
+                os.replace(draft, self.path)
+            finally:
+                self._remove(DATABASE + ".new")
+
+    @contextmanager
+    def _replacing(self) -> Iterator[None]:
+        from progcache.store import locks
+
+        wait = 0.0 if self._was_busy else limits.STORE_WAIT_SECONDS
+        with locks.holding(self.directory, "store", wait) as held:
+            if not held:
+                self._was_busy = True
+                raise Fault(Reason.STORE_BUSY, f"another process is replacing {self.path}")
+            yield
+
+    def _remove(self, *names: str) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.directory, name))
+
+
+def _close(connection: sqlite3.Connection, lock: threading.RLock) -> None:
+    # At exit a daemon thread may be in the middle of a statement.
+    if lock.acquire(timeout=0.1):
+        with suppress(sqlite3.Error):
+            connection.close()
+        lock.release()

@@ -1,0 +1,65 @@
+"""Keeping a store's files, all of them together, under the size cap."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from progcache import limits
+from progcache.outcomes import Reason
+from progcache.store.files import DAMAGED, size_on_disk
+
+_SHARED_MEMORY = 32 << 10
+_EMPTY_DATABASE = 96 << 10
+
+
+class Budget:
+    def __init__(self, max_size: int) -> None:
+        self.journal = min(max_size // 64, 128 << 10)
+        self.log = min(max_size // 8, 4 << 20)
+        self.database = max_size - self.log - 3 * self.journal - _SHARED_MEMORY
+        self.record = self.database - _EMPTY_DATABASE
+
+
+def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) -> None:
+    """Within a write transaction; the file shrinks when it commits."""
+    if _used(connection) + size_on_disk(directory, (DAMAGED,)) <= budget.database:
+        return
+    with suppress(OSError):
+        os.unlink(os.path.join(directory, DAMAGED))
+    # In a small store, history must not crowd out binaries.
+    for table in ("events", "removals"):
+        trim(connection, table, max(budget.record // 16384, 8))
+    while _used(connection) > budget.database:
+        oldest = connection.execute("SELECT key FROM entries ORDER BY last_used LIMIT 1").fetchone()
+        if oldest is None:
+            return
+        if not remove(connection, oldest, Reason.EVICTED):
+            raise sqlite3.DatabaseError("an index disagrees with its table")
+
+
+def remove(connection: sqlite3.Connection, keys: Sequence[str], reason: Reason) -> int:
+    removed = connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys)).rowcount
+    connection.executemany(
+        "INSERT INTO removals (key, time, reason) VALUES (?, ?, ?)",
+        [(key, time.time(), reason.value) for key in keys],
+    )
+    trim(connection, "removals", limits.HISTORY_REMOVALS)
+    return removed
+
+
+def trim(connection: sqlite3.Connection, table: str, rows: int) -> None:
+    connection.execute(
+        f"DELETE FROM {table} WHERE id <= (SELECT max(id) FROM {table}) - ?", (rows,)
+    )
+
+
+def _used(connection: sqlite3.Connection) -> int:
+    pages, free, size = (
+        int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return (pages - free) * size

@@ -1,0 +1,77 @@
+"""Which directory holds this host's store, and whether its code may be run."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from progcache.errors import Fault
+from progcache.outcomes import Reason
+
+HOSTS = "hosts"
+
+_NETWORK_TYPES = (
+    "nfs nfs4 lustre gpfs cifs smb3 smbfs beegfs ceph glusterfs panfs afs ocfs2 gfs2 "
+    "pvfs2 orangefs wekafs daos dfuse sshfs ceph-fuse gcsfuse s3fs juicefs rclone mfs"
+)
+
+
+def store_directory(directory: str) -> str:
+    """SQLite's locks cannot be trusted across hosts, so on a network each host has its own."""
+    real = os.path.realpath(directory)
+    if real.startswith("\\\\") or is_on_network(real, mount_table()):  # the first: a UNC path
+        import socket
+
+        return os.path.join(directory, HOSTS, re.sub(r"[^\w.-]", "_", socket.gethostname()))
+    return directory
+
+
+def mount_table() -> bytes:
+    try:
+        with open("/proc/self/mounts", "rb") as table:
+            return table.read()
+    except OSError:
+        return b""
+
+
+def is_on_network(path: str, mounts: bytes) -> bool:
+    wanted = os.fsencode(path) + b"/"
+    for blank in b"\\ \t\n":  # the table writes these in octal
+        wanted = wanted.replace(bytes([blank]), b"\\%03o" % blank)
+    longest, kind = 0, b""
+    for line in mounts.splitlines():
+        _, point, type_, *_ = *line.split(b" ", 3), b"", b""
+        point = point.rstrip(b"/") + b"/"
+        if type_ and wanted.startswith(point) and len(point) >= longest:  # a later mount covers
+            longest, kind = len(point), type_
+    return kind.decode("latin-1").removeprefix("fuse.") in _NETWORK_TYPES.split()
+
+
+def others_can_write(directory: str) -> bool:
+    if not hasattr(os, "geteuid"):
+        return False
+    status = os.stat(directory)
+    return bool(status.st_mode & 0o022) or status.st_uid not in (0, os.geteuid())
+
+
+def check_ownership(database: str) -> None:
+    """A binary is code that will run, and whoever can write the store chooses it."""
+    if not others_can_write(os.path.dirname(database)):
+        return
+    for path in (database, database + "-wal", database + "-shm"):
+        try:
+            link, status = os.lstat(path), os.stat(path)
+        except FileNotFoundError:
+            continue
+        if not {link.st_uid, status.st_uid} <= {0, os.geteuid()} or status.st_mode & 0o002:
+            raise Fault(
+                Reason.STORE_UNTRUSTED,
+                f"another user owns or may write {path}; set PROGCACHE_DIR to a directory of "
+                "your own, and share entries through a bundle",
+            )
+
+
+def make_private(directory: str) -> None:
+    if os.path.basename(parent := os.path.dirname(directory)) == HOSTS:
+        os.makedirs(os.path.dirname(parent), 0o700, exist_ok=True)
+    os.makedirs(directory, 0o700, exist_ok=True)

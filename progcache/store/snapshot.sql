@@ -1,0 +1,91 @@
+-- Made by `make snapshot`. Do not edit.
+BEGIN TRANSACTION;
+CREATE TABLE binaries (
+	"key" TEXT NOT NULL,
+	checksum TEXT NOT NULL,
+	kernels BLOB NOT NULL,
+	log BLOB NOT NULL,
+	facts BLOB NOT NULL,
+	vendor_binary BLOB NOT NULL,
+	machine_code BLOB NOT NULL,
+	PRIMARY KEY ("key"),
+	FOREIGN KEY("key") REFERENCES entries ("key") ON DELETE CASCADE
+);
+CREATE TABLE counters (
+	name TEXT NOT NULL,
+	value DOUBLE NOT NULL,
+	PRIMARY KEY (name)
+);
+CREATE TABLE entries (
+	"key" TEXT NOT NULL,
+	module TEXT NOT NULL,
+	name TEXT NOT NULL,
+	device TEXT NOT NULL,
+	device_kind TEXT NOT NULL,
+	driver TEXT NOT NULL,
+	state TEXT NOT NULL,
+	reason TEXT,
+	refusals INTEGER NOT NULL,
+	size BIGINT NOT NULL,
+	compile_seconds DOUBLE NOT NULL,
+	created DOUBLE NOT NULL,
+	last_used DOUBLE NOT NULL,
+	hits BIGINT NOT NULL,
+	ingredients TEXT NOT NULL,
+	PRIMARY KEY ("key")
+);
+CREATE TABLE events (
+	id INTEGER NOT NULL,
+	time DOUBLE NOT NULL,
+	run TEXT NOT NULL,
+	"key" TEXT,
+	module TEXT NOT NULL,
+	name TEXT NOT NULL,
+	status TEXT NOT NULL,
+	reason TEXT NOT NULL,
+	detail TEXT NOT NULL,
+	nearest TEXT,
+	PRIMARY KEY (id)
+);
+CREATE TABLE leases (
+	"key" TEXT NOT NULL,
+	holder TEXT NOT NULL,
+	expires DOUBLE NOT NULL,
+	PRIMARY KEY ("key")
+);
+CREATE TABLE meta (
+	name TEXT NOT NULL,
+	value TEXT NOT NULL,
+	PRIMARY KEY (name)
+);
+INSERT INTO "meta" VALUES('format','1');
+INSERT INTO "meta" VALUES('oldest_format','1');
+CREATE TABLE progcache_version (
+	version_num VARCHAR(32) NOT NULL,
+	CONSTRAINT progcache_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "progcache_version" VALUES('1');
+CREATE TABLE recipes (
+	"key" TEXT NOT NULL,
+	recipe BLOB NOT NULL,
+	PRIMARY KEY ("key"),
+	FOREIGN KEY("key") REFERENCES entries ("key") ON DELETE CASCADE
+);
+CREATE TABLE removals (
+	id INTEGER NOT NULL,
+	"key" TEXT NOT NULL,
+	time DOUBLE NOT NULL,
+	reason TEXT NOT NULL,
+	PRIMARY KEY (id)
+);
+CREATE TABLE tasks (
+	"key" TEXT NOT NULL,
+	kind TEXT NOT NULL,
+	owner BIGINT NOT NULL,
+	due DOUBLE NOT NULL,
+	PRIMARY KEY ("key", kind),
+	FOREIGN KEY("key") REFERENCES entries ("key") ON DELETE CASCADE
+);
+CREATE INDEX entries_by_use ON entries (last_used);
+CREATE INDEX entries_by_name ON entries (module, name, last_used);
+COMMIT;

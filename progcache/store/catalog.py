@@ -113,7 +113,11 @@ def totals(connection: sa.Connection, column: sa.Column[str]) -> dict[str, dict[
     sums = (sa.cast(sa.func.sum(c), sa.BigInteger) for c in (entries.c.size, entries.c.hits))
     query = sa.select(column, stored, *sums).group_by(column).order_by(column)
     return {
-        str(name): {"entries": int(count), "size_bytes": int(number(size)), "hits": int(number(hits))}
+        str(name): {
+            "entries": int(count),
+            "size_bytes": int(number(size)),
+            "hits": int(number(hits)),
+        }
         for name, count, size, hits in map(tuple, connection.execute(query))
     }
 

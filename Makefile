@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test bench stress snapshot drivers
+
+demo: $(VENV)/.with-demo
+	@$(BIN)/python -m tools.prepare demo
+	@$(BIN)/python -m tools.demo
+
+test: drivers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+bench: drivers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+stress: drivers
+	$(BIN)/python -m tools.stress $(ARGS)
+
+snapshot: $(VENV)/.with-dev
+	$(BIN)/python -m progcache.store.migrate > progcache/store/snapshot.sql
+
+drivers: $(VENV)/.with-dev
+	@$(BIN)/python -m tools.prepare test
+
+$(VENV)/.with-%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	@touch $@

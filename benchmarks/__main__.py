@@ -1,0 +1,46 @@
+import argparse
+import compileall
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks import fleet, overhead, warm_start, whole_programs
+from benchmarks.common import WORKLOADS, Bench
+from tools import drivers
+from tools.machine import ROOT
+
+SECTIONS = {
+    "workloads": whole_programs.measure,
+    "overhead": overhead.measure,
+    "warm": warm_start.measure,
+    "jobs": warm_start.measure_jobs,
+    "fleet": fleet.measure,
+}
+
+
+def main():
+    here = list(drivers.present())
+    usual = [name for name in here if name in ("nvidia", "intel", "pocl")] or here
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=5, help="of warm runs")
+    parser.add_argument("--cold-repeats", type=int, default=3)
+    parser.add_argument("--output", type=Path, default=ROOT / "build" / "bench.json")
+    options = parser.parse_args()
+
+    compileall.compile_dir(ROOT / "progcache", quiet=1)  # as an installed package is
+    options.output.parent.mkdir(exist_ok=True)
+    rows = []
+    for name in options.drivers:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            bench = Bench(scratch, drivers.present()[name], options)
+            for section in options.sections:
+                SECTIONS[section](bench)
+                options.output.write_text(json.dumps(rows + bench.rows, indent=1))
+            rows += bench.rows
+    print(f"The figures are in {options.output}; `python -m benchmarks.chart` draws them.")
+
+
+main()

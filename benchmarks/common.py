@@ -1,0 +1,69 @@
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+from tools.machine import Machine
+
+HERE = Path(__file__).parent
+WORKLOADS = {
+    "algorithms": HERE / "workloads" / "algorithms.py",
+    "silx": HERE / "workloads" / "silx_work.py",
+    "pyFAI": HERE / "workloads" / "pyfai_work.py",
+    "loopy": HERE / "workloads" / "loopy_work.py",
+}
+
+
+class Bench:
+    """One driver's measurements."""
+
+    def __init__(self, scratch, driver, options):
+        self.scratch, self.driver, self.options = Path(scratch), driver, options
+        self.rows = []
+        self._numbers = count()
+        self._filled = {}
+
+    def machine(self, **variables):
+        return Machine(self.scratch / str(next(self._numbers)), self.driver, **variables)
+
+    def copy_of(self, machine):
+        """A new machine to which only the store came along."""
+        new = self.machine()
+        shutil.copytree(machine.store, new.store)
+        return new
+
+    def filled(self, workload):
+        """A machine that has run the workload, with the worker finished."""
+        if workload not in self._filled:
+            machine = self.machine()
+            machine.cli("run", "--wait", WORKLOADS[workload])
+            machine.wait_for_worker()
+            self._filled[workload] = machine
+        return self._filled[workload]
+
+    def add(self, what, unit, ours, baseline=None, against="pyopencl", **more):
+        row = {"driver": self.driver.name, "what": what, "unit": unit, "progcache": ours}
+        self.rows.append(row | {"baseline": baseline, "against": against} | more)
+        text = f"{self.driver.name:7}{what:58}{ours:10.3f} {unit:4}"
+        if baseline:
+            text += f"{against:>14} {baseline:10.3f}  {baseline / ours:7.2f}x"
+        print(text, *(f" {name}={value}" for name, value in more.items()), flush=True)
+
+
+def run_workload(machine, mode, workload, *more, launcher=(), **options):
+    start = perf_counter()
+    done = machine.python(*launcher, HERE / "timed.py", mode, WORKLOADS[workload], *more, **options)
+    process = perf_counter() - start
+    digest, figures = (json.loads(line) for line in done.stdout.splitlines()[-2:])
+    return figures | digest | {"process": process}
+
+
+def run_probe(machine, name, *arguments, **options):
+    done = machine.python(HERE / "probes.py", name, *arguments, **options)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def middle(runs, figure, scale=1):
+    return median(run[figure] for run in runs) * scale

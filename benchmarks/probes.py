@@ -1,0 +1,151 @@
+"""Small measurements, each in a process of its own: probes.py NAME [ARGUMENTS]."""
+
+import json
+import os
+import sys
+import warnings
+from statistics import median
+from time import perf_counter
+
+import pyopencl as cl
+
+SMALL = "__kernel void k(__global int *out) { *out = %d; }"
+HEAVY = """
+__kernel void k(__global float *out) {
+    float x = get_global_id(0) * 1e-6f, sum = 0;
+    for (int i = 0; i < 2000; i++) { x = x * 0.999f + 0.01f; sum += sqrt(x) * x; }
+    out[get_global_id(0)] = sum;
+}"""
+
+
+def resident_mb():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def new_context():
+    return cl.Context(cl.get_platforms()[0].get_devices()[:1])
+
+
+def install():
+    memory, start = resident_mb(), perf_counter()
+    import progcache
+
+    progcache.install()
+    return {"seconds": perf_counter() - start, "memory": resident_mb() - memory}
+
+
+def own_work():
+    """A hit under the hook, less the time in the driver's load."""
+    import progcache
+    from progcache.drivers import programs
+
+    progcache.install()
+    context, load, in_driver, own = new_context(), programs.load, [], []
+
+    def timed_load(*arguments):
+        start = perf_counter()
+        raw = load(*arguments)
+        in_driver.append(perf_counter() - start)
+        return raw
+
+    for number in range(5):
+        cl.Program(context, SMALL % number).build()
+    progcache.default_cache().flush()
+    programs.load = timed_load
+    for number in range(300):
+        program = cl.Program(context, SMALL % (number % 5))
+        start = perf_counter()
+        program.build()
+        own.append(perf_counter() - start - in_driver.pop())
+    return {"seconds": median(own)}
+
+
+def pad(total):
+    """Fills the store up to a number of entries, with 1 kB stand-ins that no driver sees."""
+    import progcache
+    from progcache.digest import digest
+    from progcache.entry import Entry
+    from progcache.store.local import write_record
+    from progcache.store.records import Label, Record
+
+    cache = progcache.default_cache()
+    for first in range(cache.stats().entries, int(total), 5000):
+        with cache._store.writing() as connection:
+            for number in range(first, min(first + 5000, int(total))):
+                key = digest(b"%d" % number)
+                entry = Entry("", b"k", b"", b"{}", os.urandom(1000), b"", 0.1).sealed(key)
+                label = Label(key, "padding", f"p{number}", "none", "none", "none", "{}")
+                write_record(connection, Record(label, entry, None))
+    return {}
+
+
+def preloaded(warm):
+    import progcache
+
+    registry, context = progcache.Registry(), new_context()
+    for number in range(12):
+        registry.add(progcache.ProgramSource("bench", f"p{number}", SMALL % number))
+    cache, returned = progcache.Cache(registry=registry), 0.0
+    if warm == "yes":
+        start = perf_counter()
+        future = cache.warm(context)
+        returned = perf_counter() - start
+        future.result()
+    times, programs = [], []
+    for label in registry:
+        start = perf_counter()
+        programs.append(cache.build(context, label))
+        times.append(perf_counter() - start)
+    cache.flush()
+    return {"seconds": median(times), "returned": returned}
+
+
+def long_kernel():
+    """A kernel that runs long enough to time, fresh and from the cache."""
+    import numpy as np
+
+    import progcache
+
+    context, source = new_context(), progcache.ProgramSource("bench", "heavy", HEAVY)
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    size = 1 << (22 if context.devices[0].type & cl.device_type.GPU else 14)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4 * size)
+    kernels, times, results = {"fresh": progcache.build(context, source).k}, {}, {}
+    kernels["fresh"](queue, (size,), None, buffer).wait()
+    progcache.default_cache().flush()
+    hit = progcache.build(context, source)
+    kernels["cached"] = hit.k
+    for _ in range(15):
+        for name, kernel in kernels.items():
+            event = kernel(queue, (size,), None, buffer)
+            results[name] = np.empty(size, np.uint32)
+            cl.enqueue_copy(queue, results[name], buffer)
+            times.setdefault(name, []).append((event.profile.end - event.profile.start) / 1e9)
+    if progcache.outcome(hit).status != "hit" or (results["fresh"] != results["cached"]).any():
+        raise SystemExit("the cached kernel is no hit, or computes other bits")
+    return {name: median(values) for name, values in times.items()}
+
+
+def remote_rate():
+    """Fetches a second, for one client and entries of the store's real sizes."""
+    import progcache
+    from progcache.store.shared import SharedStore
+
+    keys = [key for (key,) in progcache.default_cache()._store.select("SELECT key FROM binaries")]
+    shared = SharedStore(os.environ["PROGCACHE_REMOTE"])
+    size = sum(shared.fetch(key).size for key in keys)
+    start = perf_counter()
+    for key in keys * 20:
+        shared.fetch(key)
+    rate = len(keys) * 20 / (perf_counter() - start)
+    start = perf_counter()
+    for key in keys:
+        shared.disconnect()
+        shared.is_leased(key)
+    return {"rate": rate, "bytes": size, "connections": len(keys) / (perf_counter() - start)}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,1 @@
+"""For working on progcache: what the demo, the tests and the benchmark have in common."""

@@ -1,0 +1,82 @@
+"""A pretend machine: processes with one driver, and caches of their own in a scratch directory."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+_NOT_INHERITED = ("PROGCACHE_", "_PROGCACHE_", "PYOPENCL_", "POCL_", "OCL_ICD_", "PYTHONDONTWRITE")
+
+
+class Machine:
+    def __init__(self, home, driver=None, **variables):
+        self.home = Path(home)
+        self.driver = driver
+        self.store = self.home / "store"
+        self.work = self.home / "work"
+        self.work.mkdir(parents=True, exist_ok=True)
+        (self.home / "no-vendors").mkdir(exist_ok=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+        self.env |= {
+            "PROGCACHE_DIR": str(self.store),
+            "XDG_CACHE_HOME": str(self.home / "caches"),
+            "CUDA_CACHE_PATH": str(self.home / "caches" / "cuda"),
+            "OCL_ICD_VENDORS": str(self.home / "no-vendors"),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
+        }
+        self.env |= (driver.environment(self.home) if driver else {}) | variables
+
+    def start(self, *arguments, env=None, cwd=None, prefix=(), python=sys.executable, **options):
+        """Starts Python. A variable given as None is unset."""
+        variables = {k: str(v) for k, v in (self.env | (env or {})).items() if v is not None}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
+        command = [*prefix, str(python), *map(str, arguments)]
+        return subprocess.Popen(
+            command, env=variables, cwd=cwd or self.work, encoding="utf-8", **(pipes | options)
+        )
+
+    def python(self, *arguments, status=0, stdin=None, **options):
+        return finish(self.start(*arguments, **options), status, stdin)
+
+    def cli(self, *arguments, **options):
+        return self.python("-m", "progcache", *arguments, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
+    def empty_driver_caches(self):
+        shutil.rmtree(self.home / "caches", ignore_errors=True)
+
+    def wait_for_worker(self):
+        wait_until(lambda: not (self.store / "worker.lock").exists(), 180)
+
+    def remove(self):
+        """A worker exits when its store goes."""
+        shutil.rmtree(self.home, ignore_errors=True)
+
+
+def finish(process, status=0, stdin=None, timeout=900):
+    """With status None, any is accepted."""
+    try:
+        stdout, stderr = process.communicate(stdin, timeout=timeout)
+    except BaseException:
+        process.kill()
+        process.communicate()
+        raise
+    if status is not None and process.returncode != status:
+        raise AssertionError(f"exit status {process.returncode}:\n{stdout}\n{stderr}")
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still not true after {seconds} s")
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,74 @@
+"""Installs the drivers and programs that `make demo` or `make test` needs, or says how to."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tools import drivers
+
+POCL_LINE = "sudo apt-get install pocl-opencl-icd"
+DEBIAN_PACKAGES = {
+    "pocl-opencl-icd": "the tests on PoCL",
+    "oclgrind": "the tests on Oclgrind",
+    "mesa-opencl-icd": "the tests on rusticl",
+    "clang-15": "the SPIR and preprocessor tests",
+    "llvm-spirv-15": "the SPIR-V tests",
+    "postgresql": "the shared store's tests",
+    "pgbouncer": "the pooler test",
+}
+
+
+def install_intel():
+    if "intel" in drivers.present() or (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return
+    print("Installing Intel's CPU runtime: about 270 MB to download, 870 MB on disk.", flush=True)
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-e", ".[cpu]"], check=False)
+    drivers.present.cache_clear()
+
+
+def sees_a_device():
+    probe = "import pyopencl as cl; cl.get_platforms()[0].get_devices()[0]"
+    return not subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode
+
+
+def for_demo():
+    if not sees_a_device():
+        install_intel()
+        if "intel" not in drivers.present():
+            sys.exit(f"No OpenCL driver is visible. Install PoCL:\n  {POCL_LINE}")
+
+
+def for_tests():
+    install_intel()
+    if missing := [name for name in DEBIAN_PACKAGES if not _installed(name)]:
+        if shutil.which("apt-get") and os.geteuid() == 0:
+            quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run(["apt-get", "update", "-qq"], check=False)
+            install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing]
+            subprocess.run(install, env=quiet, stdout=subprocess.DEVNULL, check=True)
+        else:
+            print(
+                "Skipping " + ", ".join(DEBIAN_PACKAGES[name] for name in missing) + ". For them:"
+            )
+            print("  sudo apt-get install " + " ".join(missing))
+    newer_pocl = Path(sys.prefix, "pocl7")
+    if not (newer_pocl / "lib" / "libpocl.so.2").exists():
+        if shutil.which("micromamba"):
+            create = ["micromamba", "create", "-q", "-y", "-p", newer_pocl, "-c", "conda-forge"]
+            subprocess.run([*create, "pocl-cpu=7.1"], check=False)
+        else:
+            print("Skipping the tests on PoCL 7.1, which is installed with micromamba.")
+
+
+def _installed(package):
+    if not shutil.which("dpkg-query"):
+        return False
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}", package]
+    return subprocess.run(query, capture_output=True, text=True).stdout == "installed"
+
+
+if __name__ == "__main__":
+    {"demo": for_demo, "test": for_tests}[sys.argv[1]]()

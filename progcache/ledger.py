@@ -30,7 +30,8 @@ class Ledger:
         if built.error:
             return
         digests = {key.digest for key in keys.values()}
-        self.keys |= digests
+        if verdict is None or verdict.status == "miss":
+            self.keys |= digests
         if verdict is None:
             built.outcome = Outcome("hit", None, seconds)
             avoided = max((entry.compile_seconds for entry in built.entries.values()), default=0.0)

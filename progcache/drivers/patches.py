@@ -158,12 +158,19 @@ def _hash(original: Method, program: cl.Program) -> Any:
 
 def _clone(original: Method, kernel: Any) -> Any:
     clone = original(kernel)
-    setattr(clone, _KEEP_ALIVE, answers.built_of(kernel.program))
+    setattr(clone, _KEEP_ALIVE, _built_for(kernel))
     return clone
 
 
+def _built_for(kernel: Any) -> Built | None:
+    try:
+        return answers.built_of(kernel.program)
+    except cl.Error:  # Intel lets a kernel outlive its program, which is then none of ours
+        return None
+
+
 def _kernel_facts(kernel: Any, device: cl.Device | None = None) -> Any:
-    built = answers.built_of(kernel.program)
+    built = _built_for(kernel)
     if built is None or not built.entries:
         return None
     if device is None or (device not in built.entries and len(built.order.context.devices) == 1):

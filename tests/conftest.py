@@ -1,0 +1,71 @@
+import compileall
+from contextlib import closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness import Computer, need
+from tools import drivers, postgres
+from tools.machine import ROOT
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+EVERY_DRIVER = list(dict.fromkeys(["intel", "pocl", *drivers.present()]))
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "progcache", quiet=1)
+
+
+@pytest.fixture
+def on(tmp_path_factory):
+    """Makes a machine with the first of these drivers that is present, or with none."""
+    machines = []
+
+    def make(*names, **variables):
+        here = [drivers.present()[name] for name in names if name in drivers.present()]
+        need(here or not names, f"the driver {' or '.join(names)}")
+        home = tmp_path_factory.mktemp("m")
+        quiet = {"PYTHONWARNINGS": "ignore::UserWarning"}  # pyopencl's, of a build log
+        machines.append(Computer(home, next(iter(here), None), **(quiet | variables)))
+        return machines[-1]
+
+    yield make
+    for machine in machines:
+        machine.remove()
+
+
+@pytest.fixture
+def another(on):
+    """For what is the same on every driver: one whose binary is free to get."""
+    return lambda **variables: on("oclgrind", "intel", "nvidia", **variables)
+
+
+@pytest.fixture
+def machine(another):
+    return another()
+
+
+@pytest.fixture(params=EVERY_DRIVER)
+def each(request, on):
+    return on(request.param)
+
+
+@pytest.fixture
+def pocl(on):
+    return on("pocl", "pocl7")
+
+
+@pytest.fixture(scope="session")
+def server():
+    need(postgres.programs_directory(), "PostgreSQL")
+    with closing(postgres.Server()) as started:
+        yield started

@@ -1,0 +1,111 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import progcache
+from tests.harness import WITHOUT_PRIVILEGE
+from tests.inside import build, context, kernel_of, seen
+
+
+def miss():
+    return seen(build(kernel_of(1)))
+
+
+@pytest.fixture
+def bundle(machine):
+    machine.build(kernel_of(1))
+    machine.cli("export", "my app.bundle")
+    return machine.work / "my app.bundle"
+
+
+def test_export_finishes_what_is_pending_and_a_new_machine_hits(each, on):
+    each.call(miss, env={"PROGCACHE_BACKGROUND": 0})
+    assert each.json("export", "app.bundle")["entries"] == 1
+    new = on(each.driver.name, PROGCACHE_BUNDLES=each.work / "app.bundle")
+    assert new.call(miss) == (1, "hit")
+    assert new.stats("hits", "entries") == (1, 0)
+
+
+def test_a_bundle_is_read_in_place_with_no_home_and_no_write(bundle, another):
+    before = bundle.read_bytes()
+    bundle.chmod(0o444)
+    bundle.parent.chmod(0o555)
+    new = another(
+        PROGCACHE_BUNDLES=bundle, PROGCACHE_DIR=None, XDG_CACHE_HOME=None, HOME="/proc/no"
+    )
+
+    def app():
+        return progcache.outcome(build(kernel_of(1))).status
+
+    assert new.call(app, prefix=WITHOUT_PRIVILEGE) == "hit"
+    assert new.warnings == []
+    assert list(bundle.parent.iterdir()) == [bundle] and bundle.read_bytes() == before
+    bundle.parent.chmod(0o755)
+
+
+def test_a_bundle_in_a_packages_data(bundle, another):
+    new = another()
+    shutil.copy(bundle, new.write("shop/__init__.py", "").with_name("kernels.bundle"))
+
+    def app():
+        from importlib.resources import files
+
+        cache = progcache.Cache(bundles=[files("shop") / "kernels.bundle"])
+        return seen(cache.build(context(), progcache.ProgramSource("test", "k", kernel_of(1))))
+
+    assert new.call(app, env={"PYTHONPATH": f"{new.work}:{new.env['PYTHONPATH']}"}) == (1, "hit")
+
+
+def test_import_merges_several_drivers_and_twice_changes_nothing(on):
+    first, second, new = on("oclgrind"), on("intel"), on("intel")
+    for machine in (first, second):
+        machine.build(kernel_of(1))
+        machine.build(kernel_of(2), door="hooked")
+        assert machine.json("export", "b", "test/*")["entries"] == 1
+    bundles = (first.work / "b", second.work / "b")
+    assert new.json("import", *bundles)["added"] == 2
+    before = new.sql("SELECT * FROM entries")
+    assert new.json("import", *bundles) == {"added": 0, "present": 2, "too_large": 0}
+    assert new.sql("SELECT * FROM entries") == before
+    assert new.call(miss) == (1, "hit")
+
+
+def test_source_goes_into_a_bundle_only_when_asked(machine, bundle, on):
+    machine.cli("export", "--recipes", "with.bundle")
+    for path, stored in ((bundle, 0), (machine.work / "with.bundle", 1)):
+        other = on("pocl", PROGCACHE_BUNDLES=path)
+        assert other.json("warm")["stored"] == stored
+    assert other.call(miss) == (1, "hit")
+
+
+def spoil(bundle, how):
+    data = bundle.read_bytes()
+    if how == "is too new":
+        with closing(sqlite3.connect(bundle)) as database, database:
+            database.execute("UPDATE meta SET value = '99'")
+    elif how == "does not exist":
+        bundle.unlink()
+    else:
+        changed = data.replace(b'"attributes"', b'"attribuxes"')
+        bundle.write_bytes(b"hello\n" * 99 if how == "is not a bundle" else changed)
+
+
+@pytest.mark.parametrize("how", ["is damaged", "is too new", "is not a bundle", "does not exist"])
+def test_a_bad_bundle_is_refused_by_import_and_skipped_by_builds(bundle, another, how):
+    good = shutil.copy(bundle, bundle.with_name("good"))
+    spoil(bundle, how)
+    new = another(PROGCACHE_BUNDLES=bundle)
+    assert how in new.cli("import", good, bundle, status=1).stderr
+    assert not new.store.exists()
+    assert new.call(miss) == (1, "miss first-seen")
+    assert len(new.warnings) == 1 and how in new.warnings[0]
+
+
+def test_export_overwrites_only_a_bundle(machine, bundle):
+    machine.cli("export", bundle)
+    notes = machine.write("notes.txt", "precious")
+    assert "not a bundle" in machine.cli("export", notes, status=1).stderr
+    assert notes.read_text() == "precious"
+    assert "cannot write" in machine.cli("export", "absent/b", status=1).stderr

@@ -1,0 +1,135 @@
+"""The commands that explain: explain, stats, list, doctor, and the help."""
+
+import json
+import os
+import pty
+
+import pytest
+
+import progcache
+from tests.inside import INCLUDING, KERNEL, build, kernel_of, status
+from tools.machine import finish
+
+
+def test_explain_says_what_differed(machine):
+    def app(code, options):
+        return status(build(code, options))
+
+    def story(code=INCLUDING, options="-DN=1024", **env):
+        outcome = machine.call(app, code, options, env={"PROGCACHE_LOG": "Info"} | env)
+        event = machine.json("explain", "test/k")["events"][0]
+        assert outcome == f"{event['status']} {event['reason']}"
+        assert f"{event['reason']} ({event['detail']})" in machine.stderr
+        return event["detail"], *event["diff"]
+
+    machine.write("v.h", "#define V 1\n")
+    assert story() == ("first seen",)
+    assert story(options="-DN=2048") == ("option -DN=1024 became -DN=2048",)
+    machine.write("v.h", "#define V 2\n")
+    assert story() == ("header v.h changed",)
+    edited = KERNEL.replace("V", "V + 1")
+    assert story(INCLUDING.replace(KERNEL, edited)) == (
+        *("source changed", "from line 2:", f"-{KERNEL}", f"+{edited}"),
+    )
+    assert "header v.h changed" in machine.cli("explain").stdout
+    assert machine.json("explain", "other")["events"] == []
+
+
+def test_explain_names_a_driver_and_a_variable(on):
+    old, new = on("oclgrind"), on("intel")
+    new.env["PROGCACHE_DIR"] = old.env["PROGCACHE_DIR"]
+    old.build(kernel_of(1))
+    new.build(kernel_of(1))
+    new.build(kernel_of(1), env={"CL_CONFIG_USE_VECTORIZER": "false"})
+    variable, driver, _ = (event["detail"] for event in new.json("explain")["events"])
+    assert variable == "CL_CONFIG_USE_VECTORIZER was set"
+    assert driver.startswith("driver Oclgrind ") and " became " in driver
+
+
+def test_explain_points_out_a_program_that_never_hits(machine):
+    def app():
+        build(f"// made by {os.getpid()}\n{kernel_of(1)}", name="restless")
+        build(kernel_of(1), name="steady")
+
+    for _ in range(3):
+        machine.call(app)
+    assert machine.json("explain")["never_hits"] == [
+        {"program": "test/restless", "varies": "text", "runs": 3}
+    ]
+
+
+def test_stats_list_and_purge_need_no_driver(machine, on):
+    def app():
+        build(kernel_of(1), name="small")
+        for _ in range(3):
+            build("".join(kernel_of(n).replace(" k(", f" k{n}(") for n in range(9)), name="wide")
+        build("constant char t[] = __TIME__;" + kernel_of(1))
+
+    def names(*words):
+        return [entry["name"] for entry in bare.json("list", *words)["entries"]]
+
+    machine.call(app)
+    bare = on(PROGCACHE_DIR=machine.store)
+    found = bare.json("stats")
+    assert [found[name] for name in ("entries", "hits", "misses", "bypasses")] == [2, 2, 2, 1]
+    assert (found["hit_rate"], found["reasons"]) == (0.4, {"first-seen": 2, "clock": 1})
+    assert found["seconds_avoided"] > 0 and found["modules"]["test"]["hits"] == 2
+    assert "2 (40%)" in bare.cli("stats").stdout
+    assert names() == names("--sort", "size")[::-1] == names("--sort", "use")[::-1]
+    assert bare.json("stats", "--reset")["hits"] == 0
+    assert "Would remove 1 entry" in bare.cli("purge", "*/w*", "--dry-run").stdout
+    assert "Removed 1 entry" in bare.cli("purge", "*/w*").stdout
+    assert names() == ["small"]
+
+
+def test_looking_creates_no_store(on):
+    machine = on()
+    for command in ("stats", "list", "explain", "verify", "purge"):
+        assert json.loads(machine.cli(command, "--json").stdout)
+    assert not machine.store.exists()
+
+
+def on_a_terminal(machine, *words, **env):
+    ours, theirs = pty.openpty()
+    finish(machine.start("-m", "progcache", *words, stdout=theirs, env={"TERM": "xterm"} | env))
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        return terminal.read(1 << 16).decode()
+
+
+def test_names_are_shown_as_text(machine):
+    def app():
+        build(kernel_of(1), name="[red]:smile:\x1b[2J")
+
+    machine.call(app)
+    for command in ("list", "explain"):
+        piped = machine.cli(command).stdout
+        assert "[red]:smile:\\x1b[2J" in piped and "\x1b" not in piped
+        assert "\x1b[2J" not in on_a_terminal(machine, command, COLUMNS=200)
+    assert "\x1b[3" not in on_a_terminal(machine, "stats", NO_COLOR=1)
+
+
+def test_doctor_tries_each_device(each):
+    report = each.json("doctor")
+    assert report["ok"] and "then a hit" in report["findings"][0]["detail"]
+    assert each.stats("entries") == (0,)
+
+
+def test_doctor_says_what_to_do(on):
+    machine = on()
+    broken = {"PROGCACHE_DIR": machine.write("file", "") / "c", "PROGCACHE_BUNDLES": "absent"}
+    findings = machine.json("doctor", env=broken, status=1)["findings"]
+    assert [finding["subject"] for finding in findings] == ["OpenCL", "store", "bundle"]
+    assert findings[0]["detail"] == "no OpenCL driver found"
+    assert all(finding["status"] == "problem" and finding["advice"] for finding in findings)
+
+
+@pytest.mark.parametrize("words", [[], ["run"], ["warm"], ["remote", "purge"]])
+def test_help_has_examples(on, words):
+    assert "example" in on().cli(*words, "--help").stdout
+
+
+def test_version_and_a_bad_setting(on):
+    assert on().cli("--version").stdout == f"progcache {progcache.__version__}\n"
+    (line,) = on().cli("stats", env={"PROGCACHE_MAX_SIZE": "lots"}, status=2).stderr.splitlines()
+    assert "PROGCACHE_MAX_SIZE='lots' is not a size" in line

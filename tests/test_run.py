@@ -1,0 +1,99 @@
+"""`progcache run` is `python` with the cache on."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+
+import pyopencl as cl
+import pytest
+
+from tests.harness import result_of
+from tests.inside import context, kernel_of, seen
+from tools.machine import finish
+
+FLAGS = pytest.mark.parametrize("flags", [(), ("--wait",)], ids=["exec", "supervised"])
+LOOK_AROUND = """
+import os, signal, sys, __main__
+print(sys.argv, sys.path, __name__, __main__.__file__, sorted(vars(__main__)), input())
+print([signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)])
+print("pyopencl" in sys.modules, sys.flags, file=sys.stderr)
+"""
+
+
+@FLAGS
+@pytest.mark.parametrize(
+    "ending",
+    ["", "sys.exit(7)", "raise ValueError('boom')", "os.kill(os.getpid(), signal.SIGTERM)"],
+)
+def test_a_script_sees_what_it_sees_under_python(on, flags, ending):
+    machine = on()
+    machine.write("my dir/äpp.py", LOOK_AROUND + "sys.stdout.flush()\n" + ending)
+    machine.write("module.py", LOOK_AROUND + "sys.stdout.flush()\n" + ending)
+    for target in (["my dir/äpp.py"], ["-m", "module"]):
+        words = [*target, "--wait", "-h", "a b", ""]
+        plain = machine.python(*words, status=None, stdin="typed\n")
+        ours = machine.cli("run", *flags, *words, status=plain.returncode, stdin="typed\n")
+        assert (ours.stdout, ours.stderr) == (plain.stdout, plain.stderr)
+        assert "typed" in ours.stdout
+
+
+@FLAGS
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["INT", "TERM"])
+def test_a_signal_reaches_the_script(on, flags, number):
+    machine = on()
+    script = f"import signal, sys, time\nsignal.signal({int(number)}, lambda *_: sys.exit(42))\n"
+    machine.write("app.py", script + "print(flush=True)\ntime.sleep(200)")
+    process = machine.start("-m", "progcache", "run", *flags, "app.py", start_new_session=True)
+    process.stdout.readline()
+    process.send_signal(number)
+    assert finish(process, None).returncode == 42
+
+
+def test_a_sitecustomize_of_the_users_still_runs(on):
+    machine = on()
+    machine.write("site/sitecustomize.py", "MARK = 'mine'")
+    machine.write("app.py", "import sitecustomize; print(sitecustomize.MARK)")
+    path = {"PYTHONPATH": f"{machine.work}/site:{machine.env['PYTHONPATH']}"}
+    assert machine.cli("run", "app.py", env=path).stdout == "mine\n"
+
+
+def test_a_script_may_set_driver_variables_before_it_imports_pyopencl(pocl):
+    pocl.write(
+        "app.py",
+        "import os, sys\nos.environ['POCL_EXTRA_BUILD_FLAGS'] = sys.argv[1]\n"
+        "from tests.inside import *\nprint(*seen(cl.Program(context(), KERNEL).build()))",
+    )
+    runs = [pocl.cli("run", "--wait", "app.py", f"-DV={number}").stdout for number in (1, 2, 1)]
+    assert runs == ["1 miss first-seen\n", "2 miss variable-changed\n", "1 hit\n"]
+
+
+def plain_build(number):
+    return seen(cl.Program(context(), kernel_of(number)).build())
+
+
+def test_child_processes_are_cached_and_require_hits_sees_them(machine):
+    def app():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            spawned = pool.apply(plain_build, (1,))
+        code = (
+            "from tests.inside import *; cl.Program(context(), kernel_of(os.getenv('N'))).build()"
+        )
+        subprocess.run([sys.executable, "-c", code], env=os.environ, check=True)
+        return spawned
+
+    script = machine.script(app)
+    assert result_of(machine.cli("run", script, env={"N": 2})) == (1, "miss first-seen")
+    assert result_of(machine.cli("run", "--require-hits", script, env={"N": 2})) == (1, "hit")
+    failed = machine.cli("run", "--require-hits", script, env={"N": 3}, status=3)
+    assert failed.stderr.splitlines()[1:] == ["  __main__/k: source changed"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [([], "needs a script"), (["absent.py"], "no script absent.py"), (["--fast", "x"], "--fast")],
+)
+def test_bad_usage_gets_one_line(on, words, cause):
+    (line,) = on().cli("run", *words, status=2).stderr.splitlines()
+    assert cause in line

@@ -68,7 +68,7 @@ def test_errors_of_compile_and_link_are_pyopencls(on):
         broken = ProgramSource("m", "broken", kernel_of("nonsense"))
         return raised(cache.compile, context(), broken), raised(cache.link, context(), [lonely])
 
-    machine = on("intel", "nvidia")
+    machine = on("oclgrind", "nvidia")  # after a failed link Intel crashes, with or without us
     compiling, linking = machine.call(app)
     assert compiling.startswith("pyopencl.RuntimeError") and "nonsense" in compiling
     assert linking.startswith("pyopencl.") and "clLinkProgram" in linking

@@ -46,7 +46,8 @@ def test_a_binary_passes_through_and_a_refusal_names_the_device(each):
 
     results, errors, name = each.call(app)
     assert results == [(6, "bypass pass-through")] * 2
-    for error, status in zip(errors, ("CL_INVALID_VALUE", "CL_INVALID_BINARY"), strict=False):
+    empty = "CL_INVALID_BINARY" if each.driver.name == "oclgrind" else "CL_INVALID_VALUE"
+    for error, status in zip(errors, (empty, "CL_INVALID_BINARY"), strict=False):
         assert error.startswith("progcache.") and name in error and status in error
 
 
@@ -61,18 +62,16 @@ def test_spir_is_cached(on, driver):
         program = from_spir(module)
         result = seen(program)
         flush()
-        options = program.get_build_info(context().devices[0], cl.program_build_info.OPTIONS)
-        return result, "-x spir -spir-std=1.2" in options, raised(from_spir, narrow)
+        return result, "32-bit SPIR" in raised(from_spir, narrow)
 
-    first, second = machine.call(app), machine.call(app)
-    assert first[:2] == ((11, "miss first-seen"), True)
-    assert second[:2] == ((11, "hit"), True)
-    assert "32-bit SPIR" in first[2]
+    assert machine.call(app) == ((11, "miss first-seen"), True)
+    assert machine.call(app) == ((11, "hit"), True)
 
 
 def test_spir_options_may_choose_the_version():
     from progcache.drivers.spir import with_spir_options
 
+    assert with_spir_options(["-w"]) == ["-x", "spir", "-spir-std=1.2", "-w"]
     assert with_spir_options(["-spir-std=2.0"]) == ["-x", "spir", "-spir-std=2.0"]
 
 

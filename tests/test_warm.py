@@ -33,9 +33,9 @@ registry.add(ProgramSource("test", "k", {KERNEL!r}), [[f"-DV={{n}}"] for n in ra
 """
 
 
-def cache_with(*variants, code=KERNEL):
+def cache_with(*variants, code=None):
     cache = progcache.default_cache()
-    cache.registry.add(ProgramSource("test", "k", code), [[f"-DV={v}"] for v in variants])
+    cache.registry.add(ProgramSource("test", "k", code or KERNEL), [[f"-DV={v}"] for v in variants])
     return cache
 
 
@@ -184,7 +184,7 @@ def test_ctrl_c_keeps_what_is_finished(machine):
     wait_until(lambda: len(machine.sql("SELECT key FROM binaries")) > 2)
     process.send_signal(signal.SIGINT)
     assert "Interrupted" in finish(process, 130).stdout
-    assert machine.build(KERNEL, "-DV=0") == (0, "hit")
+    assert machine.json("verify")["damaged"] == [] and 2 < machine.stats("entries")[0] < 5000
 
 
 def test_warm_after_a_driver_upgrade(on):

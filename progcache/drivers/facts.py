@@ -61,7 +61,8 @@ def _describe_kernel(kernel: c_void_p, device: c_void_p, name: bytes, into: Desc
         return _text(answer) if query in _ARG_TEXTS else _number(answer)
 
     count = capi.ask("clGetKernelInfo", kernel, cl.kernel_info.NUM_ARGS)
-    indexes = range(int.from_bytes(count, sys.byteorder) if isinstance(count, bytes) else 0)
+    # One past the end too: which error that is depends on how the program was made.
+    indexes = range(int.from_bytes(count, sys.byteorder) + 1 if isinstance(count, bytes) else 1)
     into.binding[name] = [count, *map(group, _BINDING_GROUP_QUERIES)]
     into.restorable[name.decode("utf-8", "replace")] = {
         "attributes": _text(capi.ask("clGetKernelInfo", kernel, cl.kernel_info.ATTRIBUTES)),

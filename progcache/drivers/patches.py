@@ -192,8 +192,9 @@ def _kernel_info(original: Method, kernel: Any, param_name: int) -> Any:
 
 def _argument_info(original: Method, kernel: Any, index: int, query: int) -> Any:
     stored = _kernel_facts(kernel)
-    if stored and str(query) in stored["arguments"] and 0 <= index < kernel.num_args:
-        return answers.replay(stored["arguments"][str(query)][index], "clGetKernelArgInfo")
+    if stored and str(query) in stored["arguments"] and index >= 0:
+        answer = stored["arguments"][str(query)][min(index, kernel.num_args)]
+        return answers.replay(answer, "clGetKernelArgInfo")
     return original(kernel, index, query)
 
 

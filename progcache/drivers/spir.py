@@ -10,7 +10,7 @@ import pyopencl as cl
 from progcache.errors import BadValue
 
 _MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # bare, and in its wrapper
-_TRIPLES = {64: b"spir64", 32: b"spir-"}
+_TRIPLES = {64: b"spir64", 32: b"spir"}  # the longer first
 _TRIPLE_WITHIN = 1 << 18  # it follows the module's types and attributes
 
 

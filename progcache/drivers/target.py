@@ -15,9 +15,10 @@ from progcache.key.identity import Identity, host_cpu
 from progcache.outcomes import Reason
 
 # A fixed list: PoCL answers some other queries with changing garbage. Compute units and global
-# memory are left out, so that sub-devices and differently sized nodes share entries.
+# memory are left out, so that sub-devices and differently sized nodes share entries; so is the
+# vendor's id, to which PoCL 3 adds the device's place.
 _LIMITS = (
-    *("vendor_id", "type", "profile", "address_bits", "endian_little", "image_support"),
+    *("type", "profile", "address_bits", "endian_little", "image_support"),
     *("max_work_group_size", "max_work_item_sizes", "local_mem_size", "max_parameter_size"),
     *("single_fp_config", "double_fp_config"),
 )

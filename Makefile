@@ -12,7 +12,7 @@ test: drivers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n 4 $(ARGS)
 
 bench: drivers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -26,7 +26,10 @@ snapshot: $(VENV)/.with-dev
 drivers: $(VENV)/.with-dev
 	@$(BIN)/python -m tools.prepare test
 
+# Compiling every module of the test libraries takes longer than compiling those in use.
+$(VENV)/.with-dev: PIP_FLAGS := --no-compile
+
 $(VENV)/.with-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q $(PIP_FLAGS) -e ".[$*]"
 	@touch $@

@@ -1,1 +1,1 @@
-"""`make bench`. Every figure is a median over fresh processes, beside its baseline from this run."""
+"""`make bench`. Each figure is a median over fresh processes, beside this run's baseline."""

@@ -38,7 +38,7 @@ class Bench:
         """A machine that has run the workload, with the worker finished."""
         if workload not in self._filled:
             machine = self.machine()
-            machine.cli("run", "--wait", WORKLOADS[workload])
+            machine.cli("run", "--wait", HERE / "timed.py", "progcache", WORKLOADS[workload])
             machine.wait_for_worker()
             self._filled[workload] = machine
         return self._filled[workload]

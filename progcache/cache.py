@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from progcache import settings
@@ -62,12 +63,6 @@ class Cache:
             remote=remote,
         )
         set_log_level(chosen.log_level)
-        self._store = LocalStore(
-            location.store_directory(chosen.directory),
-            chosen.max_size,
-            readonly=chosen.readonly,
-            repair=not chosen.strict,
-        )
         self._bundles: list[Bundle] = []
         if chosen.bundles:
             from progcache.store.bundle import Bundle
@@ -231,6 +226,14 @@ class Cache:
 
     def __repr__(self) -> str:
         return f"<progcache.Cache in {self._store.directory}>"
+
+    @cached_property
+    def _store(self) -> LocalStore:
+        chosen = self._settings
+        directory = location.store_directory(chosen.directory)
+        return LocalStore(
+            directory, chosen.max_size, readonly=chosen.readonly, repair=not chosen.strict
+        )
 
     @property
     def _flow(self) -> Flow:

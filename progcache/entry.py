@@ -1,10 +1,8 @@
 """What is kept for one key, in every tier."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
-from progcache.digest import digest
+from xxhash import xxh3_128
 
 
 class Entry(NamedTuple):
@@ -20,12 +18,19 @@ class Entry(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self[1:6]))
 
-    def sealed(self, key: str) -> Entry:
+    def sealed(self, key: str) -> "Entry":
         return self._replace(checksum=self._checksum(key))
 
     def is_whole(self, key: str) -> bool:
         return self.checksum == self._checksum(key)
 
     def _checksum(self, key: str) -> str:
-        # With the key, so that a whole entry under another key counts as damage too.
-        return digest(key.encode(), *self[1:6])
+        """Against damage, not forgery, so a fast hash serves: SHA-256 would be half of a hit.
+
+        With the key, so that a whole entry under another key counts as damage too.
+        """
+        parts = self[1:6]
+        state = xxh3_128(b"%s %d %d %d %d %d:" % (key.encode(), *map(len, parts)))
+        for part in parts:
+            state.update(part)
+        return state.hexdigest()

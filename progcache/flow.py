@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -54,32 +55,41 @@ class Flow:
 
     def _obtain(self, order: Order) -> tuple[Built, Keys, Verdict | None]:
         """With no verdict for a hit."""
-        keys = self._keys(order)
-        if isinstance(keys, Cause):
-            return programs.from_source(order), {}, Verdict("bypass", keys)
-        if ready := self.shelf.take(order, keys):
-            return ready, keys, None
-        built, verdict = self._load_or_compile(order, keys)
-        return built, keys, verdict
+        try:
+            for search in self._searches(order):
+                if built := self.shelf.take(order, search.keys) or search.through(self.nearby):
+                    return built, search.keys, None
+        except Uncacheable as why:
+            return programs.from_source(order), {}, Verdict("bypass", Cause(why.reason, why.detail))
+        built, verdict = self._fetch_or_compile(search)
+        return built, search.keys, verdict
 
-    def _load_or_compile(self, order: Order, keys: Keys) -> tuple[Built, Verdict | None]:
-        search = Search(order, keys, self.faults)
-        if built := search.through(self.nearby):
-            return built, None
+    def _searches(self, order: Order) -> Iterator[Search]:
+        """First, where that is likely to do, without a header scan. The last has the true keys."""
+        if self.disabled:
+            raise Uncacheable(Reason.DISABLED)
+        guess = None
+        if b"include" not in order.request.code:
+            guess = programs.keys_of(order, scan=False)
+            yield Search(order, guess, self.faults)
+        if (keys := programs.keys_of(order)) != guess:
+            yield Search(order, keys, self.faults)
+
+    def _fetch_or_compile(self, search: Search) -> tuple[Built, Verdict | None]:
         keeper = self.keeper
         with keeper.turn(search):  # compile once on this machine, and once in the fleet
             if built := search.through(self.nearby) or keeper.from_shared_store(search):
                 return built, None
             verdict = keeper.diagnose(search)
-            built = programs.from_source(order, keys)
+            built = programs.from_source(search.order, search.keys)
             return built, keeper.keep(built, search, verdict)
 
     def prepare(self, order: Order, keys: Keys, may_compile: bool) -> Built | None:
         """For `warm`: a load is counted only when a build comes for it."""
-        if not may_compile:
-            return Search(order, keys, self.faults).through(self.nearby)
-        start = perf_counter()
-        built, verdict = self._load_or_compile(order, keys)
+        start, search = perf_counter(), Search(order, keys, self.faults)
+        if (built := search.through(self.nearby)) or not may_compile:
+            return built
+        built, verdict = self._fetch_or_compile(search)
         if verdict:
             self._ledger.record(built, keys, verdict, perf_counter() - start)
         return built
@@ -98,14 +108,6 @@ class Flow:
             with self._lock:
                 self._keeper = self._keeper or Keeper(self._settings, self._store, self.faults)
         return self._keeper
-
-    def _keys(self, order: Order) -> Keys | Cause:
-        if self.disabled:
-            return Cause.of(Reason.DISABLED)
-        try:
-            return programs.keys_of(order)
-        except Uncacheable as why:
-            return Cause(why.reason, why.detail)
 
     def _resume_worker(self) -> None:
         """Work left by a worker that was killed, or outlasted by an outage, needs no new miss."""

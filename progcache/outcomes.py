@@ -1,7 +1,5 @@
 """What became of a build, and the names for why. Every output uses these names."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import Literal, NamedTuple
 
@@ -11,7 +9,7 @@ Status = Literal["hit", "miss", "bypass"]
 class Reason(Enum):
     meaning: str
 
-    def __new__(cls, name: str, meaning: str = "") -> Reason:
+    def __new__(cls, name: str, meaning: str = "") -> "Reason":
         reason = object.__new__(cls)
         reason._value_ = name
         reason.meaning = meaning
@@ -86,7 +84,7 @@ class Cause(NamedTuple):
     detail: str
 
     @classmethod
-    def of(cls, reason: Reason) -> Cause:
+    def of(cls, reason: Reason) -> "Cause":
         return cls(reason, reason.meaning)
 
 

@@ -1,7 +1,5 @@
 """Everything that a build is made from."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 Step = Literal["build", "compile", "link"]
@@ -24,7 +22,7 @@ class BuildRequest(NamedTuple):
     constants: tuple[tuple[int, bytes], ...] = ()
     headers: Files = ()  # embedded, for the compile step
     staged: tuple[tuple[str, Files], ...] = ()  # include directories that we wrote
-    inputs: tuple[BuildRequest, ...] = ()  # of a link
+    inputs: tuple["BuildRequest", ...] = ()  # of a link
 
     @property
     def label(self) -> str:

@@ -1,17 +1,13 @@
 """The PROGCACHE_* settings, read as people type them."""
 
-from __future__ import annotations
-
 import os
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from progcache.errors import BadType, BadValue
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 
 DEFAULT_MAX_SIZE = 1 << 30
 REPORT_VARIABLE = "_PROGCACHE_REPORT"  # the file in which processes tell `run` what they built
@@ -32,7 +28,7 @@ _SECONDS = {
 
 
 class Settings(NamedTuple):
-    directory: str
+    directory: str | None  # None: the user's cache directory
     max_size: int
     disabled: bool
     readonly: bool
@@ -57,7 +53,7 @@ def load(
 ) -> Settings:
     """Each argument that is None comes from the environment, else from its default."""
     if directory is None:
-        directory = _text("PROGCACHE_DIR") or _default_directory()
+        directory = _text("PROGCACHE_DIR") or None
     if max_size is None:
         size = parse_size(_text("PROGCACHE_MAX_SIZE") or DEFAULT_MAX_SIZE, "PROGCACHE_MAX_SIZE")
     else:
@@ -67,7 +63,7 @@ def load(
     elif not isinstance(bundles, list | tuple):
         bundles = [bundles]  # type: ignore[list-item]
     return Settings(
-        directory=absolute(directory, "directory"),
+        directory=None if directory is None else absolute(directory, "directory"),
         max_size=size,
         disabled=_switch("DISABLE"),
         readonly=_switch("READONLY", readonly),
@@ -128,15 +124,6 @@ def parse_duration(value: object, what: str) -> float:
 
 def _text(name: str) -> str:
     return os.environ.get(name, "").strip()
-
-
-def _default_directory() -> str:
-    import platformdirs
-
-    try:
-        return platformdirs.user_cache_dir("progcache", appauthor=False)
-    except RuntimeError:  # no home: name a place that cannot be made, so that builds go on
-        return os.path.join(os.devnull, "no-home-directory")
 
 
 def _switch(name: str, given: bool | None = None, default: bool = False) -> bool:

@@ -59,6 +59,12 @@ def each(request, on):
     return on(request.param)
 
 
+@pytest.fixture(params=[name for name in EVERY_DRIVER if name in ("intel", "pocl", "nvidia")])
+def major(request, on):
+    """One driver for each way to a binary: free, from the worker, and improved by the worker."""
+    return on(request.param)
+
+
 @pytest.fixture
 def pocl(on):
     return on("pocl", "pocl7")

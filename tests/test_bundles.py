@@ -20,10 +20,10 @@ def bundle(machine):
     return machine.work / "my app.bundle"
 
 
-def test_export_finishes_what_is_pending_and_a_new_machine_hits(each, on):
-    each.call(miss, env={"PROGCACHE_BACKGROUND": 0})
-    assert each.json("export", "app.bundle")["entries"] == 1
-    new = on(each.driver.name, PROGCACHE_BUNDLES=each.work / "app.bundle")
+def test_export_finishes_what_is_pending_and_a_new_machine_hits(major, on):
+    major.call(miss, env={"PROGCACHE_BACKGROUND": 0})
+    assert major.json("export", "app.bundle")["entries"] == 1
+    new = on(major.driver.name, PROGCACHE_BUNDLES=major.work / "app.bundle")
     assert new.call(miss) == (1, "hit")
     assert new.stats("hits", "entries") == (1, 0)
 

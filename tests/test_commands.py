@@ -109,10 +109,10 @@ def test_names_are_shown_as_text(machine):
     assert "\x1b[3" not in on_a_terminal(machine, "stats", NO_COLOR=1)
 
 
-def test_doctor_tries_each_device(each):
-    report = each.json("doctor")
+def test_doctor_tries_each_device(major):
+    report = major.json("doctor")
     assert report["ok"] and "then a hit" in report["findings"][0]["detail"]
-    assert each.stats("entries") == (0,)
+    assert major.stats("entries") == (0,)
 
 
 def test_doctor_says_what_to_do(on):

@@ -102,7 +102,7 @@ def test_no_queue_where_the_binary_is_not_free(pocl):
     assert sorted(results) == [(9, "miss first-seen")] + [(9, "miss pending")] * 5
 
 
-def test_threads_compile_each_program_once(each):
+def test_threads_compile_each_program_once(major):
     def app():
         context()
         with ThreadPoolExecutor(8) as threads:
@@ -111,16 +111,18 @@ def test_threads_compile_each_program_once(each):
         flush()
         return results
 
-    first = each.call(app)
+    first = major.call(app)
     assert [number for number, _ in first] == [0, 1] * 4
-    if not each.driver.is_pocl:
+    if not major.driver.is_pocl:
         assert [outcome for _, outcome in first].count("hit") == 6
-    assert each.call(app) == [(0, "hit"), (1, "hit")] * 4
-    hits, misses, entries = each.stats("hits", "misses", "entries")
+    assert major.call(app) == [(0, "hit"), (1, "hit")] * 4
+    hits, misses, entries = major.stats("hits", "misses", "entries")
     assert (hits + misses, entries) == (16, 2)
 
 
-def test_a_fork_after_use_loses_nothing(machine):
+def test_a_fork_after_use_loses_nothing(on):
+    machine = on("oclgrind")  # the other drivers' threads do not survive a fork
+
     def app():
         build(kernel_of(0))
         children = []

@@ -67,28 +67,28 @@ def test_new_header_earlier_on_the_path_is_a_miss(each):
     assert each.call(app) == [(1, "miss first-seen"), *changed, (2, "hit")]
 
 
-def test_relative_include_directory_follows_the_working_directory(each):
+def test_relative_include_directory_follows_the_working_directory(major):
     for number in (1, 2):
-        home = each.write(f"{number}/inc/v.h", f"#define V {number}\n").parents[1]
-        assert each.build(INCLUDING, "-I inc", cwd=home)[0] == number
+        home = major.write(f"{number}/inc/v.h", f"#define V {number}\n").parents[1]
+        assert major.build(INCLUDING, "-I inc", cwd=home)[0] == number
 
 
-def test_a_header_found_nowhere_is_ordinary(each):
+def test_a_header_found_nowhere_is_ordinary(major):
     code = "#ifdef CUDA\n#include <absent.h>\n#include <stdio.h>\n#endif\n" + kernel_of(1)
-    each.build(code)
-    assert each.build(code) == (1, "hit")
+    major.build(code)
+    assert major.build(code) == (1, "hit")
 
 
-def test_a_moved_project_and_environment_hit(each):
+def test_a_moved_project_and_environment_hit(major):
     code = "#include <pyopencl-complex.h>\n" + INCLUDING
-    each.write("old/inc/v.h", "#define V 5\n")
-    each.build(code, f"-I {each.work}/old/inc", "hooked")
-    (each.work / "old").rename(each.work / "new")
-    shutil.copytree(Path(cl.__file__).parent, each.work / "site" / "pyopencl")
+    major.write("old/inc/v.h", "#define V 5\n")
+    major.build(code, f"-I {major.work}/old/inc", "hooked")
+    (major.work / "old").rename(major.work / "new")
+    shutil.copytree(Path(cl.__file__).parent, major.work / "site" / "pyopencl")
     for libraries in Path(cl.__file__).parents[1].glob("pyopencl[.-]*"):
-        (each.work / "site" / libraries.name).symlink_to(libraries)
-    moved = {"PYTHONPATH": f"{each.work}/site:{each.env['PYTHONPATH']}"}
-    assert each.build(code, f"-I {each.work}/new/inc", "hooked", env=moved) == (5, "hit")
+        (major.work / "site" / libraries.name).symlink_to(libraries)
+    moved = {"PYTHONPATH": f"{major.work}/site:{major.env['PYTHONPATH']}"}
+    assert major.build(code, f"-I {major.work}/new/inc", "hooked", env=moved) == (5, "hit")
 
 
 def test_accents_spaces_and_cjk_in_paths_and_names(each):
@@ -122,6 +122,13 @@ def test_files_as_editors_save_them(each):
 
     expected = [(1, "miss first-seen"), (2, "miss header-changed"), (2, "hit")]
     assert each.call(app) == [(result, result) for result in expected]
+
+
+def test_a_header_that_appears_later_is_noticed_without_the_word_include(machine):
+    code = '#if __has_inc\\\nlude("v.h")\n#define V 2\n#else\n#define V 1\n#endif\n' + KERNEL
+    assert [machine.build(code) for _ in range(2)] == [(1, "miss first-seen"), (1, "hit")]
+    machine.write("v.h", "")
+    assert machine.build(code) == (2, "miss header-changed")
 
 
 def test_no_sound_key_means_a_bypass_with_its_reason(machine):

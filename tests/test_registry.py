@@ -26,10 +26,10 @@ def test_a_headers_name_stays_inside_its_directory(name):
         Registry().add_header(name, "")
 
 
-def test_a_directory_of_sources_notices_edits(each):
-    each.write("my kernels/sub/deep.CL", INCLUDING)
-    each.write("my kernels/v.h", "#define V 1\n")
-    each.write("my kernels/._side.cl", b"\0")
+def test_a_directory_of_sources_notices_edits(major):
+    major.write("my kernels/sub/deep.CL", INCLUDING)
+    major.write("my kernels/v.h", "#define V 1\n")
+    major.write("my kernels/._side.cl", b"\0")
 
     def app():
         cache, results = progcache.Cache(), []
@@ -41,8 +41,8 @@ def test_a_directory_of_sources_notices_edits(each):
         cache.flush()
         return list(cache.registry), results
 
-    assert each.call(app) == (["m/sub/deep"], [(1, "miss first-seen"), (2, "miss source-changed")])
-    assert each.call(app)[1] == [(1, "hit"), (2, "hit")]
+    assert major.call(app) == (["m/sub/deep"], [(1, "miss first-seen"), (2, "miss source-changed")])
+    assert major.call(app)[1] == [(1, "hit"), (2, "hit")]
 
 
 @pytest.mark.parametrize("zipped", [False, True], ids=["plain", "zipped"])

@@ -130,8 +130,8 @@ def test_handles_binaries_and_unloading_the_compiler_work_on_a_hit(each):
     assert each.call(app) == ([1, 0], (5, "hit"), (5, None), (5, "hit"), (5, "hit"))
 
 
-def test_a_reused_handle_answers_for_its_own_program(each):
-    each.build(kernel_of(1))
+def test_a_reused_handle_answers_for_its_own_program(major):
+    major.build(kernel_of(1))
 
     def app():
         sources = set()
@@ -141,7 +141,7 @@ def test_a_reused_handle_answers_for_its_own_program(each):
             sources.add((other.source, status(other)))
         return sources
 
-    assert each.call(app) == {(kernel_of(2), None)}
+    assert major.call(app) == {(kernel_of(2), None)}
 
 
 def test_dropped_contexts_are_not_kept_alive(each):
@@ -164,7 +164,7 @@ def test_dropped_contexts_are_not_kept_alive(each):
     assert each.call(app) == ({("hit", True, 1, 0)}, 0)
 
 
-def test_kernels_of_other_programs_are_left_alone(each):
+def test_kernels_of_other_programs_are_left_alone(major):
     def app():
         build(kernel_of(1))
         orphan = cl.Kernel(cl.Program(context(), kernel_of(2)).build(), "k")
@@ -172,7 +172,7 @@ def test_kernels_of_other_programs_are_left_alone(each):
         query = cl.kernel_work_group_info.PREFERRED_WORK_GROUP_SIZE_MULTIPLE
         return orphan.get_work_group_info(query, context().devices[0])
 
-    assert each.call(app) >= 1
+    assert major.call(app) >= 1
 
 
 def test_pyfai_sigma_clip_on_a_hit(on):

@@ -47,10 +47,10 @@ DIRECTIVES = (
 OPAQUE = ("#define S{i}(x) #x\n#include S{i}({n})", "#define H{i} __has_include(<{n}>)")
 
 
-def key_of(source, build_options):
+def key_of(source, build_options, scan=True):
     request = BuildRequest("m", "n", "build", "text", source, build_options)
     with suppress(Uncacheable):
-        return Key.of(request, IDENTITY).digest
+        return Key.of(request, IDENTITY, scan=scan).digest
     return None
 
 
@@ -89,6 +89,8 @@ def test_the_key_changes_whenever_the_preprocessed_text_does(tmp_path, monkeypat
             if key := key_of(source, " ".join(flags).encode()):
                 changes += text is not None and text not in texts.values()
                 kept += 1
+                if len(text or ()) != 1:  # more than the source's own token: a file was read
+                    assert key != key_of(source, " ".join(flags).encode(), scan=False)
                 assert texts.setdefault(key, text) == text
             path, edit = rng.choice(paths), rng.random()
             if edit < 0.1:

@@ -42,13 +42,13 @@ def uploaded(server, database):
     return server.sql(database, "SELECT count(*) FROM binaries")[0][0]
 
 
-def test_one_machine_compiles_and_another_fetches_and_keeps(each, on, server, database):
+def test_one_machine_compiles_and_another_fetches_and_keeps(major, on, server, database):
     def app():
         return seen(build(kernel_of(1))), "psycopg" in sys.modules
 
-    each.env["PROGCACHE_REMOTE"] = url = server.url(database)
-    assert each.build(kernel_of(1)) == (1, "miss first-seen")
-    other = on(each.driver.name, PROGCACHE_REMOTE=url)
+    major.env["PROGCACHE_REMOTE"] = url = server.url(database)
+    assert major.build(kernel_of(1)) == (1, "miss first-seen")
+    other = on(major.driver.name, PROGCACHE_REMOTE=url)
     assert other.call(app) == ((1, "hit"), True)
     assert other.call(app) == ((1, "hit"), False)
 

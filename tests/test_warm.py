@@ -48,7 +48,7 @@ def count_driver_work():
     return calls
 
 
-def test_submit_with_a_callback_and_with_asyncio(each):
+def test_submit_with_a_callback_and_with_asyncio(major):
     def app():
         async def wait(future):
             return await asyncio.wrap_future(future)
@@ -61,11 +61,11 @@ def test_submit_with_a_callback_and_with_asyncio(each):
         flush()
         return result, called.wait(60), type(error).__name__
 
-    assert each.call(app) == ((1, "miss first-seen"), True, "RuntimeError")
-    assert each.call(app)[0] == (1, "hit")
+    assert major.call(app) == ((1, "miss first-seen"), True, "RuntimeError")
+    assert major.call(app)[0] == (1, "hit")
 
 
-def test_after_warm_a_build_takes_the_ready_program_once(each):
+def test_after_warm_a_build_takes_the_ready_program_once(major):
     def app():
         cache = cache_with(1, "nonsense", 2)
         warmed = cache.warm(context()).result()
@@ -78,8 +78,8 @@ def test_after_warm_a_build_takes_the_ready_program_once(each):
         return len(warmed.loaded), len(warmed.compiled), failed, results, idle, again, bool(calls)
 
     rest = ({"test/k": True}, [(1, "hit"), (2, "hit")], True, (1, "hit"), True)
-    assert each.call(app) == (0, 2, *rest)
-    assert each.call(app) == (2, 0, *rest)
+    assert major.call(app) == (0, 2, *rest)
+    assert major.call(app) == (2, 0, *rest)
 
 
 def test_warm_remembers_what_earlier_runs_built_and_in_which_order(machine):
@@ -162,10 +162,10 @@ def test_exit_while_compiling_is_clean(each, how):
     assert 1 <= len(each.sql("SELECT key FROM entries")) < 100
 
 
-def test_the_command_builds_a_registry_that_has_never_run(each):
-    each.write("shop.py", REGISTRY % 2)
-    assert each.json("warm", "--registry", "shop:registry")["stored"] == 2
-    assert each.build(KERNEL, "-DV=1") == (1, "hit")
+def test_the_command_builds_a_registry_that_has_never_run(major):
+    major.write("shop.py", REGISTRY % 2)
+    assert major.json("warm", "--registry", "shop:registry")["stored"] == 2
+    assert major.build(KERNEL, "-DV=1") == (1, "hit")
 
 
 def test_the_command_reports_a_broken_source_and_goes_on(machine):

@@ -1,28 +1,27 @@
 """The drivers that we know. Imports no pyopencl, so the worker stays small."""
 
-from progcache.drivers.base import LOADER_VARIABLES, Driver
-from progcache.drivers.intel import IntelCpu
-from progcache.drivers.mesa import Mesa
-from progcache.drivers.nvidia import Nvidia
-from progcache.drivers.oclgrind import Oclgrind
-from progcache.drivers.pocl import Pocl
+from importlib import import_module
 
-_BY_PLATFORM = {
-    "Portable Computing Language": Pocl(),
-    "Intel(R) OpenCL": IntelCpu(),
-    "NVIDIA CUDA": Nvidia(),
-    "rusticl": Mesa(),
-    "Clover": Mesa(),
-    "Oclgrind": Oclgrind(),
+from progcache.drivers.base import LOADER_VARIABLES, Driver
+
+# By platform name, each imported when it is met.
+_KNOWN = {
+    "Portable Computing Language": "pocl.Pocl",
+    "Intel(R) OpenCL": "intel.IntelCpu",
+    "NVIDIA CUDA": "nvidia.Nvidia",
+    "rusticl": "mesa.Mesa",
+    "Clover": "mesa.Mesa",
+    "Oclgrind": "oclgrind.Oclgrind",
 }
-_OTHER = Driver()
 
 
 def driver_of(platform_name: str) -> Driver:
-    return _BY_PLATFORM.get(platform_name, _OTHER)
+    module, _, name = _KNOWN.get(platform_name, "base.Driver").partition(".")
+    driver: Driver = getattr(import_module(f"progcache.drivers.{module}"), name)()
+    return driver
 
 
 def variable_prefixes() -> tuple[str, ...]:
     """Of every variable that finds or steers any driver."""
-    drivers = (*_BY_PLATFORM.values(), _OTHER)
+    drivers = (*map(driver_of, _KNOWN), Driver())
     return (*LOADER_VARIABLES, *(prefix for driver in drivers for prefix in driver.variables))

@@ -1,7 +1,5 @@
 """Making programs: from source, and from entries."""
 
-from __future__ import annotations
-
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -57,7 +55,7 @@ def check_context(context: object) -> None:
         raise BadType("context", "a pyopencl.Context", context)
 
 
-def keys_of(order: Order) -> Keys:
+def keys_of(order: Order, scan: bool = True) -> Keys:
     """Raises Uncacheable where no key would be sound."""
     if order.bypass:
         raise Uncacheable(*order.bypass)
@@ -71,7 +69,7 @@ def keys_of(order: Order) -> Keys:
             if any(device not in input_keys for input_keys in order.input_keys):
                 raise Uncacheable(Reason.FOREIGN_INPUT)
             inputs = [input_keys[device] for input_keys in order.input_keys]
-            by_identity[identity.digest] = Key.of(order.request, identity, inputs)
+            by_identity[identity.digest] = Key.of(order.request, identity, inputs, scan)
         keys[device] = by_identity[identity.digest]
     return keys
 
@@ -112,8 +110,8 @@ def from_source(order: Order, keys: Keys | None = None) -> Built:
 def _salt(keys: Keys) -> bytes:
     """An option that changes with the headers, for a driver whose own cache overlooks them."""
     for device, key in keys.items():
-        if key.headers.ingredients and target_of(device).driver.own_cache_misses_headers:
-            return SALT + b"h" + digest_named(key.headers.ingredients)[:32].encode()
+        if key.stamps and target_of(device).driver.own_cache_misses_headers:
+            return SALT + b"h" + digest_named(key.headers)[:32].encode()
     return b""
 
 
@@ -127,9 +125,8 @@ def from_entries(order: Order, entries: dict[cl.Device, Entry]) -> Built | None:
     if raw is None:
         return None
     built = Built(order, raw)
-    built.entries = {
-        device: entry._replace(binary=b"", machine_code=b"") for device, entry in entries.items()
-    }
+    for device, entry in entries.items():  # the driver has its own copy of the binary
+        built.entries[device] = Entry(*entry[:4], b"", b"", entry.compile_seconds)
     return built
 
 

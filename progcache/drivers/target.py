@@ -32,6 +32,7 @@ class Target:
         platform = device.platform
         self.driver = driver_of(platform.name)
         self.steering = self.driver.steering(environment.at_start)
+        self._checked: dict[str, str] | None = None
         fields = {
             "platform": platform.name,
             "platform version": platform.version,
@@ -58,9 +59,11 @@ class Target:
 
     def check_variables(self) -> None:
         family = self.driver.family
-        now = self.driver.steering(os.environ)
-        if now != self.steering:
-            _unsettled[family] = min(now.items() ^ self.steering.items())[0]
+        if environment.undecoded() != self._checked:
+            checked, now = environment.undecoded().copy(), self.driver.steering(os.environ)
+            if now != self.steering:
+                _unsettled[family] = min(now.items() ^ self.steering.items())[0]
+            self._checked = checked
         if family in _unsettled:
             raise Uncacheable(
                 Reason.VARIABLE_UNSETTLED,

@@ -33,6 +33,6 @@ def _apply() -> None:
     from progcache.hook import methods
 
     if _wanted and not _wanted[0]._settings.disabled and methods.recognises_pyopencl():
-        methods.put_in(_wanted[0]._flow)
+        methods.put_in(_wanted[0])
     else:
         methods.take_out()

@@ -4,35 +4,37 @@ from __future__ import annotations
 
 import re
 import sys
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import pyopencl as cl
 
-from progcache.drivers import answers, internals
+from progcache import flow  # noqa: F401 (loaded now, not within the first build)
+from progcache.cache import Cache
+from progcache.drivers import answers, internals, patches
 from progcache.drivers.patches import Method, wrap
 from progcache.drivers.programs import Order
 from progcache.faults import log
-from progcache.flow import Flow
 from progcache.outcomes import Cause, Reason
 from progcache.request import NO_KERNEL, BuildRequest, Files, Kind, Step
 
 _IL = "_progcache_il"
 _FUNCTION = re.compile(rb"void\s+(?:__attribute__\s*\(\(.{0,200}?\)\)\s*)?(?!__attr)(\w+)\s*\(")
 
-_flows: list[Flow] = []
+_caches: list[Cache] = []
 _replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # to pyopencl's own, and ours
 
 
-@cache
+@lru_cache
 def recognises_pyopencl() -> bool:
     if problem := internals.unrecognised():
         log.warning("progcache: %s, so programs are built without the cache", problem)
     return not problem
 
 
-def put_in(flow: Flow) -> None:
-    _flows[:] = [flow]
+def put_in(cache: Cache) -> None:
+    patches.apply()
+    _caches[:] = [cache]
     stand_ins: dict[tuple[Any, str], Method] = {
         (cl.Program, "build"): _build,
         (cl.Program, "compile"): _compile,
@@ -45,7 +47,7 @@ def put_in(flow: Flow) -> None:
 
 
 def take_out() -> None:
-    _flows.clear()
+    _caches.clear()
     for (owner, name), (original, ours) in list(_replaced.items()):
         if getattr(owner, name) is ours:  # under another library's wrapper we stay, and pass on
             setattr(owner, name, original)
@@ -59,9 +61,9 @@ def _build(
     devices: Any = None,
     cache_dir: Any = None,
 ) -> Any:
-    for flow in _flows:
+    for cache in _caches:
         if order := _order(self, "build", options, devices, (), cache_dir):
-            return flow.program(order, self)
+            return cache._flow.program(order, self)
     return original(self, options, devices, cache_dir)
 
 
@@ -74,11 +76,11 @@ def _compile(
 ) -> Any:
     headers = list(headers or ())
     texts = tuple((name, _text_of(header) or b"") for name, header in headers)
-    for flow in _flows:
+    for cache in _caches:
         if all(isinstance(name, str) and text for name, text in texts) and (
             order := _order(self, "compile", options, devices, texts, None)
         ):
-            return flow.program(order, self)
+            return cache._flow.program(order, self)
     return original(self, options, devices, headers)
 
 
@@ -88,13 +90,13 @@ def _link(
     from progcache.drivers.links import link_order
 
     programs = list(programs)
-    for flow in _flows:
+    for cache in _caches:
         if isinstance(context, cl.Context) and all(isinstance(p, cl.Program) for p in programs):
             chosen = None if devices is None else tuple(devices) or None
             order = link_order(context, programs, options, chosen, _calling_package(3))
             if internals.caching_is_off(context, None):
                 order = order._replace(bypass=Cause.of(Reason.DISABLED))
-            return flow.program(order)
+            return cache._flow.program(order)
     return original(context, programs, options, devices)
 
 

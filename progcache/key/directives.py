@@ -4,8 +4,6 @@ The scan errs on the side of too much: it reads past every #if, and it reads com
 alone would cost the build its key.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

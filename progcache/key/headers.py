@@ -3,8 +3,6 @@
 Drivers search in different orders, so each name brings in all its candidates.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 from typing import NamedTuple
@@ -30,10 +28,7 @@ _C_LIBRARY = frozenset(
 
 class Found(NamedTuple):
     ingredients: dict[str, str]
-    stamps: tuple[tuple[int, int], ...]  # betray a file that was edited and then restored
-
-
-NONE = Found({}, ())
+    stamps: tuple[tuple[int, int], ...]
 
 
 class _Text(NamedTuple):
@@ -183,7 +178,7 @@ class _Search:
         return special
 
     def _ingredients(self, special: set[bytes]) -> dict[str, str]:
-        if not self._contents:
+        if not self._layout:
             return {}
         ingredients = {
             f"header {os.fsdecode(name)}": " ".join(sorted(self._contents[name]))

@@ -1,7 +1,5 @@
 """Who compiles: the device, its driver, the host's CPU and the variables that steer them."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import NamedTuple
@@ -37,7 +35,7 @@ class Identity(NamedTuple):
         variables: dict[str, str],
         extra_options: bytes,
         system_dirs: tuple[str, ...],
-    ) -> Identity:
+    ) -> "Identity":
         fields = device | {f"variable {name}": variables[name] for name in sorted(variables)}
         driver = digest_named({n: device[n] for n in ("platform", "platform version", "driver")})
         return cls(digest_named(fields), driver[:16], kind, fields, extra_options, system_dirs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -11,6 +12,7 @@ from progcache.outcomes import Reason
 from progcache.text import readable
 
 _SPECIAL = (*directives.CLOCK_WORDS, *directives.PATH_WORDS, *directives.LOOKUP_WORDS)
+_MAY_BEGIN_ONE = rb"_(?<!\w_)(?:_(?:[%s]\w*)?)?(?!\w)" % bytes(word[2] for word in _SPECIAL)
 
 
 class Definitions:
@@ -56,9 +58,9 @@ def pasted_words(texts: list[bytes]) -> set[bytes]:
     """
     if not any(b"##" in text or (b"%" in text and b"%:%:" in text) for text in texts):
         return set()
-    tokens: set[bytes] = set().union(*map(directives.words, texts))
-    if tokens.isdisjoint(_beginnings()):
+    if all(_beginnings().isdisjoint(re.findall(_MAY_BEGIN_ONE, text)) for text in texts):
         return set()
+    tokens: set[bytes] = set().union(*map(directives.words, texts))
     return {
         word
         for word in _SPECIAL

@@ -1,7 +1,5 @@
 """What the build options tell the preprocessor, and their form in the key."""
 
-from __future__ import annotations
-
 import os
 import re
 from functools import lru_cache

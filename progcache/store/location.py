@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 
 from progcache.errors import Fault
 from progcache.outcomes import Reason
@@ -16,14 +17,24 @@ _NETWORK_TYPES = (
 )
 
 
-def store_directory(directory: str) -> str:
+def store_directory(chosen: str | None) -> str:
     """SQLite's locks cannot be trusted across hosts, so on a network each host has its own."""
+    directory = chosen or _default_directory()
     real = os.path.realpath(directory)
     if real.startswith("\\\\") or is_on_network(real, mount_table()):  # the first: a UNC path
         import socket
 
         return os.path.join(directory, HOSTS, re.sub(r"[^\w.-]", "_", socket.gethostname()))
     return directory
+
+
+def _default_directory() -> str:
+    import platformdirs
+
+    with suppress(RuntimeError):
+        if os.path.isabs(directory := platformdirs.user_cache_dir("progcache", appauthor=False)):
+            return directory
+    return os.path.join(os.devnull, "no-home-directory")  # it cannot be made, and builds go on
 
 
 def mount_table() -> bytes:

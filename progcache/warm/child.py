@@ -52,7 +52,7 @@ def _attempt(store: LocalStore, job: Job, answer: Callable[[Result], None]) -> R
         order, keys = _order(job)
         (found,) = keys.values()
         if key not in (None, found.digest):
-            vanished = len(found.headers.stamps) < job.recipe.headers
+            vanished = len(found.stamps) < job.recipe.headers
             raise Uncacheable(Reason.HEADERS_VANISHED if vanished else Reason.INPUT_CHANGED)
         key = found.digest
         answer(Result("started", key))

@@ -28,7 +28,7 @@ def recipe_of(order: Order, device: cl.Device, key: Key | None, shared: bool) ->
         target.identity.digest,
         target.steering,
         target.driver.finding(environment.at_start | dict(os.environ)),
-        len(key.headers.stamps) if key else 0,
+        len(key.stamps) if key else 0,
         shared,
     )
 

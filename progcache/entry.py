@@ -30,7 +30,7 @@ class Entry(NamedTuple):
         With the key, so that a whole entry under another key counts as damage too.
         """
         parts = self[1:6]
-        state = xxh3_128(b"%s %d %d %d %d %d:" % (key.encode(), *map(len, parts)))
+        state = xxh3_128(f"{key} {[len(part) for part in parts]}".encode())
         for part in parts:
             state.update(part)
         return state.hexdigest()

@@ -12,6 +12,7 @@ from textwrap import dedent
 
 import pytest
 
+import progcache
 from tests import inside
 from tools.machine import Machine, finish
 
@@ -120,5 +121,6 @@ class Computer(Machine):
             return database.execute(statement, parameters).fetchall()
 
     def stats(self, *names):
-        found = self.json("stats")
-        return tuple(found[name] for name in names)
+        with progcache.Cache(self.store, strict=True) as cache:
+            found = cache.stats()
+        return tuple(getattr(found, name) for name in names)

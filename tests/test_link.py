@@ -64,11 +64,12 @@ def test_an_input_that_is_not_ours_is_a_bypass(machine):
 def test_errors_of_compile_and_link_are_pyopencls(on):
     def app():
         cache = progcache.default_cache()
-        lonely = cache.compile(context(), ProgramSource("m", "main", MAIN))
+        twice = [cache.compile(context(), ProgramSource("m", "k", kernel_of(1))) for _ in range(2)]
         broken = ProgramSource("m", "broken", kernel_of("nonsense"))
-        return raised(cache.compile, context(), broken), raised(cache.link, context(), [lonely])
+        return raised(cache.compile, context(), broken), raised(cache.link, context(), twice)
 
-    machine = on("oclgrind", "nvidia")  # after a failed link Intel crashes, with or without us
+    # A failed link ends the process on Intel and Oclgrind, with or without us.
+    machine = on("nvidia", "pocl")
     compiling, linking = machine.call(app)
     assert compiling.startswith("pyopencl.RuntimeError") and "nonsense" in compiling
     assert linking.startswith("pyopencl.") and "clLinkProgram" in linking

@@ -7,10 +7,13 @@ Attributes of a Program are read through `vars`: a missing one would be looked u
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import pyopencl
+
+from progcache.errors import BadValue
 
 cl: Any = pyopencl
 Raw = Any
@@ -87,6 +90,15 @@ def local_options(context: pyopencl.Context) -> bytes:
     """The part of every build's options that depends on this installation and platform."""
     for_platform = cl._PLAT_BUILD_OPTIONS.get(context.devices[0].platform.name, [])
     return bytes(cl._options_to_bytestring([*cl._DEFAULT_INCLUDE_OPTIONS, *for_platform]))
+
+
+def raw_from_text(context: pyopencl.Context, code: bytes) -> Raw:
+    with suppress(UnicodeDecodeError):
+        return raw_class()(context, code.decode())
+    try:
+        return raw_class()(context, code)
+    except TypeError:  # older releases take only str
+        raise BadValue("the source is not UTF-8; save it so, or upgrade pyopencl") from None
 
 
 def raw_from_il(context: pyopencl.Context, il: bytes) -> Raw:

@@ -83,7 +83,7 @@ def unbuilt(order: Order) -> Raw:
         return raw
     if request.kind == "spir":
         return internals.raw_class()(context, order.devices, [request.code] * len(order.devices))
-    return internals.raw_class()(context, request.code)
+    return internals.raw_from_text(context, request.code)
 
 
 def from_source(order: Order, keys: Keys | None = None) -> Built:
@@ -99,7 +99,10 @@ def from_source(order: Order, keys: Keys | None = None) -> Built:
             if request.step == "build":
                 internals.build_quietly(built.raw, options, order.chosen)
             else:
-                headers = [(name, raw_class(order.context, text)) for name, text in request.headers]
+                headers = [
+                    (name, internals.raw_from_text(order.context, text))
+                    for name, text in request.headers
+                ]
                 built.raw.compile(options, order.chosen, headers)
         except cl.Error as error:
             built.error = error.with_traceback(None)

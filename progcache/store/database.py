@@ -40,6 +40,7 @@ class Database(ForkAware):
         self._was_busy = False
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._closer: weakref.finalize[..., Database]
         self._opened: tuple[int, ...] = ()  # tells the open file from one that replaced it
         self._for_writing = self._immutable = False
         super().__init__()
@@ -116,7 +117,8 @@ class Database(ForkAware):
         return (status.st_ino,)
 
     def _current(self) -> sqlite3.Connection | None:
-        if self._connection is not None and self._signature() == self._opened:
+        # At exit the closer runs while a background build may still be at work.
+        if self._connection and self._closer.alive and self._signature() == self._opened:
             return self._connection
         self.close()
         self._for_writing = not self.readonly
@@ -142,7 +144,8 @@ class Database(ForkAware):
         if any(words in str(error) for words in _BUSY):
             self._was_busy = True
             return Fault(Reason.STORE_BUSY, f"another process keeps {self.path} locked")
-        damaged = not isinstance(error, OSError) and not any(w in str(error) for w in _UNUSABLE)
+        around = isinstance(error, OSError | sqlite3.ProgrammingError)
+        damaged = not around and not any(words in str(error) for words in _UNUSABLE)
         try:
             # A changed header byte makes SQLite call a writable file read-only.
             damaged |= "readonly" in str(error) and self._all_writable()

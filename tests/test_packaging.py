@@ -1,0 +1,63 @@
+"""Installed outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from progcache.drivers.internals import OLDEST_VERSION
+from tests.harness import need
+from tools.machine import ROOT
+
+HELLO = ROOT / "examples" / "hello.py"
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "-q", *map(str, arguments)], check=True)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    need(shutil.which("git"), "git")
+    copy = tmp_path / "repository"
+    for folder in ("progcache", "migrations"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    for file in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / file, copy)
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for words in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
+        subprocess.run(["git", *words], cwd=copy, check=True)
+    return copy
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_copy_does_the_main_job(pocl, repository, way):
+    site, source = pocl.home / "site", f"git+{repository.as_uri()}"
+    if way == "wheel":
+        pip("wheel", "--no-deps", "-w", pocl.home, repository)
+        (source,) = pocl.home.glob("*.whl")
+    pip("install", "--no-deps", "--target", site, source)
+    shutil.rmtree(repository)
+    pocl.env["PYTHONPATH"] = str(site)
+    where = pocl.python("-c", "import progcache; print(progcache.__file__)").stdout
+    assert where.startswith(str(site)) and (site / "progcache" / "py.typed").exists()
+
+    script = site / "bin" / "progcache"
+    assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] miss\n"
+    assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] hit\n"
+    assert pocl.json("export", "made.bundle")["entries"] == 1  # which runs the migrations
+
+
+def test_the_oldest_pyopencl_that_we_support(on):
+    machine, version = on("intel", "pocl"), ".".join(map(str, OLDEST_VERSION))
+    assert f'"pyopencl>={version}"' in (ROOT / "pyproject.toml").read_text()
+    pip("install", "--no-deps", "--target", machine.home / "old", f"pyopencl=={version}")
+    machine.env["PYTHONPATH"] = f"{machine.home / 'old'}:{ROOT}"
+    asked = machine.python("-c", "import pyopencl; print(pyopencl.VERSION_TEXT)")
+    assert asked.stdout.strip() == version
+    script = ROOT / "examples" / "image_filter.py"
+    first = machine.cli("run", "--wait", script).stdout
+    assert machine.cli("run", "--require-hits", script).stdout == first
+    assert machine.stats("hits") == machine.stats("misses") > (0,)
+    assert [machine.python(HELLO).stdout.split()[-1] for _ in range(2)] == ["miss", "hit"]

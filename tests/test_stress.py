@@ -1,0 +1,25 @@
+"""A short, seeded slice of `make stress`."""
+
+import pytest
+
+from tools import stress
+
+
+@pytest.mark.parametrize(
+    ("scenario", "amount", "drivers"),
+    [
+        ("crowd", 6, ("intel", "oclgrind", "nvidia")),
+        ("kills", 12, ("intel", "oclgrind", "nvidia")),
+        ("kills", 12, ("pocl", "pocl7")),
+        ("corruptions", 20, ("intel", "oclgrind", "nvidia")),
+    ],
+)
+def test_nothing_goes_wrong(on, scenario, amount, drivers):
+    counts = stress.run(scenario, on(*drivers).driver, amount)
+    assert stress.failures(counts) == {}
+    assert counts["builds"] > counts["hits"] > 0
+
+
+@pytest.mark.parametrize("safeguard", ["checksum", "header-scan"])
+def test_the_checks_fail_without_a_safeguard(on, safeguard):
+    assert stress.run("corruptions", on("intel").driver, 6, without=safeguard)["wrong"]

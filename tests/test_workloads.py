@@ -1,0 +1,27 @@
+"""Real libraries under `run`. Each workload checks its own result, and prints a digest of it."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from benchmarks.common import WORKLOADS
+from tests.harness import need
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_plain_results_and_no_second_compile(major, name):
+    need(name == "algorithms" or find_spec(name), name)
+    script = WORKLOADS[name]
+    if name == "pyFAI" and major.driver.is_pocl:  # its binary cannot be got: see test_worker
+        first = major.cli("run", script, env={"PROGCACHE_BACKGROUND": 0}).stdout
+        assert major.stats("entries", "pending") == (0, major.stats("misses")[0])
+    else:
+        first = major.cli("run", "--wait", script).stdout
+    plain = major.python(script).stdout
+    assert first == plain and "digest" in plain
+    if major.stats("pending") == (0,):
+        major.empty_driver_caches()
+        assert major.cli("run", "--require-hits", script).stdout == plain
+        assert major.stats("hits") >= major.stats("entries") > (0,)
+    else:
+        assert name == "pyFAI"

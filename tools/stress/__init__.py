@@ -1,0 +1,21 @@
+"""`make stress`: crowds, kills and corruptions, in real processes on real drivers."""
+
+import json
+import tempfile
+
+from tools.machine import Machine, finish
+
+FAILURES = ("wrong", "crashed", "hung", "lost", "unmended")
+
+
+def run(scenario, driver, amount, seed=0, without=""):
+    """The scenario's counts. It gets a process of its own, which sees only this driver."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        machine = Machine(home, driver, PYTHONWARNINGS="ignore", PROGCACHE_LOG="error")
+        process = machine.start("-m", "tools.stress.scenarios", scenario, amount, seed, without)
+        counts = json.loads(finish(process, timeout=3600).stdout.splitlines()[-1])
+    return dict.fromkeys(FAILURES, 0) | counts
+
+
+def failures(counts):
+    return {name: counts[name] for name in FAILURES if counts[name]}

@@ -1,0 +1,36 @@
+import argparse
+import sys
+from time import perf_counter
+
+from tools import drivers, stress
+
+AMOUNTS = {"crowd": 60, "kills": 1000, "corruptions": 1000}  # seconds, kills, corruptions
+
+
+def main():
+    here = drivers.present()
+    usual = [name for name in here if name in ("intel", "pocl", "nvidia")]
+    parser = argparse.ArgumentParser(prog="python -m tools.stress")
+    parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
+    parser.add_argument("--scenarios", nargs="+", choices=AMOUNTS, default=list(AMOUNTS))
+    parser.add_argument("--scale", type=float, default=1.0, help="of each scenario's length")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--without",
+        choices=("checksum", "header-scan"),
+        default="",
+        help="take a safeguard out, to see the checks fail",
+    )
+    options = parser.parse_args()
+    failed = False
+    for name in options.drivers:
+        for scenario in options.scenarios:
+            start, amount = perf_counter(), max(round(AMOUNTS[scenario] * options.scale), 1)
+            counts = stress.run(scenario, here[name], amount, options.seed, options.without)
+            failed |= bool(stress.failures(counts))
+            words = ", ".join(f"{count} {what}" for what, count in counts.items())
+            print(f"{name} {scenario}, {perf_counter() - start:.0f} s: {words}", flush=True)
+    sys.exit("FAILED" if failed else 0)
+
+
+main()

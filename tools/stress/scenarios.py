@@ -1,0 +1,188 @@
+"""python -m tools.stress.scenarios NAME AMOUNT SEED WITHOUT prints one scenario's counts."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+import progcache
+from progcache.entry import Entry
+from progcache.key import headers
+from tools.stress import users
+from tools.stress.users import Tally, at_random, build_all, start
+
+STORE = Path(os.environ["PROGCACHE_DIR"])
+_SHORT = 12  # characters of a key that the audit keeps: it shares the size cap
+
+
+def crowd(seconds, chance, tally):
+    """Sixteen processes under a cap that forces evictions, and one that purges."""
+    os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"
+    tally.join(start(build_all, [0]))
+    sql("CREATE TABLE gone (key, reason)")
+    sql(
+        "CREATE TRIGGER audit AFTER INSERT ON removals "
+        f"BEGIN INSERT INTO gone VALUES (substr(new.key, 1, {_SHORT}), new.reason); END"
+    )
+    end = time.monotonic() + seconds
+
+    def going():
+        return time.monotonic() < end
+
+    def numbers(place):
+        """Every fourth is built only once, so that its loss cannot be made good unseen."""
+        yield place % 6  # however slow the start
+        for turn, number in enumerate(at_random(chance.random() + place, 12, going)):
+            yield number if turn % 4 else (100 + turn * 16 + place) * users.HEADERS
+
+    def purge():
+        for number in at_random(chance.random(), 4, going):
+            progcache.default_cache().purge(f"stress/{number}")
+            time.sleep(1)
+
+    for process in [start(purge), *(start(build_all, numbers(place)) for place in range(16))]:
+        tally.join(process)
+    builds = tally.collect()
+    # One statement: on PoCL the worker is still storing and evicting.
+    known = sql(f"SELECT substr(key, 1, {_SHORT}) FROM entries UNION SELECT key FROM gone")
+    tally["lost"] += len({key[:_SHORT] for key in kept(builds)} - {key for (key,) in known})
+    tally.update(dict(sql("SELECT reason, count(*) FROM gone GROUP BY reason")))
+    tally["unmended"] += command("verify").returncode
+
+
+def kills(amount, chance, tally):
+    """Builders and the worker die at random moments. Purges keep them compiling."""
+    programs = 12
+    tally.join(start(build_all, [0]))
+    start_time = time.monotonic()
+    tally.join(start(build_all, [programs]))
+    longest_life = time.monotonic() - start_time
+    while tally["kills"] < amount:
+        if chance.random() < 0.5:
+            with progcache.Cache() as cache:
+                cache.purge(f"stress/{chance.randrange(programs // users.HEADERS)}")
+        tally.collect()
+        before, ready = stored_keys(), users.processes.Semaphore(0)
+        builders = [start(build_all, at_random(chance.random(), programs), ready) for _ in range(3)]
+        for _ in builders:
+            ready.acquire(timeout=60)
+        for builder in builders:
+            time.sleep(chance.uniform(0, longest_life) / 2)
+            builder.kill()
+            tally.join(builder, -signal.SIGKILL)
+            tally["kills"] += 1
+        if chance.random() < 0.3 and (workers := workers_of_store()):
+            with suppress(psutil.NoSuchProcess):
+                chance.choice(workers).kill()
+                tally.update(["kills", "of them workers"])
+        tally["lost"] += len((before | kept(tally.collect())) - stored_keys())
+    tally["unmended"] += command("verify").returncode
+    tally.join(start(build_all, range(programs)))
+    tally.collect()
+    command("warm")
+    tally.join(start(build_all, range(programs)))
+    tally["unmended"] += sum(build["status"] != "hit" for build in tally.collect())
+
+
+def corruptions(amount, chance, tally):
+    """Each round damages a fresh copy of one store, then builds everything twice."""
+    numbers, whole = range(4), Path("whole")
+    tally.join(start(build_all, numbers))
+    command("warm")
+    while workers_of_store():
+        time.sleep(0.1)
+    os.environ["PROGCACHE_BACKGROUND"] = "0"
+    with closing(sqlite3.connect(STORE / "store.sqlite")) as holder:
+        holder.execute("UPDATE entries SET hits = hits + 1")
+        holder.commit()
+        tally.join(start(os.execv, "/bin/cp", ["cp", "-r", STORE, whole]))  # with its log
+    tally.collect()
+    for _ in range(amount):
+        shutil.rmtree(STORE)
+        shutil.copytree(whole, STORE)
+        one_entry = chance.random() < 0.25
+        (damage_one_binary if one_entry else damage_a_file)(chance)
+        tally.join(start(build_all, [*numbers, *numbers]))
+        builds = tally.collect()
+        first, second = builds[: len(numbers)], builds[len(numbers) :]
+        missed = sum(build["status"] != "hit" for build in first)
+        tally.update({"corruptions": 1, "noticed": int(missed > 0)})
+        tally["lost"] += max(missed - 1, 0) * one_entry
+        tally["unmended"] += sum(build["status"] == "bypass" for build in second)
+
+
+def damage_one_binary(chance):
+    """The kernel's constant where that can be found: such a binary loads, and is wrong."""
+    key, binary = chance.choice(sql("SELECT key, vendor_binary FROM binaries ORDER BY rowid"))
+    damaged = bytearray(binary.replace(b"\x00\xed\x5e", b"\x01\xed\x5e"))
+    if damaged == binary:
+        damaged[chance.randrange(len(damaged))] ^= 1 << chance.randrange(8)
+    sql("UPDATE binaries SET vendor_binary = ? WHERE key = ?", bytes(damaged), key)
+
+
+def damage_a_file(chance):
+    files = sorted(path for path in STORE.iterdir() if path.stat().st_size)
+    path = chance.choice(files + [STORE / "store.sqlite"] * len(files))
+    data = bytearray(path.read_bytes())
+    # Half of the time near the start of a page, where SQLite keeps its structure.
+    at = chance.randrange(len(data))
+    at = min(chance.choice([at, at - at % 4096 + chance.randrange(120)]), len(data) - 1)
+    length = min(chance.choice([4, 64, 4096]), len(data) - at)
+    match chance.choice(["bit", "bit", "bit", "junk", "junk", "zeros", "cut", "gone"]):
+        case "bit":
+            data[at] ^= 1 << chance.randrange(8)
+        case "junk":
+            data[at : at + length] = chance.randbytes(length)
+        case "zeros":
+            data[at : at + length] = bytes(length)
+        case "cut":
+            del data[at:]
+        case "gone":
+            return path.unlink()
+    return path.write_bytes(data)
+
+
+def kept(builds):
+    return {key for build in builds if build["status"] == "miss" for key in build["keys"]}
+
+
+def stored_keys():
+    return {key for (key,) in sql("SELECT key FROM entries")}
+
+
+def workers_of_store():
+    everyone = psutil.process_iter(["cmdline"])
+    return [process for process in everyone if str(STORE) in (process.info["cmdline"] or ())]
+
+
+def sql(statement, *parameters):
+    with closing(sqlite3.connect(STORE / "store.sqlite", timeout=60)) as database, database:
+        return database.execute(statement, parameters).fetchall()
+
+
+def command(*words):
+    return subprocess.run([sys.executable, "-m", "progcache", *words], stdout=sys.stderr)
+
+
+def main(name, amount, seed, without):
+    if without == "checksum":
+        Entry.is_whole = lambda entry, key: True
+    if without == "header-scan":
+        headers.find = lambda *_: ({}, ())
+    users.write_headers()
+    tally = Tally()
+    globals()[name](int(amount), random.Random(seed), tally)
+    print(json.dumps(tally))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

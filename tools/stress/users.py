@@ -1,0 +1,91 @@
+"""The processes that use the store. They are forked from one that has loaded no driver."""
+
+import json
+import multiprocessing
+import os
+import random
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+import progcache
+from progcache.drivers import answers
+
+BASE = 0x5EED0000  # easy to find in machine code
+HEADERS = 3
+_CODE = '#include "v.h"\n__kernel void k(__global int *out) { *out = %d + V; }'
+_REPORT = Path("report")
+_PATIENCE = 180
+
+processes = multiprocessing.get_context("fork")
+
+
+def write_headers():
+    for header in range(HEADERS):
+        Path(f"inc{header}").mkdir()
+        Path(f"inc{header}", "v.h").write_text(f"#define V {header}\n")
+
+
+def value_of(number):
+    """Neighbouring numbers are one source, and differ only in the header."""
+    return BASE + number
+
+
+def build_all(numbers, ready=None):
+    context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+    queue, result = cl.CommandQueue(context), np.zeros(1, np.int32)
+    if ready:
+        ready.release()
+    for number in numbers:
+        header = number % HEADERS
+        code = _CODE % value_of(number - header)
+        source = progcache.ProgramSource("stress", str(number // HEADERS), code)
+        program = progcache.build(context, source, f"-I inc{header}")
+        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+        (kernel,) = program.all_kernels()
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+        cl.enqueue_copy(queue, result, buffer)
+        keys = [key.digest for key in answers.built_of(program).keys.values()]
+        status, reason, _ = progcache.outcome(program)
+        right = int(result[0]) == value_of(number)
+        line = {"number": number, "status": status, "reason": reason, "keys": keys, "right": right}
+        file = os.open(_REPORT, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.write(file, json.dumps(line).encode() + b"\n")
+        os.close(file)
+
+
+def at_random(seed, programs, going=lambda: True):
+    chance = random.Random(seed)
+    while going():
+        yield chance.randrange(programs)
+
+
+def start(target, *arguments):
+    process = processes.Process(target=target, args=arguments)
+    process.start()
+    return process
+
+
+class Tally(Counter):
+    def join(self, process, status=0):
+        process.join(_PATIENCE)
+        if process.is_alive():
+            self["hung"] += 1
+            process.kill()
+            process.join()
+        else:
+            self["crashed"] += process.exitcode != status
+
+    def collect(self):
+        """The builds since the last call."""
+        builds = []
+        if _REPORT.exists():
+            builds = [json.loads(line) for line in _REPORT.read_text().splitlines()]
+            _REPORT.unlink()
+        self["builds"] += len(builds)
+        self["hits"] += sum(build["status"] == "hit" for build in builds)
+        self["wrong"] += sum(not build["right"] for build in builds)
+        return builds

@@ -6,7 +6,7 @@ CODE = """
 __kernel void series(__global float *x) {
     float v = x[get_global_id(0)];
     #pragma unroll
-    for (int i = 1; i <= 40; i++)
+    for (int i = 1; i <= 20; i++)
         v = sin(v * i + SEED) + pow(fabs(v), 1.0f / i) + atan2(v, (float)i);
     x[get_global_id(0)] = v;
 }"""

@@ -78,9 +78,9 @@ def test_a_binary_that_the_driver_refuses_is_replaced(each):
 def test_a_binary_without_the_expected_kernel_is_replaced(machine):
     machine.build(kernel_of(4))
     ((key, _, *parts),) = machine.sql(
-        "SELECT key, kernels, log, facts, vendor_binary FROM binaries"
+        "SELECT key, kernels, log, facts, vendor_binary, machine_code FROM binaries"
     )
-    entry = Entry("", b"k;lost", *parts, b"", 0).sealed(key)
+    entry = Entry("", b"k;lost", *parts, 0).sealed(key)
     machine.sql("UPDATE binaries SET kernels = ?, checksum = ?", entry.kernels, entry.checksum)
     assert machine.build(kernel_of(4)) == (4, "miss refused")
     assert machine.build(kernel_of(4)) == (4, "hit")

@@ -95,6 +95,8 @@ def test_every_query_has_the_source_builds_answer(each):
         same = {k: re.sub(r"\S*tempfile\S*", "", str(v)) for k, v in flattened(found).items()}
         if each.driver.name == "rusticl":
             del same["/program/KERNEL_NAMES"]
+        if each.driver.name == "nvidia":  # it fills only half of this answer's bytes
+            del same["/build/GLOBAL_VARIABLE_TOTAL_SIZE"]
         if each.driver.name == "oclgrind":  # its attributes are garbage, even from source
             same = {k: v for k, v in same.items() if "attributes" not in k.lower()}
         return same

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,6 +37,9 @@ class Driver:
         wanted = LOADER_VARIABLES + self.harmless
         return {name: value for name, value in environment.items() if name.startswith(wanted)}
 
-    def machine_code(self, device: cl.Device, binary: bytes, options: bytes) -> bytes:
-        """A form of the binary that loads without compiling, or nothing."""
-        return b""
+    def prepare_worker(self, scratch: str) -> None:
+        """Called in the worker's child, with a directory of its own, before any driver loads."""
+
+    def machine_codes(self, device: cl.Device, binary: bytes, options: bytes) -> Iterator[bytes]:
+        """Forms of a binary, just loaded, that may load without compiling. The best is first."""
+        yield from ()

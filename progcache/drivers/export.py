@@ -29,7 +29,7 @@ def wants_machine_code(order: Order, device: cl.Device) -> bool:
     return order.request.executable and target_of(device).driver.makes_machine_code
 
 
-def entry_of(built: Built, key: str, with_machine_code: bool = False) -> Entry:
+def entry_of(built: Built, key: str) -> Entry:
     """For a program of one device. Raises Uncacheable if its binary cannot be served."""
     order, raw = built.order, built.raw
     (device,) = order.devices
@@ -42,23 +42,24 @@ def entry_of(built: Built, key: str, with_machine_code: bool = False) -> Entry:
     if len(binary) > limits.BINARY_BYTES:
         raise Uncacheable(Reason.TOO_LARGE, "its binary is larger than 256 MiB")
     entry = Entry("", names, log, fresh.encode(), binary, b"", built.compile_seconds)
-
-    def objection(candidate: bytes) -> Reason | None:
-        loaded = programs.load(order, {device: entry}, [candidate])
-        if loaded is None:
-            return Reason.KEEPS_REFUSING
-        same = facts.describe(loaded, device, names).binding == fresh.binding
-        return None if same else Reason.UNRESTORABLE
-
-    if reason := objection(binary):
-        raise Uncacheable(reason)
-    if with_machine_code and wants_machine_code(order, device):
-        code = target_of(device).driver.machine_code(device, binary, _all_options(built))
-        if code and not objection(code):
-            entry = entry._replace(machine_code=code)
+    loaded = _as_loaded(order, entry, binary)
+    if loaded != fresh.binding:
+        raise Uncacheable(Reason.KEEPS_REFUSING if loaded is None else Reason.UNRESTORABLE)
     return entry.sealed(key)
 
 
-def _all_options(built: Built) -> bytes:
-    request = built.order.request
-    return b" ".join(each.options for each in (request, *request.inputs))
+def with_machine_code(order: Order, entry: Entry, key: str) -> Entry:
+    """The entry, and machine code if the driver makes any that passes for its binary."""
+    (device,), request = order.devices, order.request
+    if wants_machine_code(order, device) and (wanted := _as_loaded(order, entry, entry.binary)):
+        options = b" ".join(each.options for each in (request, *request.inputs))
+        for code in target_of(device).driver.machine_codes(device, entry.binary, options):
+            if code and _as_loaded(order, entry, code) == wanted:
+                return entry._replace(machine_code=code).sealed(key)
+    return entry
+
+
+def _as_loaded(order: Order, entry: Entry, binary: bytes) -> facts.Binding | None:
+    (device,) = order.devices
+    loaded = programs.load(order, {device: entry}, [binary])
+    return None if loaded is None else facts.describe(loaded, device, entry.kernels).binding

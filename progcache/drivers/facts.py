@@ -24,10 +24,12 @@ _BINDING_GROUP_QUERIES = (
 _ARG_NUMBERS = (_ARG.ADDRESS_QUALIFIER, _ARG.ACCESS_QUALIFIER, _ARG.TYPE_QUALIFIER)
 _ARG_TEXTS = (_ARG.TYPE_NAME, _ARG.NAME)
 
+Binding = dict[bytes, list[capi.Answer] | None]
+
 
 class Description(NamedTuple):
     restorable: dict[str, dict[str, Any]]  # by kernel name
-    binding: dict[bytes, list[capi.Answer] | None]
+    binding: Binding
 
     def encode(self) -> bytes:
         return json.dumps(self.restorable, separators=(",", ":")).encode()

@@ -21,7 +21,10 @@ def driver_of(platform_name: str) -> Driver:
     return driver
 
 
+def all_drivers() -> list[Driver]:
+    return [*map(driver_of, _KNOWN), Driver()]
+
+
 def variable_prefixes() -> tuple[str, ...]:
     """Of every variable that finds or steers any driver."""
-    drivers = (*map(driver_of, _KNOWN), Driver())
-    return (*LOADER_VARIABLES, *(prefix for driver in drivers for prefix in driver.variables))
+    return (*LOADER_VARIABLES, *(prefix for each in all_drivers() for prefix in each.variables))

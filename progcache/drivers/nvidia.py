@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from progcache.drivers.base import Driver
@@ -23,7 +24,16 @@ class Nvidia(Driver):
     # The binary is PTX, which the driver compiles again unless its own cache has the result.
     makes_machine_code = True
 
-    def machine_code(self, device: cl.Device, binary: bytes, options: bytes) -> bytes:
-        from progcache.drivers import nvidia_linker
+    def prepare_worker(self, scratch: str) -> None:
+        from progcache.drivers import nvidia_cache
 
-        return nvidia_linker.cubin(device, binary, options)
+        nvidia_cache.redirect(scratch)
+
+    def machine_codes(self, device: cl.Device, binary: bytes, options: bytes) -> Iterator[bytes]:
+        from progcache.drivers import nvidia_cache, nvidia_linker
+
+        yield nvidia_cache.take_cubin(binary)
+        # The linker lays __local arrays out otherwise, so its cubin is refused for such kernels.
+        linked = nvidia_linker.cubin(device, binary, options)
+        nvidia_cache.take_cubin(binary)  # what the linker left there
+        yield linked

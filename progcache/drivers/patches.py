@@ -82,6 +82,8 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
         return request.code.decode()
     if query == _PROGRAM.KERNEL_NAMES and request.executable:
         return next(iter(built.entries.values())).kernels.decode()
+    if query == _PROGRAM.NUM_KERNELS and request.executable:
+        return len(_kernel_names(raw))
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(unbuilt(built.order), query)
     if request.kind in ("text", "spirv"):  # these have all of the context's devices, built or not
@@ -128,12 +130,16 @@ def _kind(original: Method, raw: Raw) -> Any:
     return answer
 
 
+def _kernel_names(raw: Raw) -> list[str]:
+    return list(filter(None, raw.get_info(_PROGRAM.KERNEL_NAMES).split(";")))
+
+
 def _all_kernels(original: Method, raw: Raw) -> Any:
     kernels = original(raw)
     if built := _hit(raw):
-        names = _program_info(original, raw, _PROGRAM.KERNEL_NAMES).split(";")
-        places = {name: place for place, name in enumerate(names)}
-        kernels.sort(key=lambda kernel: places.get(kernel.function_name, len(places)))
+        # NVIDIA's machine code may list helper functions as kernels.
+        by_name = {kernel.function_name: kernel for kernel in kernels}
+        kernels = [by_name[name] for name in _kernel_names(raw) if name in by_name]
         for kernel in kernels:
             setattr(kernel, _KEEP_ALIVE, built)
     return kernels

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -154,16 +155,10 @@ def _text_of(program: object) -> bytes | None:
     if (built := answers.built_of(program)) and built.order.request.kind == "text":
         return built.order.request.code
     source = internals.source_of(program)
-    try:
-        return (
-            source.encode()
-            if isinstance(source, str)
-            else source
-            if isinstance(source, bytes)
-            else None
-        )
-    except UnicodeEncodeError:
-        return None
+    if isinstance(source, str):
+        with suppress(UnicodeEncodeError):
+            return source.encode()
+    return source if isinstance(source, bytes) else None
 
 
 def _calling_package(depth: int) -> str:
@@ -179,8 +174,10 @@ def _first_kernel(code: bytes) -> str:
     for function in _FUNCTION.finditer(code):
         before = code[max(function.start() - 200, 0) : function.start()]
         declaration = before.rpartition(b"}")[2].rpartition(b";")[2].rpartition(b"*/")[2]
-        if re.search(rb"(?mi)^[^#/\n]*(?<![a-z0-9])kernel\b", declaration):
-            return function[1][:200].decode()
+        for line in declaration.lower().splitlines():
+            words = line.partition(b"#")[0].partition(b"/")[0].split()
+            if any(word.rpartition(b"_")[2] == b"kernel" for word in words):
+                return function[1][:200].decode()
     return NO_KERNEL
 
 

@@ -19,6 +19,7 @@ LOOKUP_WORDS = (b"__has_include", b"__has_include_next", b"__has_embed")
 
 _WORD_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _ONLY_WORDS = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
+_OPERAND = _WORD_BYTES + b'"<$\\' + bytes(range(128, 256))  # what one can begin with
 _NAME = rb'"([^"\n]{1,4096})"|<([^>\n]{1,4096})>'
 _IDENTIFIER = rb"[\w$\\\x80-\xff]+"
 # What can stand right before a directive's name: #, %:, a comment, or a Unicode blank.
@@ -107,7 +108,7 @@ def _operands(lines: bytes) -> Iterator[tuple[int, bytes | None]]:
                 # In a macro's body, the operand and the place of the lookup are both unknown.
                 direct = re.match(_CONDITION, before) and lines.startswith(b"(", start)
                 yield at, _operand(lines, blanks.skip(start + 1), blanks) if direct else None
-            elif _opens_directive(lines, at) and _match(rb'["<\w$\\\x80-\xff]', lines, start):
+            elif _opens_directive(lines, at) and start < len(lines) and lines[start] in _OPERAND:
                 yield at, _operand(lines, start, blanks)
 
 
@@ -129,7 +130,7 @@ def _occurrences(lines: bytes, word: bytes) -> Iterator[int]:
 def _opens_directive(lines: bytes, at: int) -> bool:
     while at and lines[at - 1] in b" \t\f\v":
         at -= 1
-    return bool(re.search(_OPENER, lines[max(at - 10, 0) : at]))
+    return lines.endswith(b"#", 0, at) or bool(re.search(_OPENER, lines[max(at - 10, 0) : at]))
 
 
 def _is_plain(identifier: bytes) -> bool:

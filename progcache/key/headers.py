@@ -5,6 +5,7 @@ Drivers search in different orders, so each name brings in all its candidates.
 
 import os
 import stat
+from functools import lru_cache
 from typing import NamedTuple
 
 from progcache import limits
@@ -24,6 +25,10 @@ _C_LIBRARY = frozenset(
     b"pthread signal stdarg stdbool stddef stdint stdio stdlib string sys/time sys/types tgmath "
     b"time unistd wchar".split()
 )
+
+# Programs share headers. What is remembered is by content, so every file is still read.
+_remembered_scan = lru_cache(maxsize=64)(directives.scan)
+_REMEMBERED_BYTES = 128 << 10
 
 
 class Found(NamedTuple):
@@ -107,7 +112,8 @@ class _Search:
             raise Uncacheable(Reason.OVER_LIMIT, "its headers are larger than 32 MiB in all")
         if depth > limits.INCLUDE_DEPTH:
             raise _too_deep()
-        scan = directives.scan(content, self._exact)
+        shared = directory is not None and len(content) < _REMEMBERED_BYTES
+        scan = (_remembered_scan if shared else directives.scan)(content, self._exact)
         if scan.opaque:
             raise Uncacheable(Reason.COMPUTED_INCLUDE, f"cannot follow {readable(scan.opaque)}")
         self._texts.append(_Text(directory, depth, scan))

@@ -1,6 +1,5 @@
 """Who compiles: the device, its driver, the host's CPU and the variables that steer them."""
 
-import re
 from functools import cache
 from typing import NamedTuple
 
@@ -8,10 +7,10 @@ from progcache.digest import digest, digest_named
 
 # Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
 # CPU model differ in them. Any flag not listed counts.
-_NOT_INSTRUCTIONS = (
-    rb".*(tsc|apic|ibrs|ibpb|stibp|ssbd|vmx|svm|hwp|cqm|cat_l|cdp_l|perf|_clear|_l1d).*"
-    rb"|hypervisor|arch_capabilities|pti|nopl|xtopology|cpuid.*|rep_good|ht|arat|dtherm|ida"
-    rb"|pln|pts|epb|est|tm2?|ept.*|vpid|vnmi|flexpriority|tpr_shadow|invpcid_single|user_shstk"
+_NOISE_PARTS = b"tsc apic ibrs ibpb stibp ssbd vmx svm hwp cqm cat_l cdp_l perf _clear _l1d cpuid"
+_NOISE = (
+    b"hypervisor arch_capabilities pti nopl xtopology rep_good ht arat dtherm ida pln pts epb est "
+    b"tm tm2 ept ept_ad vpid vnmi flexpriority tpr_shadow invpcid_single user_shstk"
 )
 
 
@@ -57,5 +56,7 @@ def host_cpu() -> str:
 
 
 def instruction_sets(flags: bytes) -> str:
-    is_noise = re.compile(_NOT_INSTRUCTIONS).fullmatch
-    return digest(*sorted(flag for flag in flags.split() if not is_noise(flag)))[:16]
+    kept = sorted(set(flags.split()).difference(_NOISE.split()))
+    for part in _NOISE_PARTS.split():  # compiling a pattern for these would take a millisecond
+        kept = [flag for flag in kept if flag.find(part) < 0]
+    return digest(*kept)[:16]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import queue
+import shutil
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -80,6 +82,7 @@ class Builder:
         if child is not None:
             child.kill()
             child.wait()
+            shutil.rmtree(self._scratch, ignore_errors=True)
             with suppress(OSError):
                 child.stdin and child.stdin.close()
 
@@ -109,8 +112,9 @@ class Builder:
             return self._child
         self.close()
         self._environment = environment
+        self._scratch = tempfile.mkdtemp(prefix="progcache-worker-")
         self._child = subprocess.Popen(
-            launch.command("progcache.warm.child", self._store),
+            [*launch.command("progcache.warm.child", self._store), self._scratch],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import queue
+import shutil
 import sys
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import pyopencl as cl
 
 from progcache import limits
 from progcache.drivers import export, facts, programs
+from progcache.drivers.known import all_drivers
 from progcache.drivers.programs import Keys, Order
 from progcache.drivers.target import all_devices, target_of
 from progcache.errors import Error, Fault, Uncacheable
@@ -27,6 +29,9 @@ from progcache.warm.builder import Job, Result
 
 def main() -> None:
     store = LocalStore(sys.argv[1], int(sys.argv[2]), create=False, wait=PATIENT)
+    scratch = sys.argv[3]
+    for driver in all_drivers():
+        driver.prepare_worker(scratch)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # drivers print
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -34,6 +39,7 @@ def main() -> None:
     def read_jobs() -> None:
         for line in sys.stdin.buffer:
             jobs.put(line)
+        shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)  # the parent is gone; an orderly exit during a compile would crash
 
     def answer(result: Result) -> None:
@@ -85,21 +91,22 @@ def _build(store: LocalStore, job: Job, order: Order, keys: Keys) -> Result:
         stored = store.fetch(key.digest)
     except Fault:
         stored = None
-    if stored and (stored.machine_code or not export.wants_machine_code(order, device)):
-        tasks.finish(store, key.digest, "build")
-        return Result("present", key.digest)
     recipe = recipes.recipe_of(order, device, key, job.recipe.shared).encode()
     # Our work is no use of the entry, so it must not put off its eviction.
     record = Record(Label.of(key), None, recipe, last_used=1.0 if job.key else job.last_used)
-    built = programs.from_source(order, keys)
-    if built.error:
-        return Result.failure(job.key, Reason.WORKER_FAILED, _with_log(built, device))
-    if not programs.still_hold(order, keys):
-        raise Uncacheable(Reason.INPUT_CHANGED)
-    if not job.key and not stored:  # a row for a timeout or a crash to be remembered by
-        store.put(record, ["build"], delay=limits.WARM_SECONDS)
-    entry = export.entry_of(built, key.digest, with_machine_code=True)
-    if stored and not entry.machine_code:
+    entry = stored
+    if entry is None:
+        built = programs.from_source(order, keys)
+        if built.error:
+            return Result.failure(job.key, Reason.WORKER_FAILED, _with_log(built, device))
+        if not programs.still_hold(order, keys):
+            raise Uncacheable(Reason.INPUT_CHANGED)
+        if not job.key:  # a row for a timeout or a crash to be remembered by
+            store.put(record, ["build"], delay=limits.WARM_SECONDS)
+        entry = export.entry_of(built, key.digest)
+    if not entry.machine_code:
+        entry = export.with_machine_code(order, entry, key.digest)
+    if entry == stored:
         tasks.finish(store, key.digest, "build")
         return Result("present", key.digest)
     if not store.standing(key.digest):

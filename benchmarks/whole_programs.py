@@ -50,7 +50,7 @@ def _workload(bench, workload):
         add("warm, in build", "build", warm["progcache"], warm["floor"], "floor")
     for figure in ("script", "process", "memory"):
         add(f"warm, {figure}", figure, warm["progcache"], warm["plain"])
-    add("new machine, in build", "build", moved, cold_plain)
+    add("new machine, in build", "build", moved, cold_plain, compiled=moved[-1]["compiled"])
     for figure in ("script", "process"):
         add(f"new machine, {figure}", figure, moved, cold_plain)
     add("kernels' own time", "kernels", watched["progcache"], watched["plain"])

@@ -18,6 +18,7 @@ DEBIAN_PACKAGES = {
     "llvm-spirv-15": "the SPIR-V tests",
     "postgresql": "the shared store's tests",
     "pgbouncer": "the pooler test",
+    "mpich": "the MPI recipe",
 }
 
 

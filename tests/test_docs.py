@@ -1,0 +1,105 @@
+"""The manual's examples run, and its lists are complete."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import progcache
+from progcache.outcomes import Reason
+from tests.harness import need
+from tools.machine import ROOT
+
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+
+
+def blocks(name, language):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[name].read_text(), re.S | re.M)
+    # sql is run by the shared store's tests, and text is output.
+    assert {kind for kind, _ in found} <= {"python", "sh", "dockerfile", "sql", "text"}
+    return [code for kind, code in found if kind == language]
+
+
+def with_examples(language):
+    return [name for name in PAGES if blocks(name, language)]
+
+
+@pytest.fixture
+def reader(on):
+    """Installing is test_packaging's subject, so here pip does nothing and make only plans."""
+    machine = on("intel", "nvidia")
+    shutil.copytree(ROOT / "examples", machine.work / "examples")
+    machine.write("app.py", (ROOT / "examples" / "hello.py").read_text())
+    python = f'"{sys.executable}"'
+    commands = {
+        "pip": ":",
+        "make": f'{shutil.which("make")} -n -C "{ROOT}"',
+        "python": python,
+        "progcache": f"{python} -m progcache",
+    }
+    for name, command in commands.items():
+        machine.write(f"bin/{name}", f'#!/bin/sh\n{command} "$@"\n').chmod(0o755)
+    machine.env["PATH"] = f"{machine.work / 'bin'}{os.pathsep}{machine.env['PATH']}"
+    return machine
+
+
+def shell(machine, script):
+    command = ["bash", "-euc", script]
+    done = subprocess.run(
+        command, env=machine.env, cwd=machine.work, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", with_examples("python"))
+def test_python_examples(reader, page):
+    script = reader.write("page.py", "\n".join(blocks(page, "python")))
+    reader.cli("run", "--wait", script)
+    reader.cli("run", "--require-hits", script)
+
+
+@pytest.mark.parametrize("page", with_examples("sh"))
+def test_shell_examples(reader, page, request):
+    for script in blocks(page, "sh"):
+        if "mpiexec" in script:
+            need(shutil.which("mpiexec"), "MPI")
+        if "postgresql://" in script:
+            server = request.getfixturevalue("server")
+            script = re.sub(r"postgresql://[^\s']+", server.url(server.new_database()), script)
+        if "ci-cache" in script:  # a second job, on a new machine
+            shell(reader, script)
+            shutil.rmtree(reader.store)
+            assert " hit\n" in shell(reader, script)
+        else:
+            shell(reader, script)
+
+
+def test_the_image_recipe(reader):
+    (recipe,) = blocks("fleets.md", "dockerfile")
+    script = re.sub(r"(?m)^(WORKDIR|COPY) .*|^(RUN|CMD) ", "", recipe)
+    script = script.replace("ENV ", "export ").replace("/app/", "$PWD/")
+    assert shell(reader, script).endswith(" hit\n")
+    assert reader.stats("entries") == (0,)
+
+
+def test_every_reason_and_public_name_is_in_the_manual():
+    reasons, api = PAGES["guarantees.md"].read_text(), PAGES["api.md"].read_text()
+    assert [each.value for each in Reason if f"`{each.value}`" not in reasons] == []
+    classes = (progcache.Cache, progcache.ProgramSource, progcache.Registry, progcache.DeviceInfo)
+    names = [*progcache.__all__, *(name for each in classes for name in vars(each))]
+    stems = {re.sub(r"(_major|_minor|(?<=vector_width_)\w+)$", "", name) for name in names}
+    assert [stem for stem in stems if stem[0] != "_" and stem not in api] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)# ]*)#?([^) ]*)\)", PAGES[page].read_text()):
+        text = Path(PAGES[page].parent, path or page).read_text()
+        titles = re.findall(r"(?m)^#+ (.*)", text)
+        anchors = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+        assert not anchor or anchor in anchors, f"{path}#{anchor}"

@@ -12,7 +12,7 @@ test: drivers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -n 4 $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
 
 bench: drivers
 	$(BIN)/python -m benchmarks $(ARGS)

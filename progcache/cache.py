@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from progcache import settings
-from progcache.errors import BadType
+from progcache.errors import BadType, Error
 from progcache.faults import set_log_level
 from progcache.store import location
 from progcache.store.local import LocalStore
@@ -204,6 +204,8 @@ class Cache:
             from progcache.drivers.target import all_devices, target_of
 
             drivers_here = {target_of(device).identity.driver for device in all_devices()}
+            if not drivers_here:
+                raise Error("no OpenCL driver found, so every entry would count as stale")
         return purge(self._store, pattern, age, drivers_here, dry_run)
 
     def close(self) -> None:

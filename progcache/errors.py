@@ -17,7 +17,10 @@ class BadValue(Error, ValueError):
 
 class BadType(Error, TypeError):
     def __init__(self, what: str, wanted: str, got: object) -> None:
-        super().__init__(f"{what} must be {wanted}, not {type(got).__name__}")
+        found = type(got).__name__
+        if isinstance(got, list | tuple) and got:
+            found += " of " + " and ".join(sorted({type(item).__name__ for item in got}))
+        super().__init__(f"{what} must be {wanted}, not {found}")
 
 
 class UnknownName(Error, KeyError):

@@ -31,6 +31,7 @@ class Flow:
         patches.apply()
         self._settings = settings
         self._store = store
+        self._bundles = bundles
         self.disabled = settings.disabled
         self._lock = threading.Lock()
         self.nearby: list[LocalStore | Bundle] = [store, *bundles]
@@ -106,7 +107,9 @@ class Flow:
             from progcache.keeper import Keeper
 
             with self._lock:
-                self._keeper = self._keeper or Keeper(self._settings, self._store, self.faults)
+                self._keeper = self._keeper or Keeper(
+                    self._settings, self._store, self._bundles, self.faults
+                )
         return self._keeper
 
     def _resume_worker(self) -> None:

@@ -20,6 +20,7 @@ from progcache.outcomes import LASTING, Cause, Reason, Verdict
 from progcache.search import Search
 from progcache.settings import Settings
 from progcache.store import history, locks
+from progcache.store.bundle import Bundle
 from progcache.store.local import LocalStore, Standing
 from progcache.store.records import Label, Record
 from progcache.warm.launch import Launcher, can_start_python
@@ -33,7 +34,10 @@ _MENDED = (Reason.DAMAGED_ENTRY, Reason.DAMAGED_STORE)
 
 
 class Keeper:
-    def __init__(self, settings: Settings, store: LocalStore, faults: Faults) -> None:
+    def __init__(
+        self, settings: Settings, store: LocalStore, bundles: list[Bundle], faults: Faults
+    ) -> None:
+        self._bundles = bundles
         self._settings = settings
         self._store = store
         self._faults = faults
@@ -129,9 +133,11 @@ class Keeper:
             return Verdict("bypass" if lasting else "miss", Cause.of(standing.failure))
         if standing:
             return Verdict("miss", Cause.of(Reason.PENDING))
+        verdict = history.diagnose(self._store, self._bundles, key)
         if self._store.database.readonly:
-            return Verdict("miss", Cause.of(Reason.READ_ONLY))
-        return history.diagnose(self._store, key)
+            detail = f"{verdict.cause.detail}, and the store is read-only"
+            return Verdict("miss", Cause(Reason.READ_ONLY, detail))
+        return verdict
 
     def _keep(self, built: Built, device: cl.Device, key: Key, refused: bool) -> None:
         order, entry = built.order, None

@@ -100,8 +100,8 @@ def _scalar_converter(dtype: np.dtype[Any], what: str) -> Converter:
 
 def _vector_converter(scalar: Converter, width: int, what: str) -> Converter:
     def convert(value: Any) -> Any:
-        if getattr(getattr(value, "dtype", None), "names", None):
-            return value  # one of pyopencl.cltypes
+        if fields := getattr(getattr(value, "dtype", None), "names", None):  # of pyopencl.cltypes
+            value = [value[field][()] for field in fields if not field.startswith("padding")]
         items = [value] * width if np.ndim(value) == 0 else list(value)
         if len(items) != width:
             raise BadValue(f"{what} takes {width} numbers, not {len(items)}")

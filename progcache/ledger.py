@@ -54,7 +54,7 @@ class Ledger:
     def _remember(self, built: Built, key: str | None, verdict: Verdict) -> None:
         from progcache.store import history
 
-        with self._store.writing() as connection:
+        with self._store.writing(evict=True) as connection:
             request = built.order.request
             history.add_event(connection, request.module, request.name, key, verdict)
 

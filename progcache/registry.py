@@ -110,7 +110,8 @@ class Registry(Mapping[str, ProgramSource]):
                 unpacked=unpacked,
             )
             for path in sorted(Path(root).rglob("*.[cC][lL]"))
-            if path.is_file() and not path.name.startswith(".")  # editors' and macOS's side files
+            # What is hidden is editors', notebooks' and macOS's side files.
+            if path.is_file() and "/." not in f"/{path.relative_to(root).as_posix()}"
         ]
         self._add_all(found)
 

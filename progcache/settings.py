@@ -98,7 +98,9 @@ def parse_size(value: object, what: str) -> int:
         elif unit[0] in "kmgt" and unit[1:] in ("", "b", "i", "ib"):
             size = number * (1000 if unit[1:] == "b" else 1024) ** ("kmgt".index(unit[0]) + 1)
     if not 1 <= size < 1 << 62:
-        raise BadValue(f"{what}={value!r} is not a size above zero; use for example 500MB or 2GiB")
+        raise BadValue(
+            f"{what}={value!r} is not a size from 1 byte to 4 EiB; use for example 500MB or 2GiB"
+        )
     return int(size)
 
 
@@ -113,6 +115,8 @@ def parse_duration(value: object, what: str) -> float:
     if not isinstance(value, str):
         if value >= 0:
             return float(value)
+    elif re.fullmatch(r"[\d.\s]+M\s*", value):
+        raise BadValue(f"{what}={value!r} may mean minutes or months; use min or d")
     elif match := re.fullmatch(_QUANTITY, value.strip().lower()):
         for spellings, seconds in _SECONDS.items():
             if match[2] in spellings.split():
@@ -149,6 +153,8 @@ def _remote(given: str | None) -> str | None:
 
 def _log_level() -> str | None:
     text = _text("PROGCACHE_LOG")
+    if text.lower() == "off":
+        return "CRITICAL"
     if text and text.lower() not in _LOG_LEVELS:
         raise BadValue(f"PROGCACHE_LOG={text!r} is not a level; use debug, info, warning or error")
     return text.upper() or None

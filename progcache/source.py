@@ -164,6 +164,8 @@ def _part(code: object) -> bytes | Path:
         return Path(code)
     if not isinstance(code, str | bytes | bytearray | memoryview):
         raise BadType("code", "a str, bytes, a Path or a sequence of them", code)
+    if isinstance(code, str) and code.endswith(".cl") and set(code).isdisjoint("\n{#"):
+        raise BadValue(f"a str is taken as code; for a file, pass Path({code!r})")
     return text_bytes("code", code)
 
 

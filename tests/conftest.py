@@ -25,6 +25,10 @@ def pytest_configure(config):
         compileall.compile_dir(ROOT / "progcache", quiet=1)
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name != "test_workloads.py")  # the longest go first
+
+
 @pytest.fixture
 def on(tmp_path_factory):
     """Makes a machine with the first of these drivers that is present, or with none."""

@@ -67,7 +67,7 @@ def test_import_merges_several_drivers_and_twice_changes_nothing(on):
     bundles = (first.work / "b", second.work / "b")
     assert new.json("import", *bundles)["added"] == 2
     before = new.sql("SELECT * FROM entries")
-    assert new.json("import", *bundles) == {"added": 0, "present": 2, "too_large": 0}
+    assert new.json("import", *bundles) == {"added": 0, "present": 2, "too_large": 0, "evicted": 0}
     assert new.sql("SELECT * FROM entries") == before
     assert new.call(miss) == (1, "hit")
 
@@ -109,3 +109,14 @@ def test_export_overwrites_only_a_bundle(machine, bundle):
     assert "not a bundle" in machine.cli("export", notes, status=1).stderr
     assert notes.read_text() == "precious"
     assert "cannot write" in machine.cli("export", "absent/b", status=1).stderr
+
+
+def test_a_miss_is_compared_with_the_bundles_entries(bundle, another):
+    new = another(PROGCACHE_BUNDLES=bundle)
+    assert new.build(kernel_of(1), "-DN=2") == (1, "miss options-changed")
+
+
+def test_an_empty_export_replaces_no_bundle(bundle, on):
+    before = bundle.read_bytes()
+    assert "no entry" in on().cli("export", bundle, status=1).stderr
+    assert bundle.read_bytes() == before

@@ -133,3 +133,10 @@ def test_version_and_a_bad_setting(on):
     assert on().cli("--version").stdout == f"progcache {progcache.__version__}\n"
     (line,) = on().cli("stats", env={"PROGCACHE_MAX_SIZE": "lots"}, status=2).stderr.splitlines()
     assert "PROGCACHE_MAX_SIZE='lots' is not a size" in line
+
+
+@pytest.mark.parametrize("command", ["stats", "purge"])
+def test_a_store_that_cannot_exist_is_not_shown_as_empty(on, command):
+    machine = on()
+    beneath_a_file = {"PROGCACHE_DIR": machine.write("file", "") / "store"}
+    assert "cannot be a directory" in machine.cli(command, env=beneath_a_file, status=1).stderr

@@ -4,6 +4,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
+from pyopencl import cltypes
 
 import progcache
 from tests.inside import context, flush, raised, status
@@ -45,6 +46,13 @@ def test_scalars_vectors_and_local_memory(each):
         results = [
             call(scalars, -3, 1 << 31, -(1 << 40), 2, np.float32(0.5)),
             call(vectors, (1, 2, 3, 4.5), [5, 6, 7], 9, cl.LocalMemory(16)),
+            call(
+                vectors,
+                cltypes.make_int4(1, 2, 3, 4),
+                cltypes.make_int3(5, 6, 7),
+                9,
+                cl.LocalMemory(16),
+            ),
         ]
         errors = [
             raised(call, scalars, 300, 1, 1, 1, np.float32(1)),
@@ -58,7 +66,7 @@ def test_scalars_vectors_and_local_memory(each):
     for outcome in ("miss first-seen", "hit"):
         names, results, errors, found = each.call(app)
         assert (names, found) == (["scalars", "vectors"], outcome)
-        assert results == [[-3, 1 << 31, -(1 << 40), 2, 0.5], [1, 4.5, 7, 9, 9]]
+        assert results == [[-3, 1 << 31, -(1 << 40), 2, 0.5], [1, 4.5, 7, 9, 9], [1, 4, 7, 9, 9]]
         causes = ("300 does not fit", "whole number", "takes 4 numbers", "takes 6 arguments")
         assert all(cause in error for cause, error in zip(causes, errors, strict=True))
 

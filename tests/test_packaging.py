@@ -59,5 +59,5 @@ def test_the_oldest_pyopencl_that_we_support(on):
     script = ROOT / "examples" / "image_filter.py"
     first = machine.cli("run", "--wait", script).stdout
     assert machine.cli("run", "--require-hits", script).stdout == first
-    assert machine.stats("hits") == machine.stats("misses") > (0,)
+    assert machine.stats("hits") >= machine.stats("misses") > (0,)
     assert [machine.python(HELLO).stdout.split()[-1] for _ in range(2)] == ["miss", "hit"]

@@ -81,3 +81,8 @@ def test_the_precedence_of_headers(machine):
 
     assert [number for number, _ in machine.call(app)] == [1, 2, 5, 3]
     assert machine.call(app) == [(number, "hit") for number in (1, 2, 5, 3)]
+
+
+def test_a_file_name_is_not_taken_for_code():
+    with pytest.raises(progcache.Error, match=r"pass Path\('blur.cl'\)"):
+        progcache.ProgramSource("m", "n", "blur.cl")

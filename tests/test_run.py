@@ -97,3 +97,12 @@ def test_child_processes_are_cached_and_require_hits_sees_them(machine):
 def test_bad_usage_gets_one_line(on, words, cause):
     (line,) = on().cli("run", *words, status=2).stderr.splitlines()
     assert cause in line
+
+
+def test_a_relative_store_does_not_follow_the_script(machine):
+    machine.write(
+        "sub/app.py",
+        "import os\nos.chdir('sub')\nfrom tests.inside import *\nbuild(kernel_of(1))",
+    )
+    machine.cli("run", "sub/app.py", env={"PROGCACHE_DIR": "../store"})
+    assert machine.stats("entries") == (1,)

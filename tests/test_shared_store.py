@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from progcache import Error
 from progcache.store.shared import SharedStore
 from progcache.store.shared_upkeep import init
 from tests.harness import need
@@ -56,7 +57,9 @@ def test_one_machine_compiles_and_another_fetches_and_keeps(major, on, server, d
 def test_a_damaged_shared_entry_is_not_used_and_is_mended(node, server, database):
     node().build(kernel_of(1))
     server.sql(database, "UPDATE binaries SET vendor_binary = substring(vendor_binary for 99)")
-    assert node().build(kernel_of(1)) == (1, "miss first-seen")
+    mender = node()
+    assert mender.build(kernel_of(1)) == (1, "miss first-seen")
+    assert len(mender.warnings) == 1 and "damaged" in mender.warnings[0]
     assert node().build(kernel_of(1)) == (1, "hit")
 
 
@@ -230,3 +233,10 @@ def test_no_password_is_shown_or_stored(another, server, database, password):
     assert "remote-down" in machine.stderr
     assert not any("Pa55" in text for text in shown)
     assert b"Pa55" not in b"".join(path.read_bytes() for path in machine.store.glob("[su]*"))
+
+
+@pytest.mark.parametrize("tail", ["?sslmode=disable?password=", "&password=", ";PASSWORD="])
+def test_a_mistyped_url_shows_no_password(tail):
+    with pytest.raises(Error, match="malformed") as caught:
+        SharedStore(f"postgresql://owner@127.0.0.1/cache{tail}Pa55")
+    assert "Pa55" not in str(caught.value)

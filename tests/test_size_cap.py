@@ -57,11 +57,37 @@ def test_the_least_recently_used_program_goes_first(machine):
     assert machine.json("explain")["events"][0]["detail"].startswith("evicted on ")
 
 
+def test_looking_with_a_smaller_cap_evicts_nothing(on):
+    machine = on(PROGCACHE_MAX_SIZE="300k")
+    store = LocalStore(str(machine.store), 1 << 30)
+    for number in range(20):
+        store.put(filler(number, 50_000))
+    for words in (["stats"], ["purge", "--dry-run"], ["purge", "other/*"], ["export", "all"]):
+        machine.cli(*words)
+    assert machine.stats("entries") == (20,)
+
+    small = on(PROGCACHE_MAX_SIZE="300k")
+    imported = small.json("import", machine.work / "all")
+    assert small.stats("entries") == (20 - imported["evicted"],) < (5,)
+
+
+def test_a_cap_without_its_unit_loses_nothing(machine):
+    machine.build(kernel_of(1))
+    machine.env["PROGCACHE_MAX_SIZE"] = "500"
+    assert machine.build(kernel_of(2)) == (2, "bypass store-unusable")
+    assert len(machine.warnings) == 1 and "500 bytes" in machine.warnings[0]
+    assert machine.build(kernel_of(1)) == (1, "hit")
+
+
+def test_with_no_driver_nothing_counts_as_stale(machine, on):
+    machine.build(kernel_of(1))
+    refused = on(PROGCACHE_DIR=machine.store).cli("purge", "--stale", status=1)
+    assert "no OpenCL driver" in refused.stderr and machine.stats("entries") == (1,)
+
+
 def test_an_entry_larger_than_the_cap_is_a_bypass(machine):
-    assert machine.build(kernel_of(1), env={"PROGCACHE_MAX_SIZE": "10kB"}) == (
-        1,
-        "bypass too-large",
-    )
+    code = f"// {random.Random(0).randbytes(200_000).hex()}\n{kernel_of(1)}"
+    assert machine.build(code, env={"PROGCACHE_MAX_SIZE": "250kB"}) == (1, "bypass too-large")
 
 
 def test_purge_gives_the_space_back_beside_an_open_store(tmp_path):
@@ -102,9 +128,9 @@ def test_durations(text, seconds):
     assert settings.parse_duration(text, "age") == seconds
 
 
-@pytest.mark.parametrize("text", ["30", "soon", "-1d", "1 month", ""])
+@pytest.mark.parametrize("text", ["30", "soon", "-1d", "1 month", "", "3M"])
 def test_an_ambiguous_duration_is_refused(text):
-    with pytest.raises(progcache.Error, match="not a duration"):
+    with pytest.raises(progcache.Error, match=r"not a duration|minutes or months"):
         settings.parse_duration(text, "age")
 
 

@@ -223,3 +223,26 @@ def test_the_example_service(on):
             finish(service)
         machine.cli("warm")
         assert machine.stats("misses") == (misses,)
+
+
+def test_warm_leaves_out_the_old_texts_of_a_registered_file(machine):
+    def app():
+        cache = progcache.default_cache()
+        cache.registry.add_directory("m", "kernels")
+        warmed = cache.warm(context()).result()
+        return warmed.loaded, warmed.compiled, seen(cache.build(context(), "m/a"))[0]
+
+    machine.write("kernels/.ipynb_checkpoints/a-checkpoint.cl", kernel_of(0))
+    for number in (1, 2):
+        machine.write("kernels/a.cl", kernel_of(number))
+        assert machine.call(app) == ([], ["m/a"], number)
+
+
+def test_a_recipe_whose_headers_are_gone_is_skipped(machine):
+    header = machine.write("v.h", "#define V 1\n")
+    machine.build(INCLUDING)
+    machine.build(kernel_of(2))
+    header.unlink()
+    summary = machine.json("warm")
+    assert (summary["present"], summary["failed"]) == (1, [])
+    assert [each["reason"] for each in summary["skipped"]] == ["headers-vanished"]

@@ -32,4 +32,6 @@ def merge(arguments: Namespace) -> int:
         output.say(
             f"Added {output.entries(imported.added)}; {imported.present} already there{large}."
         )
+        if imported.evicted:
+            output.say(f"To stay under the size cap, {output.entries(imported.evicted)} had to go.")
     return OK

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 from progcache import settings
+from progcache.errors import Error
 from progcache.store import location
 from progcache.store.local import PATIENT, LocalStore
 
@@ -10,8 +14,12 @@ from progcache.store.local import PATIENT, LocalStore
 def local_store(repair: bool = False) -> LocalStore:
     """Commands that only look leave a damaged store as it is."""
     chosen = settings.load()
+    directory = location.store_directory(chosen.directory)
+    places = (Path(directory), *Path(directory).parents)
+    if any(os.path.exists(place) and not os.path.isdir(place) for place in places):
+        raise Error(f"{directory} cannot be a directory; set PROGCACHE_DIR")
     return LocalStore(
-        location.store_directory(chosen.directory),
+        directory,
         chosen.max_size,
         readonly=chosen.readonly,
         repair=repair and not chosen.strict,

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
 from progcache import settings
@@ -13,13 +14,15 @@ from progcache.cli import FAILED, OK, output
 from progcache.cli.common import local_store
 from progcache.errors import Error
 from progcache.store import stats, transfer, upkeep
+from progcache.store.bundle import Bundle
 from progcache.store.local import LocalStore
 from progcache.warm import launch
 
 _PROBE_SECONDS = 180
 _GET_A_DRIVER = (
     "Install your GPU vendor's driver or, for the CPU, PoCL (`sudo apt install pocl-opencl-icd`). "
-    "If one is installed, check that OCL_ICD_VENDORS, or /etc/OpenCL/vendors, has its .icd file."
+    "If one is installed, check that OCL_ICD_VENDORS, or /etc/OpenCL/vendors, has its .icd file. "
+    "Mesa's rusticl shows no device until RUSTICL_ENABLE names one."
 )
 
 
@@ -97,7 +100,8 @@ def _probe(scratch: str, *arguments: str) -> Any:
         raise Error(f"no answer in {_PROBE_SECONDS} s") from None
     answers = [line for line in done.stdout.splitlines() if line.startswith("{")]
     if done.returncode or not answers:
-        raise Error(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+        errors = done.stderr.partition("Exception ignored")[0]  # those come at exit, in its wake
+        raise Error(errors.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
     return json.loads(answers[-1])
 
 
@@ -107,8 +111,12 @@ def _store(chosen: settings.Settings) -> Iterator[Finding]:
     if not chosen.background:
         advice = "PoCL's binaries then need `run --wait`, `flush()` or `progcache warm`."
         yield Finding("settings", "note", "PROGCACHE_BACKGROUND is off", advice)
-    store = local_store()
+    if os.getenv("PYOPENCL_NO_CACHE"):
+        advice = "If it is on, `run` and `install()` cache nothing."
+        yield Finding("settings", "note", "PYOPENCL_NO_CACHE is set", advice)
     try:
+        store = local_store()
+        store.check_cap()
         if store.database.readonly:
             advice = "Hits are served, but nothing new is kept."
             yield Finding("store", "note", f"{store.directory} is read-only", advice)
@@ -134,7 +142,10 @@ def _bundles(chosen: settings.Settings) -> Iterator[Finding]:
     for path in chosen.bundles:
         try:
             transfer.check(path)
-            yield Finding("bundle", "ok", f"{path} is whole")
+            with closing(Bundle(path)) as bundle:
+                held = bundle.select("SELECT count(*), device FROM entries GROUP BY device")
+            contents = "; ".join(f"{output.entries(count)} for {device}" for count, device in held)
+            yield Finding("bundle", "ok", f"{path} is whole: {contents or 'no entries'}")
         except Error as error:
             advice = "Export it again, or take it out of PROGCACHE_BUNDLES."
             yield Finding("bundle", "problem", str(error), advice)

@@ -21,6 +21,11 @@ def run(words: list[str]) -> int:
     environment = dict(os.environ)
     if not chosen.disabled:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.getenv("PYTHONPATH")]))
+        # The program may change its working directory.
+        if chosen.directory:
+            environment["PROGCACHE_DIR"] = chosen.directory
+        if chosen.bundles:
+            environment["PROGCACHE_BUNDLES"] = os.pathsep.join(chosen.bundles)
     elif "--require-hits" in flags:
         raise BadValue("--require-hits cannot hold while PROGCACHE_DISABLE is set")
     if not flags and os.name == "posix":
@@ -40,6 +45,9 @@ def _target(words: list[str]) -> list[str]:
     if words[0].startswith("-"):
         raise BadValue(f"run has no option {words[0]}; it has --wait, --require-hits and -m")
     if not os.path.exists(words[0]):
-        hint = "; leave out `python`" if words[0].startswith("python") else ""
+        from shutil import which
+
+        hint = f"; for the installed one, give {path}" if (path := which(words[0])) else ""
+        hint = "; leave out `python`" if words[0].startswith("python") else hint
         raise BadValue(f"there is no script {words[0]}{hint}")
     return words

@@ -10,6 +10,7 @@ from progcache.store import upkeep
 
 
 def purge(arguments: Namespace) -> int:
+    local_store()  # says if there can be none
     cache = Cache(strict=arguments.dry_run or None)  # a dry run must not even repair
     purged = cache.purge(
         arguments.pattern,
@@ -47,6 +48,7 @@ def verify(arguments: Namespace) -> int:
         summary = f"Checked {output.entries(verified.checked)}: {len(verified.damaged)} damaged."
         output.say(verified.store_damage or summary)
         if damaged:
-            mended = "Repaired: what was damaged will be built again."
+            gone = "the whole store was set aside and" if verified.store_damage else "they"
+            mended = f"Repaired: {gone} will be built again."
             output.say(mended if verified.repaired else "Run `progcache verify --repair`.")
     return FAILED if damaged and not verified.repaired else OK

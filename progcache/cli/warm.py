@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from argparse import Namespace
-from contextlib import closing, suppress
+from contextlib import closing
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
@@ -14,10 +14,14 @@ from progcache.cli import FAILED, INTERRUPTED, OK, output
 from progcache.cli.common import local_store
 from progcache.drivers.target import all_devices
 from progcache.errors import BadValue, Error
+from progcache.outcomes import Reason
 from progcache.registry import Registry
 from progcache.store.bundle import Bundle
 from progcache.warm import rebuild
 from progcache.warm.launch import Launcher
+
+# What the recipe needs has moved on, which is no failure of today's programs.
+_OUTDATED = (Reason.HEADERS_VANISHED, Reason.INPUT_CHANGED, Reason.DEVICE_MISSING)
 
 
 def warm(arguments: Namespace) -> int:
@@ -35,7 +39,9 @@ def warm(arguments: Namespace) -> int:
     store.fold()
 
     done: dict[str | None, str] = {}
-    failed, interrupted = [], False
+    failed: list[dict[str, str]] = []
+    skipped: list[dict[str, str]] = []
+    interrupted = False
     screen = output.console(stderr=True)
     columns = ("Building", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     bar = Progress(*columns, console=screen, transient=True, disable=not sys.stderr.isatty())
@@ -44,7 +50,8 @@ def warm(arguments: Namespace) -> int:
             for each, result in bar.track(results, total=len(planned)):
                 if result.status == "failed":
                     why = {"reason": result.reason, "detail": result.detail}
-                    failed.append({"program": each.label, "device": each.device} | why)
+                    into = skipped if Reason(result.reason) in _OUTDATED else failed
+                    into.append({"program": each.label, "device": each.device} | why)
                 elif done.get(result.key) != "stored":
                     done[result.key] = result.status
     except KeyboardInterrupt:
@@ -55,22 +62,26 @@ def warm(arguments: Namespace) -> int:
     stored, present = (list(done.values()).count(status) for status in ("stored", "present"))
     seconds = time.monotonic() - start
     if arguments.json:
-        counts = {"stored": stored, "present": present, "failed": failed}
+        counts = {"stored": stored, "present": present, "failed": failed, "skipped": skipped}
         output.as_json(counts | {"interrupted": interrupted, "seconds": seconds})
     else:
-        for failure in failed:
-            output.say("failed: {program} on {device}: {detail} ({reason})".format(**failure))
+        for verdict, programs in (("skipped", skipped), ("failed", failed)):
+            for why in programs:
+                output.say(verdict + ": {program} on {device}: {detail} ({reason})".format(**why))
+        if not planned:
+            output.say(
+                "No recipe matches. Recipes come from builds, --registry and `export --recipes`."
+            )
         output.say(
             f"{'Interrupted: ' * interrupted}{stored} stored, {present} already there, "
             f"{len(failed)} failed, in {output.seconds(seconds)}."
         )
-    return INTERRUPTED if interrupted else FAILED if failed else OK
+    return INTERRUPTED if interrupted else FAILED if failed or (skipped and not done) else OK
 
 
 def _seconds(text: str) -> float:
-    with suppress(ValueError):
-        text = f"{float(text):f}s"
-    if seconds := settings.parse_duration(text, "--timeout"):
+    bare = text.strip().replace(".", "", 1).isdecimal()
+    if seconds := settings.parse_duration(float(text) if bare else text, "--timeout"):
         return seconds
     raise BadValue("--timeout must be more than zero")
 

@@ -6,20 +6,27 @@ import json
 import os
 import sqlite3
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from progcache import limits
+from progcache.errors import Fault
 from progcache.key import Key, difference
 from progcache.outcomes import Cause, Reason, Verdict
 from progcache.store import eviction
+from progcache.store.bundle import Bundle
 from progcache.store.local import LocalStore
 from progcache.text import printable
 
 _STARTED = int(time.time() * 1000)
 _CANDIDATES = 32
+_NAMESAKES = (
+    "SELECT key, ingredients FROM entries WHERE module = ? AND name = ? "
+    "ORDER BY last_used DESC LIMIT ?"
+)
 
 
-def diagnose(store: LocalStore, key: Key) -> Verdict:
+def diagnose(store: LocalStore, bundles: Sequence[Bundle], key: Key) -> Verdict:
     """For a key that the store does not have."""
     for when, reason in store.select(
         "SELECT CAST(time AS INTEGER), reason FROM removals WHERE key = ? AND time BETWEEN 0 AND ? "
@@ -33,13 +40,12 @@ def diagnose(store: LocalStore, key: Key) -> Verdict:
             "miss", Cause(how, f"{how.value} on {day.tm_mday} {time.strftime('%B', day)}")
         )
     stored = {}
-    for other, text in store.select(
-        "SELECT key, ingredients FROM entries WHERE module = ? AND name = ? "
-        "ORDER BY last_used DESC LIMIT ?",
-        printable(key.program["module"]),
-        printable(key.program["name"]),
-        _CANDIDATES,
-    ):
+    parameters = (printable(key.program["module"]), printable(key.program["name"]), _CANDIDATES)
+    rows = store.select(_NAMESAKES, *parameters)
+    for bundle in bundles:
+        with suppress(Fault):  # the look-up has reported it
+            rows += bundle.select(_NAMESAKES, *parameters)
+    for other, text in rows:
         with suppress(ValueError, TypeError, AttributeError):  # damaged: then it is not the nearest
             stored[other] = {str(name): str(value) for name, value in json.loads(text).items()}
     nearest, cause = difference.nearest(key.ingredients, stored)

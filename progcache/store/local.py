@@ -92,19 +92,23 @@ class LocalStore:
         size = journal.append(self.directory, status, reason, keys, spent, avoided)
         if size > self._budget.journal:
             with suppress(Fault):  # if not now, then at the next count
-                self.fold(wait=False)
+                self.fold(wait=False, evict=True)
 
-    def fold(self, wait: bool = True) -> None:
-        with self.writing(wait):
+    def fold(self, wait: bool = True, evict: bool = False) -> None:
+        with self.writing(wait, evict):
             pass
 
     @contextmanager
-    def writing(self, wait: bool = True) -> Iterator[sqlite3.Connection]:
-        """A transaction that begins with the journal folded in, and ends under the size cap."""
+    def writing(self, wait: bool = True, evict: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction that begins with the journal folded in.
+
+        Only writers that add should `evict`: a shell that just looks may have another size cap.
+        """
         with self.database.writing(wait) as connection:
             journal.fold(connection, self.directory, self._budget.journal)
             yield connection
-            eviction.make_room(connection, self.directory, self._budget)
+            if evict and self._budget.record > 0:
+                eviction.make_room(connection, self.directory, self._budget)
         log = files.size_on_disk(self.directory, (files.DATABASE + "-wal",))
         file = files.size_on_disk(self.directory, (files.DATABASE,))
         if log > self._budget.log or file > self._budget.database:
@@ -117,15 +121,25 @@ class LocalStore:
                 with self.database.waiting(connection, wait):
                     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
+    def check_cap(self) -> None:
+        """A cap that no store can meet is a slip, such as a forgotten unit, and evicts nothing."""
+        if self._budget.record <= 0:
+            raise Fault(
+                Reason.STORE_UNUSABLE,
+                f"a size cap of {self.max_size} bytes is less than an empty store; "
+                "use for example PROGCACHE_MAX_SIZE=500MB",
+            )
+
     def fits(self, record: Record) -> bool:
         return record.size * 1.01 <= self._budget.record  # pages have headers
 
     def put(self, record: Record, tasks: Iterable[str] = (), delay: float = 0.0) -> None:
         """Replaces what the key had. Build tasks fall due after the delay, uploads at once."""
+        self.check_cap()
         if not self.fits(record):
             raise Uncacheable(Reason.TOO_LARGE, "it does not fit under the size cap")
         key, now = record.label.key, time.time()
-        with self.writing() as connection:
+        with self.writing(evict=True) as connection:
             write_record(connection, record)
             if record.entry or record.failure:
                 connection.execute("DELETE FROM tasks WHERE key = ? AND kind = 'build'", (key,))

@@ -151,7 +151,10 @@ def _parsed(url: str) -> sa.URL:
     try:
         parsed = sa.make_url("postgresql+psycopg://" + url.partition("://")[2])
         # An unescaped @ leaves the rest of the password where messages would show it.
-        if "@" in f"{parsed.host}{parsed.database}":
+        # So does a mistyped separator before password=.
+        rest = [v for name, v in parsed.query.items() if name not in ("password", "sslpassword")]
+        shown = f"{parsed.host}{parsed.database}"
+        if "@" in shown or "password=" in f"{shown}{parsed.username}{rest}".lower():
             raise ValueError
     except (ValueError, sa.exc.ArgumentError):
         raise Fault(

@@ -17,9 +17,11 @@ from typing import Any, TypeVar
 from progcache import limits
 from progcache.entry import Entry
 from progcache.errors import Fault
+from progcache.faults import log
 from progcache.forks import ForkAware
 from progcache.outcomes import Reason
 from progcache.store.shared import LEASE_SECONDS, SharedStore
+from progcache.text import printable
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class SharedClient(ForkAware):
     def __init__(self, url: str, allowance: float = limits.REMOTE_WAIT_SECONDS) -> None:
         self._url = url
         self._allowance = allowance
+        self._damage_seen = False
         self.down = False  # for the rest of the process
         self._start_afresh()
         super().__init__()
@@ -107,7 +110,12 @@ class SharedClient(ForkAware):
 
     def _whole(self, key: str) -> Entry | None:
         entry = self.shared.fetch(key)
-        return entry if entry and entry.is_whole(key) else None
+        if entry and not entry.is_whole(key):
+            if not self._damage_seen:
+                log.warning("progcache: an entry in %s is damaged", printable(self.shared.name))
+            self._damage_seen = True
+            return None
+        return entry
 
     def _serve(self) -> None:
         renewed = time.monotonic()

@@ -36,6 +36,7 @@ class Imported(NamedTuple):
     added: int
     present: int
     too_large: int
+    evicted: int  # to make room, perhaps among those just added
 
 
 def export(store: LocalStore, path: str, pattern: str, with_recipes: bool) -> Exported:
@@ -46,6 +47,8 @@ def export(store: LocalStore, path: str, pattern: str, with_recipes: bool) -> Ex
         with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".progcache-") as work:
             draft = os.path.join(work, "bundle")
             count, skipped = _write(store, draft, pattern, with_recipes)
+            if not count and os.path.exists(path) and os.path.getsize(path):
+                raise Error(f"there is no entry to export, so {path} is left as it is")
             with open(draft, "r+b") as file:
                 file.write(_digest(file, os.path.getsize(draft)))
                 file.flush()
@@ -127,14 +130,16 @@ def check(path: str) -> None:
 def merge(store: LocalStore, paths: Sequence[str]) -> Imported:
     for path in paths:
         check(path)
+    store.check_cap()
     added = present = too_large = 0
+    removals_before = _removals(store)
     for path in paths:
         with closing(Bundle(path)) as bundle, bundle.reading() as raw, catalog.over(raw) as source:
             for batch in catalog.records(source, "*", with_recipes=True):
                 new = [r for r in batch if catalog.is_whole(r) and _adds_something(store, r)]
                 fitting = list(filter(store.fits, new))
                 if fitting:
-                    with store.writing() as connection:
+                    with store.writing(evict=True) as connection:
                         for record in fitting:
                             write_record(connection, record)
                         connection.executemany(
@@ -143,7 +148,14 @@ def merge(store: LocalStore, paths: Sequence[str]) -> Imported:
                 added += len(fitting)
                 too_large += len(new) - len(fitting)
                 present += len(batch) - len(new)
-    return Imported(added, present, too_large)
+    return Imported(added, present, too_large, max(_removals(store) - removals_before, 0))
+
+
+def _removals(store: LocalStore) -> int:
+    with suppress(Fault):  # any that matters comes again at the write
+        for (count,) in store.select("SELECT ifnull(max(id), 0) FROM removals"):
+            return int(count)
+    return 0
 
 
 def _adds_something(store: LocalStore, record: Record) -> bool:

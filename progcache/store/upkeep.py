@@ -80,7 +80,8 @@ def _check(store: LocalStore) -> tuple[int, dict[str, str]]:
     with catalog_of(store) as connection:
         verdict = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()
         if verdict != "ok":
-            raise Fault(Reason.DAMAGED_STORE, f"{store.database.path} is damaged ({verdict})")
+            words = " ".join(str(verdict).split())
+            raise Fault(Reason.DAMAGED_STORE, f"{store.database.path} is damaged ({words})")
         for listed in catalog.listing(connection, "*"):
             checked += 1
             if not _is_whole(store, listed):

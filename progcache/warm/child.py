@@ -97,6 +97,8 @@ def _build(store: LocalStore, job: Job, order: Order, keys: Keys) -> Result:
     entry = stored
     if entry is None:
         built = programs.from_source(order, keys)
+        if built.error and len(key.stamps) < job.recipe.headers:
+            return Result.failure(job.key, Reason.HEADERS_VANISHED)
         if built.error:
             return Result.failure(job.key, Reason.WORKER_FAILED, _with_log(built, device))
         if not programs.still_hold(order, keys):

@@ -36,7 +36,7 @@ class Warmed(NamedTuple):
 
 class _Wanted(NamedTuple):
     label: str
-    order: Callable[[], Order]
+    order: Callable[[], Order | None]  # None: it is outdated
 
 
 def preload(
@@ -47,7 +47,7 @@ def preload(
     if not flow.disabled:
         with flow.shelf.warming():
             wanted = [
-                *_remembered(flow, context, pattern),
+                *_remembered(flow, registry, context, pattern),
                 *_registered(registry, context, pattern),
             ]
             _ready_all(flow, wanted, stopping, warmed)
@@ -79,6 +79,8 @@ def _ready(
 ) -> bool:
     """False if it is left for the round that compiles."""
     order = wanted.order()
+    if order is None:
+        return True
     keys = programs.keys_of(order)
     digests = tuple(key.digest for key in keys.values())
     if not may_compile:
@@ -119,7 +121,7 @@ def _registered(registry: Registry, context: cl.Context, pattern: str) -> Iterat
         yield _Wanted(label, partial(orders.for_source, registry, context, label, options, None))
 
 
-def _remembered(flow: Flow, context: cl.Context, pattern: str) -> list[_Wanted]:
+def _remembered(flow: Flow, registry: Registry, context: cl.Context, pattern: str) -> list[_Wanted]:
     """What earlier runs built on this kind of device, in the order in which they needed it."""
     kind = target_of(context.devices[0]).identity.kind
     found: list[_Wanted] = []
@@ -132,12 +134,14 @@ def _remembered(flow: Flow, context: cl.Context, pattern: str) -> list[_Wanted]:
         )
         for module, name, key in [] if isinstance(rows, Fault) else rows:
             if len(found) < limits.READY_PROGRAMS and matches(pattern, str(module), str(name)):
-                read = partial(tier.recipe, key)
-                found.append(_Wanted(f"{module}/{name}", partial(_recalled, flow, read, context)))
+                order = partial(_recalled, flow, registry, partial(tier.recipe, key), context)
+                found.append(_Wanted(f"{module}/{name}", order))
     return found[::-1]
 
 
-def _recalled(flow: Flow, read: Callable[[], bytes | None], context: cl.Context) -> Order:
+def _recalled(
+    flow: Flow, registry: Registry, read: Callable[[], bytes | None], context: cl.Context
+) -> Order | None:
     def order_of(request: BuildRequest) -> Order:
         inputs = []
         for each in request.inputs:
@@ -148,4 +152,9 @@ def _recalled(flow: Flow, read: Callable[[], bytes | None], context: cl.Context)
     recipe = read()
     if not recipe:
         raise Uncacheable(Reason.EVICTED)
-    return order_of(recipes.request_here(Recipe.decode(recipe), context))
+    request = recipes.request_here(Recipe.decode(recipe), context)
+    if request.kind == "text" and request.label in registry:
+        today = orders.for_source(registry, context, request.label, None, None).request
+        if today.code != request.code:
+            return None
+    return order_of(request)

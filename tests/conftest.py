@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+MAJOR = ("intel", "pocl", "nvidia")
+LESSER = ("pocl7", "rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", "pocl", *drivers.present()]))
 
 
@@ -25,7 +27,25 @@ def pytest_configure(config):
         compileall.compile_dir(ROOT / "progcache", quiet=1)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption(
+        "--brief",
+        action="store_true",
+        help="for CI: only core tests on the lesser drivers, and only the quick workloads",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_brief(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if any(value in LESSER for value in given.values()):
+            return item.get_closest_marker("core")
+        workload = given.get("workload", "loopy")
+        return workload == "loopy" or (workload, given["major"]) == ("algorithms", "intel")
+
+    if config.getoption("brief"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_brief(item)])
+        items[:] = filter(is_brief, items)
     items.sort(key=lambda item: item.path.name != "test_workloads.py")  # the longest go first
 
 
@@ -58,20 +78,29 @@ def machine(another):
     return another()
 
 
+@pytest.fixture
+def shared_caches(request, tmp_path_factory):
+    """Most of PoCL's time goes on the same few kernels. `empty_driver_caches` ends the sharing."""
+    if not request.config.getoption("brief"):
+        return lambda driver: {}
+    run = tmp_path_factory.getbasetemp()
+    return lambda driver: {"POCL_CACHE_DIR": str(run / driver)}
+
+
 @pytest.fixture(params=EVERY_DRIVER)
-def each(request, on):
-    return on(request.param)
+def each(request, on, shared_caches):
+    return on(request.param, **shared_caches(request.param))
 
 
-@pytest.fixture(params=[name for name in EVERY_DRIVER if name in ("intel", "pocl", "nvidia")])
+@pytest.fixture(params=[name for name in EVERY_DRIVER if name in MAJOR])
 def major(request, on):
     """One driver for each way to a binary: free, from the worker, and improved by the worker."""
     return on(request.param)
 
 
 @pytest.fixture
-def pocl(on):
-    return on("pocl", "pocl7")
+def pocl(on, shared_caches):
+    return on("pocl", "pocl7", **shared_caches("pocl"))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from progcache.entry import Entry
 from tests.inside import KERNEL, build, context, flush, hooked, kernel_of, raised, seen, status
 
 
+@pytest.mark.core
 def test_second_process_has_a_counted_hit_through_either_door(each):
     def app():
         results = [seen(door(KERNEL, "-DV=7")) for door in (build, hooked)]

@@ -31,6 +31,7 @@ SPELLINGS = [
 ]
 
 
+@pytest.mark.core
 def test_an_edited_header_is_noticed_however_it_is_included(each):
     # PoCL takes seconds for each program, and the scan is the same for every driver.
     spellings = SPELLINGS[:3] if each.driver.is_pocl else SPELLINGS

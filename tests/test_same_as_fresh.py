@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pyopencl as cl
+import pytest
 
 import progcache
 from tests.harness import need
@@ -83,6 +84,7 @@ def flattened(tree, path=""):
     return {k: v for name in tree for k, v in flattened(tree[name], f"{path}/{name}").items()}
 
 
+@pytest.mark.core
 def test_every_query_has_the_source_builds_answer(each):
     def app(cached):
         variants = ("", "-cl-kernel-arg-info")

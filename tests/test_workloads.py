@@ -8,11 +8,11 @@ from benchmarks.common import WORKLOADS
 from tests.harness import need
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_plain_results_and_no_second_compile(major, name):
-    need(name == "algorithms" or find_spec(name), name)
-    script = WORKLOADS[name]
-    if name == "pyFAI" and major.driver.is_pocl:  # its binary cannot be got: see test_worker
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_plain_results_and_no_second_compile(major, workload):
+    need(workload == "algorithms" or find_spec(workload), workload)
+    script = WORKLOADS[workload]
+    if workload == "pyFAI" and major.driver.is_pocl:  # its binary cannot be got: see test_worker
         first = major.cli("run", script, env={"PROGCACHE_BACKGROUND": 0}).stdout
         assert major.stats("entries", "pending") == (0, major.stats("misses")[0])
     else:
@@ -24,4 +24,4 @@ def test_plain_results_and_no_second_compile(major, name):
         assert major.cli("run", "--require-hits", script).stdout == plain
         assert major.stats("hits") >= major.stats("entries") > (0,)
     else:
-        assert name == "pyFAI"
+        assert workload == "pyFAI"

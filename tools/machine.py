@@ -50,6 +50,7 @@ class Machine:
         return json.loads(self.cli(*arguments, "--json", **options).stdout)
 
     def empty_driver_caches(self):
+        self.env.pop("POCL_CACHE_DIR", None)
         shutil.rmtree(self.home / "caches", ignore_errors=True)
 
     def wait_for_worker(self):

@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools import drivers
@@ -43,7 +44,13 @@ def for_demo():
 
 
 def for_tests():
-    install_intel()
+    with ThreadPoolExecutor() as threads:
+        steps = (install_intel, _install_system_packages, _install_newer_pocl)
+        for step in [threads.submit(step) for step in steps]:
+            step.result()
+
+
+def _install_system_packages():
     if missing := [name for name in DEBIAN_PACKAGES if not _installed(name)]:
         if shutil.which("apt-get") and os.geteuid() == 0:
             quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
@@ -55,6 +62,9 @@ def for_tests():
                 "Skipping " + ", ".join(DEBIAN_PACKAGES[name] for name in missing) + ". For them:"
             )
             print("  sudo apt-get install " + " ".join(missing))
+
+
+def _install_newer_pocl():
     newer_pocl = Path(sys.prefix, "pocl7")
     if not (newer_pocl / "lib" / "libpocl.so.2").exists():
         if shutil.which("micromamba"):

@@ -126,6 +126,7 @@ def contents(directory):
 @pytest.mark.parametrize("how", ["directory", "setting"])
 def test_read_only_serves_hits_and_builds_misses(machine, how):
     machine.build(kernel_of(1))
+    machine.wait_for_worker()
     before = contents(machine.store)
     options = {"env": {"PROGCACHE_READONLY": "on"}}
     if how == "directory":

@@ -114,7 +114,7 @@ def totals(connection: sa.Connection, column: sa.Column[str]) -> dict[str, dict[
     query = sa.select(column, stored, *sums).group_by(column).order_by(column)
     return {
         str(name): {
-            "entries": int(count),
+            "entries": int(number(count)),
             "size_bytes": int(number(size)),
             "hits": int(number(hits)),
         }

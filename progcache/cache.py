@@ -6,14 +6,15 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from progcache import settings
+from progcache import limits, settings
 from progcache.errors import BadType, Error
 from progcache.faults import set_log_level
 from progcache.store import location
-from progcache.store.local import LocalStore
+from progcache.store.local import PATIENT, LocalStore
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -206,7 +207,9 @@ class Cache:
             drivers_here = {target_of(device).identity.driver for device in all_devices()}
             if not drivers_here:
                 raise Error("no OpenCL driver found, so every entry would count as stale")
-        return purge(self._store, pattern, age, drivers_here, dry_run)
+        store = self._open_store(PATIENT)  # builds give up on a busy store, but a purge must not
+        with closing(store.database):
+            return purge(store, pattern, age, drivers_here, dry_run)
 
     def close(self) -> None:
         """Cancels queued builds and lets go of ready programs and files. Later use reopens them."""
@@ -231,10 +234,17 @@ class Cache:
 
     @cached_property
     def _store(self) -> LocalStore:
+        return self._open_store(limits.STORE_WAIT_SECONDS)
+
+    def _open_store(self, wait: float) -> LocalStore:
         chosen = self._settings
         directory = location.store_directory(chosen.directory)
         return LocalStore(
-            directory, chosen.max_size, readonly=chosen.readonly, repair=not chosen.strict
+            directory,
+            chosen.max_size,
+            readonly=chosen.readonly,
+            repair=not chosen.strict,
+            wait=wait,
         )
 
     @property

@@ -2,12 +2,13 @@
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 
 import pytest
 
 import progcache
-from progcache import settings
+from progcache import limits, settings
 from progcache.digest import digest
 from progcache.entry import Entry
 from progcache.store.local import LocalStore
@@ -100,6 +101,17 @@ def test_purge_gives_the_space_back_beside_an_open_store(tmp_path):
     assert cache.purge().entries == 5
     assert on_disk(tmp_path) < 200_000
     assert store.fetch(filler(19, 0).label.key) is None
+
+
+def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "STORE_WAIT_SECONDS", 0.0)
+    store = LocalStore(str(tmp_path), 1 << 30)
+    store.put(filler(0, 1000))
+    with ThreadPoolExecutor() as threads:
+        with store.writing():
+            purging = threads.submit(progcache.Cache(tmp_path).purge)
+            wait([purging], timeout=1)
+        assert purging.result().entries == 1
 
 
 def test_purge_stale_keeps_the_drivers_that_are_here(on):

@@ -12,7 +12,8 @@ def run(scenario, driver, amount, seed=0, without=""):
     """The scenario's counts. It gets a process of its own, which sees only this driver."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         machine = Machine(home, driver, PYTHONWARNINGS="ignore", PROGCACHE_LOG="error")
-        process = machine.start("-m", "tools.stress.scenarios", scenario, amount, seed, without)
+        arguments = (scenario, amount, seed, without)
+        process = machine.start("-m", "tools.stress.scenarios", *arguments, stderr=None)
         counts = json.loads(finish(process, timeout=3600).stdout.splitlines()[-1])
     return dict.fromkeys(FAILURES, 0) | counts
 

@@ -170,7 +170,7 @@ def sql(statement, *parameters):
 
 
 def command(*words):
-    return subprocess.run([sys.executable, "-m", "progcache", *words], stdout=sys.stderr)
+    return subprocess.run([sys.executable, "-m", "progcache", *words], stdout=subprocess.DEVNULL)
 
 
 def main(name, amount, seed, without):

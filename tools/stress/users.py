@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import random
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -76,8 +77,9 @@ class Tally(Counter):
             self["hung"] += 1
             process.kill()
             process.join()
-        else:
-            self["crashed"] += process.exitcode != status
+        elif process.exitcode != status:
+            self["crashed"] += 1
+            print(f"{process.name} ended with status {process.exitcode}", file=sys.stderr)
 
     def collect(self):
         """The builds since the last call."""

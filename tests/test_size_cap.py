@@ -103,14 +103,13 @@ def test_purge_gives_the_space_back_beside_an_open_store(tmp_path):
     assert store.fetch(filler(19, 0).label.key) is None
 
 
-def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "STORE_WAIT_SECONDS", 0.0)
+def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path):
     store = LocalStore(str(tmp_path), 1 << 30)
     store.put(filler(0, 1000))
     with ThreadPoolExecutor() as threads:
         with store.writing():
             purging = threads.submit(progcache.Cache(tmp_path).purge)
-            wait([purging], timeout=1)
+            wait([purging], timeout=limits.STORE_WAIT_SECONDS + 1)
         assert purging.result().entries == 1
 
 

@@ -14,21 +14,13 @@ from progcache.recipe import Recipe
 from progcache.store.local import LocalStore
 from progcache.warm.builder import Builder, Job
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
-from tools.machine import wait_until
+from tools.machine import wait_until, workers_of
 
 NO_WORKER = {"PROGCACHE_BACKGROUND": 0}
 
 
 def miss(code=None, options=None):
     return seen(build(code or kernel_of(1), options))
-
-
-def workers(machine):
-    return [
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if str(machine.store) in (process.info["cmdline"] or ())
-    ]
 
 
 def stored(machine):
@@ -38,7 +30,7 @@ def stored(machine):
 def test_the_worker_stores_the_binary_after_the_program_and_then_exits(pocl):
     assert pocl.call(miss) == (1, "miss first-seen")
     wait_until(lambda: stored(pocl))
-    wait_until(lambda: not workers(pocl))
+    wait_until(lambda: not workers_of(pocl.store))
     assert not list(pocl.store.glob("*.lock"))
     pocl.empty_driver_caches()
     assert pocl.call(miss) == (1, "hit")
@@ -54,7 +46,7 @@ def test_the_worker_is_aloof_from_a_running_program(pocl):
         return psutil.Process().children(recursive=True)
 
     process = pocl.begin(app)
-    worker = wait_until(lambda: (pocl.store / "worker.lock").exists() and workers(pocl))[0]
+    worker = wait_until(lambda: (pocl.store / "worker.lock").exists() and workers_of(pocl.store))[0]
     wait_until(lambda: worker.nice() > 0)
     assert {os.readlink(f"/proc/{worker.pid}/fd/{number}") for number in range(3)} == {os.devnull}
     wait_until(lambda: stored(pocl))  # once the program has been quiet for a moment
@@ -68,7 +60,7 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
         wait_for("done")
 
     process = pocl.begin(app)
-    wait_until(lambda: (pocl.store / "worker.lock").exists() and workers(pocl))[0].kill()
+    wait_until(lambda: (pocl.store / "worker.lock").exists() and workers_of(pocl.store))[0].kill()
     pocl.write("done", "")
     pocl.end(process)
     assert pocl.stats("entries", "pending") == (0, 1)
@@ -78,9 +70,9 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
 
 def test_the_worker_never_recreates_a_deleted_cache(pocl):
     pocl.call(miss)
-    wait_until(lambda: len(workers(pocl)) == 2)
+    wait_until(lambda: len(workers_of(pocl.store)) == 2)
     pocl.store.rename(pocl.home / "gone")
-    wait_until(lambda: not workers(pocl))
+    wait_until(lambda: not workers_of(pocl.store))
     assert not pocl.store.exists()
 
 
@@ -91,7 +83,7 @@ def test_no_worker_starts_unasked(pocl, why):
         return miss(), sys.frozen and progcache.default_cache().flush()
 
     assert pocl.call(app, env=NO_WORKER if why == "setting" else {}) == ((1, "miss first-seen"), 0)
-    assert not workers(pocl)
+    assert not workers_of(pocl.store)
     assert pocl.json("warm")["stored"] == 1
     assert pocl.call(miss) == (1, "hit")
 
@@ -130,7 +122,7 @@ def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
     limits = {Reason.WORKER_TIMEOUT: (0.0,), Reason.WORKER_MEMORY: (60, 1000)}.get(reason, (60,))
     assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.value
     assert pocl.call(miss) == (1, f"bypass {reason.value}")
-    assert not workers(pocl)
+    assert not workers_of(pocl.store)
     if reason is Reason.WORKER_TIMEOUT:
         assert pocl.json("warm")["stored"] == 1  # which tries again
         assert pocl.call(miss) == (1, "hit")

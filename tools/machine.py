@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).resolve().parents[1]
 
 _NOT_INHERITED = ("PROGCACHE_", "_PROGCACHE_", "PYOPENCL_", "POCL_", "OCL_ICD_", "PYTHONDONTWRITE")
@@ -72,6 +74,12 @@ def finish(process, status=0, stdin=None, timeout=900):
     if status is not None and process.returncode != status:
         raise AssertionError(f"exit status {process.returncode}:\n{stdout}\n{stderr}")
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def workers_of(store):
+    """The worker and its child, which have the store on their command lines."""
+    everyone = psutil.process_iter(["cmdline"])
+    return [process for process in everyone if str(store) in (process.info["cmdline"] or ())]
 
 
 def wait_until(condition, seconds=120):

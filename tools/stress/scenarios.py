@@ -17,6 +17,7 @@ import psutil
 import progcache
 from progcache.entry import Entry
 from progcache.key import headers
+from tools.machine import workers_of
 from tools.stress import users
 from tools.stress.users import Tally, at_random, build_all, start
 
@@ -80,7 +81,7 @@ def kills(amount, chance, tally):
             builder.kill()
             tally.join(builder, -signal.SIGKILL)
             tally["kills"] += 1
-        if chance.random() < 0.3 and (workers := workers_of_store()):
+        if chance.random() < 0.3 and (workers := workers_of(STORE)):
             with suppress(psutil.NoSuchProcess):
                 chance.choice(workers).kill()
                 tally.update(["kills", "of them workers"])
@@ -98,7 +99,7 @@ def corruptions(amount, chance, tally):
     numbers, whole = range(4), Path("whole")
     tally.join(start(build_all, numbers))
     command("warm")
-    while workers_of_store():
+    while workers_of(STORE):
         time.sleep(0.1)
     os.environ["PROGCACHE_BACKGROUND"] = "0"
     with closing(sqlite3.connect(STORE / "store.sqlite")) as holder:
@@ -157,11 +158,6 @@ def kept(builds):
 
 def stored_keys():
     return {key for (key,) in sql("SELECT key FROM entries")}
-
-
-def workers_of_store():
-    everyone = psutil.process_iter(["cmdline"])
-    return [process for process in everyone if str(STORE) in (process.info["cmdline"] or ())]
 
 
 def sql(statement, *parameters):

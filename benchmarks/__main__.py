@@ -20,7 +20,7 @@ SECTIONS = {
 
 def main():
     here = list(drivers.present())
-    usual = [name for name in here if name in ("nvidia", "intel", "pocl")] or here
+    usual = [name for name in here if name in drivers.MAJOR] or here
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))

@@ -17,7 +17,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-MAJOR = ("intel", "pocl", "nvidia")
 LESSER = ("pocl7", "rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", "pocl", *drivers.present()]))
 
@@ -92,7 +91,7 @@ def each(request, on, shared_caches):
     return on(request.param, **shared_caches(request.param))
 
 
-@pytest.fixture(params=[name for name in EVERY_DRIVER if name in MAJOR])
+@pytest.fixture(params=[name for name in EVERY_DRIVER if name in drivers.MAJOR])
 def major(request, on):
     """One driver for each way to a binary: free, from the worker, and improved by the worker."""
     return on(request.param)

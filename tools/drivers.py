@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
+MAJOR = ("intel", "pocl", "nvidia")
 
 
 class Driver(NamedTuple):

@@ -9,7 +9,7 @@ AMOUNTS = {"crowd": 60, "kills": 1000, "corruptions": 1000}  # seconds, kills, c
 
 def main():
     here = drivers.present()
-    usual = [name for name in here if name in ("intel", "pocl", "nvidia")]
+    usual = [name for name in here if name in drivers.MAJOR]
     parser = argparse.ArgumentParser(prog="python -m tools.stress")
     parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
     parser.add_argument("--scenarios", nargs="+", choices=AMOUNTS, default=list(AMOUNTS))

@@ -60,7 +60,8 @@ def on(tmp_path_factory):
     machines = []
 
     def make(*names, **variables):
-        here = [drivers.present()[name] for name in names if name in drivers.present()]
+        known = drivers.present() | drivers.without_gpu()
+        here = [known[name] for name in names if name in known]
         need(here or not names, f"the driver {' or '.join(names)}")
         home = tmp_path_factory.mktemp("m")
         quiet = {"PYTHONWARNINGS": "ignore::UserWarning"}  # pyopencl's, of a build log

@@ -49,10 +49,42 @@ def present():
     add("intel", os.path.join(PREFIX, "lib", "libintelocl.so"))
     for icd in sorted(SYSTEM_VENDORS.glob("*.icd")):
         mesa = (("LP_CL", "1"), ("RUSTICL_ENABLE", "llvmpipe")) if icd.stem == "rusticl" else ()
-        if icd.stem not in ("mesa", "nvidia"):  # mesa is Clover, which has no CPU device
-            found.setdefault(icd.stem, Driver(icd.stem, icd.read_text().strip(), mesa))
+        library = icd.read_text().strip()
+        # By the library, as Intel's CPU runtime and its GPU driver both bring an intel.icd.
+        for name, file in (
+            ("intel", "libintelocl"),
+            ("pocl", "libpocl"),
+            ("rusticl", "libRusticl"),
+        ):
+            if os.path.basename(library).startswith(file):
+                found.setdefault(name, Driver(name, library, mesa))
     add("pocl7", os.path.join(PREFIX, "pocl7", "lib", "libpocl.so.2"))
     add("oclgrind", "/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+    return _wanted(found)
+
+
+@cache
+def without_gpu():
+    """The drivers of GPUs that are not here, by name. They compute nothing."""
+    intel = {"NEOReadDebugKeys": "1", "SetCommandStreamReceiver": "1"}  # it writes to a file
+    radeon = {"RUSTICL_ENABLE": "radeonsi", "LD_PRELOAD": "libamdgpu_noop_drm_shim.so"}
+    ways = [
+        ("intel-gpu", "libigdrcl.so", intel | {"ProductFamilyOverride": "tgllp"}),
+        ("rocm", "libamdocl64.so", {"PROGCACHE_TEST_OFFLINE_DEVICE": "gfx1030"}),
+    ]
+    if glob.glob(f"/usr/lib/*/{radeon['LD_PRELOAD']}"):
+        ways.append(("radeon", "libRusticlOpenCL.so.1", radeon | {"AMDGPU_GPU_ID": "navi21"}))
+    libraries = [icd.read_text().strip() for icd in sorted(SYSTEM_VENDORS.glob("*.icd"))]
+    found = {
+        name: Driver(name, library, (*variables.items(), ("PROGCACHE_TEST_COMPUTES_NOTHING", "1")))
+        for name, file, variables in ways
+        for library in libraries
+        if os.path.basename(library) == file
+    }
+    return _wanted(found)
+
+
+def _wanted(found):
     only = os.environ.get("PROGCACHE_TEST_DRIVERS")
     return {name: driver for name, driver in found.items() if not only or name in only.split(",")}
 

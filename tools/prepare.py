@@ -17,6 +17,8 @@ DEBIAN_PACKAGES = {
     "pocl-opencl-icd": "the tests on PoCL",
     "oclgrind": "the tests on Oclgrind",
     "mesa-opencl-icd": "the tests on rusticl",
+    "intel-opencl-icd": "the tests on Intel's GPU driver",
+    "strace": "the trace of what drivers read",
     "clang-15": "the SPIR and preprocessor tests",
     "llvm-spirv-15": "the SPIR-V tests",
     "postgresql": "the shared store's tests",
@@ -46,7 +48,8 @@ def install_intel():
 
 
 def sees_a_device():
-    probe = "import pyopencl as cl; cl.get_platforms()[0].get_devices()[0]"
+    """A driver without a device, such as that of a GPU which is not here, is passed over."""
+    probe = "import pyopencl as cl; assert any(each.get_devices() for each in cl.get_platforms())"
     return not subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode
 
 
@@ -63,7 +66,9 @@ def for_tests(brief=False):
         if not brief and not find_spec("openmm"):
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-e", ".[workloads]"])
 
-    packages = DEBIAN_PACKAGES if brief else DEBIAN_PACKAGES | FOR_WORKLOADS
+    packages = DEBIAN_PACKAGES | ({} if brief else FOR_WORKLOADS)
+    if platform.machine() != "x86_64":
+        del packages["intel-opencl-icd"]
     with ThreadPoolExecutor() as threads:
         steps = (from_pypi, partial(_install_system_packages, packages), _install_from_conda)
         for step in [threads.submit(step) for step in steps]:

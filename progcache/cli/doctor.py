@@ -224,8 +224,7 @@ def _bundle(
 
 
 def _is_for(ingredients: dict[str, str], identity: dict[str, str]) -> bool:
-    shown = drivers.masked(ingredients, drivers.VARIABLE)
-    own = {n: v for n, v in shown.items() if n in identity or n.startswith(drivers.VARIABLE)}
+    own = {n: v for n, v in ingredients.items() if n in identity or n.startswith(drivers.VARIABLE)}
     return own == identity
 
 

@@ -7,7 +7,6 @@ from argparse import Namespace
 from collections import defaultdict
 from typing import Any
 
-from progcache import drivers
 from progcache.cli import OK, changes, output
 from progcache.cli.common import local_store, matching
 from progcache.model import limits
@@ -48,11 +47,6 @@ def explain(arguments: Namespace) -> int:
 
 def _shown(store: Store, event: Event) -> dict[str, Any]:
     detail = event.detail
-    if event.reason in (Reason.VARIABLE_CHANGED.value, Reason.READ_ONLY.value):
-        # Older events quote the values of any variable that matched a driver's prefix.
-        quoted = re.finditer(r"""(?:^|; )(\S+) ['"]""", detail)
-        if unknown := next((each for each in quoted if not drivers.is_known(each[1])), None):
-            detail = detail[: unknown.end(1)] + " changed"
     return {
         "time": event.time,
         "program": f"{event.module}/{event.name}",

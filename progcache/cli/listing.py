@@ -66,8 +66,7 @@ def _variants(catalog: Catalog, found: list[Listed]) -> dict[str, str]:
     return variants
 
 
-def _traits(ingredients: dict[str, str]) -> list[str]:
-    shown = drivers.masked(ingredients, drivers.VARIABLE)
+def _traits(shown: dict[str, str]) -> list[str]:
     options = [
         word for word in shown.get("options", "").replace("-D ", "-D").split() if word != "-I"
     ]

@@ -62,7 +62,7 @@ def _only_one(catalog: Catalog, given: str) -> Listed:
 
 
 def _details(catalog: Catalog, key: str) -> dict[str, Any]:
-    ingredients = drivers.masked(catalog.ingredients_of(key), drivers.VARIABLE)
+    ingredients = catalog.ingredients_of(key)
     entry, recipe = catalog.whole_entry(key), catalog.recipe(key)
     request = recipe and recipe.request
     options = readable(request.options) if request else ingredients.get("options", "")

@@ -1,6 +1,6 @@
 """What a door tells the core about a build, and its answer."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from progcache.core.device import Device
@@ -18,6 +18,7 @@ Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 # The options that we may append to a build's own, in this order.
 ARGUMENT_INFO = "-cl-kernel-arg-info"
 SALT = " -DPROGCACHE_HEADERS="
+_UNIFORM = b"-cl-uniform-work-group-size"
 
 
 class Build(NamedTuple):
@@ -25,6 +26,9 @@ class Build(NamedTuple):
     devices: tuple[Device, ...]
     alone: bool = False  # the context has this one device and no other
     input_keys: tuple[Sequence[Key | None], ...] = ()  # of a link: each input's, for each device
+    loaded_inputs: tuple[
+        tuple[int, BuildRequest], ...
+    ] = ()  # the hits among them, with their places
     directory: str = ""  # the program's working directory, if it is not this process's
     local_options: bytes = b""  # the part of the options that belongs to one installation
     bypass: Verdict | None = None
@@ -38,6 +42,13 @@ class Build(NamedTuple):
             return request.options + f" {ARGUMENT_INFO}".encode()
         return request.options
 
+    @property
+    def options_for_loading(self) -> bytes:
+        if self.request.step != "link" or not self.devices[0].driver.links_take_language:
+            return self.options
+        uneven = all(map(_allows_uneven_groups, _objects_in(self.request)))
+        return self.options + (b" -cl-std=CL2.0" if uneven else b" " + _UNIFORM)
+
     def keys(self, scan: bool = True) -> Keys:
         """Raises Uncacheable where no key would be sound."""
         if self.bypass and self.bypass.reason:
@@ -47,9 +58,7 @@ class Build(NamedTuple):
         for place, device in enumerate(self.devices):
             inputs, identity = self.input_keys and self._inputs(place), device.identity
             if identity.digest not in by_identity:
-                if device.driver.binary_is_source:
-                    raise Uncacheable(Reason.BINARY_IS_SOURCE)
-                device.check_variables()
+                device.check(self.directory)
                 by_identity[identity.digest] = Key.of(
                     self.request, identity, inputs or (), scan, self.directory
                 )
@@ -61,6 +70,16 @@ class Build(NamedTuple):
         if len(inputs) < len(self.input_keys):
             raise Uncacheable(Reason.FOREIGN_INPUT)
         return inputs
+
+
+def _objects_in(request: BuildRequest) -> Iterator[BuildRequest]:
+    for each in request.inputs:
+        yield from _objects_in(each) if each.step == "link" else [each]
+
+
+def _allows_uneven_groups(request: BuildRequest) -> bool:
+    version = request.options.partition(b"-cl-std=CL")[2][:1]
+    return version.isdigit() and version >= b"2" and _UNIFORM not in request.options
 
 
 def as_keyed(request: BuildRequest, keys: Iterable[Key]) -> BuildRequest:

@@ -10,19 +10,21 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Generic
 
 from progcache import drivers
+from progcache.core import provenance
 from progcache.core.build import SALT, Build, Keys, P, as_keyed
 from progcache.core.device import Device
 from progcache.core.lookup import load
 from progcache.key import Key, options
 from progcache.model import answers, limits
 from progcache.model.digest import digest, digest_named
-from progcache.model.entry import Entry
+from progcache.model.entry import Entry, Provenance
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
 from progcache.model.record import Label, Record
 from progcache.model.request import Files
 from progcache.model.text import printable
+from progcache.store.scans import ScanLists
 
 if TYPE_CHECKING:
     from progcache.core.interfaces import Compiler
@@ -33,10 +35,13 @@ Bindings = dict[bytes, list[answers.Answer] | None]  # by kernel
 class Compilation(Generic[P]):
     """A build from source. Making one compiles; `keys` may be none."""
 
-    def __init__(self, build: Build, compiler: Compiler[P], keys: Keys) -> None:
+    def __init__(
+        self, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
+    ) -> None:
         self.build, self.compiler, self.keys = build, compiler, keys
+        self._remembered = remembered
         start = perf_counter()
-        self.program = compiler.compile(build.options + self._salt())
+        self.program = compiler.compile(build.options + salt_of(build, keys))
         self.seconds = perf_counter() - start
 
     def check(self) -> None:
@@ -49,33 +54,50 @@ class Compilation(Generic[P]):
     def record(self, place: int, destination: str, export: bool) -> Record:
         """For one device: pending or, with `export`, its entry or the reason why there is none."""
         record = record_of(self.build, place, self.keys[place], destination)
-        found = self._export(self.keys[place].digest) if export else None
+        made_with = provenance.here(self.build.devices[place], self.keys[place], self._remembered)
+        found = self._export(self.keys[place].digest, made_with) if export else None
         if isinstance(found, Reason):
             return record._replace(failure=found)
-        return record._replace(entry=found, compile_seconds=self.seconds)
+        return record._replace(entry=found, compile_seconds=self.seconds, origin="built")
 
-    def _export(self, key: str) -> Entry | Reason:
+    def _export(self, key: str, made_with: Provenance) -> Entry | Reason:
         """An entry that is known to load, and to behave the same."""
         compiler, program = self.compiler, self.program
         names = compiler.kernel_names(program) if self.build.request.executable else b""
+        if names is None:
+            return Reason.UNRESTORABLE
         kernels = {
             name: compiler.describe(program, name, True) for name in names.split(b";") if name
         }
         binary, log = compiler.export(program)
         if not binary or len(binary) > limits.BINARY_BYTES:
             return Reason.TOO_LARGE if binary else Reason.NO_BINARY
-        entry = Entry("", names, log, answers.encode(kernels), binary, b"", self.seconds)
+        # Drivers drop some of a link's options. Those of other builds hold paths, which may move.
+        link_options = (
+            compiler.options_read_back(program) if self.build.request.step == "link" else None
+        )
+        facts = answers.encode(made_with, link_options, kernels)
+        entry = Entry("", names, log, facts, binary, b"", self.seconds)
         loaded = _bindings_as_loaded(self.build, compiler, entry, binary)
         if loaded != {name: kernel and kernel.binding for name, kernel in kernels.items()}:
             return Reason.KEEPS_REFUSING if loaded is None else Reason.UNRESTORABLE
         return entry.sealed(key)
 
-    def _salt(self) -> bytes:
-        """An option that changes with the headers, for a driver whose own cache overlooks them."""
-        for device, key in zip(self.build.devices, self.keys, strict=False):
-            if key.stamps and device.driver.own_cache_misses_headers:
-                return f"{SALT}h{digest_named(key.headers)[:32]}".encode()
-        return b""
+
+def salt_of(build: Build, keys: Keys) -> bytes:
+    """An option that changes with whatever the driver's own cache overlooks.
+
+    Without it the driver could answer from that cache with other code, which we would then spread.
+    """
+    for device, key in zip(build.devices, keys, strict=False):
+        overlooked = key.headers if key.stamps else {}
+        if device.driver.own_cache_overlooks == "more" and build.request.step != "link":
+            overlooked = {"source": key.program["source"], "driver": device.build.known_digest}
+            overlooked |= key.headers | dict(sorted(device.steering.variables.items()))
+        if overlooked and device.driver.own_cache_overlooks != "nothing":
+            overlooked = overlooked | {"C library": key.c_library} if key.c_library else overlooked
+            return f"{SALT}h{digest_named(overlooked)[:32]}".encode()
+    return b""
 
 
 def lock_name(keys: Keys) -> str:
@@ -145,8 +167,8 @@ def recipe_of(build: Build, device: Device, headers: int, destination: str) -> R
         directory,
         build.local_options,
         device.identity.digest,
-        drivers.masked(device.code_variables),
-        device.loader_variables,
+        drivers.masked(device.steering.variables),
+        device.steering.loader_variables,
         headers,
         destination=destination,
     )

@@ -1,19 +1,20 @@
 """From what a device says of itself to its driver and its identity."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from progcache import drivers
-from progcache.key.identity import Identity, host_cpu
+from progcache.core.driver_build import DriverBuild, Loaded
+from progcache.core.steering import Steering
+from progcache.key.identity import Identity, Includes, host_cpu
 from progcache.model.digest import digest
+from progcache.model.environment import Start
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 
 _CPU, _GPU = 2, 4
-
-# A driver may have read the changed value, so changing it back settles nothing.
-_unsettled: dict[str, str] = {}
+IP_VERSION_QUERY = 0x4250  # CL_DEVICE_IP_VERSION_INTEL
 
 
 class DeviceAnswers(NamedTuple):
@@ -32,6 +33,7 @@ class DeviceAnswers(NamedTuple):
     opencl_c_version: str | None
     driver_version: str
     extensions: str
+    ip_version: int | None
     # From here on, the limits that a compiler sees.
     type: int
     profile: str | None
@@ -48,14 +50,15 @@ class DeviceAnswers(NamedTuple):
 
 class Device:
     def __init__(
-        self, answers: DeviceAnswers, at_start: Mapping[str, str], now: Mapping[str, str]
+        self,
+        answers: DeviceAnswers,
+        loaded: Loaded,
+        at_start: Start,
+        now: Callable[[], dict[str, str]],
     ) -> None:
-        """`at_start` is the program's environment as the driver saw it; `now` stays up to date."""
         self.driver = driver = drivers.driver_of(answers.platform_name)
-        self.code_variables = driver.code_variables(at_start)
-        self._at_start, self._now = at_start, now
-        self._checked: object = None
-        self._loader_variables: dict[str, str] | None = None
+        self.steering = steering = Steering(driver, loaded, at_start, now)
+        self.build = DriverBuild(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
         fields = {
             "platform": answers.platform_name,
             "platform version": answers.platform_version,
@@ -70,36 +73,32 @@ class Device:
         if answers.type & _CPU:
             fields["CPU flags"] = host_cpu()
         kind = "cpu" if answers.type & _CPU else "gpu" if answers.type & _GPU else "accelerator"
-        extra = (self.code_variables.get(name, "") for name in driver.option_variables)
-        identity = Identity.of(
-            f"{driver.family} {kind}",
-            fields,
-            self.code_variables,
-            os.fsencode(" ".join(extra).strip()),
-            driver.system_dirs,
+        own_headers = tuple(path for path in self.build.own_files if path.endswith(".h"))
+        own_folders = sorted({*map(os.path.dirname, own_headers)}) * driver.searches_own_folders
+        includes = Includes(
+            (*steering.include_dirs, *own_folders), own_headers, driver.implicit_headers
         )
+
+        def identity_with(more: dict[str, str]) -> Identity:
+            device = fields | more | steering.ingredients
+            name = f"{driver.family} {kind}"
+            return Identity.of(name, device, steering.variables, steering.extra_options, includes)
+
+        identity = identity_with({})
+        if answers.ip_version is not None:
+            earlier, identity = identity, identity_with({"IP version": f"{answers.ip_version:#x}"})
+            identity = identity._replace(digest_in_format_1=earlier.digest)
         self.identity = identity._replace(fields=drivers.masked(identity.fields, drivers.VARIABLE))
 
-    @property
-    def loader_variables(self) -> dict[str, str]:
-        """As of the last check."""
-        if self._loader_variables is None:
-            self._loader_variables = self.driver.loader_variables({**self._at_start, **self._now})
-        return self._loader_variables
-
-    def check_variables(self) -> None:
-        family = self.driver.family
-        undecoded = getattr(self._now, "_data", self._now)  # decoding os.environ would slow a hit
-        if undecoded != self._checked:
-            checked, now = dict(undecoded), self.driver.code_variables(self._now)
-            if now != self.code_variables:
-                _unsettled[family] = min(now.items() ^ self.code_variables.items())[0]
-            self._checked, self._loader_variables = checked, None
-        if family in _unsettled:
-            raise Uncacheable(
-                Reason.VARIABLE_UNSETTLED,
-                f"{_unsettled[family]} changed after the driver may have read it",
-            )
+    def check(self, directory: str) -> None:
+        """Raises Uncacheable if no build in this working directory can have a sound key."""
+        if self.driver.binary_is_source:
+            raise Uncacheable(Reason.BINARY_IS_SOURCE)
+        if self.driver is drivers.UNKNOWN:
+            platform = self.identity.fields["platform"]
+            cause = f"it is not known which variables and files the driver of {platform} reads"
+            raise Uncacheable(Reason.UNKNOWN_DRIVER, cause)
+        self.steering.check(directory)
 
 
 def _written(answer: str | int | Sequence[int] | None) -> str:

@@ -16,11 +16,23 @@ if TYPE_CHECKING:
     from progcache.remote.bundle import Bundle
 
 
-def of(key: Key, request: BuildRequest, store: Store, bundles: Sequence[Bundle]) -> Verdict:
-    if progress := store.catalog.progress(key.digest):
+def of(
+    key: Key,
+    request: BuildRequest,
+    store: Store,
+    bundles: Sequence[Bundle],
+    outdated: Verdict | None,
+) -> Verdict:
+    """`outdated` is why an entry under this very key did not serve."""
+    progress = store.catalog.progress(key.digest)
+    if progress and not (outdated and progress.state == "stored"):
         failure = progress.failure or Reason.PENDING
         return failure.bypass() if failure in LASTING else failure.miss()
-    verdict = store.history.removal(key.digest) or _against_namesakes(key, request, store, bundles)
+    verdict = (
+        outdated
+        or store.history.removal(key.digest)
+        or _against_namesakes(key, request, store, bundles)
+    )
     if store.readonly:
         return Reason.READ_ONLY.miss(f"{verdict.detail}, and the store is read-only")
     return verdict
@@ -43,7 +55,7 @@ def _against_namesakes(
     key: Key, request: BuildRequest, store: Store, bundles: Sequence[Bundle]
 ) -> Verdict:
     stored = {
-        other: drivers.masked(ingredients, VARIABLE)
+        other: ingredients
         for catalog in (store.catalog, *(bundle.catalog for bundle in bundles))
         for other, ingredients in catalog.namesakes(request.shown_module, request.name)
         if other != key.digest

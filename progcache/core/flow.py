@@ -61,8 +61,8 @@ class Flow:
     ) -> Result[P]:
         if self.settings.disabled:
             build = build._replace(bypass=Reason.DISABLED.bypass())
-        lookup = Lookup(build, compiler, self.faults.guard())
-        for keys in lookup.candidates(self.store.scans.get):
+        lookup = Lookup(build, compiler, self.faults.guard(), self.store.scans)
+        for keys in lookup.candidates():
             if hit := (preloaded and preloaded.take(build, keys)) or lookup.search(
                 keys, self._local
             ):
@@ -80,7 +80,8 @@ class Flow:
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
         """For `warm`: only what is at hand. It is counted when a build comes for it."""
-        return Lookup(build, compiler, self.faults.guard()).search(keys, self._local)
+        lookup = Lookup(build, compiler, self.faults.guard(), self.store.scans)
+        return lookup.search(keys, self._local)
 
     def preload(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """For `warm`: `obtain`, but only a compile is counted now."""

@@ -6,6 +6,7 @@ from typing import Protocol
 from progcache.core.build import P
 from progcache.model.answers import KernelAnswers
 from progcache.model.entry import Entry
+from progcache.model.request import BuildRequest
 
 
 class Compiler(Protocol[P]):
@@ -14,11 +15,20 @@ class Compiler(Protocol[P]):
     def compile(self, options: bytes) -> P:
         """From source. What it raises, such as the compiler's error, passes through the flow."""
 
+    def compile_input(self, request: BuildRequest, options: bytes, inputs: Sequence[P]) -> P | None:
+        """An object or a library for this link, from source. None if that fails."""
+
+    def replace_input(self, place: int, program: P) -> None:
+        """For the next `compile` of this link."""
+
     def load(self, binaries: Sequence[bytes], options: bytes) -> P | None:
         """From a binary for each device; None if the driver refuses."""
 
-    def kernel_names(self, program: P) -> bytes:
-        """Joined by ";"."""
+    def kernel_names(self, program: P) -> bytes | None:
+        """Joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""
+
+    def options_read_back(self, program: P) -> bytes:
+        """What the driver says that the program was built with."""
 
     def describe(self, program: P, kernel: bytes, arguments: bool) -> KernelAnswers | None:
         """For a program of one device, with its arguments or not; None if there is no such."""

@@ -3,53 +3,62 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Generic
 
+from progcache.core import provenance
 from progcache.core.build import Build, Keys, P, Result
+from progcache.core.device import Device
 from progcache.core.faults import Guard
 from progcache.key import Key, may_read_files
 from progcache.model.entry import Entry
-from progcache.model.outcomes import HIT
+from progcache.model.outcomes import HIT, Verdict
+from progcache.store.scans import ScanLists
 
 if TYPE_CHECKING:
     from progcache.core.interfaces import Compiler, HoldsEntries
 
 
 class Lookup(Generic[P]):
-    def __init__(self, build: Build, compiler: Compiler[P], guard: Guard) -> None:
+    def __init__(
+        self, build: Build, compiler: Compiler[P], guard: Guard, remembered: ScanLists
+    ) -> None:
         self.build = build
         self.compiler = compiler
         self.guard = guard
+        self.remembered = remembered
         self.keys: Keys = ()  # the build's own, once known
         self.found: dict[str, Entry] = {}  # by key
         self.refused: set[str] = set()  # checksums
+        self.outdated: Verdict | None = None  # why an entry that was there did not serve
 
-    def candidates(self, scan_lists: Callable[[bytes], bytes | None]) -> Iterator[Keys]:
+    def candidates(self) -> Iterator[Keys]:
         """The keys under which the program may be stored, the cheapest first."""
-        tried = []
         with self.guard:
-            for keys in self._own_keys(scan_lists):
-                if (digests := [key.digest for key in keys]) not in tried:
-                    tried.append(digests)
-                    yield keys
-                    if older := self.older_keys(keys):
-                        yield older
+            for keys in self._own_keys():
+                yield keys
+                yield from self.older_keys(keys)
 
-    def older_keys(self, keys: Keys) -> Keys:
-        """The first release had the caller's name in the key."""
+    def older_keys(self, keys: Keys) -> Iterator[Keys]:
+        """The same program's, where the releases made them otherwise."""
         request = self.build.request
-        same = request.shown_module == request.module
-        return () if same else tuple(key.in_module(request.caller) for key in keys)
+        if keys[0].identity.digest_in_format_1:
+            yield tuple(key.in_format_1(request.module) for key in keys)
+        if request.shown_module != request.module:
+            yield tuple(key.in_format_1(request.shown_module) for key in keys)
 
-    def _own_keys(self, scan_lists: Callable[[bytes], bytes | None]) -> Iterator[Keys]:
+    def _own_keys(self) -> Iterator[Keys]:
         build, request = self.build, self.build.request
         unscanned = build.keys(scan=False)
         if not may_read_files(request):
             yield unscanned
-        recalled = [key.recalled(request, scan_lists, build.directory) for key in unscanned]
+        recalled = [
+            key.recalled(request, self.remembered.get, build.directory) for key in unscanned
+        ]
         if all(recalled):
             yield tuple(filter(None, recalled))
+        for device in build.devices:
+            device.build.digest(self.remembered)  # without it there is nothing to store
         self.keys = build.keys()
         yield self.keys
         for other in build.equivalents(self.keys) if build.equivalents else ():
@@ -57,18 +66,28 @@ class Lookup(Generic[P]):
 
     def search(self, keys: Keys, places: Iterable[HoldsEntries]) -> Result[P] | None:
         """A program cannot mix binaries and source, so it takes an entry for every device."""
-        entries = [self.found.get(key.digest) or self._fetch(key.digest, places) for key in keys]
+        entries = [
+            self.found.get(key.digest) or self._fetch(key, device, places)
+            for key, device in zip(keys, self.build.devices, strict=True)
+        ]
         if None not in entries:
             with self.guard:
                 return self._load(keys, list(filter(None, entries)))
         return None
 
-    def _fetch(self, key: str, places: Iterable[HoldsEntries]) -> Entry | None:
+    def serves(self, entry: Entry, key: Key, device: Device) -> bool:
+        if entry.checksum in self.refused or not (key.is_scanned or provenance.proves_scan(entry)):
+            return False
+        outdated = provenance.outdated(entry, key, provenance.here(device, key, self.remembered))
+        self.outdated = self.outdated or outdated
+        return outdated is None
+
+    def _fetch(self, key: Key, device: Device, places: Iterable[HoldsEntries]) -> Entry | None:
         for place in places:
             with self.guard:
-                entry = place.fetch(key)
-                if entry and entry.checksum not in self.refused:
-                    self.found[key] = entry
+                entry = place.fetch(key.digest)
+                if entry and self.serves(entry, key, device):
+                    self.found[key.digest] = entry
                     return entry
         return None
 
@@ -98,7 +117,7 @@ def load(
     build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
 ) -> P | None:
     """None if the driver refuses the binaries, or a kernel is missing."""
-    program = compiler.load(binaries, build.options)
+    program = compiler.load(binaries, build.options_for_loading)
     if program is None or not entries[0].kernels:
         return program
     names = compiler.kernel_names(program)
@@ -106,4 +125,4 @@ def load(
         return program
     # Devices may each have kernels of their own; the program lists those of one, or all.
     expected = set.intersection(*(set(entry.kernel_names) for entry in entries))
-    return program if expected.issubset(names.split(b";")) else None
+    return program if expected.issubset((names or b"").split(b";")) else None

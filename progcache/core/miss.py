@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Generic
 
-from progcache.core import compilation, diagnosis
+from progcache.core import compilation, diagnosis, links
 from progcache.core.build import Keys, P, Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
 from progcache.core.lookup import Lookup
+from progcache.key import Key
 from progcache.model import limits
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault, Uncacheable
@@ -39,6 +40,7 @@ class Miss(Generic[P]):
         self._store, self._tiers, self._worker, self._faults = store, tiers, worker, faults
         self._background = settings.background
         self._lock: Lock | None = None
+        self._signers: dict[str, str | None] = {}  # of what came from the shared store, by key
         self._leases: set[str] = set()  # that we may hold, for entries that are not on their way
 
     def wait_for_turn(self) -> None:
@@ -57,15 +59,12 @@ class Miss(Generic[P]):
 
     def ask_the_shared_store(self) -> Result[P] | None:
         lookup, destination = self._lookup, self._tiers.destination
-        for keys in filter(
-            None, (lookup.keys, lookup.older_keys(lookup.keys)) if destination else ()
-        ):
+        for keys in (lookup.keys, *lookup.older_keys(lookup.keys)) if destination else ():
             missing = self._missing(keys)
             if hit := lookup.search(keys, [self]):
                 with self._faults.guard():
                     for place in missing if self._can_write() else ():
-                        record = compilation.record_of(self._build, place, keys[place], destination)
-                        self._keep(record._replace(entry=lookup.found[keys[place].digest]), "")
+                        self._keep_fetched(place, keys[place])
                 return hit
         return None
 
@@ -77,6 +76,7 @@ class Miss(Generic[P]):
         ours = any(key == each.digest for each in self._lookup.keys)
         queue_up = ours and compilation.binary_is_free(self._build)
         if found := self._tiers.fetch_shared(key, queue_up, volunteer, self._warn):
+            self._signers[key] = found.signer
             with self._faults.guard(quiet=True):
                 self._tiers.read_ahead(found, self._store)
         return found.entry if found else None
@@ -88,7 +88,8 @@ class Miss(Generic[P]):
             if self._guard.verdict is None:
                 keys, request = self._lookup.keys, self._build.request
                 key = keys[self._missing(keys)[0]]
-                self._guard.decide(diagnosis.of(key, request, self._store, self._tiers.bundles))
+                bundles, outdated = self._tiers.bundles, self._lookup.outdated
+                self._guard.decide(diagnosis.of(key, request, self._store, bundles, outdated))
 
     def run_ahead(self) -> None:
         """What has outdated this program has probably outdated those that will follow it."""
@@ -102,11 +103,15 @@ class Miss(Generic[P]):
     def compile_and_keep(self) -> Result[P]:
         lookup = self._lookup
         keys: Keys = ()
-        compiled = Compilation(self._build, lookup.compiler, lookup.keys)
+        sound_keys: Keys = ()
         with self._guard:
-            if lookup.keys:
+            links.replace_loaded_inputs(self._build, lookup.compiler)
+            sound_keys = lookup.keys
+        compiled = Compilation(self._build, lookup.compiler, sound_keys, lookup.remembered)
+        with self._guard:
+            if sound_keys:
                 compiled.check()
-                keys = lookup.keys
+                keys = sound_keys
                 if lookup.refused:  # only now, with the source built, is the binary to blame
                     with self._guard:
                         raise Fault(Reason.REFUSED)
@@ -130,6 +135,11 @@ class Miss(Generic[P]):
             self._guard.decide(reason.miss(text))
         self._faults.warn_once(reason, text)
 
+    def _keep_fetched(self, place: int, key: Key) -> None:
+        record = compilation.record_of(self._build, place, key, self._tiers.destination)
+        entry, signer = self._lookup.found[key.digest], self._signers[key.digest]
+        self._keep(record._replace(entry=entry, origin="fetched", signer=signer), "")
+
     def _keep_compiled(self, compiled: Compilation[P], place: int) -> None:
         key, refused = compiled.keys[place].digest, bool(self._lookup.refused)
         catalog, destination = self._store.catalog, self._tiers.destination
@@ -137,7 +147,8 @@ class Miss(Generic[P]):
         refusals = (progress.refusals if progress else 0) + refused
         given_up = refused and refusals >= limits.REFUSALS
         export = compilation.binary_is_free(self._build) and not given_up
-        if not export and not refused and catalog.whole_entry(key):
+        stored = None if export or refused else catalog.whole_entry(key)
+        if stored and self._lookup.serves(stored, compiled.keys[place], self._build.devices[place]):
             return  # the worker finished while we compiled
         record = compiled.record(place, destination, export)._replace(refusals=refusals)
         if failure := Reason.KEEPS_REFUSING if given_up else record.failure:

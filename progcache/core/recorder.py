@@ -8,6 +8,7 @@ from typing import Any
 
 from progcache.core.build import Result
 from progcache.core.faults import Faults, log
+from progcache.key import may_read_files
 from progcache.model import limits, report
 from progcache.model.outcomes import Reason
 from progcache.model.request import BuildRequest
@@ -45,7 +46,8 @@ class Recorder:
             with self._faults.guard(quiet=True):
                 self._count(result, keys)
                 for key in result.keys if awaited else ():
-                    if key.scan and not self._store.readonly:
+                    # Other texts are found without a scan, unless their entry is an older one.
+                    if key.scan and (key.headers or result.entries or may_read_files(request)):
                         self._store.scans.put(*key.scan)
         if verdict.reason and verdict.reason not in _NO_HISTORY:
             with self._faults.guard():

@@ -1,50 +1,14 @@
 """What is known about each driver, as data. Each oddity has a line that says what was seen."""
 
-import os
 from collections.abc import Mapping
-from typing import NamedTuple
 
-LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+from progcache.drivers.driver import LOADER_VARIABLES, Driver
+
 VARIABLE = "variable "  # before its name, among a key's ingredients
 HIDDEN = "(hidden)"
 
-
-class Driver(NamedTuple):
-    """The defaults are what we assume of a driver that we have not tried."""
-
-    family: str
-    prefixes: tuple[str, ...]  # of its variables
-    harmless: tuple[str, ...]  # among those, prefixes of the ones that cannot change the code
-    option_variables: tuple[str, ...] = ()  # whose values it adds to every build's options
-    known_variables: str = ""  # other whole names that are surely its own, and hold no secret
-    system_dirs: tuple[str, ...] = ("/usr/local/include", "/usr/include")
-    binary_is_free: bool = True  # or else only the worker may ask for an executable's binary
-    own_cache_misses_headers: bool = True
-    own_cache: tuple[str, str] | None = None  # its variable, and its place in the user's caches
-    hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
-    null_options_show_arguments: bool = False  # or with no options at all, though not with ""
-    makes_machine_code: bool = False
-    may_be_exclusive: bool = False  # a GPU can be set to admit one process at a time
-    refuses_at_build: bool = False  # looks at a binary only then, not when the program is created
-    binary_is_source: bool = False  # so nothing is cached
-
-    def code_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Those that may change what the compiler makes."""
-        return {
-            name: environment[name]
-            for name in environment
-            if name.startswith(self.prefixes) and not name.startswith(self.harmless)
-        }
-
-    def loader_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """The others that a worker needs to reach this driver and its own cache."""
-        wanted = LOADER_VARIABLES + self.harmless
-        found = {name: value for name, value in environment.items() if name.startswith(wanted)}
-        caches, home = environment.get("XDG_CACHE_HOME"), environment.get("HOME")
-        if self.own_cache and (caches := caches or (home and os.path.join(home, ".cache"))):
-            found.setdefault(self.own_cache[0], os.path.join(caches, self.own_cache[1]))
-        return found
-
+# Where clang looks unless it is told otherwise. With no folder of its own, it takes ./include.
+_CLANG_DIRS = ("/usr/local/include", "/usr/include", "include")
 
 POCL = Driver(
     "pocl",
@@ -55,111 +19,193 @@ POCL = Driver(
         *("POCL_MAX_PTHREAD_COUNT", "POCL_PTHREAD_MIN_THREADS"),
         *("POCL_CPU_MAX_CU_COUNT", "POCL_CPU_MIN_CU_COUNT"),
     ),
-    option_variables=("POCL_EXTRA_BUILD_FLAGS",),
-    known_variables="POCL_WORK_GROUP_SPECIALIZATION POCL_WORK_GROUP_METHOD POCL_LLVM_CPU_NAME "
+    variables="POCL_WORK_GROUP_SPECIALIZATION POCL_WORK_GROUP_METHOD POCL_LLVM_CPU_NAME "
     "POCL_WILOOPS_MAX_UNROLL_COUNT POCL_MAX_WORK_GROUP_SIZE POCL_KERNELLIB_NAME "
     "POCL_CPU_LOCAL_MEM_SIZE POCL_VECTORIZER_REMARKS POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES "
     "POCL_SIGFPE_HANDLER POCL_IGNORE_CL_STD POCL_OFFLINE_COMPILE POCL_VERBOSE",
-    system_dirs=(),
-    # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
-    binary_is_free=False,
-    own_cache_misses_headers=False,  # it hashes the preprocessed text
+    option_variables="POCL_EXTRA_BUILD_FLAGS",
+    opaque_variables="POCL_BUILDING POCL_BITCODE_FINALIZER POCL_PATH_CLANG POCL_ARGS_CLANG",
+    own_files=(
+        *("../share/pocl/include/*.h", "../share/pocl/kernel-*.bc", "pocl/libpocl-devices-*.so"),
+        *("../../share/pocl/include/*.h", "../../share/pocl/kernel-*.bc"),
+    ),
+    # It writes the source to the top of its cache, and embedded headers to a folder in there.
+    system_dirs=("{cache}", "{cache}/*", "{cache}/../uncached"),
     # The code made at a kernel's first launch reaches the binary only through this cache.
     own_cache=("POCL_CACHE_DIR", "pocl/kcache"),
+    # It hashes the preprocessed text: not its lines, most variables, or the build of LLVM.
+    own_cache_overlooks="more",
+    # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
+    binary_is_free=False,
     hides_arguments=True,
     null_options_show_arguments=True,
+    tidies_options=True,
 )
 INTEL_CPU = Driver(
     "intel",
     prefixes=("CL_CONFIG_", "VOLCANO_"),
     harmless=(
-        *("CL_CONFIG_USE_LOGGER", "CL_CONFIG_LOG_FILE", "CL_CONFIG_TBB_NUM_WORKERS"),
+        *("CL_CONFIG_USE_LOGGER", "CL_CONFIG_USER_LOGGER", "CL_CONFIG_LOG_FILE", "CL_CONFIG_TBB_"),
         *("CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE", "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE"),
     ),
-    known_variables="CL_CONFIG_CPU_TARGET_ARCH CL_CONFIG_USE_VECTORIZER CL_CONFIG_DEVICES "
+    variables="CL_CONFIG_CPU_TARGET_ARCH CL_CONFIG_USE_VECTORIZER CL_CONFIG_DEVICES "
     "CL_CONFIG_CPU_VECTORIZER_MODE CL_CONFIG_USE_FAST_RELAXED_MATH "
-    "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE CL_CONFIG_CPU_FORCE_PRIVATE_MEM_SIZE",
-    own_cache_misses_headers=False,  # it has none
+    "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE CL_CONFIG_CPU_FORCE_PRIVATE_MEM_SIZE "
+    "DISABLE_INFER_AS ICX_S2O NO_OVERRIDE_CLANG_VERSION",
+    option_variables="OPENCL_PROGRAM_COMPILE_OPTIONS",
+    opaque_variables="CL_CONFIG_REPLACE_IR_BEFORE_OPTIMIZER CL_CONFIG_REPLACE_IR_AFTER_OPTIMIZER "
+    "CL_CONFIG_LLVM_OPTIONS OCLBACKEND_PLUGINS",
+    settings_file="cl.cfg",
+    default_settings=(
+        *(b"_DUMP_BIN=False", b"_DUMP_DISASSEMBLY=False", b"_USE_ITT_API=False"),
+        *(b"_USE_VECTORIZER=True", b"_USE_VTUNE=False", b"_USE_TRAPPING=False"),
+        *(b"_USE_FAST_RELAXED_MATH=False", b"_STREAMING_ALWAYS=False", b"_TARGET_ARCH=auto"),
+    ),
+    own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
+    system_dirs=_CLANG_DIRS,
+    own_cache_overlooks="nothing",  # it has none
+    keeps_equal_build=True,
+    loaded_objects_differ=True,  # they have no argument info
+)
+INTEL_GPU = Driver(
+    "intel",
+    prefixes=("IGC_",),
+    # The first two choose a simulated GPU, which then tells what it is as a real one does.
+    harmless=("SetCommandStreamReceiver", "ProductFamilyOverride", "NEO_CACHE_", "cl_cache_dir"),
+    variables="NEOReadDebugKeys NEO_FP64_EMULATION OverrideDefaultFP64Settings "
+    "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode",
+    option_variables="InjectApiBuildOptions InjectInternalBuildOptions",
+    opaque_variables="IGC_ShaderOverride LoadBinarySipFromFile",
+    debug_switch="NEOReadDebugKeys",
+    settings_file="igdrcl.config",
+    opaque_files=("/tmp/IntelIGC/debugFlags/Options.txt",),
+    late_libraries=(
+        *("libigc.so.1", "libigc.so.2", "libigdfcl.so.1", "libigdfcl.so.2"),
+        *("libopencl-clang.so.15", "libopencl-clang2.so.15"),
+    ),
+    system_dirs=_CLANG_DIRS,
+    loaded_objects_differ=True,  # they forget their -cl-std
+    links_take_language=True,  # it decides whether a work group may be cut short
+    has_ip_version=True,
 )
 NVIDIA = Driver(
     "nvidia",
-    prefixes=("CUDA_", "__NV_"),
+    # CUDA_ alone would catch the variables of toolkits, build scripts and container images.
+    prefixes=(
+        *("NVCL_", "NV_OPENCL_", "__NV_", "__CUDA_", "CUDA_FORCE_", "CUDA_DISABLE_"),
+        *("CUDA_ENABLE_", "CUDA_TEST_UNKNOWN_", "CUDA_AMODEL_", "CUDA_MANAGED_"),
+    ),
     harmless=(
         *("CUDA_CACHE_", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_", "CUDA_MPS_", "CUDA_MODULE_"),
         "CUDA_LAUNCH_BLOCKING",
-        # The toolkit's and container images' own, which the driver never reads.
-        *("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_DIR", "CUDA_TOOLKIT", "CUDA_ARCH"),
-        *("CUDA_INC", "CUDA_LIB", "CUDA_BIN", "CUDA_VERSION", "CUDA_DRIVER_VERSION"),
     ),
-    known_variables="CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_JIT "
-    "CUDA_AUTO_BOOST CUDA_MANAGED_FORCE_DEVICE_ALLOC __NV_PRIME_RENDER_OFFLOAD",
+    variables="CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_JIT "
+    "CUDA_AUTO_BOOST CUDA_MANAGED_FORCE_DEVICE_ALLOC __NV_PRIME_RENDER_OFFLOAD "
+    "CUDA_PREFER_FAMILY_CONDITIONAL_BINARY CUDA_GRID_SIZE_COMPAT DISABLE_MERCURY_IMAGE_DCI "
+    "FORCE_ENABLE_COOPERATIVE_LAUNCH_PATCH",
+    opaque_variables="CUDA_DEVCODE_PATH CUDA_DEVCODE_CACHE CUDA_AMODEL_DLL",
+    has_coded_variables=True,
+    late_libraries=("libnvidia-nvvm.so.4", "libnvidia-ptxjitcompiler.so.1", "libcuda.so.1"),
+    system_dirs=_CLANG_DIRS,
     # The binary is PTX, which the driver compiles again unless its own cache has the result.
     makes_machine_code=True,
     hides_arguments=True,
     may_be_exclusive=True,
     refuses_at_build=True,
 )
-MESA = Driver(  # rusticl's own cache misses an edit to a header, as the default assumes
+ROCM = Driver(
+    "amd",
+    # It walks through the whole environment, so these names are from its library, not a trace.
+    prefixes=(
+        *("AMD_OCL_", "AMD_COMGR_", "AMD_GPU_FORCE_", "GPU_ENABLE_", "GPU_FORCE_", "GPU_WAVE"),
+        *("GPU_MAX_WORKGROUP_SIZE", "GPU_DUMP_", "OCL_CODE_CACHE_"),
+    ),
+    harmless=("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+    variables="HSA_OVERRIDE_GFX_VERSION HSA_XNACK HSA_ENABLE_SRAMECC HSA_IGNORE_SRAMECC_MISREPORT "
+    "AMD_GPU_FORCE_SINGLE_FP_DENORM GPU_MAX_ALLOC_PERCENT GPU_MAX_HEAP_SIZE GPU_MIPMAP "
+    "GPU_SINGLE_ALLOC_PERCENT GPU_FORCE_64BIT_PTR GPU_USE_SYNC_OBJECTS GPU_MAX_WORKGROUP_SIZE "
+    "GPU_ENABLE_WAVE32_MODE GPU_ENABLE_WGP_MODE GPU_IMAGE_BUFFER_WAR OPENCL_VERSION "
+    "PAL_FORCE_ASIC_REVISION PAL_EMBED_KERNEL_MD",
+    option_variables="AMD_OCL_BUILD_OPTIONS AMD_OCL_BUILD_OPTIONS_APPEND AMD_OCL_LINK_OPTIONS "
+    "AMD_OCL_LINK_OPTIONS_APPEND",
+    opaque_variables="AMD_OCL_SUBST_OBJFILE AMD_OCL_SC_LIB OCL_STUB_PROGRAMS CL_AGENT LLVM_PATH",
+    # Its clang takes the working directory for the place where it is installed.
+    opaque_files=("lib/clang", "include/gpu-none-llvm"),
+    late_libraries=("libamd_comgr.so.2", "libamd_comgr.so.3"),
+    system_dirs=(*_CLANG_DIRS, "{tmp}/*/*"),
+    directory_variables="CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH",
+    crashes_on_profile=True,  # on a device that is offline
+)
+MESA = Driver(
     "mesa",
-    prefixes=("RUSTICL_", "CLOVER_", "LP_", "GALLIVM_", "MESA_", "NIR_", "ACO_", "AMD_DEBUG"),
+    prefixes=("RUSTICL_", "CLOVER_", "GALLIVM_", "MESA_SPIRV_", "radeonsi_", "AMD_FORCE_"),
     harmless=("RUSTICL_ENABLE", "LP_CL", "LP_NUM_THREADS", "MESA_SHADER_CACHE_"),
-    option_variables=("CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS"),
-    known_variables="RUSTICL_FEATURES RUSTICL_DEBUG RUSTICL_DEVICE_TYPE CLOVER_EXTRA_LINK_OPTIONS "
-    "LP_NATIVE_VECTOR_WIDTH GALLIVM_PERF NIR_DEBUG ACO_DEBUG AMD_DEBUG",
+    variables="RUSTICL_FEATURES RUSTICL_DEBUG RUSTICL_DEVICE_TYPE CLC_DEBUG NIR_DEBUG NIR_SKIP "
+    "LP_NATIVE_VECTOR_WIDTH LP_PERF LP_DEBUG GALLIVM_PERF GALLIUM_OVERRIDE_CPU_CAPS GALLIUM_NOSSE "
+    "ACO_DEBUG AMD_DEBUG R600_DEBUG R600_NIR_DEBUG AMD_IMAGE_OPCODES INTEL_DEBUG",
+    option_variables="CLOVER_EXTRA_BUILD_OPTIONS CLOVER_EXTRA_COMPILE_OPTIONS "
+    "CLOVER_EXTRA_LINK_OPTIONS",
+    opaque_variables="RADEON_REPLACE_SHADERS",
+    own_files=(
+        *("clc/spirv*.spv", "../clc/spirv*.spv", "../share/clc/spirv*.spv"),
+        *("clang/{llvm}/include/opencl-c*.h", "../lib/clang/{llvm}/include/opencl-c*.h"),
+        "../llvm-{llvm}/lib/clang/{llvm}/include/opencl-c*.h",
+    ),
+    system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
+    searches_own_folders=True,
+    implicit_headers=("opencl-c-base.h", "opencl-c.h"),
+    own_cache_overlooks="more",  # an edited header, and the build of LLVM
 )
 OCLGRIND = Driver(
     "oclgrind",
     prefixes=("OCLGRIND_",),
     harmless=("OCLGRIND_NUM_THREADS", "OCLGRIND_LOG", "OCLGRIND_MAX_ERRORS", "OCLGRIND_QUICK"),
-    option_variables=("OCLGRIND_BUILD_OPTIONS",),
-    known_variables="OCLGRIND_DATA_RACES OCLGRIND_UNINITIALIZED OCLGRIND_CHECK_API "
+    variables="OCLGRIND_DATA_RACES OCLGRIND_UNINITIALIZED OCLGRIND_CHECK_API "
     "OCLGRIND_INTERACTIVE OCLGRIND_DISABLE_PCH",
-    system_dirs=(),
-    own_cache_misses_headers=False,  # it has none
-)
-OTHER = Driver(  # the variables are AMD's and Intel's GPU drivers', from their documentation
-    "other",
-    prefixes=(
-        *("AMD_OCL_", "AMD_COMGR_", "AMD_GPU_FORCE_", "GPU_", "HSA_", "IGC_", "NEO"),
-        *("InjectInternalBuildOptions", "INJECTINTERNALBUILDOPTIONS"),  # the second: on Windows
-    ),
-    harmless=("GPU_DEVICE_ORDINAL", "NEO_CACHE_"),
-    option_variables=("AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND"),
-    known_variables="AMD_OCL_LINK_OPTIONS AMD_OCL_LINK_OPTIONS_APPEND HSA_OVERRIDE_GFX_VERSION "
-    "HSA_XNACK AMD_GPU_FORCE_SINGLE_FP_DENORM GPU_MAX_ALLOC_PERCENT GPU_MAX_HEAP_SIZE "
-    "GPU_SINGLE_ALLOC_PERCENT GPU_FORCE_64BIT_PTR GPU_USE_SYNC_OBJECTS GPU_MAX_WORKGROUP_SIZE "
-    "IGC_EnableDPEmulation NEOReadDebugKeys InjectInternalBuildOptions "
-    "IGC_ENABLEDPEMULATION NEOREADDEBUGKEYS INJECTINTERNALBUILDOPTIONS",
+    option_variables="OCLGRIND_BUILD_OPTIONS",
+    opaque_variables="OCLGRIND_PCH_DIR",
+    own_files=("oclgrind/*/opencl-c*", "../include/oclgrind/opencl-c*"),
+    system_dirs=("include", "/remapped", "/*"),
+    own_cache_overlooks="nothing",  # it has none
 )
 # Untried. Its binary is said to hold the source and the options, and to be compiled when loaded:
 # that would gain nothing, and reuse the include paths that a key leaves out.
-APPLE = OTHER._replace(binary_is_source=True)
+APPLE = Driver("apple", binary_is_source=True)
+# Nothing is cached: we cannot tell which variables and files it reads.
+UNKNOWN = Driver("other")
 
 _BY_PLATFORM = {
     "Portable Computing Language": POCL,
     "Intel(R) OpenCL": INTEL_CPU,
+    "Intel(R) OpenCL Graphics": INTEL_GPU,
+    "Intel(R) OpenCL HD Graphics": INTEL_GPU,
     "NVIDIA CUDA": NVIDIA,
+    "AMD Accelerated Parallel Processing": ROCM,
     "rusticl": MESA,
     "Clover": MESA,
     "Oclgrind": OCLGRIND,
     "Apple": APPLE,
 }
-_ALL = (*_BY_PLATFORM.values(), OTHER)
-
-# Of every variable that finds any driver, or changes its code.
-ALL_PREFIXES = (*LOADER_VARIABLES, *(prefix for each in _ALL for prefix in each.prefixes))
 
 
 def driver_of(platform_name: str) -> Driver:
-    return _BY_PLATFORM.get(platform_name, OTHER)
+    return _BY_PLATFORM.get(platform_name, UNKNOWN)
+
+
+def of_any_driver(environment: Mapping[str, str]) -> set[str]:
+    """The names of the variables that lead to a driver or steer one."""
+    return {name for name in environment if name.startswith(LOADER_VARIABLES)}.union(
+        *(each.code_variables(environment) for each in _BY_PLATFORM.values()),
+        *(each.loader_variables(environment) for each in _BY_PLATFORM.values()),
+    )
 
 
 def is_known(name: str) -> bool:
-    return any(name in (*each.option_variables, *each.known_variables.split()) for each in _ALL)
+    return any(name in each.named_variables for each in _BY_PLATFORM.values())
 
 
 def masked(values: Mapping[str, str], prefix: str = "") -> dict[str, str]:
-    """Without the values of variables that merely match a driver's prefix: NEO4J_PASSWORD does.
+    """Without the values of variables that merely look like a driver's: they may be secrets.
 
     Variables are the names that begin with `prefix`.
     """

@@ -1,5 +1,6 @@
 """The key of one program on one device. Nothing here calls a driver or a database."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ class Key(NamedTuple):
     headers: dict[str, str]  # those among them that come from headers
     stamps: tuple[tuple[int, int], ...]  # betray a header that was edited and then restored
     paths: tuple[bytes, ...] = ()  # of the headers found, as the compiler would name them
-    scan: tuple[bytes, bytes] | None = None  # the name and the list of a scan worth remembering
+    scan: tuple[bytes, bytes] | None = None  # the name and the list of a new scan, to remember
+    c_library: str = ""  # a digest of its headers, which stands beside the key
+    is_scanned: bool = True
 
     @property
     def ingredients(self) -> dict[str, str]:
@@ -40,8 +43,8 @@ class Key(NamedTuple):
 
         Without the scan, it is the key that the source has if it looks for no file. Any lookup,
         even one that finds nothing, adds an ingredient. So an entry under that key proves that a
-        scan of this very text found none, and most hits need no scan. That holds only
-        where `may_read_files` is false: earlier scans overlooked files for some other texts.
+        scan of this very text found none, and most hits need no scan. That holds only for an entry
+        that today's scan allowed: earlier ones overlooked some texts.
         """
         if len(request.code) + len(request.options) > limits.SOURCE_BYTES:
             raise Uncacheable(Reason.OVER_LIMIT, "the source is larger than 8 MiB")
@@ -57,19 +60,25 @@ class Key(NamedTuple):
             "inputs": " ".join([key.digest for key in inputs]),
             "options": parsed.portable,
         }
-        if identity.extra_options:  # which may_read_files cannot see
-            scan = scan or _was_misread(request.code, request.options + identity.extra_options)
-        if request.kind != "text" or not (scan or request.headers):
-            return cls(_digest(program, identity), program, identity, {}, ())
+        _refuse_implicit_headers(identity, parsed, directory)
+        plain = cls(_digest(program, identity), program, identity, {}, ())
+        if request.kind == "objects":
+            of_inputs = [key.c_library.encode() for key in inputs if key.c_library]
+            return plain._replace(c_library=digest(*of_inputs)[:32] if of_inputs else "")
+        if not (scan or request.headers):
+            return plain._replace(is_scanned=False)
+        if request.kind != "text":
+            from progcache.key import modules
+
+            modules.refuse_assembler_includes(request.code)
+            return plain
         from progcache.key import headers
 
-        found, stamps, paths, scan_list = headers.find(
-            request.code, request.headers, parsed, identity.system_dirs, directory
+        found, scan_list = headers.find(
+            request.code, request.headers, parsed, identity.includes, directory
         )
-        program |= found
         name = recall.name_of(program["source"], request.options, identity)
-        worth = (name, scan_list) if scan_list and (found or may_read_files(request)) else None
-        return cls(_digest(program, identity), program, identity, found, stamps, paths, worth)
+        return plain._with(found)._replace(scan=(name, scan_list) if scan_list else None)
 
     def recalled(
         self, request: BuildRequest, scan_lists: Callable[[bytes], bytes | None], directory: str
@@ -80,14 +89,25 @@ class Key(NamedTuple):
         scan_list = scan_lists(
             recall.name_of(self.program["source"], request.options, self.identity)
         )
-        if found := scan_list and recall.recalled(scan_list, directory):
-            program = self.program | found[0]
-            return Key(_digest(program, self.identity), program, self.identity, *found)
-        return None
+        found = recall.recalled(scan_list, directory) if scan_list else None
+        return found and self._with(found)
 
-    def in_module(self, module: str) -> "Key":
-        program = self.program | {"module": module}
-        return self._replace(digest=_digest(program, self.identity), program=program)
+    def in_format_1(self, module: str) -> "Key":
+        """As the releases made it. The first had the calling module in it."""
+        program, identity = self.program | {"module": module}, self.identity
+        identity = identity._replace(digest=identity.digest_in_format_1 or identity.digest)
+        return self._replace(digest=_digest(program, identity), program=program)
+
+    def _with(self, found: recall.Found) -> "Key":
+        program = self.program | found.ingredients
+        return Key(
+            _digest(program, self.identity),
+            program,
+            self.identity,
+            *found[:3],
+            None,
+            found.c_library,
+        )
 
 
 def _digest(program: dict[str, str], identity: Identity) -> str:
@@ -95,33 +115,18 @@ def _digest(program: dict[str, str], identity: Identity) -> str:
 
 
 def may_read_files(request: BuildRequest) -> bool:
-    """Cheap. Only if not may the key without the scan be tried. False proves nothing itself."""
-    return request.kind == "text" and (
-        request.code.find(b"include", 0, limits.LIKELY_INCLUDES_BYTES) >= 0
-        or _was_misread(request.code, request.options)
+    """A quick guess. If it is true, looking up the key without a scan would be in vain."""
+    return (
+        request.kind == "text"
+        and request.code.find(b"include", 0, limits.LIKELY_INCLUDES_BYTES) >= 0
     )
 
 
-def _was_misread(code: bytes, options: bytes) -> bool:
-    """Whether stores may hold this text under the key without a scan, although it reads a file.
-
-    That goes for inline assembly, and for an include through a macro from a quoted option.
-    """
-    if b"-D" in options and options.translate(None, b"\"'\\") != options:
-        signs = (b"asm", b"include", b"import", b"embed", b"\\", b"??/")
-        return b"asm" in options or any(sign in code for sign in signs)
-    return b'"' in code and (  # the assembler wants its file's name in quotes
-        b"asm" in code
-        or b"asm" in options
-        or _holds(code, b"a\\", b"as\\")  # a splice inside the word
-        or _holds(code, b"a??", b"as??")
-    )
-
-
-def _holds(code: bytes, *texts: bytes) -> bool:
-    """For texts that end in the same rare byte, which is far quicker to find than they are."""
-    at = 0
-    while at := code.find(texts[0][-1], at) + 1:
-        if code.endswith(texts, 0, at):
-            return True
-    return False
+def _refuse_implicit_headers(identity: Identity, parsed: options.Options, directory: str) -> None:
+    for name in identity.includes.implicit:
+        for folder in (b"", *parsed.directories):
+            path = os.path.join(os.fsdecode(folder), name)
+            whole = os.path.join(directory, path)
+            if os.path.exists(whole) or os.path.isfile(os.path.dirname(whole)):  # or a header map
+                cause = f"the driver may read {path} in place of its own header"
+                raise Uncacheable(Reason.OPAQUE_SETTING, cause)

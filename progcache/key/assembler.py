@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from progcache.key import lexing
+from progcache.key import lexing, pasting
 from progcache.key.directives import Scan
 
 _KEYWORDS = (b"asm", b"__asm", b"__asm__")
@@ -18,7 +18,7 @@ _BARE = rb"\.(?<![\w)\].]\.)[A-Za-z]*(?![\w.])"  # for # to make a string of
 def reader(scans: list[Scan]) -> tuple[int, int] | None:
     """Which of these exact scans has the possible start of .include or .incbin, and where."""
     codes = [scan.code for scan in scans]
-    if all(lexing.find_word(code, word) < 0 for code in codes for word in _KEYWORDS):
+    if not _may_spell_asm(codes):
         return None
     strings = {text: (i, at) for i, scan in enumerate(scans) for at, text in _strings(scan)}
     quoted = any(b'"' in text for text in strings)
@@ -34,6 +34,14 @@ def reader(scans: list[Scan]) -> tuple[int, int] | None:
             if directive in text or text.endswith(tuple(heads)):
                 return place
     return None
+
+
+def _may_spell_asm(codes: list[bytes]) -> bool:
+    tokens: set[bytes] = set().union(*map(lexing.words, codes))
+    pastes = any(map(lexing.pastes, codes))
+    return any(
+        word in tokens or (pastes and pasting.first_piece(word, tokens)) for word in _KEYWORDS
+    )
 
 
 def _stringifies(code: bytes) -> bool:
@@ -58,19 +66,12 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 
 
 def _completable(directive: bytes, strings: set[bytes], words: set[bytes]) -> set[int]:
-    """The lengths from which any number of strings, and one word, can spell the rest.
-
-    More words would match by chance: i, n, c and d are all common names.
-    """
-    by_strings: set[int] = set()
-    with_a_word: set[int] = set()
+    """The lengths from which strings, and words that # makes strings of, can spell the rest."""
+    lengths = set[int]()
     for i in range(len(directive) - 1, 0, -1):
         rest = directive[i:]
-        if any(text.startswith(rest) for text in strings):
-            by_strings.add(i)
-        if rest in words or any(directive[i:j] in words for j in by_strings):
-            with_a_word.add(i)
-        for lengths in (by_strings, with_a_word):
-            if any(directive[i:j] in strings for j in lengths):
-                lengths.add(i)
-    return by_strings | with_a_word
+        pieces = (directive[i:j] for j in lengths)
+        ends = rest in words or any(text.startswith(rest) for text in strings)
+        if ends or any(piece in strings or piece in words for piece in pieces):
+            lengths.add(i)
+    return lengths

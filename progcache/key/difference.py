@@ -50,11 +50,13 @@ def header_names(ingredients: Iterable[str]) -> list[str]:
 def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
     changed = [name for name in new | old if old.get(name) != new.get(name)]
     headers = header_names(changed)
-    variables = [name for name in changed if name.startswith("variable ")]
+    variables = [name for name in changed if name.startswith(("variable ", "file "))]
     identity = [n for n in changed if n not in (*_NOT_IDENTITY, *_LAYOUT, *headers, *variables)]
 
     for name in variables:
         words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
+        if name.startswith("file "):
+            words = f"the {name} {_verb(name, old, new)}"
         yield Reason.VARIABLE_CHANGED.miss(words)
     if identity:
         shown = [f"{n} {old.get(n)} became {new.get(n)}" for n in _SHOWN if n in identity]
@@ -63,10 +65,13 @@ def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
     if "options" in changed:
         yield Reason.OPTIONS_CHANGED.miss(_options(old.get("options", ""), new["options"]))
     for name in headers:
-        verb = "appeared" if name not in old else "changed" if name in new else "is gone"
-        yield Reason.HEADER_CHANGED.miss(f"{name} {verb}")
+        yield Reason.HEADER_CHANGED.miss(f"{name} {_verb(name, old, new)}")
     if not headers and not {"source", "options"}.intersection(changed):
         yield from (Reason.HEADER_CHANGED.miss(_LAYOUT[n]) for n in changed if n in _LAYOUT)
+
+
+def _verb(name: str, old: Ingredients, new: Ingredients) -> str:
+    return "appeared" if name not in old else "changed" if name in new else "is gone"
 
 
 def _change(name: str, old: str | None, new: str | None) -> str:

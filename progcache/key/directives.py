@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from itertools import pairwise
 
 from progcache.key import lexing
 from progcache.model import limits
 
 CLOCK_WORDS = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
-PATH_WORDS = (b"__FILE__", b"__builtin_FILE")
+PATH_WORDS = (b"__FILE__", b"__builtin_FILE", b"__builtin_source_location")
 LOOKUP_WORDS = (b"__has_include", b"__has_include_next", b"__has_embed")
-_SPECIAL = (*CLOCK_WORDS, *PATH_WORDS, *LOOKUP_WORDS)
-_MAY_BEGIN_ONE = rb"_(?<!\w_)(?:_(?:[%s]\w*)?)?(?!\w)" % bytes(word[2] for word in _SPECIAL)
 
 _NAME = rb'"([^"\n]{1,4096})"|<([^>\n]{1,4096})>'
 _IDENTIFIER = rb"[\w$\\\x80-\xff]+"
@@ -56,9 +53,9 @@ class Scan:
             base += len(lines) + 1
         # With include_next, a file's place on the path matters.
         self.searches_on = bool(self.names or self.computed) and b"include_next" in self.lines
-        self.has_asm = b"asm" in self.lines
+        self.may_have_asm = b"asm" in self.lines or lexing.pastes(self.lines)
         self.special: set[bytes] = set()
-        if b"_FILE" in self.lines or b"__TIME" in self.lines or b"__DATE__" in self.lines:
+        if any(part in self.lines for part in (b"_FILE", b"__TIME", b"__DATE__", b"_location")):
             self.special = lexing.words(self.lines) & {*CLOCK_WORDS, *PATH_WORDS}
 
     @property
@@ -137,31 +134,6 @@ def definitions(lines: bytes) -> Iterator[tuple[bytes, int, bytes | None]]:
         end = blanks.skip(start + len(body))
         whole = lines[end : end + 1] in b"\n" or lines.startswith(b"//", end)
         yield name if lexing.is_word(name) else b"", after, body if body and whole else None
-
-
-def pasted_words(texts: list[bytes]) -> dict[bytes, bytes]:
-    """The special words that ## could make from two or three tokens, each with its first.
-
-    Any number would match by chance: T, I, M, E and _ are all common names.
-    """
-    if not any(b"##" in text or (b"%" in text and b"%:%:" in text) for text in texts):
-        return {}
-    if all(_beginnings().isdisjoint(re.findall(_MAY_BEGIN_ONE, text)) for text in texts):
-        return {}
-    tokens: set[bytes] = set().union(*map(lexing.words, texts))
-    return {
-        word: word[:i]
-        for word in _SPECIAL
-        for i in range(1, len(word))
-        if word[:i] in tokens
-        for j in range(i + 1, len(word) + 1)
-        if word[i:j] in tokens and (j == len(word) or word[j:] in tokens)
-    }
-
-
-@cache
-def _beginnings() -> frozenset[bytes]:
-    return frozenset(word[:i] for word in _SPECIAL for i in range(1, len(word)))
 
 
 def _lookups(lines: bytes) -> Iterator[tuple[bytes, int, int, bytes]]:

@@ -18,16 +18,25 @@ _TOKEN = lexing.LEXEME + (
     rb"|##|%:%:|%:|\.\.\.|->|>>|>=|\\[uU][0-9a-fA-F]{4}|[^\n]"
 )
 _DIGRAPHS = {b"%:": b"#", b"%:%:": b"##"}
+# The macros that OpenCL C defines, and those of the compilers that we have seen.
 _DRIVER_PREFIXES = (
-    *(b"__", b"CL_VERSION_", b"CLK_", b"FLT_", b"DBL_", b"HALF_", b"FP_", b"POCL_", b"LLVM_"),
-    *(b"cl_%s_" % vendor for vendor in b"khr ext intel amd nv arm clang".split()),
+    *(b"__", b"CL_", b"CLK_", b"FLT_", b"DBL_", b"HALF_", b"FP_", b"POCL_", b"LLVM_", b"M_"),
+    *(b"cl_%s_" % vendor for vendor in b"khr ext intel amd nv arm clang APPLE pocl".split()),
+    *(b"as_", b"ATOMIC_", b"HUGE_VAL", b"MAX_WORK_DIM"),
 )
-_DRIVER_ENDINGS = (b"CHAR_BIT", b"CHAR_MAX", b"SHRT_MAX", b"INT_MAX", b"LONG_MAX")
+_DRIVER_ENDINGS = tuple(
+    b"%s_%s" % (kind, limit)
+    for kind in (b"CHAR", b"SHRT", b"INT", b"LONG")
+    for limit in (b"MIN", b"MAX", b"BIT")
+)
+_DRIVER_WORDS = (b"NULL", b"NAN", b"INFINITY", b"MAXFLOAT", b"true", b"false", b"kernel_exec")
 
 
 def is_the_drivers(word: bytes) -> bool:
-    """Whether a driver may define this macro, with a value that we cannot know."""
-    return word.startswith(_DRIVER_PREFIXES) or word.endswith(_DRIVER_ENDINGS)
+    """Whether drivers are known to define this macro, with a value that we cannot know."""
+    return (
+        word.startswith(_DRIVER_PREFIXES) or word.endswith(_DRIVER_ENDINGS) or word in _DRIVER_WORDS
+    )
 
 
 def unknown(what: bytes) -> Uncacheable:
@@ -148,8 +157,6 @@ class Expansion:
         if name not in self._chosen:
             first, *rest = self._alternatives(name)
             if first is None:
-                if is_the_drivers(name):
-                    raise unknown(name + b", which the driver may define")
                 return None
             self._budget.spend(len(rest) * (1 + len(self._chosen)))
             self.others += [self._chosen | {name: other} for other in rest]

@@ -5,15 +5,18 @@ Drivers search in different orders, so each name brings in all its candidates.
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from progcache.key import directives, lexing, recall
+from progcache.key import directives, lexing, pasting, recall
 from progcache.key.directives import Scan
 from progcache.key.files import Disk, File
+from progcache.key.identity import Includes
 from progcache.key.options import Options
+from progcache.key.recall import Found
 from progcache.model import limits
-from progcache.model.digest import digest
+from progcache.model.digest import digest, digest_named
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.request import Files
@@ -22,8 +25,8 @@ from progcache.model.text import readable
 if TYPE_CHECKING:
     from progcache.key.macros import Definitions
 
-# Portable sources name these under an #ifdef for the host. Following them into /usr/include would
-# tie every key to one machine's C library.
+# Portable sources name these under an #ifdef for the host. The releases' keys leave them out, so
+# what the system has under these names stands beside the key.
 _C_LIBRARY = frozenset(
     b"%s.h" % name
     for name in b"assert complex ctype errno fenv float inttypes limits locale malloc math memory "
@@ -31,18 +34,14 @@ _C_LIBRARY = frozenset(
     b"time unistd wchar".split()
 )
 
+# Every slot finds an absolute name. More slots than these would only change its stored keys.
+_SLOTS_OF_FORMAT_1 = ("/usr/local/include", "/usr/include")
+
 # Programs share headers. What is remembered is by content, so every file is still read.
 _remembered_scan = lru_cache(maxsize=64)(Scan)
 _OPTIONS = "the options"
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in (*range(32), *range(127, 256))}
 _ESCAPES |= {9: "\\t", 10: "\\n", 13: "\\r", 92: "\\\\"}
-
-
-class Found(NamedTuple):
-    ingredients: dict[str, str]
-    stamps: tuple[tuple[int, int], ...]
-    paths: tuple[bytes, ...]
-    scan_list: bytes  # for `recall`; empty where more than the files counts
 
 
 class _Text:
@@ -55,35 +54,55 @@ class _Text:
 
 
 def find(
-    source: bytes, embedded: Files, options: Options, system: tuple[str, ...], directory: str
-) -> Found:
-    """First by a quick reading, which gives up at the least doubt, even in a comment.
+    source: bytes, embedded: Files, options: Options, includes: Includes, directory: str
+) -> tuple[Found, bytes]:
+    """With the scan's list for `recall`, which is empty where more than the files counts."""
 
-    Stored keys hold the names that it finds in comments, so it must go on giving up where it does.
-    """
-    try:
-        return _Search(options, system, directory, exact=False).run(source, embedded)
-    except Uncacheable:
-        search = _Search(options, system, directory, exact=True)
-    try:
-        return search.run(source, embedded)
-    except Uncacheable as why:
-        raise Uncacheable(why.reason, f"{search.place}: {why.detail}") from None
+    def searched(follows_c_library: bool) -> tuple[_Search, Found]:
+        """First by a quick reading, which gives up at the least doubt, even in a comment.
+
+        Stored keys hold the names that it finds in comments, so it must keep giving up there.
+        """
+        with suppress(Uncacheable):
+            search = _Search(options, includes, directory, follows_c_library, exact=False)
+            return search, search.run(source, embedded)
+        search = _Search(options, includes, directory, follows_c_library, exact=True)
+        try:
+            return search, search.run(source, embedded)
+        except Uncacheable as why:
+            raise Uncacheable(why.reason, f"{search.place}: {why.detail}") from None
+
+    search, found = searched(follows_c_library=False)
+    is_plain = not embedded and "header paths" not in found.ingredients
+    if search.names_c_library:
+        search, whole = searched(follows_c_library=True)
+        if whole.ingredients != found.ingredients:
+            found = found._replace(
+                stamps=whole.stamps, c_library=digest_named(whole.ingredients)[:32]
+            )
+    return found, recall.listed(search.candidates, found) if is_plain else b""
 
 
 class _Search:
     def __init__(
-        self, options: Options, system: tuple[str, ...], directory: str, exact: bool
+        self,
+        options: Options,
+        includes: Includes,
+        directory: str,
+        follows_c_library: bool,
+        exact: bool,
     ) -> None:
+        self.names_c_library = False
         self._options = options
-        self._system = system
+        self._includes = includes
+        self._follows_c_library = follows_c_library
         self._exact = exact
         self._disk = Disk(directory, skip_folders=exact)
         self._texts: list[_Text] = []
         self._at: tuple[_Text, int] | str = _OPTIONS  # what is being followed
         self._files: dict[object, tuple[int, File]] = {}
         self._places: set[tuple[int, bytes]] = set()
-        self._candidates: dict[bytes, recall.Candidate] = {}
+        self.candidates: dict[bytes, recall.Candidate] = {}
         self._paths: list[bytes] = []
         self._looked: set[tuple[bytes | None, bytes]] = set()
         self._layout: list[tuple[bytes, dict[str, tuple[int, bytes]], bool]] = []
@@ -115,9 +134,7 @@ class _Search:
             ingredients["header order"] = digest(*(text for _, text in embedded))
         ingredients |= self._ingredients(self._uses_paths())
         stamps = tuple(file.stamp for _, file in self._files.values())
-        plain = not embedded and "header paths" not in ingredients
-        scan_list = recall.listed(self._candidates, ingredients, self._paths) if plain else b""
-        return Found(ingredients, stamps, tuple(self._paths), scan_list)
+        return Found(ingredients, stamps, tuple(self._paths), "")
 
     def _follow(self) -> None:
         """Follows literal names, then computed ones, until neither finds a new file."""
@@ -133,15 +150,28 @@ class _Search:
             if definitions is None:
                 from progcache.key.macros import Definitions
 
-                definitions = Definitions(self._options.other_defines)
+                definitions = Definitions(self._options.other_defines, self._includes.own_headers)
             for text in self._texts[read:]:
                 definitions.read(text.scan.lines)
             read = followed
             for text in computing:
                 self._look_for_all(self._computed_names(text, definitions), text)
             if followed == len(self._texts):
+                self._refuse_names_of_no_file(definitions)
                 return
         raise _too_deep()
+
+    def _refuse_names_of_no_file(self, definitions: "Definitions") -> None:
+        """The driver may have a macro that we know nothing of, and come to another name."""
+        for text in self._texts if self._exact else ():
+            for at, macro in text.scan.computed.items():
+                if at in text.scan.unreal or (macro and definitions.aliased(macro) is not None):
+                    continue
+                names = definitions.expanded(text.scan.lines, at)
+                if names and names.isdisjoint(self._contents):
+                    self._at = (text, at)
+                    cause = f"no header is named {readable(min(names))}, as we expand its name"
+                    raise Uncacheable(Reason.COMPUTED_INCLUDE, cause)
 
     def _computed_names(self, text: _Text, definitions: "Definitions") -> dict[bytes, int]:
         names: dict[bytes, int] = {}
@@ -188,15 +218,23 @@ class _Search:
         slots["cwd"] = b""
         if beside is not None:
             slots["beside"] = beside
-        if name not in _C_LIBRARY:
-            slots |= {directory: os.fsencode(directory) for directory in self._system}
+        self.names_c_library |= name in _C_LIBRARY
+        if name not in _C_LIBRARY or self._follows_c_library:
+            slots |= {
+                each: os.fsencode(each)
+                for each in self._includes.directories
+                if each in _SLOTS_OF_FORMAT_1 or not os.path.isabs(name)
+            }
         dots = {"cwd": b".", "beside": dot}
         found = {}
         for slot, directory in slots.items():
             path = os.path.join(directory, name)
-            if path not in self._candidates:
-                self._candidates[path] = self._open(path, dots.get(slot, b""), depth + 1)
-            if candidate := self._candidates[path]:
+            # A made-up folder has no file of the user's, but ".." leads out of it.
+            if slot.endswith("*") and b"*" in (path := os.path.normpath(path)):
+                continue
+            if path not in self.candidates:
+                self.candidates[path] = self._open(path, dots.get(slot, b""), depth + 1)
+            if candidate := self.candidates[path]:
                 found[slot] = candidate[:2]
                 self._contents.setdefault(name, set()).add(candidate[2])
         # With one candidate, and that on the path, every order of search ends at the same file.
@@ -219,7 +257,7 @@ class _Search:
         return number, home, file.digest
 
     def _refuse_assembler_includes(self) -> None:
-        if not any(text.scan.has_asm for text in self._texts):
+        if not any(text.scan.may_have_asm for text in self._texts):
             return
         if not any(text.scan.may_begin_assembler_directive for text in self._texts):
             return
@@ -236,10 +274,10 @@ class _Search:
     def _uses_paths(self) -> bool:
         """Raises for the other special words, where they are tokens."""
         scans = [text.scan for text in self._texts]
-        pasted = directives.pasted_words([scan.lines for scan in scans])
+        pasted = pasting.special_words([scan.lines for scan in scans])
         special = set(pasted).union(*(scan.special for scan in scans))
         if special.difference(directives.PATH_WORDS):
-            pasted = directives.pasted_words([scan.code for scan in scans])
+            pasted = pasting.special_words([scan.code for scan in scans])
             for word in directives.CLOCK_WORDS:
                 self._refuse(word, Reason.CLOCK, f"it uses {readable(word)}")
             for word in sorted(set(pasted).difference(directives.PATH_WORDS)):
@@ -273,7 +311,7 @@ class _Search:
         contents = (file.digest.encode() for _, file in self._files.values())
         ingredients["header layout"] = digest(layout.encode(), *contents)
         if uses_paths:
-            paths = [path for path, candidate in self._candidates.items() if candidate]
+            paths = [path for path, candidate in self.candidates.items() if candidate]
             ingredients["header paths"] = digest(*paths, *map(self._disk.real, paths))
         return ingredients
 

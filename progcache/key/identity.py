@@ -14,13 +14,22 @@ _NOISE = (
 )
 
 
+class Includes(NamedTuple):
+    """What a driver brings to the search for headers."""
+
+    directories: tuple[str, ...] = ()  # where it looks unasked; * stands for a made-up folder
+    own_headers: tuple[str, ...] = ()  # their paths; they define macros in every build
+    implicit: tuple[str, ...] = ()  # names that it looks for in every build
+
+
 class Identity(NamedTuple):
     digest: str
     driver: str  # a digest of the driver and its version alone
     kind: str  # outlives a driver upgrade, for example "pocl cpu"
     fields: dict[str, str]
     extra_options: bytes  # what the variables add to every build
-    system_dirs: tuple[str, ...]
+    includes: Includes
+    digest_in_format_1: str = ""  # where that had fewer fields
 
     @property
     def description(self) -> str:
@@ -33,11 +42,11 @@ class Identity(NamedTuple):
         device: dict[str, str],
         variables: dict[str, str],
         extra_options: bytes,
-        system_dirs: tuple[str, ...],
+        includes: Includes,
     ) -> "Identity":
         fields = device | {f"variable {name}": variables[name] for name in sorted(variables)}
         driver = digest_named({n: device[n] for n in ("platform", "platform version", "driver")})
-        return cls(digest_named(fields), driver[:16], kind, fields, extra_options, system_dirs)
+        return cls(digest_named(fields), driver[:16], kind, fields, extra_options, includes)
 
 
 @cache

@@ -40,6 +40,10 @@ def words(lines: bytes) -> set[bytes]:
     return set(lines.translate(_ONLY_WORDS).split())
 
 
+def pastes(lines: bytes) -> bool:
+    return b"##" in lines or b"%:%:" in lines
+
+
 def is_word(text: bytes) -> bool:
     return bool(text) and not text.translate(None, _WORD_BYTES)
 

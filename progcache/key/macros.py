@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from progcache.key import directives, lexing
 from progcache.key.expansion import Budget, Expansion, Macro, is_the_drivers, tokens_at, unknown
+from progcache.model import libraries
 
 
 class Definitions:
     """Every definition of every macro, whatever #if surrounds it."""
 
-    def __init__(self, other_readings: bytes) -> None:
+    def __init__(self, other_readings: bytes, drivers_headers: tuple[str, ...]) -> None:
         """The other readings are what a driver's handling of quotes may make of the options."""
+        self._drivers_headers = drivers_headers
         self._bodies: dict[bytes, set[bytes | None]] = {}
         self._places: dict[bytes, list[tuple[bytes, int]]] = {}
         self._macros: dict[bytes, list[Macro | None]] = {}
@@ -58,8 +61,17 @@ class Definitions:
     def _expands(self, angled: bytes) -> bool:
         """From a macro, <a.h> is tokens: macros among them expand, and blanks may collapse."""
         return bool(re.search(rb"\s|/[*/]", angled)) or any(
-            word in self._bodies or is_the_drivers(word) for word in lexing.words(angled)
+            word in self._bodies or self._may_be_the_drivers(word) for word in lexing.words(angled)
         )
+
+    def _may_be_the_drivers(self, word: bytes) -> bool:
+        if is_the_drivers(word) or word in _defined_in(self._drivers_headers):
+            return True
+        # Any other macro of a driver's is in capitals, or has a name that C reserves.
+        looks_like_one = (word.isupper() and len(word) > 1 and not word[:1].isdigit()) or word[
+            :1
+        ] == b"_"
+        return looks_like_one and word not in self._places
 
     def expanded(self, lines: bytes, at: int) -> set[bytes]:
         """The names that the rest of this line may expand to."""
@@ -80,7 +92,15 @@ class Definitions:
     def _alternatives(self, name: bytes) -> list[Macro | None]:
         """The last is None: where it is used, any macro may be undefined."""
         if name not in self._macros:
+            if lexing.is_word(name) and self._may_be_the_drivers(name):
+                raise unknown(name + b", which the driver may define")
             places = self._places.get(name, [])
             bodies = dict.fromkeys(tokens_at(*place, self._budget) for place in places)
             self._macros[name] = [*map(Macro.of, bodies), None]
         return self._macros[name]
+
+
+@lru_cache(maxsize=8)
+def _defined_in(headers: tuple[str, ...]) -> frozenset[bytes]:
+    texts = map(libraries.read, headers)
+    return frozenset(name for text in texts for name in re.findall(rb"define[ \t]+(\w+)", text))

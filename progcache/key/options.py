@@ -1,4 +1,7 @@
-"""What the build options tell the preprocessor, and their form in the key."""
+"""What the build options tell the preprocessor, and their form in the key.
+
+A build is cached only if we understand every option. Any other might make the compiler read a file.
+"""
 
 import os
 import re
@@ -13,11 +16,22 @@ _TOKEN = re.compile(rb"""(?:"[^"]*"|'[^']*'|\\.|\S)+""", re.S)
 _DIRECTORY_FLAGS = (b"-I", b"-isystem", b"-iquote", b"-idirafter", b"/I")
 _FILE_FLAGS = (b"-include", b"-imacros")
 _FLAGS = (*_DIRECTORY_FLAGS, *_FILE_FLAGS, b"-D")
-_OPAQUE = (
-    *(b"@", b"-i", b"-F", b"-Wp,", b"-X", b"-mllvm", b"-mlink", b"-load", b"-cxx-isystem"),
-    *(b"-fmodule", b"-fplugin", b"-fpass-plugin", b"-fprofile", b"-resource-dir"),
-    *(b"--include", b"--imacros", b"--define", b"--sysroot", b"--config", b"--embed-dir"),
+# None of these reads a file, whatever follows it in letters, digits and _+-=. alone.
+_FAMILIES = (
+    *(b"-cl-", b"-spir-std="),  # OpenCL's, and the vendors' own such as -cl-nv- and -cl-intel-
+    *(b"-U", b"-W", b"-O", b"-ze-", b"-auto-prefetch-level="),
+    *(b"-fno-", b"-mno-", b"-fbin-", b"-ffp-", b"-fdenormal-fp-math", b"-fdiagnostics-"),
+    *(b"-ferror-limit=", b"-mcpu=", b"-march=", b"-mtune=", b"-mcode-object-version="),
 )
+_WHOLE = frozenset(
+    b"-w -create-library -enable-link-options -g -g0 -g1 -g2 -g3 -gline-tables-only -profiling "
+    b"-ffast-math -ffinite-math-only -funsafe-math-optimizations -funroll-loops -fvectorize "
+    b"-fslp-vectorize -finline-functions -fstrict-aliasing -fwrapv -fsigned-char -funsigned-char "
+    b"-pedantic -pedantic-errors -legacy -mcumode -mwavefrontsize64 -munsafe-fp-atomics -U -x "
+    b"-xspir -xcl -xclc++".split()
+)
+_LANGUAGES = (b"spir", b"cl", b"clc++")  # after -x
+_PLAIN = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-=."
 _QUOTING = b"\"'\\"
 
 
@@ -47,7 +61,7 @@ def _parse(options: bytes) -> Options:
     forced: list[bytes] = []
     defines: list[bytes] = []
     other_defines: list[bytes] = []
-    copied = 0
+    copied, before = 0, b""
     tokens = _TOKEN.finditer(options)
     for token in tokens:
         word = token[0].lstrip(_QUOTING)
@@ -56,8 +70,11 @@ def _parse(options: bytes) -> Options:
         last = token if value or not flag else next(tokens, token)
         if last is not token:
             value = last[0]
-        if _is_opaque(flag, value) or (flag not in (b"", b"-D") and word != token[0]):
-            raise Uncacheable(Reason.OPAQUE_OPTION, f"option {readable(word[:200])} is opaque")
+        understood = _is_plain_value(flag, value) if flag else _is_harmless(token[0], before)
+        if not understood or (flag != b"-D" and word != token[0]):
+            shown = readable(options[token.start() : last.end()][:200])
+            raise Uncacheable(Reason.OPAQUE_OPTION, f"option {shown} is not known to be harmless")
+        before = b"" if flag else word
         if flag == b"-D":
             defines += _defines(value)
             for reading in {*_readings(value), value.replace(b'\\"', b'"')}:
@@ -80,16 +97,29 @@ def _parse(options: bytes) -> Options:
     )
 
 
-def _is_opaque(flag: bytes, value: bytes) -> bool:
+def _is_harmless(word: bytes, before: bytes) -> bool:
+    """For a word that is no flag of the preprocessor's. It may be the value of the word before."""
+    word = word[1:-1] if word[:1] == word[-1:] == b'"' else word
+    if word.translate(None, _PLAIN):
+        return False
+    if before == b"-x":
+        return word in _LANGUAGES
+    if word.isdigit():  # as in -cl-nv-maxrregcount 32
+        return before.startswith((b"-cl-", b"-ze-"))
+    return word in _WHOLE or word.startswith(_FAMILIES) or (before == b"-U" and word[:1] != b"-")
+
+
+def _is_plain_value(flag: bytes, value: bytes) -> bool:
     # A driver that splits at every blank would find an option inside these quotes.
-    if any(part.startswith((b"-I", b"-D", *_OPAQUE)) for part in value.split()[1:]):
-        return True
+    for part in (each.strip(_QUOTING) for each in value.split()[1:]):
+        if part.startswith((b"@", b"/I")) or (part[:1] == b"-" and part.lstrip(b"-")[:1].isalpha()):
+            return False
     # On Windows this backslash may end a path, or escape what follows, as it does on Intel.
-    if os.sep == "\\" and flag not in (b"", b"-D") and re.search(rb'\\[\s"]', value):
-        return True
-    if not flag:
-        return value.startswith(_OPAQUE) or value == b"-s"  # Intel's -s names a source file
-    return flag != b"-D" and (value.startswith((b"-", b"=")) or b"\0" in value)
+    if os.sep == "\\" and flag != b"-D" and re.search(rb'\\[\s"]', value):
+        return False
+    # These begin another option, or a path below the compiler's own root.
+    odd = value.lstrip(_QUOTING).startswith((b"-", b"@") + (b"=", b"$SYSROOT") * (flag != b"-D"))
+    return not odd and b"\0" not in value
 
 
 def _readings(path: bytes) -> list[bytes]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from progcache.key.files import Disk
 from progcache.key.identity import Identity
@@ -15,31 +16,36 @@ from progcache.model.digest import digest
 from progcache.model.errors import Uncacheable
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = b"faa61cc82e93"
+SCAN_VERSION = "63d23cd0c6fd"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
-Found = tuple[dict[str, str], tuple[tuple[int, int], ...], tuple[bytes, ...]]
+
+
+class Found(NamedTuple):
+    ingredients: dict[str, str]
+    stamps: tuple[tuple[int, int], ...]
+    paths: tuple[bytes, ...]
+    c_library: str
 
 
 def name_of(source_digest: str, options: bytes, identity: Identity) -> bytes:
-    system = map(os.fsencode, identity.system_dirs)
-    parts = (SCAN_VERSION, source_digest.encode(), options, identity.extra_options, *system)
-    return bytes.fromhex(digest(*parts))
+    of_driver = map(os.fsencode, (*identity.includes.directories, *identity.includes.own_headers))
+    parts = (SCAN_VERSION.encode(), source_digest.encode(), options, identity.extra_options)
+    return bytes.fromhex(digest(*parts, *of_driver))
 
 
-def listed(
-    candidates: dict[bytes, Candidate], ingredients: dict[str, str], paths: Iterable[bytes]
-) -> bytes:
+def listed(candidates: dict[bytes, Candidate], found: Found) -> bytes:
     """Fields joined by a NUL, and groups of them by two: no field is empty or holds one."""
-    words = (os.fsencode(word) for pair in ingredients.items() for word in pair)
-    groups = ([_fingerprint(candidates.values())], candidates, words, paths)
+    words = (os.fsencode(word) for pair in found.ingredients.items() for word in pair)
+    digests = [_fingerprint(candidates.values()), *found.c_library.encode().split()]
+    groups = (digests, candidates, words, found.paths)
     return b"\0\0".join(b"\0".join([b".", *group]) for group in groups)
 
 
 def recalled(scan_list: bytes, directory: str) -> Found | None:
     """None unless every file is as it was, and every absent one still absent."""
     groups = (group.split(b"\0")[1:] for group in scan_list.split(b"\0\0"))
-    (fingerprint,), looked_for, words, paths = groups
+    (fingerprint, *c_library), looked_for, words, paths = groups
     disk, candidates = Disk(directory, skip_folders=True), []
     numbers: dict[object, int] = {}
     stamps = {}
@@ -54,7 +60,8 @@ def recalled(scan_list: bytes, directory: str) -> Found | None:
     if _fingerprint(candidates) != fingerprint:
         return None
     texts = list(map(os.fsdecode, words))
-    return dict(zip(texts[::2], texts[1::2], strict=True)), tuple(stamps.values()), tuple(paths)
+    ingredients = dict(zip(texts[::2], texts[1::2], strict=True))
+    return Found(ingredients, tuple(stamps.values()), tuple(paths), b"".join(c_library).decode())
 
 
 def _fingerprint(candidates: Iterable[Candidate]) -> bytes:

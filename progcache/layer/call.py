@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import marshal
 import os
+import struct
+import sys
 from typing import Any
 
-from progcache.core.build import ARGUMENT_INFO, Build, Keys
+from progcache.core.build import ARGUMENT_INFO, Build, Result, as_keyed
 from progcache.core.device import Device
 from progcache.key import Key
 from progcache.layer.compiler import LayerCompiler
-from progcache.layer.devices import device_at
-from progcache.layer.messages import Reader
+from progcache.layer.devices import Environments, device_at
+from progcache.layer.messages import KINDS, STEPS, Reader
 from progcache.model.names import first_entry_point, first_kernel
 from progcache.model.outcomes import Reason
-from progcache.model.request import ANY_CALLER, NO_KERNEL, BuildRequest, Kind, Step
+from progcache.model.request import ANY_CALLER, NO_KERNEL, BuildRequest
 
-# In the order of the layer's enums.
-_STEPS: tuple[Step, ...] = ("build", "compile", "link")
-_KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
+# In the order of the layer's enum.
 _OBSTACLES = (
     None,
     Reason.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
@@ -31,10 +31,13 @@ class Call:
         reader = Reader(message)
         module = os.path.basename(reader.sized().removesuffix(b" (deleted)"))
         self.directory = os.fsdecode(reader.sized())
-        self._environments = reader.sized(), reader.sized()
+        view = reader.sized()
+        self._environments = Environments(reader.sized(), reader.sized(), reader.sized())
         self._alone = reader.number() == 1
-        self._handles = [reader.sized() for _ in range(reader.number())]
-        step, kind = _STEPS[reader.number()], _KINDS[reader.number()]
+        devices = [(reader.sized(), reader.sized()) for _ in range(reader.number())]
+        self._handles = [handle for handle, _ in devices]
+        self._addresses = [int.from_bytes(address, sys.byteorder) for _, address in devices]
+        step, kind = STEPS[reader.number()], KINDS[reader.number()]
         self._has_options = reader.number()
         options, code = reader.sized(), reader.sized()
         constants = dict(Reader(reader.sized()).each(lambda r: (r.number() % (1 << 32), r.sized())))
@@ -45,13 +48,19 @@ class Call:
             self._bypass = Reason.COMPUTED_INCLUDE.bypass("there is a NUL inside its source")
         if not self.directory:
             self._bypass = Reason.UNREADABLE_HEADER.bypass("the working directory is gone")
+        elif view != _view_from(self.directory):
+            cause = "the program has changed its user, root or mounts, so it may see other files"
+            self._bypass = Reason.UNREADABLE_HEADER.bypass(cause)
         receipts = reader.each(Reader.sized)
 
-        inputs: list[tuple[Any, Any]] = [
-            marshal.loads(receipt) if receipt else (None, {}) for receipt in receipts
+        inputs: list[tuple[Any, Any, bool]] = [
+            marshal.loads(receipt) if receipt else (None, {}, False) for receipt in receipts
         ]
-        self._input_digests: list[dict[bytes, str]] = [digests for _, digests in inputs]
-        requests = tuple(_request(plain) for plain, _ in inputs if plain)
+        self._input_keys: list[dict[bytes, tuple[str, str]]] = [keys for _, keys, _ in inputs]
+        requests = tuple(_request(plain) for plain, _, _ in inputs if plain)
+        self._loaded_inputs = tuple(
+            (place, _request(plain)) for place, (plain, _, was_hit) in enumerate(inputs) if was_hit
+        )
         names = [request.name for request in requests] or [
             first_kernel(code) if kind == "text" else first_entry_point(code)
         ]
@@ -68,30 +77,54 @@ class Call:
             caller=module.decode("utf-8", "replace") or "program",
         )
 
-    @property
-    def device_count(self) -> int:
-        return len(self._handles)
-
     def build(self, compiler: LayerCompiler) -> Build:
-        places = range(self.device_count)
-        devices = tuple(device_at(place, compiler, *self._environments) for place in places)
+        devices = tuple(
+            device_at(place, address, compiler, self._environments)
+            for place, address in enumerate(self._addresses)
+        )
         input_keys = tuple(
-            [_key(digests.get(self._handles[place]), devices[place]) for place in places]
-            for digests in self._input_digests
+            [
+                _key(keys.get(handle), device)
+                for handle, device in zip(self._handles, devices, strict=True)
+            ]
+            for keys in self._input_keys
         )
         request, hidden = self.request, any(d.driver.null_options_show_arguments for d in devices)
         # Such a driver tells about arguments if the options are NULL, but not if they are empty.
         if hidden and request.executable and not (self._has_options or self._bypass):
             request = request._replace(options=ARGUMENT_INFO.encode())
-        return Build(request, devices, self._alone, input_keys, self.directory, bypass=self._bypass)
+        return Build(
+            request,
+            devices,
+            self._alone,
+            input_keys,
+            self._loaded_inputs,
+            self.directory,
+            bypass=self._bypass,
+        )
 
-    def receipt(self, keys: Keys) -> bytes:
+    def receipt(self, result: Result[int]) -> bytes:
         """What a link needs to know of an input. The layer keeps it for as long as the program
         lives, so the helper need remember nothing, and may be started anew."""
-        if self.request.executable or not keys:
+        if self.request.executable or not result.keys:
             return b""
-        digests = {handle: key.digest for handle, key in zip(self._handles, keys, strict=True)}
-        return marshal.dumps((_plain(self.request), digests))
+        pairs = zip(self._handles, result.keys, strict=True)
+        keys = {handle: (key.digest, key.c_library) for handle, key in pairs}
+        return marshal.dumps(
+            (_plain(as_keyed(self.request, result.keys)), keys, bool(result.entries))
+        )
+
+
+def _view_from(directory: str) -> bytes:
+    """As `put_view` in c/request.c. If it is the program's, a path means the same file to us."""
+    numbers = [os.geteuid()]
+    for path in (directory, "/", "/proc/self/ns/mnt"):
+        try:
+            status = os.stat(path)
+            numbers += [status.st_dev, status.st_ino]
+        except OSError:
+            numbers += [0, 0]
+    return struct.pack("7Q", *numbers)
 
 
 def _plain(request: BuildRequest) -> dict[str, Any]:
@@ -102,6 +135,6 @@ def _request(plain: dict[str, Any]) -> BuildRequest:
     return BuildRequest(**plain)._replace(inputs=tuple(map(_request, plain["inputs"])))
 
 
-def _key(digest: str | None, device: Device) -> Key | None:
-    """A link's key takes only the digest from its inputs'."""
-    return Key(digest, {}, device.identity, {}, ()) if digest else None
+def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
+    """A link's key takes only two digests from its inputs'."""
+    return digests and Key(digests[0], {}, device.identity, {}, (), c_library=digests[1])

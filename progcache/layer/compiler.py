@@ -7,15 +7,16 @@ import sys
 from collections.abc import Sequence
 
 from progcache.layer import messages
-from progcache.layer.messages import Channel, Reader, numbers, question, sized, text
+from progcache.layer.messages import KINDS, STEPS, Channel, Reader, numbers, question, sized, text
 from progcache.model import answers
 from progcache.model.answers import Answer, KernelAnswers
 from progcache.model.errors import Error
+from progcache.model.request import BuildRequest
 
 KERNEL_NAMES, BUILD_OPTIONS, BUILD_LOG = 0x1168, 0x1182, 0x1183
 
-# The layer has two programs at most: the one from source, and the latest from binaries.
-_FROM_SOURCE = 0
+# We ask about two programs at most: the one from source, and the latest from binaries.
+FROM_SOURCE = 0
 
 
 class CompileError(Exception):
@@ -30,24 +31,47 @@ class LayerCompiler:
         self._executable = executable
         self._directory = directory
         self._loads = 0
+        self._inputs_compiled = 0  # these have numbers of their own, from 0
+        self._replaced = b""
         self.compiled_with: bytes | None = None
 
     def compile(self, options: bytes) -> int:
         self.compiled_with = options
-        reply = Reader(self._channel.order(messages.COMPILE, text(options)))
+        reply = Reader(self._channel.order(messages.COMPILE, text(options) + self._replaced))
         if reply.number():
             raise CompileError
         if os.fsdecode(reply.sized()) != self._directory:  # the key may name other headers
             raise Error("another thread changed the working directory during the build")
-        return _FROM_SOURCE
+        return FROM_SOURCE
+
+    def compile_input(
+        self, request: BuildRequest, options: bytes, inputs: Sequence[int]
+    ) -> int | None:
+        constants = b"".join(
+            numbers(id_ - (id_ >> 31 << 32)) + sized(value) for id_, value in request.constants
+        )
+        headers = b"".join(text(os.fsencode(name)) + sized(code) for name, code in request.headers)
+        order = [numbers(STEPS.index(request.step), KINDS.index(request.kind)), text(options)]
+        order += [*map(sized, (request.code, constants, headers)), numbers(*inputs)]
+        if Reader(self._channel.order(messages.COMPILE_INPUT, b"".join(order))).number():
+            return None
+        self._inputs_compiled += 1
+        return self._inputs_compiled - 1
+
+    def replace_input(self, place: int, program: int) -> None:
+        self._replaced += numbers(place, program)
+
+    def memory_map(self) -> bytes:
+        return self._channel.order(messages.MEMORY_MAP)
 
     def load(self, binaries: Sequence[bytes], options: bytes) -> int | None:
         self._loads += 1
         order = b"".join([numbers(self._executable), text(options), *map(sized, binaries)])
         return None if Reader(self._channel.order(messages.LOAD, order)).number() else self._loads
 
-    def kernel_names(self, program: int) -> bytes:
-        return self._text(program, question(messages.PROGRAM_INFO, KERNEL_NAMES))
+    def kernel_names(self, program: int) -> bytes | None:
+        (found,) = self.ask([question(messages.PROGRAM_INFO, KERNEL_NAMES)], program)
+        return found.removesuffix(b"\0") if isinstance(found, bytes) else None
 
     def options_read_back(self, program: int) -> bytes:
         return self._text(program, question(messages.BUILD_INFO, BUILD_OPTIONS))
@@ -74,15 +98,15 @@ class LayerCompiler:
         return KernelAnswers(info, ask(messages.GROUP_INFO, answers.GROUP_QUERIES), by_query)
 
     def export(self, program: int) -> tuple[bytes, bytes]:
-        assert program == _FROM_SOURCE
+        assert program == FROM_SOURCE
         log = self._text(program, question(messages.BUILD_INFO, BUILD_LOG))
         return self._channel.order(messages.EXPORT), log
 
     def ask(
-        self, questions: Sequence[bytes], program: int = _FROM_SOURCE, kernel: bytes = b""
+        self, questions: Sequence[bytes], program: int = FROM_SOURCE, kernel: bytes = b""
     ) -> list[Answer]:
         """Empty if the kernel cannot be created."""
-        assert program in (_FROM_SOURCE, self._loads)
+        assert program in (FROM_SOURCE, self._loads)
         order = b"".join([numbers(program), text(kernel), *questions])
         reply = Reader(self._channel.order(messages.ASK, order))
         return [] if reply.number() else [reply.answer() for _ in questions]

@@ -40,7 +40,7 @@ def build(target: str) -> str | None:
         return "the layer runs only on Linux"
     compiler = shlex.split(os.environ.get("CC") or "cc")
     draft = f"{target}.{os.getpid()}"  # running programs have the target mapped
-    command = [*compiler, "-O2", *flags(), *LIBRARY_FLAGS, *files(".c"), "-o", draft]
+    command = [*compiler, "-O2", *flags(), *LIBRARY_FLAGS, *files(".c"), "-ldl", "-o", draft]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from progcache.core.device import Device, DeviceAnswers
+from progcache import drivers
+from progcache.core.device import IP_VERSION_QUERY, Device, DeviceAnswers
+from progcache.core.driver_build import Loaded
+from progcache.drivers.driver import Driver
 from progcache.layer.compiler import LayerCompiler
-from progcache.layer.messages import DEVICE_INFO, PLATFORM_INFO, question
+from progcache.layer.messages import DEVICE_INFO, PLATFORM_INFO, Reader, question
 from progcache.model.answers import Answer
+from progcache.model.environment import Start, variables_in
 
 
 def _text(value: bytes) -> str:
@@ -48,21 +51,47 @@ QUERIES = {
 }
 
 
-def device_at(place: int, compiler: LayerCompiler, at_start: bytes, now: bytes) -> Device:
+_OF_THE_PLATFORM = {"profile": (PLATFORM_INFO, 0x0900, _text)}
+_IP_VERSION = {"ip_version": (DEVICE_INFO, IP_VERSION_QUERY, _number)}
+
+
+class Environments(NamedTuple):
+    """The program's, as c/helper.c sends them."""
+
+    first_variables: bytes
+    first_settings: bytes
+    variables: bytes
+
+
+_drivers: dict[int, tuple[Loaded, Driver]] = {}  # by the address of one of their functions
+
+
+def device_at(
+    place: int, address: int, compiler: LayerCompiler, environments: Environments
+) -> Device:
     """Asks every time: a sub-device's handle may be reused."""
-    found = compiler.ask([question(call, query, place) for call, query, _ in QUERIES.values()])
-    return _device(tuple(found), at_start, now)
+    if address not in _drivers:
+        (name,) = compiler.ask([question(*QUERIES["platform_name"][:2], place)])
+        driver = drivers.driver_of(_text(name) if isinstance(name, bytes) else "")
+        _drivers[address] = Loaded.at(address, compiler.memory_map()), driver
+    asked = _queries(_drivers[address][1]).values()
+    found = compiler.ask([question(call, query, place) for call, query, _ in asked])
+    return _device(address, tuple(found), environments)
+
+
+def _queries(driver: Driver) -> dict[str, tuple[int, int, Any]]:
+    queries = QUERIES | _OF_THE_PLATFORM if driver.crashes_on_profile else QUERIES
+    return queries | _IP_VERSION if driver.has_ip_version else queries
 
 
 @lru_cache(maxsize=64)
-def _device(found: tuple[Answer, ...], at_start: bytes, now: bytes) -> Device:
-    values: dict[str, Any] = {
+def _device(address: int, found: tuple[Answer, ...], environments: Environments) -> Device:
+    loaded, driver = _drivers[address]
+    values: dict[str, Any] = {"ip_version": None} | {
         name: None if isinstance(value, int) else read(value)
-        for (name, (_, _, read)), value in zip(QUERIES.items(), found, strict=True)
+        for (name, (_, _, read)), value in zip(_queries(driver).items(), found, strict=True)
     }
-    return Device(DeviceAnswers(**values), _environment(at_start), _environment(now))
-
-
-def _environment(block: bytes) -> dict[str, str]:
-    pairs = (variable.partition("=") for variable in os.fsdecode(block).split("\0"))
-    return {name: value for name, equals, value in reversed([*pairs]) if equals}  # the first wins
+    settings = Reader(environments.first_settings).each(lambda r: (r.sized().decode(), r.sized()))
+    at_start = Start(variables_in(environments.first_variables), dict(settings))
+    now = variables_in(environments.variables)
+    return Device(DeviceAnswers(**values), loaded, at_start, lambda: now)

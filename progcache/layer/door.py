@@ -5,14 +5,16 @@ from __future__ import annotations
 import logging
 from functools import partial
 
+from progcache.core.build import SALT, Build
 from progcache.core.faults import Faults, log
 from progcache.core.flow import Flow
 from progcache.layer import messages, replay
 from progcache.layer.call import Call
-from progcache.layer.compiler import CompileError, LayerCompiler
+from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
 from progcache.layer.messages import Channel, numbers, sized, text
 from progcache.model import report, settings
 from progcache.model.errors import Error
+from progcache.model.request import BuildRequest
 from progcache.store import Store
 from progcache.worker.launch import Launcher
 
@@ -41,22 +43,37 @@ class Door:
         call = Call(channel.receive(messages.BEGIN))
         request = call.request
         compiler = LayerCompiler(channel, request.executable, call.directory)
-        receipt, entries = b"", None
+        receipt, entries, build = b"", None, None
         try:
             if isinstance(self._flow, Error):
                 raise self._flow.with_traceback(None)
-            result = self._flow.obtain(call.build(compiler), compiler)
-            receipt, entries = call.receipt(result.keys), result.entries
+            result = self._flow.obtain(build := call.build(compiler), compiler)
+            receipt, entries = call.receipt(result), result.entries
         except CompileError:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
             report.tell(request.label, str(error))
             if compiler.compiled_with is None:
                 channel.order(messages.COMPILE, text(request.options))
-        if entries:
-            answers = replay.of_hit(request, entries, compiler.options_read_back(result.program))
-        elif compiler.compiled_with in (None, request.options):
-            answers = b""
-        else:
-            answers = replay.of_own_options(request, call.device_count)
-        channel.send(messages.DONE, numbers(bool(entries)) + sized(receipt) + answers)
+        answers, keeps_equal_build = b"", False
+        if build and entries:
+            answers = replay.of_hit(
+                request, entries, _options_seen(request, build, compiler, result.program)
+            )
+            keeps_equal_build = all(device.driver.keeps_equal_build for device in build.devices)
+        elif build and compiler.compiled_with not in (None, request.options):
+            answers = replay.of_own_options(
+                _options_seen(request, build, compiler, FROM_SOURCE), len(build.devices)
+            )
+        done = numbers(bool(entries), keeps_equal_build) + sized(receipt) + answers
+        channel.send(messages.DONE, done)
+
+
+def _options_seen(
+    request: BuildRequest, build: Build, compiler: LayerCompiler, program: int
+) -> bytes:
+    """The program's own options, as the driver would read them back after a plain build."""
+    if request.options and build.devices[0].driver.tidies_options:
+        tidy = compiler.options_read_back(program).partition(SALT.strip().encode())[0]
+        return tidy.rstrip() or request.options
+    return request.options

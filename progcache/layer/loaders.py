@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from progcache.model import libraries
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -16,20 +18,15 @@ VARIABLE = "LD_LIBRARY_PATH"
 NAMES = ("libOpenCL.so.1", "libOpenCL.so")  # programs link to the first, and open either
 
 _FOLDERS = "progcache-loaders"
-_LINKER_CACHE = "/etc/ld.so.cache"
-_PT_DYNAMIC, _PT_INTERP, _DT_RPATH, _DT_RUNPATH = 2, 3, 15, 29
 
 
 def has_layers(loader: str) -> bool:
-    return b"clInitLayer" in _read(loader)
+    return b"clInitLayer" in libraries.read(loader)
 
 
 def found(name: str, environment: Mapping[str, str]) -> list[str]:
     """The libraries of this name for this processor, in the dynamic linker's order."""
-    paths = [os.path.join(folder, name) for folder in _folders(environment)]
-    paths += [*_in_linker_cache(name), f"/usr/lib64/{name}", f"/usr/lib/{name}"]
-    ours = _architecture("/proc/self/exe")
-    return [path for path in paths if _architecture(path) == ours]
+    return libraries.found(name, _folders(environment))
 
 
 def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | None]:
@@ -42,7 +39,9 @@ def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | Non
     if lacking is None:
         return {}, None
     why = f"{lacking} has no layers"
-    if b"OpenCL/vendors" not in _read(lacking):  # another loader would not find its devices
+    if b"OpenCL/vendors" not in libraries.read(
+        lacking
+    ):  # another loader would not find its devices
         return {}, f"{why}, and is a driver rather than a loader"
     better = next(filter(has_layers, [*of_pyopencl(), *candidates[0]]), None)
     if better is None:
@@ -56,8 +55,8 @@ def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | Non
 
 def brought_by(program: str, environment: Mapping[str, str]) -> str | None:
     """A loader without layers that the program finds by a search path of its own."""
-    linker = _linker_if_it_has_a_search_path(program)
-    if not linker:
+    described = libraries.Elf(program)
+    if not (linker := described.linker) or not described.search_path:
         return None
     reading, writing = os.pipe()
     with open(reading, "rb") as listing:
@@ -81,53 +80,6 @@ def brought_by(program: str, environment: Mapping[str, str]) -> str | None:
 
 def _folders(environment: Mapping[str, str]) -> list[str]:
     return environment[VARIABLE].split(":") if environment.get(VARIABLE) else []
-
-
-def _read(path: str, size: int = -1, offset: int = 0) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            file.seek(offset)
-            return file.read(size)
-    except OSError:
-        return b""
-
-
-def _number(data: bytes, offset: int, size: int) -> int:
-    return int.from_bytes(data[offset : offset + size], sys.byteorder)
-
-
-def _architecture(path: str) -> bytes:
-    header = _read(path, 20)
-    return header[:6] + header[18:]
-
-
-def _in_linker_cache(name: str) -> list[str]:
-    """A header of 48 bytes, then six words for each library: the second and third locate texts."""
-    data = _read(_LINKER_CACHE)
-    data = data[max(data.find(b"glibc-ld.so.cache1.1"), 0) :]
-    table = data[48 : 48 + 24 * _number(data, 20, 4)]
-    words, wanted = memoryview(table[: len(table) // 24 * 24]).cast("I"), name.encode() + b"\0"
-    return [
-        os.fsdecode(data[path : data.find(b"\0", path)])
-        for key, path in zip(words[1::6], words[2::6], strict=True)
-        if data.startswith(wanted, key)
-    ]
-
-
-def _linker_if_it_has_a_search_path(program: str) -> str | None:
-    header = _read(program, 64)
-    if not header.startswith(b"\x7fELF\2"):
-        return None
-    table = _read(program, 56 * _number(header, 56, 2), _number(header, 32, 8))
-    segments = {
-        kind: _read(program, _number(table, at + 32, 4) & 0xFFFF, _number(table, at + 8, 7))
-        for at in range(0, len(table), 56)
-        if (kind := _number(table, at, 4)) in (_PT_DYNAMIC, _PT_INTERP)
-    }
-    dynamic = segments.get(_PT_DYNAMIC, b"")
-    tags = {_number(dynamic, at, 8) for at in range(0, len(dynamic), 16)}
-    linker = segments.get(_PT_INTERP, b"").partition(b"\0")[0]
-    return os.fsdecode(linker) if tags & {_DT_RPATH, _DT_RUNPATH} else None
 
 
 def of_pyopencl() -> list[str]:

@@ -10,11 +10,16 @@ from contextlib import suppress
 from typing import TypeVar
 
 from progcache.model import limits
+from progcache.model.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630001
-BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
+PROTOCOL = 0x70630002
+BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE, COMPILE_INPUT, MEMORY_MAP = range(1, 11)
+
+# In the order of the layer's enums.
+STEPS: tuple[Step, ...] = ("build", "compile", "link")
+KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
 
 # A question names its call by the position in OpenCL's dispatch table.
 PLATFORM_INFO, DEVICE_INFO, PROGRAM_INFO, BUILD_INFO = 1, 3, 32, 33

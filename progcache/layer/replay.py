@@ -20,9 +20,10 @@ NUM_KERNELS, BUILD_STATUS = 0x1167, 0x1181
 _FORMATS = {0x1196: "I", 0x1197: "I", 0x1199: "Q", 0x11B3: "N", 0x11B4: "Q"}
 
 
-def of_hit(request: BuildRequest, entries: Sequence[Entry], read_back: bytes) -> bytes:
-    # PoCL tidies the options that it reads back, and rusticl forgets those of a binary.
-    options = request.options and (read_back or request.options)
+def of_hit(request: BuildRequest, entries: Sequence[Entry], options: bytes) -> bytes:
+    facts = [json.loads(entry.facts) for entry in entries]
+    if (of_link := facts[0].get(answers.LINK_OPTIONS)) is not None:
+        options = of_link.encode("latin-1")
     program = []
     for place, entry in enumerate(entries):
         program.append(_of_build(BUILD_LOG, place, entry.log + b"\0"))
@@ -34,14 +35,13 @@ def of_hit(request: BuildRequest, entries: Sequence[Entry], read_back: bytes) ->
         count = struct.pack("N", len(names))
         for query, value in ((KERNEL_NAMES, entries[0].kernels + b"\0"), (NUM_KERNELS, count)):
             program.append(question(messages.PROGRAM_INFO, query) + answer(value))
-    facts = [json.loads(entry.facts) for entry in entries]
     kernels = [_section(name, [*_of_kernel(name, facts)]) for name in names]
     return b"".join([_section(b"", program), *kernels])
 
 
-def of_own_options(request: BuildRequest, device_count: int) -> bytes:
+def of_own_options(options: bytes, device_count: int) -> bytes:
     """For a build from source to which the core added an option."""
-    own = request.options + b"\0"
+    own = options + b"\0"
     return _section(b"", [_of_build(BUILD_OPTIONS, place, own) for place in range(device_count)])
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from progcache.model.entry import Provenance
+
 Answer = bytes | int  # the value, or the error code
 Stored = int | str | list[int]  # a number, bytes as Latin-1, or [error code]
 
@@ -18,6 +20,8 @@ GROUP_QUERIES = BINDING_GROUP_QUERIES + ADVISORY_GROUP_QUERIES
 ARGUMENT_NUMBERS = (0x1196, 0x1197, 0x1199)  # the address, access and type qualifiers
 ARGUMENT_TEXTS = (0x1198, 0x119A)  # the type's name, and its own
 ARGUMENT_QUERIES = ARGUMENT_NUMBERS + ARGUMENT_TEXTS
+
+LINK_OPTIONS = " options"  # among the facts, where every other name is a kernel's
 
 
 class KernelAnswers(NamedTuple):
@@ -33,7 +37,15 @@ class KernelAnswers(NamedTuple):
         return [self.info[NUM_ARGS], *(self.group[query] for query in BINDING_GROUP_QUERIES)]
 
 
-def encode(kernels: Mapping[bytes, KernelAnswers | None]) -> bytes:
+def encode(
+    provenance: Provenance,
+    link_options: bytes | None,
+    kernels: Mapping[bytes, KernelAnswers | None],
+) -> bytes:
+    """`link_options` are those of a link, as the driver reads them back."""
+    of_build = {"": " ".join(provenance)}
+    if link_options is not None:
+        of_build[LINK_OPTIONS] = link_options.decode("latin-1")
     restorable = {
         name.decode("utf-8", "replace"): {
             "attributes": _text(answers.info[ATTRIBUTES]),
@@ -48,7 +60,7 @@ def encode(kernels: Mapping[bytes, KernelAnswers | None]) -> bytes:
         for name, answers in kernels.items()
         if answers
     }
-    return json.dumps(restorable, separators=(",", ":")).encode()
+    return json.dumps(of_build | restorable, separators=(",", ":")).encode()
 
 
 def _text(answer: Answer) -> Stored:

@@ -1,15 +1,67 @@
-"""The environment as the drivers saw it.
+"""The variables and settings files as the drivers saw them.
 
-Drivers read their variables once and keep them, so what counts is the environment at the moment
-when pyopencl and progcache have both been imported.
+Drivers read these once and keep them, so what counts is the moment when pyopencl and progcache
+have both been imported.
 """
+
+from __future__ import annotations
 
 import os
 
 from progcache.model.after_import import after_import
 
-at_start: dict[str, str] = {}
+# Drivers look for these in the working directory. layer/c/helper.c has the same list.
+SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
+
+
+class Snapshot:
+    def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
+        self.variables = variables
+        self.settings = settings  # the content of each settings file that was there
+
+
+class Start(Snapshot):
+    """A driver that had been loaded by then may have seen the process as it began."""
+
+    def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
+        super().__init__(variables, settings)
+        self.earlier: Snapshot | None = None  # only if that differs
+        self.memory_map = b""  # with `earlier`: it shows which drivers had been loaded
+
+
+at_start = Start({}, {})
 
 
 def snapshot_with_pyopencl() -> None:
-    after_import("pyopencl", lambda: at_start.update(os.environ))
+    after_import("pyopencl", _take_snapshot)
+
+
+def settings_in(directory: str) -> dict[str, bytes]:
+    paths = {name: os.path.join(directory, name) for name in SETTINGS_FILES}
+    return {name: content_of(path) for name, path in paths.items() if os.path.isfile(path)}
+
+
+def variables_in(block: bytes) -> dict[str, str]:
+    """From NAME=VALUE strings that each end in a NUL. The first of a name wins, as in getenv."""
+    pairs = (variable.partition("=") for variable in os.fsdecode(block).split("\0"))
+    return {name: value for name, equals, value in reversed([*pairs]) if equals}
+
+
+def content_of(path: str) -> bytes:
+    """Empty if it cannot be read, as it then is to a driver."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _take_snapshot() -> None:
+    at_start.variables, at_start.settings = dict(os.environ), settings_in("")
+    if first := variables_in(content_of("/proc/self/environ")):
+        if "LC_CTYPE" in os.environ:  # Python sets it in the C locale
+            first["LC_CTYPE"] = os.environ["LC_CTYPE"]
+        settings = settings_in(first.get("PWD", ""))
+        if (first, settings) != (at_start.variables, at_start.settings):
+            at_start.earlier = Snapshot(first, settings)
+            at_start.memory_map = content_of("/proc/self/maps")

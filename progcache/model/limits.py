@@ -6,6 +6,7 @@ SOURCE_BYTES = 8 * MIB  # also each header
 ALL_HEADERS_BYTES = 32 * MIB
 INCLUDE_DEPTH = 100
 INCLUDES = 4096  # names looked for, in all files together
+LINKS_IN_A_PATH = 40  # as Linux has it
 MACRO_STEPS = 250_000  # tokens handled to expand the macros in all includes, over all definitions
 MACRO_DEPTH = 64  # calls within the arguments of calls
 REMEMBERED_HEADER_BYTES = MIB // 8  # up to which a process keeps a header's scan

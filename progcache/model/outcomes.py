@@ -41,7 +41,9 @@ class Reason(Enum):
     # No sound key
     COMPUTED_INCLUDE = "computed-include", "the files that it includes cannot be known"
     CLOCK = "clock", "the result depends on the clock"
-    OPAQUE_OPTION = "opaque-option", "an option makes the compiler read unknown files"
+    OPAQUE_OPTION = "opaque-option", "an option may make the compiler read unknown files"
+    OPAQUE_SETTING = "opaque-setting", "a variable or file may make the driver read unknown files"
+    UNKNOWN_DRIVER = "unknown-driver", "the driver, or its build, is not known"
     UNREADABLE_HEADER = "unreadable-header", "a header is not a readable, regular file"
     OVER_LIMIT = "over-limit", "the source or its headers are past a limit"
     VARIABLE_UNSETTLED = "variable-unsettled", "a driver variable changed inside the process"

@@ -1,11 +1,13 @@
 """All that a store or a tier holds for one key, and for many together."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from progcache.model import limits
 from progcache.model.entry import Entry
 from progcache.model.outcomes import Reason
+
+Origin = Literal["built", "imported", "fetched"]
 
 
 class Label(NamedTuple):
@@ -27,6 +29,8 @@ class Record(NamedTuple):
     last_used: float | None = None  # None: now
     compile_seconds: float = 0.0  # while there is no entry
     signature: bytes = b""  # only on its way out of the machine
+    origin: Origin | None = None  # how the entry came to this machine, if that is known
+    signer: str | None = None  # the public key whose signature was verified then
 
     @property
     def size(self) -> int:

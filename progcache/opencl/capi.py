@@ -57,10 +57,17 @@ def describe(program: int, device: int, name: bytes, with_arguments: bool) -> Ke
         _library().clReleaseKernel(kernel)
 
 
+def device_info(device: int, query: int) -> Answer:
+    return _ask("clGetDeviceInfo", c_void_p(device), query)
+
+
 def build_log(program: int, device: int) -> bytes:
-    query = cl.program_build_info.LOG
-    log = _ask("clGetProgramBuildInfo", c_void_p(program), c_void_p(device), query)
-    return log.removesuffix(b"\0") if isinstance(log, bytes) else b""
+    return build_text(program, device, cl.program_build_info.LOG)
+
+
+def build_text(program: int, device: int, query: int) -> bytes:
+    text = _ask("clGetProgramBuildInfo", c_void_p(program), c_void_p(device), query)
+    return text.removesuffix(b"\0") if isinstance(text, bytes) else b""
 
 
 def only_binary(program: int) -> bytes:

@@ -31,8 +31,10 @@ class PyopenclCompiler:
         context: cl.Context,
         chosen: tuple[cl.Device, ...] | None = None,  # None: all of the context's devices
         inputs: Sequence[tuple[Raw, Mapping[cl.Device, Key]]] = (),  # of a link
+        loaded_inputs: Sequence[tuple[int, BuildRequest]] = (),  # the hits among those, by place
     ) -> None:
         self.request, self.context, self.chosen, self.inputs = request, context, chosen, inputs
+        self._loaded_inputs = tuple(loaded_inputs)
         self.devices = chosen or tuple(context.devices)
         self.in_place: Raw = None  # a program to build, in place of a new one
         self.bypass: Verdict | None = None
@@ -46,6 +48,7 @@ class PyopenclCompiler:
             tuple(map(described, devices)),
             alone=len(present) == 1 and devices == (present[0],),
             input_keys=tuple([keys.get(each) for each in devices] for _, keys in self.inputs),
+            loaded_inputs=self._loaded_inputs,
             local_options=internals.local_options(present[0]),
             bypass=self.bypass,
             # A held program keeps its context alive, so the handle cannot come to mean another.
@@ -78,6 +81,22 @@ class PyopenclCompiler:
             raw.compile(options, self.chosen, headers)
         return raw
 
+    def compile_input(
+        self, request: BuildRequest, options: bytes, inputs: Sequence[Raw]
+    ) -> Raw | None:
+        compiler = PyopenclCompiler(
+            request, self.context, self.chosen, [(raw, {}) for raw in inputs]
+        )
+        try:
+            return compiler.compile(options)
+        except cl.Error:
+            return None
+
+    def replace_input(self, place: int, program: Raw) -> None:
+        self.inputs = [
+            (program if at == place else raw, keys) for at, (raw, keys) in enumerate(self.inputs)
+        ]
+
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
         if self.request.kind == "spir":
             options = spir.without_spir_options(options)
@@ -90,11 +109,17 @@ class PyopenclCompiler:
             return None
         return raw
 
-    def kernel_names(self, program: Raw) -> bytes:
+    def kernel_names(self, program: Raw) -> bytes | None:
         try:
             return str(internals.driver_info(program, cl.program_info.KERNEL_NAMES)).encode()
         except cl.Error:
-            return b""
+            return None
+
+    def options_read_back(self, program: Raw) -> bytes:
+        from progcache.opencl import capi
+
+        query = cl.program_build_info.OPTIONS
+        return capi.build_text(program.int_ptr, self.devices[0].int_ptr, query)
 
     def describe(self, program: Raw, kernel: bytes, arguments: bool) -> KernelAnswers | None:
         from progcache.opencl import capi

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import os
+import sys
 from functools import lru_cache
 from typing import Any
 
 import pyopencl as cl
 
-from progcache.core.device import Device, DeviceAnswers
+from progcache import drivers
+from progcache.core.device import IP_VERSION_QUERY, Device, DeviceAnswers
+from progcache.core.driver_build import Loaded
 from progcache.model import environment
 from progcache.model.errors import BadType
+from progcache.opencl import process
 
 
 def described(device: cl.Device) -> Device:
@@ -19,14 +22,32 @@ def described(device: cl.Device) -> Device:
 
 @lru_cache(maxsize=64)
 def _described(device: cl.Device, name: str) -> Device:
-    platform, own = device.platform, (query(device, each) for each in DeviceAnswers._fields[2:])
-    answers = DeviceAnswers._make([platform.name, platform.version, *own])
-    return Device(answers, environment.at_start, os.environ)
+    platform = device.platform
+    driver = drivers.driver_of(platform.name)
+    answers: dict[str, Any] = {"platform_name": platform.name, "platform_version": platform.version}
+    answers["ip_version"] = _ip_version(device) if driver.has_ip_version else None
+    answers |= {each: query(device, each) for each in DeviceAnswers._fields if each not in answers}
+    # Apple's objects begin with no table of functions.
+    loaded = (
+        Loaded("")
+        if driver is drivers.UNKNOWN or driver.binary_is_source
+        else process.driver_of(device.int_ptr)
+    )
+    return Device(DeviceAnswers(**answers), loaded, environment.at_start, process.variables)
+
+
+def _ip_version(device: cl.Device) -> int | None:
+    from progcache.opencl import capi
+
+    answer = capi.device_info(device.int_ptr, IP_VERSION_QUERY)
+    return int.from_bytes(answer, sys.byteorder) if isinstance(answer, bytes) else None
 
 
 def query(device: cl.Device, name: str) -> Any:
     """The device's answer, or None if it, or this build of pyopencl, lacks the query."""
     try:
+        if name == "profile" and drivers.driver_of(device.platform.name).crashes_on_profile:
+            return device.platform.profile
         return getattr(device, name, None)
     except cl.Error:
         return None

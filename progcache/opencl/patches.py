@@ -76,6 +76,12 @@ def _hit(raw: Raw) -> Built | None:
     return built if built and built.entries else None
 
 
+def _lists_kernels(built: Built) -> bool:
+    """An entry of format 1 has no names if its driver could not list them."""
+    entry = next(iter(built.entries.values()))
+    return built.request.executable and bool(entry.kernels or entry.provenance)
+
+
 def _program_info(original: Method, raw: Raw, query: int) -> Any:
     built = _hit(raw)
     if built is None:
@@ -83,9 +89,9 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
     request = built.request
     if query == _PROGRAM.SOURCE and request.kind == "text":
         return request.code.decode()
-    if query == _PROGRAM.KERNEL_NAMES and request.executable:
+    if query == _PROGRAM.KERNEL_NAMES and _lists_kernels(built):
         return next(iter(built.entries.values())).kernels.decode()
-    if query == _PROGRAM.NUM_KERNELS and request.executable:
+    if query == _PROGRAM.NUM_KERNELS and _lists_kernels(built):
         return len(_kernel_names(raw))
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(built.compiler.unbuilt(), query)
@@ -119,7 +125,10 @@ def _build_info(original: Method, raw: Raw, device: cl.Device, query: int) -> An
     elif query == _BUILD.STATUS:
         return _SUCCESS
     elif query == _BUILD.OPTIONS:
-        return built.request.options.decode()
+        from progcache.model.answers import LINK_OPTIONS
+
+        stored = _facts(built, device).get(LINK_OPTIONS)
+        return (built.request.options if stored is None else stored.encode("latin-1")).decode()
     return original(raw, device, query)
 
 
@@ -143,7 +152,7 @@ def _kernel_names(raw: Raw) -> list[str]:
 
 def _all_kernels(original: Method, raw: Raw) -> Any:
     kernels = original(raw)
-    if built := _hit(raw):
+    if (built := _hit(raw)) and _lists_kernels(built):
         # NVIDIA's machine code may list helper functions as kernels.
         by_name = {kernel.function_name: kernel for kernel in kernels}
         kernels = [by_name[name] for name in _kernel_names(raw) if name in by_name]
@@ -190,11 +199,15 @@ def _kernel_facts(kernel: Any, device: cl.Device | None = None) -> Any:
         device = next(iter(built.entries))
     if device not in built.entries:
         return None
+    return _facts(built, device).get(kernel.function_name)
+
+
+def _facts(built: Built, device: cl.Device) -> Any:
     if device not in built.facts:
         import json
 
         built.facts[device] = json.loads(built.entries[device].facts)
-    return built.facts[device].get(kernel.function_name)
+    return built.facts[device]
 
 
 def _replay(stored: int | str | list[int], routine: str) -> int | str:

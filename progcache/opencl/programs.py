@@ -125,7 +125,12 @@ def linker(
     )
     raws = map(internals.raw_or_created, programs)
     keys = (built.keys if built else {} for built in ours)
-    return PyopenclCompiler(request, context, chosen, list(zip(raws, keys, strict=True)))
+    loaded = [
+        (place, as_keyed(built.request, built.keys.values()))
+        for place, built in enumerate(ours)
+        if built and built.entries
+    ]
+    return PyopenclCompiler(request, context, chosen, list(zip(raws, keys, strict=True)), loaded)
 
 
 def outcome(program: cl.Program) -> Outcome | None:
@@ -172,6 +177,11 @@ def give_up_binary(program: cl.Program) -> None:
     compiler.request = request = built.request._replace(constants=tuple(constants.items()))
     # What was built for other devices, or linked, stays built in a fresh program too.
     replay = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
+    if request.step == "link":
+        from progcache.core import links
+
+        with Faults().guard(quiet=True):
+            links.replace_loaded_inputs(compiler.build(), compiler)
     raw = compiler.compile(request.options) if replay else compiler.unbuilt()
     _replace_raw(program, raw, False, 0.0)
 

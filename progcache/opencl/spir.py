@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from progcache.key.modules import in_bitcode
 from progcache.model.errors import BadValue
 
 _MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # bare, and in its wrapper
@@ -45,13 +46,6 @@ def check(label: str, module: bytes, devices: Sequence[cl.Device]) -> None:
 
 
 def address_bits(module: bytes) -> int | None:
-    """From the target triple, which LLVM writes at any bit offset, in 6-bit units."""
-    head = int.from_bytes(module[:_TRIPLE_WITHIN], "little")
-    shifted = [(head >> bit).to_bytes(_TRIPLE_WITHIN, "little") for bit in range(8)]
-    for width, triple in _TRIPLES.items():
-        units = [unit for byte in triple for unit in (0x20 | byte & 0x1F, byte >> 5)]
-        bits = sum(unit << 6 * place for place, unit in enumerate(units))
-        pattern = bits.to_bytes(16, "little")[: 6 * len(units) // 8]
-        if any(pattern in each for each in shifted):
-            return width
-    return None
+    """From the target triple."""
+    found = in_bitcode(module[:_TRIPLE_WITHIN], list(_TRIPLES.values()))
+    return next((width for width, is_there in zip(_TRIPLES, found, strict=True) if is_there), None)

@@ -111,6 +111,7 @@ class Tiers:
             from progcache.remote import signing
 
             signing.check(self._trusted, self._client.name, key, found.entry, found.signature)
+            return found._replace(signer=signing.signer_of(found.signature))
         return found
 
     def read_ahead(self, found: Fetched, local: Store) -> None:

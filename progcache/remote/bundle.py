@@ -54,6 +54,7 @@ class Bundle(files.Readable, Tier):
                 raise self.refusal("is damaged")
             signature = self._signature(key)
             signing.check(self._trusted, self.name, key, record.entry, signature, record.recipe)
+            return record._replace(signer=signing.signer_of(signature))
         return record
 
     def listing(self, pattern: str) -> Iterable[Listed]:
@@ -105,7 +106,8 @@ class Bundle(files.Readable, Tier):
         try:
             if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise self.refusal("is not a bundle")
-            if (needed := files.oldest_format(connection)) > files.FORMAT:
+            self._format, needed = files.formats_of(connection)
+            if needed > files.FORMAT:
                 raise self.refusal(f"is too new: it has format {needed}; upgrade progcache")
             self._connection, self._skipped = connection, False
         finally:

@@ -16,7 +16,7 @@ from progcache.model.record import Listed, Record
 from progcache.model.text import matches
 from progcache.remote import hints, object_format, threads
 from progcache.remote.ahead import Ahead, Check
-from progcache.remote.tier import Fetched, Tier
+from progcache.remote.tier import Fetched, Summary, Tier
 
 ENTRY, HINT = "1-{}.entry", "1-{}.hint"
 # Writing it shows that we may write, and reading it that a server tells the truth.
@@ -150,13 +150,16 @@ class Objects(Tier):
         orphans = [HINT.format(key) for key in hinted if ENTRY.format(key) not in names]
         list(threads.each(self._delete, orphans))
 
-    def machine_codes(self, keys: Sequence[str]) -> dict[str, bool]:
-        def has_code(key: str) -> bool | None:
+    def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
+        def summary(key: str) -> Summary | None:
             entry = self.fetch(key)  # all of it, so that a damaged one counts as absent
-            return bool(entry.machine_code) if entry and entry.is_whole(key) else None
+            is_whole = entry and entry.is_whole(key)
+            return (
+                Summary(bool(entry.machine_code), entry.provenance) if entry and is_whole else None
+            )
 
-        found = zip(keys, threads.each(has_code, keys), strict=True)
-        return {key: has for key, has in found if has is not None}
+        found = zip(keys, threads.each(summary, keys), strict=True)
+        return {key: each for key, each in found if each}
 
     def _entry(self, key: str, check: Check | None = None) -> Fetched | None:
         with self._get(ENTRY.format(key)) as body:

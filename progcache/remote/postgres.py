@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 
 from progcache.model import limits
-from progcache.model.entry import Entry
+from progcache.model.entry import Entry, provenance_in
 from progcache.model.errors import Fault
 from progcache.model.outcomes import Reason
 from progcache.model.record import Listed, Record
 from progcache.model.text import matches
-from progcache.remote.tier import Fetched, Tier
+from progcache.remote.tier import Fetched, Summary, Tier
 from progcache.store.files import FORMAT
 
 if TYPE_CHECKING:
@@ -171,9 +171,10 @@ class Postgres(Tier):
     def tidy(self) -> None:
         self._run(f"DELETE FROM leases WHERE expires <= {_NOW}")
 
-    def machine_codes(self, keys: Sequence[str]) -> dict[str, bool]:
-        query = "SELECT key, length(machine_code) > 0 FROM binaries WHERE key = ANY(%s)"
-        return dict(self._run(query, list(keys)))
+    def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
+        columns = "key, length(machine_code) > 0, substring(facts FOR 256)"
+        rows = self._run(f"SELECT {columns} FROM binaries WHERE key = ANY(%s)", list(keys))
+        return {key: Summary(has_code, provenance_in(facts)) for key, has_code, facts in rows}
 
     def is_leased(self, key: str) -> bool:
         return bool(self._run(f"SELECT 1 FROM leases WHERE key = %s AND expires > {_NOW}", key))

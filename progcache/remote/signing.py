@@ -67,6 +67,10 @@ def check(
         raise Untrusted(Reason.BAD_SIGNATURE, detail) from None
 
 
+def signer_of(signature: bytes) -> str:
+    return signature[:_PUBLIC_LENGTH].hex()
+
+
 def make_pair(path: str) -> str:
     """Writes both files or neither, and replaces none. Returns the public key."""
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat

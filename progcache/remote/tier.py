@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache import drivers
 from progcache.model import limits
-from progcache.model.entry import Entry
+from progcache.model.entry import Entry, Provenance
 from progcache.model.errors import Error
 from progcache.model.recipe import Recipe
 from progcache.model.record import Listed, Record
+from progcache.store import format_1
 
 if TYPE_CHECKING:
     from progcache.remote.hints import Hints
@@ -23,11 +21,17 @@ if TYPE_CHECKING:
 
 
 class Fetched(NamedTuple):
-    """Nothing of it has been checked."""
+    """As it comes from a tier, nothing of it has been checked."""
 
     entry: Entry
     signature: bytes = b""
     hint: bytes = b""
+    signer: str | None = None  # set once the signature has been verified
+
+
+class Summary(NamedTuple):
+    has_machine_code: bool
+    provenance: Provenance | None
 
 
 class Tier(ABC):
@@ -86,8 +90,8 @@ class Tier(ABC):
         """Removes what belongs to no entry."""
         raise self._read_only()
 
-    def machine_codes(self, keys: Sequence[str]) -> dict[str, bool]:
-        """For each of the keys that is there, whether it has machine code."""
+    def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
+        """Of the keys that are there."""
         raise self._read_only()
 
     # Leases, by which machines that miss one key compile it once. Without them, each compiles.
@@ -113,15 +117,8 @@ class Tier(ABC):
 
 
 def portable(record: Record, signer: Signer | None = None) -> Record:
-    """As it may leave the machine. Older entries hold the values of unknown variables."""
-    label, recipe = record.label, Recipe.decode(record.recipe)
-    if drivers.VARIABLE in label.ingredients:
-        shown = {}
-        with suppress(ValueError, AttributeError):  # damaged, and of no use to explain
-            shown = drivers.masked(json.loads(label.ingredients), drivers.VARIABLE)
-        label = label._replace(ingredients=json.dumps(shown, separators=(",", ":")))
-    if recipe:
-        variables = drivers.masked(recipe.code_variables)
-        recipe = Recipe(*recipe[:4], variables, {}, recipe.headers)  # the rest is this machine's
-    record = record._replace(label=label, recipe=recipe and recipe.encode())
+    """As it may leave the machine: without what is true only here."""
+    if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
+        recipe = Recipe(*recipe[:5], {}, recipe.headers)
+    record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
     return signer.signed(record) if signer else record

@@ -14,7 +14,7 @@ from progcache.model.errors import Error
 from progcache.model.record import Record
 from progcache.remote.bundle import APPLICATION_ID, Bundle
 from progcache.remote.tier import portable
-from progcache.store import Store, files, scratch
+from progcache.store import Store, files, format_1, scratch
 from progcache.store.upkeep import Imported
 
 if TYPE_CHECKING:
@@ -104,7 +104,12 @@ def merge(store: Store, paths: Sequence[str], trusted: Collection[bytes] = ()) -
 def _records(paths: Sequence[str], trusted: Collection[bytes]) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            yield from filter(None, (bundle.record(each.key) for each in bundle.listing("*")))
+            for record in filter(None, (bundle.record(each.key) for each in bundle.listing("*"))):
+                recipe = record.recipe and format_1.masked_recipe(record.recipe)
+                signer = (
+                    record.signer if trusted else None
+                )  # a bundle's own word counts for nothing
+                yield record._replace(recipe=recipe, origin="imported", signer=signer)
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

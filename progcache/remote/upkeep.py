@@ -6,11 +6,12 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache.model import limits
+from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Error, Fault
 from progcache.model.outcomes import Reason
 from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
 from progcache.remote import hints
-from progcache.remote.tier import Tier, portable
+from progcache.remote.tier import Summary, Tier, portable
 from progcache.store import Store
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hi
     if not tier.may_write():
         return 0
     whole = {record.label.key: record for record in batch if record.is_whole}
-    for key in () if signer else tier.machine_codes(list(whole)):
+    for key in () if signer else tier.summaries(list(whole)):
         # Replacing a signed entry would take it from every reader that checks.
         if (found := tier.read(key)) and found.signature and found.entry.is_whole(key):
             del whole[key]
@@ -47,8 +48,11 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hi
 
 
 def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signer | None) -> Pushed:
-    def is_there(record: Record, has_code: bool | None) -> bool:
-        if has_code is None or (record.entry and record.entry.machine_code and not has_code):
+    def is_there(record: Record, there: Summary | None) -> bool:
+        if there is None or (entry := record.entry) is None:
+            return False
+        is_better = entry.machine_code and not there.has_machine_code
+        if is_better or is_of_another_build(entry.provenance, there.provenance):
             return False
         if not signer:
             return True
@@ -60,8 +64,8 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
     matching = {listed.key for listed in store.catalog.listing(pattern)}
     for batch in in_batches(store.catalog.records(sorted(matching))):
         keys = [record.label.key for record in batch]
-        codes = tier.machine_codes(keys)
-        new = [record for record in batch if not is_there(record, codes.get(record.label.key))]
+        held = tier.summaries(keys)
+        new = [record for record in batch if not is_there(record, held.get(record.label.key))]
         sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
         uploaded += sent
         present += len(batch) - sent

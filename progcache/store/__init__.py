@@ -55,9 +55,20 @@ class Store:
             repair=repair and not settings.strict,
             wait=limits.PATIENT_WAIT_SECONDS if patient else limits.STORE_WAIT_SECONDS,
         )
-        self.scans = ScanLists(self.directory, self._tables.budget.scans)
+        self._scans: ScanLists | None = None
 
     # What a hit needs.
+
+    @property
+    def scans(self) -> ScanLists:
+        if self._scans is None:
+            directory = self.directory
+            if self.readonly:  # or else every process would read the whole driver again
+                from progcache.store import scratch
+
+                directory = scratch.root()
+            self._scans = ScanLists(directory, self._tables.budget.scans)
+        return self._scans
 
     def fetch(self, key: str) -> Entry | None:
         entry = self._tables.reader.entry(key)

@@ -16,11 +16,12 @@ from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
 from progcache.model.record import Label, Listed, Record
 from progcache.model.text import matches, printable
+from progcache.store import format_1
 from progcache.store.files import ENTRY_COLUMNS, Readable
 
 _HAS_RECIPE = "key IN (SELECT key FROM recipes)"
 _RECORD = (
-    f"SELECT {ENTRY_COLUMNS}, last_used, {', '.join(Label._fields)} "
+    f"SELECT {ENTRY_COLUMNS}, last_used, {{}}, {', '.join(Label._fields)} "
     "FROM entries LEFT JOIN binaries USING (key) WHERE key = ? AND state = 'stored'"
 )
 
@@ -61,15 +62,20 @@ class Catalog:
 
     def records(self, keys: Iterable[str], with_recipes: bool = False) -> Iterator[Record]:
         """Of those that are stored. Their checksums are the caller's to check."""
+        query = _RECORD.format("NULL, NULL" if self._file.format == 1 else "origin, signer")
         for key in keys:
-            for row in self._file.select(_RECORD, key):
-                entry, label = Entry._make(row[:7]), Label._make(map(str, row[8:]))
+            for row in self._file.select(query, key):
+                entry, (last_used, origin, signer) = Entry._make(row[:7]), row[7:10]
+                label = Label._make(map(str, row[10:]))
+                label = label._replace(ingredients=self._without_secrets(label.ingredients))
                 recipe = self.encoded_recipe(key) if with_recipes else None
-                yield Record(label, entry, recipe, last_used=number(row[7]))
+                yield Record(
+                    label, entry, recipe, last_used=number(last_used), origin=origin, signer=signer
+                )
 
     def namesakes(self, module: str, name: str) -> Iterator[tuple[str, dict[str, str]]]:
         """The keys and ingredients of a program's latest entries."""
-        return _parsed(
+        return self._parsed(
             self._file.select(
                 "SELECT key, ingredients FROM entries WHERE module = ? AND name = ? "
                 "ORDER BY last_used DESC LIMIT ?",
@@ -78,11 +84,11 @@ class Catalog:
         )
 
     def ingredients(self) -> Iterator[dict[str, str]]:
-        return (found for _, found in _parsed(self._rows("key, ingredients", "1")))
+        return (found for _, found in self._parsed(self._rows("key, ingredients", "1")))
 
     def ingredients_of(self, key: str) -> dict[str, str]:
         rows = self._file.select("SELECT key, ingredients FROM entries WHERE key = ?", key)
-        return dict(_parsed(rows)).get(key, {})
+        return dict(self._parsed(rows)).get(key, {})
 
     def remembered(self, device_kind: str) -> list[tuple[str, str, str]]:
         """The key, module and name of each recipe, the most recently used first."""
@@ -122,6 +128,15 @@ class Catalog:
         """Each key with its driver."""
         return self._rows("key, driver", "1")
 
+    def _parsed(self, rows: Iterable[Any]) -> Iterator[tuple[str, dict[str, str]]]:
+        for key, text in rows:
+            with suppress(ValueError, AttributeError):  # damaged, and of no use to explain
+                ingredients = json.loads(self._without_secrets(str(text)))
+                yield key, {str(name): str(value) for name, value in ingredients.items()}
+
+    def _without_secrets(self, ingredients: str) -> str:
+        return format_1.masked_ingredients(ingredients) if self._file.format == 1 else ingredients
+
     def _rows(self, columns: str, condition: str) -> Iterator[Any]:
         """Read a page at a time, with no read left open in between."""
         query = f"SELECT {columns} FROM entries WHERE key > ? AND {condition} ORDER BY key LIMIT ?"
@@ -137,9 +152,3 @@ class Catalog:
 def number(value: object) -> float:
     """No checksum covers the bookkeeping, so a damaged figure reads as zero."""
     return value if isinstance(value, int | float) and 0 <= value < 1e15 else 0
-
-
-def _parsed(rows: Iterable[Any]) -> Iterator[tuple[str, dict[str, str]]]:
-    for key, text in rows:
-        with suppress(ValueError, TypeError, AttributeError):  # damaged, and of no use to explain
-            yield key, {str(name): str(value) for name, value in json.loads(text).items()}

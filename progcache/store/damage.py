@@ -3,13 +3,13 @@
 import sqlite3
 from contextlib import closing
 
-from progcache.store.files import FORMAT, oldest_format, snapshot
+from progcache.store.files import FORMAT, formats_of, snapshot
 
 OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
 
 _BUSY = ("locked", "locking protocol")
 _AROUND = (*_BUSY, "disk is full", "disk I/O error", "unable to open", "readonly", "out of memory")
-_ADDED_LATER = ("signatures", "hints")  # a local store is never migrated, and has no use for them
+_CHANGED_SINCE_FORMAT_1 = ("binaries", "signatures", "hints")
 
 
 def is_busy(error: Exception) -> bool:
@@ -34,14 +34,14 @@ def _is_around(error: Exception) -> bool:
 
 
 def _is_sound(connection: sqlite3.Connection) -> bool:
-    oldest_format(connection)
-    (written_as,) = connection.execute("SELECT value FROM meta WHERE name = 'format'").fetchone()
+    written = formats_of(connection).written
+    skipped = _CHANGED_SINCE_FORMAT_1 if written < FORMAT else ()
     with closing(sqlite3.connect(":memory:")) as empty:
         empty.executescript(snapshot())
-        whole = int(written_as) > FORMAT or _schema(empty) <= _schema(connection)
+        whole = written > FORMAT or _schema(empty, skipped) <= _schema(connection, skipped)
     return whole and connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
 
 
-def _schema(connection: sqlite3.Connection) -> set[str]:
+def _schema(connection: sqlite3.Connection, skipped: tuple[str, ...]) -> set[str]:
     rows = connection.execute("SELECT tbl_name, sql FROM sqlite_master")
-    return {" ".join(str(sql).split()) for table, sql in rows if table not in _ADDED_LATER}
+    return {" ".join(str(sql).split()) for table, sql in rows if table not in skipped}

@@ -70,12 +70,17 @@ class Database(files.Readable):
                 raise Fault(Reason.STORE_UNUSABLE, f"there is no store in {self.directory}")
             # A stopped writer costs one wait, not one for each program.
             seconds = (limits.BRIEF_WAIT_SECONDS if self._was_busy else self._wait) if wait else 0
+            if self._format < FORMAT:
+                self._migrate(seconds)
             connection.executescript(
                 "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; "
                 f"PRAGMA busy_timeout = {int(seconds * 1000)}"
             )
             connection.execute("BEGIN IMMEDIATE")
             self._was_busy = False
+            self._check_format(
+                connection
+            )  # a later release may have migrated it since we opened it
             try:
                 yield connection
                 connection.commit()
@@ -89,6 +94,12 @@ class Database(files.Readable):
             if connection:
                 connection.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def _migrate(self, wait: float) -> None:
+        from progcache.store import migrate  # half a second, so before the write lock is taken
+
+        migrate.upgrade_store(files.connect(self.path, "mode=rw", wait))
+        self.checkpoint()  # until then the file has its old pages, with what was masked
 
     @contextmanager
     def _turn(self, wait: bool) -> Iterator[None]:
@@ -148,14 +159,18 @@ class Database(files.Readable):
             self._connection.execute(
                 "PRAGMA locking_mode = EXCLUSIVE"
             )  # a private index of the log
-        if (needed := files.oldest_format(self._connection)) > FORMAT:
+        self._check_format(self._connection)
+        return self._connection
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        self._format, needed = files.formats_of(connection)
+        if needed > FORMAT:
             self.close()
             raise Fault(
                 Reason.STORE_TOO_NEW,
                 f"the store in {self.directory} has format {needed}, and this release reads up to "
                 f"{FORMAT}; upgrade progcache or set PROGCACHE_DIR",
             )
-        return self._connection
 
     def _fault(self, error: Exception) -> Fault:
         if damage.is_busy(error):

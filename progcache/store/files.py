@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from progcache.model.entry import Entry
 from progcache.model.forks import ForkAware
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from progcache.model.record import Record
 
 # The format that this release writes. A store names the oldest format that may still use it.
-FORMAT = 1
+FORMAT = 2
 
 DATABASE = "store.sqlite"
 DAMAGED = "damaged.sqlite"
-JOURNAL = f"uses-{FORMAT}.log"
+JOURNAL = "uses-1.log"
 OLD_JOURNAL = JOURNAL + ".old"
-SCANS = f"scans-{FORMAT}.log"
+SCANS = "scans-1.log"
 LOCK = ".lock"  # after its name
 ALL = (DATABASE, DATABASE + "-wal", DATABASE + "-shm", DAMAGED, JOURNAL, OLD_JOURNAL, SCANS)
 
@@ -46,7 +46,19 @@ ENTRY_COLUMNS = (
 _ENTRY = f"SELECT {ENTRY_COLUMNS} FROM binaries JOIN entries USING (key) WHERE key = ?"
 
 
+class Formats(NamedTuple):
+    written: int
+    oldest: int  # that may still use the file
+
+
 class Readable(ForkAware, ABC):
+    _format = FORMAT  # set when the file is opened
+
+    @property
+    def format(self) -> int:
+        with self.reading():
+            return self._format
+
     @abstractmethod
     def reading(self) -> AbstractContextManager[sqlite3.Connection | None]:
         """None if there is nothing to read. Every error comes out as a Fault."""
@@ -80,11 +92,12 @@ def snapshot() -> str:
     return Path(__file__).with_name("snapshot.sql").read_text("ascii")
 
 
-def oldest_format(connection: sqlite3.Connection) -> int:
+def formats_of(connection: sqlite3.Connection) -> Formats:
     meta = dict(connection.execute("SELECT name, value FROM meta"))
     with suppress(KeyError, TypeError, ValueError):
-        if int(meta["oldest_format"]) <= int(meta["format"]):
-            return int(meta["oldest_format"])
+        found = Formats(int(meta["format"]), int(meta["oldest_format"]))
+        if found.oldest <= found.written:
+            return found
     raise sqlite3.DatabaseError("its format is unreadable")
 
 
@@ -102,7 +115,7 @@ def write_record(connection: sqlite3.Connection, record: Record) -> None:
     )
     connection.execute("DELETE FROM binaries WHERE key = ?", (key,))
     if record.entry:
-        row = record.binary_row()
+        row = record.binary_row() | {"origin": record.origin, "signer": record.signer}
         connection.execute(
             f"INSERT INTO binaries ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
         )

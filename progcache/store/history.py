@@ -11,7 +11,7 @@ from progcache.model import limits
 from progcache.model.outcomes import Reason, Verdict
 from progcache.model.request import BuildRequest
 from progcache.model.text import matches, printable
-from progcache.store import eviction
+from progcache.store import eviction, format_1
 from progcache.store.catalog import number
 from progcache.store.tables import Tables
 
@@ -46,6 +46,8 @@ class History:
             "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
         )
         events = (Event._make([*map(number, row[:2]), *map(str, row[2:])]) for row in rows)
+        if self._tables.reader.format == 1:
+            events = (e._replace(detail=format_1.masked_detail(e.reason, e.detail)) for e in events)
         return [event for event in events if matches(pattern, event.module, event.name)]
 
     def removal(self, key: str) -> Verdict | None:

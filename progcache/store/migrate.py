@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import sqlite3
 from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
+
+from progcache.store import files
 
 VERSION_TABLE = "progcache_version"
 
@@ -19,6 +23,21 @@ def upgrade(connection: sa.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(scripts).replace("%", "%%"))
     command.upgrade(config, "head")
+
+
+def upgrade_store(database: sqlite3.Connection) -> None:
+    """In one transaction, so a kill leaves the old store or the new. Closes the connection."""
+    engine = sa.create_engine("sqlite://", creator=lambda: database, poolclass=sa.NullPool)
+    try:
+        with engine.begin() as connection:
+            connection.exec_driver_sql("PRAGMA secure_delete = ON")  # it replaces secrets
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            if files.formats_of(database).written < files.FORMAT:  # or another process was first
+                upgrade(connection)
+    except sa.exc.DBAPIError as error:
+        raise error.orig or error from None
+    except CommandError as error:
+        raise sqlite3.DatabaseError(f"its last migration is unknown: {error}") from None
 
 
 def snapshot() -> str:

@@ -1,4 +1,5 @@
-"""The lists of files that header scans looked for: one file, which takes no lock to add to.
+"""What saves a hit from reading files again: the lists of files that header scans looked for, and
+the digests of drivers. It is one file, which takes no lock to add to.
 
 A list is its name, its size, its bytes and a checksum. The last of a name counts, and a full file
 is begun again: a lost list costs one scan.

@@ -60,11 +60,14 @@ binaries = Table(
     Column("facts", LargeBinary, nullable=False),
     Column("vendor_binary", LargeBinary, nullable=False),
     Column("machine_code", LargeBinary, nullable=False),
+    # These two are filled only in a local store. Empty: not known.
+    Column("origin", Text),  # built, imported or fetched
+    Column("signer", Text),  # the public key whose signature was verified, in hexadecimal
 )
 
 recipes = Table("recipes", metadata, _entry_key(), Column("recipe", LargeBinary, nullable=False))
 
-# These two are filled only in bundles and the shared store. An older local store lacks them.
+# These two are filled only in bundles and the shared store.
 signatures = Table(
     "signatures", metadata, _entry_key(), Column("signature", LargeBinary, nullable=False)
 )

@@ -7,7 +7,7 @@ CREATE TABLE binaries (
 	log BLOB NOT NULL,
 	facts BLOB NOT NULL,
 	vendor_binary BLOB NOT NULL,
-	machine_code BLOB NOT NULL,
+	machine_code BLOB NOT NULL, origin TEXT, signer TEXT,
 	PRIMARY KEY ("key"),
 	FOREIGN KEY("key") REFERENCES entries ("key") ON DELETE CASCADE
 );
@@ -64,13 +64,13 @@ CREATE TABLE meta (
 	value TEXT NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "meta" VALUES('format','1');
-INSERT INTO "meta" VALUES('oldest_format','1');
+INSERT INTO "meta" VALUES('format','2');
+INSERT INTO "meta" VALUES('oldest_format','2');
 CREATE TABLE progcache_version (
 	version_num VARCHAR(32) NOT NULL,
 	CONSTRAINT progcache_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "progcache_version" VALUES('2');
+INSERT INTO "progcache_version" VALUES('3');
 CREATE TABLE recipes (
 	"key" TEXT NOT NULL,
 	recipe BLOB NOT NULL,

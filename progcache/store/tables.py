@@ -15,7 +15,9 @@ from progcache.store.database import Database
 if TYPE_CHECKING:
     from progcache.model.record import Record
 
-BUILD = "build"  # a kind of task
+# Kinds of task.
+BUILD = "build"
+UNADDRESSED_UPLOAD = "upload unknown"  # the first release left it; only `remote push` sends it
 
 
 def upload_kind(destination: str) -> str:

@@ -13,7 +13,7 @@ from progcache.model.outcomes import Reason, Verdict
 from progcache.model.record import Record
 from progcache.model.text import printable
 from progcache.store import files, history, journal
-from progcache.store.tables import BUILD, Tables, upload_kind
+from progcache.store.tables import BUILD, UNADDRESSED_UPLOAD, Tables, upload_kind
 
 _AFTER_THE_BUILD = -1  # when an upload is due whose entry is sent, but about to get better
 _BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
@@ -87,7 +87,7 @@ class Tasks:
     def finish_uploads(self, destination: str, sent: Iterable[Record], ours_only: bool) -> None:
         """Unless an entry has been replaced since it was read.
 
-        Unless `ours_only`, the task that names no shared store, as old ones do, ends too.
+        Unless `ours_only`, the task that names no shared store ends too.
         """
         kind = upload_kind(destination)
         with self._tables.writing() as connection:
@@ -105,7 +105,7 @@ class Tasks:
                 ).rowcount:
                     drop(connection, [key], kind)
                 if not ours_only:
-                    drop(connection, [key], "upload")
+                    drop(connection, [key], UNADDRESSED_UPLOAD)
 
     def put_off_uploads(self, destination: str, seconds: float, why: str) -> None:
         kind = upload_kind(destination)

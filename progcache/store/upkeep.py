@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from progcache.model import limits
+from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Fault
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
@@ -177,6 +178,8 @@ class Upkeep:
     def _adds_something(self, record: Record) -> bool:
         ours = self._catalog.whole_entry(record.label.key)
         if not ours or (record.entry and record.entry.machine_code and not ours.machine_code):
+            return True
+        if record.entry and is_of_another_build(record.entry.provenance, ours.provenance):
             return True
         return bool(record.recipe and not self._catalog.encoded_recipe(record.label.key))
 

@@ -17,7 +17,7 @@ import psutil
 
 from progcache import drivers
 from progcache.core.faults import Faults
-from progcache.model import limits, system
+from progcache.model import environment, limits, system
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
@@ -40,12 +40,14 @@ class Job(NamedTuple):
         known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
         if self.key is None:
             return known | ours
-        neutral = {
-            name: value
-            for name, value in ours.items()
-            if name in wanted or not name.startswith(drivers.ALL_PREFIXES)
-        }
+        dropped = drivers.of_any_driver(ours).difference(wanted)
+        neutral = {name: value for name, value in ours.items() if name not in dropped}
         return neutral | self.recipe.loader_variables | known
+
+    def start_directory(self) -> str:
+        """A driver reads its settings file where its process starts. Most jobs can share one."""
+        directory = self.recipe.directory
+        return directory if environment.settings_in(directory) else os.path.abspath(os.sep)
 
     def encode(self) -> bytes:
         return json.dumps([self.recipe.encode().hex(), *self[1:]]).encode() + b"\n"
@@ -74,12 +76,12 @@ class Builder:
         self._store = store
         self._should_stop = should_stop
         self._child: subprocess.Popen[bytes] | None = None
-        self._environment: dict[str, str] = {}
+        self._started_with: tuple[dict[str, str], str] | None = None
         self._scratch = ExitStack()
 
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
         """Builds and stores the binary, or records in the store why not."""
-        child = self._child_for(job.environment())
+        child = self._child_for(job.environment(), job.start_directory())
         threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
         answer = self._await(child, job.key, time.monotonic() + seconds, memory)
         if answer.status == "failed" and answer.key and not job.ahead:
@@ -116,15 +118,20 @@ class Builder:
         self.close()
         return Answer("stopped", key)
 
-    def _child_for(self, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-        if self._child and environment == self._environment and self._child.poll() is None:
+    def _child_for(self, variables: dict[str, str], directory: str) -> subprocess.Popen[bytes]:
+        if (
+            self._child
+            and (variables, directory) == self._started_with
+            and self._child.poll() is None
+        ):
             return self._child
         self.close()
-        self._environment = environment
+        self._started_with = variables, directory
         store, work = self._store, self._scratch.enter_context(scratch.temporary())
         self._child = subprocess.Popen(
             launch.command("progcache.worker.child", store.directory, store.max_size, work),
-            env=environment,
+            env=variables,
+            cwd=directory,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

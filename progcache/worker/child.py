@@ -9,11 +9,11 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from progcache.core import compilation
-from progcache.core.build import Build, Keys, Result
+from progcache.core import compilation, provenance
+from progcache.core.build import Keys, Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
 from progcache.key import options
@@ -21,6 +21,7 @@ from progcache.model import limits
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
+from progcache.model.record import Record
 from progcache.model.text import readable
 from progcache.opencl import capi, devices, nvidia, nvidia_cache
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
@@ -73,38 +74,50 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
         os.chdir(os.path.abspath(os.sep))
     context = _context_of(_device(job))
     request = recipes.request_here(job.recipe, context)
-    compiler = recipes.compiler_of(request, context, _compile_input)
+    compiler = recipes.compiler_of(request, context, partial(_compile_input, store))
     build = compiler.build()
     keys = (key,) = build.keys()
     vanished = len(key.stamps) < job.recipe.headers
     if job.key not in (None, key.digest):
         raise _vanished(job.recipe) if vanished else Uncacheable(Reason.INPUT_CHANGED)
     tell(Answer("started", key.digest))
+    wanted = provenance.here(build.devices[0], key, store.scans)
     # Running ahead, we take the lock that the program waits for, unless it has got there first.
     with store.lock(
         compilation.lock_name(keys) if job.ahead else f"export-{key.digest[:32]}"
     ) as lock:
         if not job.ahead:
             lock.acquire(limits.WARM_SECONDS)
-        elif not lock.acquire() or store.catalog.progress(key.digest):
+        elif not lock.acquire():
+            return Answer("present", key.digest)
+        kept = next((each for each in store.catalog.records([key.digest]) if each.is_whole), None)
+        if kept and kept.entry and provenance.outdated(kept.entry, key, wanted):
+            kept = None
+        elif job.ahead and store.catalog.progress(key.digest):
             return Answer("present", key.digest)
         try:
-            return _finish(store, job, compiler, build, keys)
+            return _finish(store, job, compiler, keys, kept)
         except CompileError as error:
             if vanished:
                 raise _vanished(job.recipe) from None
             raise Uncacheable(Reason.WORKER_FAILED, _first_error(compiler, error)) from None
 
 
-def _finish(store: Store, job: Job, compiler: PyopenclCompiler, build: Build, keys: Keys) -> Answer:
-    key, destination = keys[0].digest, job.recipe.destination
+def _finish(
+    store: Store, job: Job, compiler: PyopenclCompiler, keys: Keys, kept: Record | None
+) -> Answer:
+    """`kept` is what the store has for the key, if that serves."""
+    build, key, destination = compiler.build(), keys[0].digest, job.recipe.destination
     upload_to = "" if job.key else destination  # a pending entry has that task already
     # Our work is no use of the entry, so it must not put off its eviction.
     record = compilation.record_of(build, 0, keys[0], destination)
     record = record._replace(last_used=1.0 if job.key else job.last_used)
-    entry = stored = store.catalog.whole_entry(key)
-    if entry is None:
-        compiled = Compilation(build, compiler, keys)
+    entry = stored = kept.entry if kept else None
+    if kept and entry:  # machine code is made from the binary, so it has the same origin
+        record = record._replace(origin=kept.origin, signer=kept.signer)
+    else:
+        record = record._replace(origin="built")
+        compiled = Compilation(build, compiler, keys, store.scans)
         compiled.check()
         if job.ahead and not compilation.binary_is_free(build):
             return Answer("present", key)  # in the driver's own cache, which is most of the wait
@@ -143,9 +156,10 @@ def _device(job: Job) -> cl.Device:
     raise Uncacheable(Reason.DEVICE_MISSING)
 
 
-def _compile_input(compiler: PyopenclCompiler) -> Result[Raw]:
+def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
     build = compiler.build()
-    compiled = Compilation(build, compiler, build.keys())
+    build.devices[0].build.digest(store.scans)  # which is part of the salt
+    compiled = Compilation(build, compiler, build.keys(), store.scans)
     compiled.check()
     return Result(compiled.program, Reason.FIRST_SEEN.miss(), compiled.keys)
 

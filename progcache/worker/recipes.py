@@ -40,4 +40,5 @@ def compiler_of(
     """`obtain` makes the inputs of a link."""
     made = [obtain(compiler_of(each, context, obtain)) for each in request.inputs]
     inputs = [(each.program, dict(zip(context.devices, each.keys, strict=False))) for each in made]
-    return PyopenclCompiler(request, context, None, inputs)
+    loaded = [(place, request.inputs[place]) for place, each in enumerate(made) if each.entries]
+    return PyopenclCompiler(request, context, None, inputs, loaded)

@@ -1,10 +1,10 @@
 """Keys without a driver."""
 
 from progcache.key import Key
-from progcache.key.identity import Identity
+from progcache.key.identity import Identity, Includes
 from progcache.model.request import BuildRequest
 
-IDENTITY = Identity("", "", "", {}, b"", ())
+IDENTITY = Identity("", "", "", {}, b"", Includes())
 
 
 def request_of(source, options=b""):

@@ -69,7 +69,7 @@ def test_a_list_of_another_version_of_the_scan_is_not_used(monkeypatch):
     request = BuildRequest("m", "n", "build", "text", b"#include <absent.h>", b"")
     lists, unscanned = dict([Key.of(request, IDENTITY).scan]), Key.of(request, IDENTITY, scan=False)
     assert unscanned.recalled(request, lists.get, "")
-    monkeypatch.setattr(recall, "SCAN_VERSION", b"another")
+    monkeypatch.setattr(recall, "SCAN_VERSION", "another")
     assert unscanned.recalled(request, lists.get, "") is None
 
 
@@ -79,8 +79,8 @@ def test_the_version_follows_the_scans_source():
         p for p in sorted(Path(recall.__file__).parent.glob("*.py")) if p.name not in unrelated
     ]
     texts = (re.sub("SCAN_VERSION = .*", "", path.read_text("utf-8")).encode() for path in files)
-    version = digest(*texts)[:12].encode()
-    assert version == recall.SCAN_VERSION, f"set SCAN_VERSION = {version}"
+    version = digest(*texts)[:12]
+    assert version == recall.SCAN_VERSION, f"set SCAN_VERSION = {version!r}"
 
 
 def test_the_file_of_lists_is_bounded_and_damage_costs_only_a_list(tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from progcache.key import Key, may_read_files
+from progcache.key import Key
 from progcache.model.errors import Uncacheable
 from tests.key.keys import IDENTITY, request_of, whole_key
 
@@ -65,9 +65,7 @@ def test_a_refusal_names_its_cause_file_and_line(tmp_path, text):
         ("asm(TEXT);", r'-DTEXT=".INCLUDE\"v.s\""'),
     ],
 )
-def test_an_assembler_include_has_no_key_and_is_always_scanned(source, options):
-    """Stores may hold an entry under the key that it would get."""
-    assert may_read_files(request_of(source, options))
+def test_an_assembler_include_has_no_key(source, options):
     with pytest.raises(Uncacheable, match="inline assembly"):
         whole_key(source, options)
 
@@ -75,7 +73,7 @@ def test_an_assembler_include_has_no_key_and_is_always_scanned(source, options):
 def test_assembly_from_a_drivers_variable_is_scanned_for():
     identity = IDENTITY._replace(extra_options=b"-DRUN=asm")
     with pytest.raises(Uncacheable, match="inline assembly"):
-        Key.of(request_of(r'RUN(".INCLUDE \"v.s\"");'), identity, scan=False)
+        Key.of(request_of(r'RUN(".INCLUDE \"v.s\"");'), identity)
 
 
 def test_other_assembly_keeps_its_key():
@@ -83,12 +81,10 @@ def test_other_assembly_keeps_its_key():
     assert whole_key(source + "\n// .include").headers == {}
 
 
-def test_a_quoted_definition_is_followed_and_always_scanned(tmp_path):
+def test_a_quoted_definition_is_followed(tmp_path):
     (tmp_path / "v.h").touch()
-    assert may_read_files(request_of("#import H", '-D "H=<v.h>"'))
     key = whole_key("#import H", '-D "H=<v.h>"', directory=str(tmp_path))
     assert key.paths == (b"./v.h",)
-    assert not may_read_files(request_of("kernel void k() {}", '-D "H=<v.h>"'))
 
 
 def test_a_key_for_another_directory_is_the_key_from_inside_it(tmp_path, monkeypatch):

@@ -127,11 +127,12 @@ def test_damaged_conversations(make):
     load += message(messages.WAIT) + message(
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
-    hit = load + message(messages.DONE, numbers(1) + sized(b"receipt") + answers)
+    hit = load + message(messages.DONE, numbers(1, 0) + sized(b"receipt") + answers)
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT) + load
-    miss += message(messages.DONE, numbers(0) + sized(b""))
+    miss += message(messages.DONE, numbers(0, 0) + sized(b""))
 
-    real = [path for path in compiling.files(".c") if Path(path).stem not in ("entry", "helper")]
+    faked = ("entry", "helper", "loaders", "extensions")
+    real = [path for path in compiling.files(".c") if Path(path).stem not in faked]
     flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{compiling.SOURCES}")
     fuzz = make("fuzz", *compiling.flags(LAYER_MESSAGE_BYTES=1 << 16), *flags, "fuzz.c", *real)
     assert 0 < int(output_of(fuzz, str(FUZZ_ROUNDS), input=hit)) < FUZZ_ROUNDS

@@ -116,10 +116,11 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
         code = "__kernel void k(__global int *out) { *out = 36 / (long)(*out * 0.0 + 9); }"
         built = programs.built_of(build(code))
         compiler, keys = built.compiler, built.result.keys
-        entry = progcache.default_cache()._flow.store.fetch(keys[0].digest)
+        store = progcache.default_cache()._flow.store
+        entry = store.fetch(keys[0].digest)
         codes = nvidia.machine_codes(context().devices[0].name, entry.binary, b"")
         entry = compilation.with_machine_code(compiler.build(), compiler, entry, "key", codes)
-        lookup = Lookup(compiler.build(), compiler, Faults(strict=True).guard())
+        lookup = Lookup(compiler.build(), compiler, Faults(strict=True).guard(), store.scans)
         lookup.found[keys[0].digest] = entry._replace(binary=b"junk")
         program = programs.deliver(programs.Built(compiler, lookup.search(keys, [])), None, None)
         names = [kernel.function_name for kernel in program.all_kernels()]

@@ -10,8 +10,8 @@ import pytest
 from xxhash import xxh3_128_hexdigest
 
 import progcache
-from progcache.key import Key
-from progcache.key.identity import Identity, instruction_sets
+from progcache.key import Key, recall
+from progcache.key.identity import Identity, Includes, instruction_sets
 from progcache.model.entry import Entry
 from progcache.model.recipe import Recipe
 from progcache.model.request import BuildRequest
@@ -48,7 +48,7 @@ def checksum(key, *parts):
 
 def key_of(code, options=b"", step="build", system=(), headers=()):
     request = BuildRequest("m", "n", step, "text", code, options, None, (), headers)
-    return Key.of(request, Identity.of("kind", DEVICE, {"V": "1"}, b"", system))
+    return Key.of(request, Identity.of("kind", DEVICE, {"V": "1"}, b"", Includes(system)))
 
 
 def test_a_key_and_a_checksum():
@@ -63,7 +63,7 @@ def test_a_key_and_a_checksum():
 
 
 def test_the_keys_of_a_module_and_a_link():
-    identity = Identity.of("kind", DEVICE, {"B": "é", "A": ""}, b"", ())
+    identity = Identity.of("kind", DEVICE, {"B": "é", "A": ""}, b"", Includes())
     constants = ((1, b"\x01\xff"), (20, b"\0"))
     options = b'-DS=\xc3\xa9\xff -I "a b" -isystem c'
     module = BuildRequest("é", "😀", "compile", "spirv", b"\3\2", options, "v1", constants)
@@ -204,17 +204,17 @@ def assert_rows_follow_the_format(path):
         assert stored == checksum(key, *parts)
 
 
-def assert_is_a_bundle(path):
+def assert_is_a_bundle(path, format_):
     data = path.read_bytes()
     assert data[68:72] == b"pgcb"
     assert data[-32:].hex() == sha256(data[:-32])
-    assert dict(rows(path, "SELECT name, value FROM meta"))["oldest_format"] == "1"
+    assert dict(rows(path, "SELECT name, value FROM meta"))["oldest_format"] == str(format_)
     assert_rows_follow_the_format(path)
 
 
 def test_the_releases_files_follow_the_format():
     assert_rows_follow_the_format(FIXTURES / "store" / "store.sqlite")
-    assert_is_a_bundle(FIXTURES / "recipes.bundle")
+    assert_is_a_bundle(FIXTURES / "recipes.bundle", 1)
 
 
 def test_todays_files_follow_the_format(on):
@@ -227,8 +227,10 @@ def test_todays_files_follow_the_format(on):
     assert machine.call(app) == [(1, "miss first-seen"), (1, "hit"), (9, "bypass clock")]
     ((key, kernels, answers),) = machine.sql("SELECT key, kernels, facts FROM binaries")
     assert kernels == b"k"
+    provenance, _, answers = answers.partition(b",")
+    assert re.fullmatch(rb'\{"":"[0-9a-f]{32}  %s"' % recall.SCAN_VERSION.encode(), provenance)
     assert answers == (
-        b'{"k":{"attributes":"","group":{"4531":1,"4532":0},"arguments":{"4502":[4507,[-49]],'
+        b'"k":{"attributes":"","group":{"4531":1,"4532":0},"arguments":{"4502":[4507,[-49]],'
         b'"4503":[4515,[-49]],"4505":[0,[-49]],"4504":["int*",[-49]],"4506":["out",[-49]]}}}'
     )
     journal = (machine.store / "uses-1.log").read_text()
@@ -236,7 +238,7 @@ def test_todays_files_follow_the_format(on):
         f"\nmiss first-seen N N N {key} ;\nhit  N N N {key} ;\nbypass clock N N N  ;"
     )
     machine.cli("export", "app.bundle")
-    assert_is_a_bundle(machine.work / "app.bundle")
+    assert_is_a_bundle(machine.work / "app.bundle", 2)
     counters = dict(machine.sql("SELECT name, value FROM counters"))
     names = ("hits", "misses", "bypasses", "reason clock", "journal uses-1.log")
     assert [counters[name] for name in names] == [1, 1, 1, 1, len(journal)]

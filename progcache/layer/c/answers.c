@@ -39,6 +39,12 @@ struct reader section_of(struct reader answers, const char *kernel) {
     return (struct reader){0};
 }
 
+const char *first_kernel(struct reader answers) {
+    take_text(&answers); // the program's own section
+    take_bytes(&answers);
+    return take_text(&answers);
+}
+
 bool find_answer(struct reader section, struct question question, struct answer *found) {
     while (has_more(&section)) {
         struct question stored = take_question(&section);

@@ -31,6 +31,7 @@ struct question take_question(struct reader *reader);
 // `answers` holds a section with no name for the program, then one for each kernel.
 bool answers_are_whole(struct reader answers);
 struct reader section_of(struct reader answers, const char *kernel);
+const char *first_kernel(struct reader answers); // empty if there is none
 bool find_answer(struct reader section, struct question question, struct answer *found);
 
 cl_int give(struct destination to, const void *value, size_t size);

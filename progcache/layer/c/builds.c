@@ -1,4 +1,7 @@
 // Build, compile and link: which calls go to the helper, and what a program is afterwards.
+#include <string.h>
+
+#include "answers.h"
 #include "job.h"
 
 static bool is_malformed(const struct job *job) {
@@ -15,54 +18,28 @@ static bool reached_the_compiler(cl_int status) {
 
 // Last of all, with no lock held: the callback may do anything with the program.
 static void finish(struct job *job, bool is_settled) {
+    // After a failure drivers differ in what they return, and in whether they call back. So the
+    // call is made again, with the callback.
+    bool has_failed = job->status && job->status != CL_INVALID_OPERATION;
+    if (!is_settled || (job->notify && has_failed && job->was_compiled)) {
+        if (job->step == STEP_LINK && job->handle)
+            NEXT(clReleaseProgram)(job->handle);
+        call_driver(job, job->options, job->notify);
+    } else if (job->notify && (!job->status || has_failed)) {
+        job->notify(job->handle, job->user_data);
+    }
+    for (uint32_t number = 0; compiled_input(job, number); number++)
+        NEXT(clReleaseProgram)(compiled_input(job, number));
+    discard(&job->compiled_inputs);
+    discard(&job->replaced_inputs);
     discard(&job->devices);
     discard(&job->headers);
-    // Some drivers call back even when they reject the options, so that call is made again.
-    bool was_rejected = !reached_the_compiler(job->status) && job->status != CL_INVALID_OPERATION;
-    if (!is_settled || (job->notify && was_rejected))
-        call_driver(job, job->options, job->notify);
-    else if (job->notify && reached_the_compiler(job->status))
-        job->notify(job->handle, job->user_data);
-}
-
-// Does the build that a hit had spared, for a call whose outcome may depend on it.
-static void catch_up(const struct result *hit, cl_context context) {
-    struct buffer headers = {0}, names = {0};
-    for (struct reader kept = reader_of(&hit->headers); has_more(&kept);) {
-        const char *name = take_text(&kept);
-        struct reader text = take_bytes(&kept);
-        cl_program header =
-            NEXT(clCreateProgramWithSource)(context, 1, &text.data, &text.size, NULL);
-        append(&headers, &header, sizeof(cl_program));
-        append(&names, &name, sizeof name);
-    }
-    struct job job = {.step = hit->step,
-                      .handle = hit->handle,
-                      .devices = hit->devices,
-                      .part_count = (cl_uint)(headers.size / sizeof(cl_program)),
-                      .parts = (cl_program *)headers.data,
-                      .part_names = (const char **)names.data};
-    job.chosen = (const cl_device_id *)hit->devices.data;
-    job.chosen_count = device_count(&job);
-    if (!names.failed)
-        call_driver(&job, hit->options, NULL);
-    for (cl_uint place = 0; place < job.part_count; place++)
-        NEXT(clReleaseProgram)(job.parts[place]);
-    discard(&headers);
-    discard(&names);
-}
-
-static const char *first_kernel(const struct result *hit) {
-    struct reader answers = hit->answers;
-    take_text(&answers); // the program's own section
-    take_bytes(&answers);
-    return take_text(&answers);
 }
 
 // Most drivers refuse to build a program that has kernels, but not all. So it is given one.
 static void build_with_kernels(struct job *job, const struct result *hit) {
     catch_up(hit, job->context);
-    cl_kernel kernel = NEXT(clCreateKernel)(job->handle, first_kernel(hit), NULL);
+    cl_kernel kernel = NEXT(clCreateKernel)(job->handle, first_kernel(hit->answers), NULL);
     job->status = CL_INVALID_OPERATION;
     if (kernel) {
         call_driver(job, job->options, NULL);
@@ -70,14 +47,21 @@ static void build_with_kernels(struct job *job, const struct result *hit) {
     }
 }
 
+static bool repeats(struct job *job, const struct result *hit) {
+    return job->step == STEP_BUILD && hit->step == STEP_BUILD &&
+           !strcmp(job->options ? job->options : "", hit->options ? hit->options : "") &&
+           job->devices.size == hit->devices.size &&
+           !memcmp(job->devices.data, hit->devices.data, hit->devices.size);
+}
+
 // False if the call is still to be made.
-static bool settle(struct job *job, struct program *program, const struct result *before) {
+static bool settle(struct job *job, struct program *program, struct result *before) {
     job->context = program->context;
     bool is_linked = program->kind == KIND_OBJECTS;
-    if (is_linked && is_hit(before) && *first_kernel(before)) {
-        // Drivers leave a linked program as it is, but PoCL aborts if it is a loaded one.
-        bool is_allowed = job->step == STEP_BUILD && !has_kernels(program);
-        job->status = is_allowed ? CL_SUCCESS : CL_INVALID_OPERATION;
+    if (is_linked && is_hit(before) && *first_kernel(before->answers)) {
+        job->status = CL_INVALID_OPERATION;
+        if (job->step == STEP_BUILD && !has_kernels(program))
+            build_linked_hit(job, before);
         return true;
     }
     if (is_linked || has_kernels(program)) {
@@ -89,9 +73,11 @@ static bool settle(struct job *job, struct program *program, const struct result
             set_result(program, NULL);
         return true;
     }
+    bool is_usual = !is_malformed(job) && !is_standing_aside() && find_devices(job);
+    if (is_usual && is_hit(before) && before->keeps_equal_build && repeats(job, before))
+        return true;
     if (is_hit(before))
         catch_up(before, job->context);
-    bool is_usual = !is_malformed(job) && !is_standing_aside() && find_devices(job);
     if (program->was_built) // Intel's driver, for one, may go on with the earlier options
         job->obstacle = BUILT_BEFORE;
     struct result *result = is_usual ? converse(job, program) : NULL;
@@ -159,7 +145,9 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
     bool is_ours = !is_malformed(&job) && !is_standing_aside() && find_devices(&job);
     struct result *result = is_ours ? converse(&job, NULL) : NULL;
     bool is_settled = result || job.was_compiled;
-    struct program *linked = result ? add_program(job.handle, context, KIND_OBJECTS) : NULL;
+    // A link that failed may be made again, and then has another handle.
+    struct program *linked =
+        result && !job.status ? add_program(job.handle, context, KIND_OBJECTS) : NULL;
     if (linked)
         set_result(linked, result);
     else

@@ -10,6 +10,15 @@
 static bool compile(struct job *job, struct reader *order, struct buffer *reply) {
     const char *options = take_text(order);
     const char *own = job->options ? job->options : "";
+    while (has_more(order) && job->step == STEP_LINK) {
+        uint32_t place = take_number(order);
+        cl_program input = compiled_input(job, take_number(order));
+        bool has_room = job->replaced_inputs.size ||
+                        extend(&job->replaced_inputs, job->part_count * sizeof(cl_program));
+        order->failed |= !input || place >= job->part_count || !has_room;
+        if (!order->failed)
+            ((cl_program *)job->replaced_inputs.data)[place] = input;
+    }
     if (!is_finished(order) || job->was_compiled || strncmp(options, own, strlen(own)) != 0)
         return false;
     call_driver(job, *options ? options : job->options, NULL);
@@ -125,16 +134,23 @@ static bool export_binary(const struct job *job, struct reader *order, struct bu
     return true;
 }
 
+static bool tell_memory_map(struct buffer *reply) {
+    append_file(reply, "/proc/self/maps");
+    return true;
+}
+
 static bool obey(struct job *job, uint32_t kind, struct reader order, struct buffer *reply) {
     discard(reply);
     return (kind == COMPILE && compile(job, &order, reply)) ||
            (kind == LOAD && load(job, &order, reply)) || (kind == ASK && ask(job, &order, reply)) ||
-           (kind == EXPORT && export_binary(job, &order, reply));
+           (kind == EXPORT && export_binary(job, &order, reply)) ||
+           (kind == COMPILE_INPUT && compile_input(job, &order, reply)) ||
+           (kind == MEMORY_MAP && tell_memory_map(reply));
 }
 
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
-    bool was_hit = take_number(&order);
+    bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
     struct reader receipt = take_bytes(&order);
     if (!answers_are_whole(order) || was_hit == job->was_compiled || (was_hit && !job->loaded))
         return NULL;
@@ -143,6 +159,7 @@ static struct result *conclude(struct job *job, struct buffer *message) {
         return NULL;
     *result = (struct result){.holds = 1,
                               .step = job->step,
+                              .keeps_equal_build = keeps_equal_build,
                               .options = job->options ? strdup(job->options) : NULL,
                               .message = *message,
                               .receipt = receipt,

@@ -2,14 +2,13 @@
 #include "answers.h"
 #include "helper.h"
 #include "job.h"
+#include "loaders.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
 // A query of our own, for progcache's Python doors in the same process. Its size is 1 before
 // a build of theirs, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
-
-const table_entry *_Atomic next_table;
 
 // The loader fills the gaps from the table below.
 #define OURS(position, name, ...) [position] = (table_entry)our_##name,
@@ -38,16 +37,15 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
     }
 }
 
-// A process may have two loaders, such as pyopencl's and the system's. Either one's table leads
-// to the driver that made a handle.
 static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_entries,
                          const table_entry **ours) {
+    restore_layers_variable();
     if (entries < TABLE_ENTRIES || !next || !our_entries || !ours)
         return CL_INVALID_VALUE;
-    if (next[clBuildProgram_at] == our_table[clBuildProgram_at] || !prepare_helper())
+    if (next[clBuildProgram_at] == our_table[clBuildProgram_at] || !prepare_helper() ||
+        !add_loader(next))
         return CL_INVALID_OPERATION;
     prepare_records();
-    next_table = next;
     *our_entries = TABLE_ENTRIES;
     *ours = our_table;
     if (!has_other_door) // now, so that its start hides behind the driver's

@@ -13,6 +13,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer first_environment; // the variables, each with its NUL
+static struct buffer first_settings;    // the name and the content of each file
 static char *python, *imports, *report;
 static int control = -1;
 static struct stat control_identity;
@@ -36,11 +37,27 @@ static char *setting(const char *name) {
     return value ? strdup(value) : NULL;
 }
 
+// The list is that of model/environment.py.
+static void copy_settings(struct buffer *copy) {
+    static const char *const names[] = {"cl.cfg", "igdrcl.config", NULL};
+    for (const char *const *name = names; *name; name++) {
+        struct buffer content = {0};
+        struct stat found;
+        if (!stat(*name, &found) && S_ISREG(found.st_mode)) {
+            append_file(&content, *name);
+            put_text(copy, *name);
+            put_buffer(copy, &content);
+            discard(&content);
+        }
+    }
+}
+
 static void prepare(void) {
     python = setting("_PROGCACHE_PYTHON");
     imports = setting("_PROGCACHE_IMPORTS");
     report = setting("_PROGCACHE_REPORT");
     copy_environment(&first_environment);
+    copy_settings(&first_settings);
     pthread_atfork(take_lock, give_lock, give_lock);
 }
 
@@ -54,8 +71,13 @@ void put_environments(struct buffer *message) {
     struct buffer current = {0};
     copy_environment(&current);
     put_buffer(message, &first_environment);
+    put_buffer(message, &first_settings);
     put_buffer(message, &current);
     discard(&current);
+}
+
+table_entry driver_function(cl_device_id device) {
+    return (*(table_entry **)device)[clGetDeviceInfo_at]; // every object begins with its table
 }
 
 void report_uncached(void) {

@@ -2,13 +2,17 @@
 #pragma once
 
 #include "message.h"
+#include "opencl.h"
 
 // Notes the environment as the drivers saw it. False if it names no helper.
 bool prepare_helper(void);
 void start_helper(void);
 
-// The environment at the first use of OpenCL, and now.
+// The variables and the drivers' settings files at the first use of OpenCL, and the variables now.
 void put_environments(struct buffer *message);
+
+// The address of a function in the library of the device's driver.
+table_entry driver_function(cl_device_id device);
 
 // Tells `progcache run` of a build that the helper did not see through.
 void report_uncached(void);

@@ -43,6 +43,8 @@ static void link_loaded(struct job *job, const char *options, notify_call notify
     for (cl_uint place = 0; job->parts && place < job->part_count; place++) {
         struct result *result = find_result(job->parts[place]);
         cl_program input = code_of(result, job->parts[place]);
+        if (job->replaced_inputs.size && ((cl_program *)job->replaced_inputs.data)[place])
+            input = ((cl_program *)job->replaced_inputs.data)[place];
         append(&inputs, &input, sizeof(cl_program));
         drop_result(result);
     }

@@ -25,6 +25,9 @@ struct job {
     size_t context_device_count;
     enum obstacle obstacle;
 
+    struct buffer compiled_inputs; // programs made from source for a link, by their numbers
+    struct buffer replaced_inputs; // for each input of the link: one of those, or NULL
+
     bool was_compiled;
     cl_int status;
     cl_program loaded; // the latest made from binaries
@@ -41,6 +44,12 @@ void call_driver(struct job *job, const char *options, notify_call notify);
 // request.c: the first message. `program` is NULL for a link.
 void put_request(struct buffer *message, struct job *job, const struct program *program);
 void put_directory(struct buffer *message);
+
+// spared.c: doing the work that a hit had spared, where what follows depends on it.
+void catch_up(const struct result *hit, cl_context context);
+bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
+cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
+void build_linked_hit(struct job *job, struct result *hit);
 
 // conversation.c: does as the helper says. NULL if that came to nothing, compiled or not.
 struct result *converse(struct job *job, const struct program *program);

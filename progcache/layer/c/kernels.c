@@ -47,7 +47,9 @@ cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *
     cl_program code = code_of(origin.result, handle);
     cl_uint count = 0;
     cl_int status = CL_SUCCESS;
-    if (is_hit(origin.result) && !NEXT(clCreateKernelsInProgram)(code, 0, NULL, &count) && count) {
+    // An entry of format 1 names no kernels if its driver could not list them.
+    if (is_hit(origin.result) && *first_kernel(origin.result->answers) &&
+        !NEXT(clCreateKernelsInProgram)(code, 0, NULL, &count) && count) {
         status = create_all(origin.result, room, kernels, &count);
     } else {
         status = NEXT(clCreateKernelsInProgram)(code, room, kernels, &count);

@@ -1,11 +1,13 @@
 #include "message.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <time.h>
+#include <unistd.h>
 
 struct header {
     uint32_t protocol, kind, size;
@@ -51,6 +53,18 @@ void put_text(struct buffer *buffer, const char *text) {
 void put_buffer(struct buffer *buffer, const struct buffer *part) {
     buffer->failed |= part->failed;
     put_bytes(buffer, part->data, part->size);
+}
+
+void append_file(struct buffer *buffer, const char *path) {
+    char block[4096];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = file >= 0;
+    while (size > 0 && !buffer->failed) {
+        size = TEMP_FAILURE_RETRY(read(file, block, sizeof block));
+        append(buffer, block, size > 0 ? (size_t)size : 0);
+    }
+    if (file >= 0)
+        close(file);
 }
 
 void discard(struct buffer *buffer) {

@@ -5,9 +5,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PROTOCOL = 0x70630001 }; // "pc", and the version
+enum { PROTOCOL = 0x70630002 }; // "pc", and the version
 
-enum message_kind { BEGIN = 1, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE };
+enum message_kind {
+    BEGIN = 1,
+    REPLY,
+    WAIT,
+    COMPILE,
+    LOAD,
+    ASK,
+    EXPORT,
+    DONE,
+    COMPILE_INPUT,
+    MEMORY_MAP
+};
 
 // Bytes being written. A failure sticks, so one check at the end serves.
 struct buffer {
@@ -29,6 +40,7 @@ void put_number(struct buffer *buffer, size_t number);
 void put_bytes(struct buffer *buffer, const void *data, size_t size);
 void put_text(struct buffer *buffer, const char *text); // NULL is empty
 void put_buffer(struct buffer *buffer, const struct buffer *part);
+void append_file(struct buffer *buffer, const char *path); // as much as can be read
 void discard(struct buffer *buffer);
 
 struct reader reader_of(const struct buffer *buffer);

@@ -67,11 +67,13 @@ enum {
     X(37, clReleaseKernel, cl_int, cl_kernel) \
     X(39, clGetKernelInfo, cl_int, cl_kernel, QUERY) \
     X(40, clGetKernelWorkGroupInfo, cl_int, cl_kernel, cl_device_id, QUERY) \
+    X(65, clGetExtensionFunctionAddress, void *, const char *) \
     X(98, clCompileProgram, cl_int, cl_program, DEVICES, const char *, cl_uint, \
       const cl_program *, const char **, notify_call, void *) \
     X(99, clLinkProgram, cl_program, cl_context, DEVICES, const char *, cl_uint, \
       const cl_program *, notify_call, void *, cl_int *) \
     X(101, clGetKernelArgInfo, cl_int, cl_kernel, cl_uint, QUERY) \
+    X(107, clGetExtensionFunctionAddressForPlatform, void *, cl_platform_id, const char *) \
     X(137, clCloneKernel, cl_kernel, cl_kernel, cl_int *) \
     X(138, clCreateProgramWithIL, cl_program, cl_context, const void *, size_t, cl_int *) \
     X(145, clSetProgramSpecializationConstant, cl_int, cl_program, cl_uint, size_t, const void *)

@@ -67,7 +67,7 @@ static cl_int program_info(struct program *program, const struct result *hit, cl
                            struct destination to) {
     struct question question = {.call = clGetProgramInfo_at, .query = query};
     struct answer answer;
-    if (find_answer(section_of(hit->answers, ""), question, &answer))
+    if (!hit->is_broken && find_answer(section_of(hit->answers, ""), question, &answer))
         return give_answer(to, answer);
     switch (query) {
     case CL_PROGRAM_REFERENCE_COUNT:
@@ -82,7 +82,7 @@ static cl_int program_info(struct program *program, const struct result *hit, cl
     case CL_PROGRAM_IL:
         return forward(hit->handle, query, to);
     default:
-        return forward(hit->loaded, query, to);
+        return forward(code_of(hit, hit->handle), query, to);
     }
 }
 
@@ -110,7 +110,9 @@ cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint
     cl_program built = code_of(result, handle);
     struct answer answer;
     bool is_stored = false;
-    if (result && has_device(built, device)) {
+    if (result && result->rebuilt) {
+        built = result->rebuilt;
+    } else if (result && has_device(built, device)) {
         struct question question = {clGetProgramBuildInfo_at, place_of(result, device), 0, query};
         is_stored = find_answer(section_of(result->answers, ""), question, &answer);
     } else {

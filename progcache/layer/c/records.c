@@ -166,6 +166,8 @@ void drop_result(struct result *result) {
             NEXT(clReleaseProgram)(result->loaded);
         NEXT(clReleaseProgram)(result->handle);
     }
+    if (result->rebuilt)
+        NEXT(clReleaseProgram)(result->rebuilt);
     free(result->options);
     discard(&result->devices);
     discard(&result->headers);
@@ -178,7 +180,19 @@ bool is_hit(const struct result *result) {
 }
 
 cl_program code_of(const struct result *result, cl_program handle) {
-    return is_hit(result) ? result->loaded : handle;
+    if (!is_hit(result))
+        return handle;
+    return result->is_broken ? result->rebuilt : result->loaded;
+}
+
+void replace_hits(void **words, size_t count) {
+    take_lock();
+    for (size_t place = 0; place < count; place++) {
+        const struct program *program = words[place] ? look_up(&programs, words[place]) : NULL;
+        if (program)
+            words[place] = code_of(program->result, program->handle);
+    }
+    give_lock();
 }
 
 // A device that the driver accepts but the build did not name is a sub-device, or a parent.

@@ -11,12 +11,16 @@
 enum step { STEP_BUILD, STEP_COMPILE, STEP_LINK };
 enum kind { KIND_TEXT, KIND_IL, KIND_OBJECTS };
 
-// What came of a build that the helper saw. It never changes; another build replaces it.
+// What came of a build that the helper saw. Another build replaces it.
 struct result {
     atomic_uint holds;
     cl_program handle; // on a hit we hold a reference, for the kernels' sake
     cl_program loaded; // on a hit: made from the binary. For a link it is the handle itself
     enum step step;
+    bool keeps_equal_build; // the driver does nothing when it is built again with these options
+    // Of a link that was a hit and has been built since: a program that stands for its state.
+    _Atomic(cl_program) rebuilt;
+    atomic_bool is_broken; // by that build
     char *options;
     struct buffer devices, headers;
     struct buffer message;          // the helper's last, into which these two point:
@@ -55,6 +59,7 @@ void set_result(struct program *program, struct result *result); // takes over t
 void drop_result(struct result *result);
 bool is_hit(const struct result *result);
 cl_program code_of(const struct result *result, cl_program handle); // the program that is built
+void replace_hits(void **words, size_t count); // each handle of a hit, by its loaded program
 uint32_t place_of(const struct result *result, cl_device_id device);
 
 // Where a kernel came from. Some drivers let its program be built again meanwhile.

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "helper.h"
@@ -40,16 +41,34 @@ void put_directory(struct buffer *message) {
     free(directory);
 }
 
+// For the helper to tell whether a path means the same file to it as to the driver.
+static void put_view(struct buffer *message) {
+    static const char *const paths[] = {".", "/", "/proc/self/ns/mnt"};
+    uint64_t numbers[7] = {geteuid()};
+    for (int place = 0; place < 3; place++) {
+        struct stat found;
+        if (!stat(paths[place], &found)) {
+            numbers[1 + 2 * place] = found.st_dev;
+            numbers[2 + 2 * place] = found.st_ino;
+        }
+    }
+    put_bytes(message, numbers, sizeof numbers);
+}
+
 void put_request(struct buffer *message, struct job *job, const struct program *program) {
     const struct buffer nothing = {0};
     put_executable(message);
     put_directory(message);
+    put_view(message);
     put_environments(message);
 
     put_number(message, job->context_device_count);
     put_number(message, device_count(job));
-    for (cl_uint place = 0; place < device_count(job); place++)
-        put_bytes(message, &(cl_device_id){device_at(job, place)}, sizeof(cl_device_id));
+    for (cl_uint place = 0; place < device_count(job); place++) {
+        cl_device_id device = device_at(job, place);
+        put_bytes(message, &device, sizeof(cl_device_id));
+        put_bytes(message, &(table_entry){driver_function(device)}, sizeof(table_entry));
+    }
 
     put_number(message, job->step);
     put_number(message, program ? program->kind : KIND_OBJECTS);

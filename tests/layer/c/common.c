@@ -5,11 +5,34 @@ cl_context context;
 cl_device_id devices[2], device;
 cl_uint device_count;
 
+// ROCm compiles for GPUs that are not here. Only a context with this property lists them.
+static void open_offline_device(cl_platform_id platform, const char *wanted) {
+    const cl_context_properties offline[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform,
+                                             0x403F, 1, 0};
+    cl_device_id all[512] = {NULL};
+    cl_context of_all = clCreateContextFromType(offline, CL_DEVICE_TYPE_ALL, NULL, NULL, NULL);
+    clGetContextInfo(of_all, CL_CONTEXT_DEVICES, sizeof all, all, NULL);
+    for (size_t place = 0; place < COUNT(all) && all[place] && !device; place++) {
+        char name[64] = "";
+        clGetDeviceInfo(all[place], CL_DEVICE_NAME, sizeof name, name, NULL);
+        device = devices[0] = strcmp(name, wanted) ? NULL : all[place];
+    }
+    device_count = 1;
+    context = clCreateContext(offline, 1, devices, NULL, NULL, NULL);
+    if (!context)
+        exit(2);
+}
+
 void open_driver(void) {
     cl_platform_id platform = NULL;
     if (context)
         return;
     clGetPlatformIDs(1, &platform, NULL);
+    const char *offline = getenv("PROGCACHE_TEST_OFFLINE_DEVICE");
+    if (offline) {
+        open_offline_device(platform, offline);
+        return;
+    }
     clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 2, devices, &device_count);
     device_count = device_count < 2 ? device_count : 2;
     device = devices[0];
@@ -34,6 +57,8 @@ cl_program built(const char *source, const char *options) {
 int launch(cl_kernel kernel, cl_device_id on) {
     int value = 0;
     size_t one = 1;
+    if (getenv("PROGCACHE_TEST_COMPUTES_NOTHING"))
+        return 0;
     cl_command_queue queue = clCreateCommandQueue(context, on, 0, NULL);
     cl_mem out = clCreateBuffer(context, CL_MEM_READ_WRITE, sizeof value, NULL, NULL);
     clSetKernelArg(kernel, 0, sizeof(cl_mem), &out);

@@ -106,6 +106,11 @@ void put_environments(struct buffer *message) {
     put_text(message, "");
 }
 
+table_entry driver_function(cl_device_id device) {
+    (void)device;
+    return NULL;
+}
+
 bool open_channel(struct channel *channel) {
     int pair[2];
     assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, pair));

@@ -1,0 +1,185 @@
+"""Which build of a driver and of its compiler this is. Version strings do not tell builds apart.
+
+A library counts by its build id. Every other file counts by its content, and so does a library
+that has no build id. No path counts, so the same packages in another place are the same build.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from xxhash import xxh3_128
+
+from progcache.drivers.driver import Driver
+from progcache.model import libraries, limits
+from progcache.model.digest import digest
+from progcache.model.errors import Uncacheable
+from progcache.model.outcomes import Reason
+from progcache.store.scans import ScanLists
+
+# Libraries that drivers link to, and that take no part in compiling. Any other one counts.
+SYSTEM_LIBRARIES = {
+    "the runtimes of C and C++": "ld libc libm libdl librt libpthread libgcc_s libstdc++ libatomic",
+    "compression and file formats": "libz libzstd liblzma libelf libxml2 libexpat libturbojpeg",
+    "terminals and interpreters": "libedit libtinfo libreadline libffi libz3",
+    "threads and the machine's layout": "libhwloc libnuma libtbb libsensors libltdl",
+    "the way to the kernel's driver": "libdrm libdrm_amdgpu libdrm_nouveau libigdgmm libhsa",
+    "functions that a running kernel calls": "libimf libsvml libirng libintlc",
+    "the loader": "libOpenCL",
+}
+_SYSTEM = frozenset(" ".join(SYSTEM_LIBRARIES.values()).split())
+
+
+class Loaded(NamedTuple):
+    """A driver in a program's process."""
+
+    library: str  # empty if it cannot be told
+    memory_map: bytes = b""  # the process's /proc/self/maps
+
+    @classmethod
+    def at(cls, address: int, memory_map: bytes) -> Loaded:
+        """The library that holds this address."""
+        lines = memory_map.splitlines()
+        low, high = 0, len(lines)
+        while high - low > 1:
+            middle = (low + high) // 2
+            if int(lines[middle].partition(b"-")[0], 16) <= address:
+                low = middle
+            else:
+                high = middle
+        return cls(_path_in(lines[low]) if lines and address else "", memory_map)
+
+    def library_named(self, name: str) -> str | None:
+        """The file of a library that is loaded. Its name may go on with more of its version."""
+        for end in (b"\n", b".", b" ("):
+            if (at := self.memory_map.find(b"/" + os.fsencode(name) + end)) >= 0:
+                start = self.memory_map.rfind(b"\n", 0, at) + 1
+                return _path_in(self.memory_map[start : self.memory_map.find(b"\n", at)])
+        return None
+
+
+class DriverBuild:
+    def __init__(self, driver: Driver, loaded: Loaded, library_path: str) -> None:
+        self.libraries = _libraries(driver, loaded, library_path) if loaded.library else {}
+        self.own_files = _own_files(driver, list(self.libraries))
+        self._build_ids = sorted(filter(None, self.libraries.values()))
+        self._by_content = [path for path, id_ in self.libraries.items() if not id_]
+        self._by_content += self.own_files
+        self.known_digest = self._digest = ""  # the first that `digest` gave, and the last
+        self._status = b""
+
+    def digest(self, remembered: ScanLists) -> str:
+        """Raises Uncacheable if the files are not those that the program has loaded.
+
+        Reading Intel's 350 MB is slow, so the result is remembered by the files' sizes and times.
+        """
+        if not self.libraries:
+            raise Uncacheable(Reason.UNKNOWN_DRIVER, "the driver's library cannot be found")
+        try:
+            if (status := self._status_now()) != self._status:
+                name = bytes.fromhex(digest(status))
+                if (contents := remembered.get(name)) is None:
+                    contents = b"".join(sorted(map(_content_digest, self._by_content)))
+                    contents = xxh3_128(contents).digest()
+                    remembered.put(name, contents)
+                self._digest, self._status = digest(contents, *self._build_ids)[:32], status
+                self.known_digest = self.known_digest or self._digest
+        except OSError as error:
+            cause = f"the driver's file {error.filename} cannot be read, or has been replaced"
+            raise Uncacheable(Reason.UNKNOWN_DRIVER, cause) from None
+        if self._digest != self.known_digest:
+            raise Uncacheable(
+                Reason.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
+            )
+        return self._digest
+
+    def _status_now(self) -> bytes:
+        found = (os.stat(path) for path in self._by_content)
+        return b" ".join(
+            [b"%d %d %d %d" % (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
+        )
+
+
+def _path_in(line: bytes) -> str:
+    """That of a file which has been replaced ends in " (deleted)", and so leads nowhere."""
+    _, slash, path = line.partition(b"/")
+    return os.fsdecode(slash + path)
+
+
+def _libraries(driver: Driver, loaded: Loaded, library_path: str) -> dict[str, bytes]:
+    """The build id of the driver's library and of all that it needs, by path."""
+    found: dict[str, bytes] = {}
+    queue, names = [loaded.library], set[str]()
+    for path in queue:
+        elf = libraries.Elf(path)
+        found[path] = elf.build_id
+        folders = [*filter(None, library_path.split(":")), *elf.search_path]
+        for name in (*elf.needed, *driver.late_libraries * bool(elf.needed)):
+            if name not in names and name.partition(".")[0].partition("-")[0] not in _SYSTEM:
+                names.add(name)
+                if other := loaded.library_named(name):
+                    queue.append(other)
+                else:
+                    queue += map(os.path.realpath, libraries.found(name, folders)[:1])
+    return found
+
+
+def _own_files(driver: Driver, library_paths: list[str]) -> list[str]:
+    llvm = next(
+        (path.rpartition("/libLLVM")[2] for path in library_paths if "/libLLVM" in path), ""
+    )
+    major = llvm.lstrip("-.so").partition(".")[0]  # of libLLVM-15.so.1, or libLLVM.so.19.1
+    listings: dict[str, list[str]] = {}
+    return sorted(
+        {
+            path
+            for folder in {os.path.dirname(path) for path in library_paths}
+            for pattern in driver.own_files
+            for path in _matching(
+                os.path.normpath(f"{folder}/{pattern.format(llvm=major)}"), listings
+            )
+        }
+    )
+
+
+def _matching(pattern: str, listings: dict[str, list[str]]) -> Iterator[str]:
+    """As `glob` does, for one * in a name. Compiling its patterns would slow a start."""
+    before, star, after = pattern.partition("*")
+    folder, beginning = os.path.split(before)
+    ending, separator, deeper = after.partition(os.sep)
+    if folder not in listings:
+        listings[folder] = []
+        with suppress(OSError):
+            listings[folder] = os.listdir(folder)
+    for name in listings[folder]:
+        if name.startswith(beginning) and name.endswith(ending) and (star or name == beginning):
+            path = os.path.join(folder, name)
+            yield from _matching(path + separator + deeper, listings) if deeper else [path]
+
+
+def _content_digest(path: str) -> bytes:
+    state, block = xxh3_128(), bytearray(limits.MIB // 4)
+    with open(path, "rb", buffering=0) as file:
+        if prefix := _conda_prefix(path):
+            return xxh3_128(_without_prefix(file.readall(), prefix)).digest()
+        while size := file.readinto(block):
+            state.update(memoryview(block)[:size])
+    return state.digest()
+
+
+def _conda_prefix(path: str) -> bytes:
+    prefix, separator, _ = path.rpartition("/lib/")
+    return os.fsencode(prefix) if separator and os.path.isdir(f"{prefix}/conda-meta") else b""
+
+
+def _without_prefix(content: bytes, prefix: bytes) -> bytes:
+    """conda writes an environment's path into its libraries, and pads those strings with NULs."""
+    first, *rest = content.split(prefix)
+    parts = [first]
+    for part in rest:
+        text, _, after = part.partition(b"\0")
+        parts += [text, after.lstrip(b"\0")]
+    return b"\0".join(parts)

@@ -1,0 +1,47 @@
+"""A link that compiles, from objects that were hits.
+
+On some drivers a loaded object has lost what the linker needs. The link then does the compiles that
+those hits had spared.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from progcache.core.build import Build, Keys, P
+from progcache.core.compilation import salt_of
+from progcache.model.errors import Uncacheable
+from progcache.model.outcomes import Reason
+from progcache.model.request import BuildRequest
+
+if TYPE_CHECKING:
+    from progcache.core.interfaces import Compiler
+
+
+def replace_loaded_inputs(link: Build, compiler: Compiler[P]) -> None:
+    """Raises Uncacheable if an input can no longer be compiled as it was. It then stays loaded."""
+    if not any(device.driver.loaded_objects_differ for device in link.devices):
+        return
+    for place, request in link.loaded_inputs:
+        program, keys = _from_source(request, link, compiler)
+        for key, then in zip(keys, link.input_keys[place], strict=True):
+            digests = (key.digest, key.in_format_1(request.module).digest)
+            if then is None or then.digest not in digests or then.c_library != key.c_library:
+                raise _changed(request)
+        compiler.replace_input(place, program)
+
+
+def _from_source(request: BuildRequest, link: Build, compiler: Compiler[P]) -> tuple[P, Keys]:
+    inputs = [_from_source(each, link, compiler) for each in request.inputs]
+    input_keys = tuple(keys for _, keys in inputs)
+    build = Build(request, link.devices, input_keys=input_keys, directory=link.directory)
+    keys = build.keys()
+    options = build.options + salt_of(build, keys)
+    program = compiler.compile_input(request, options, [program for program, _ in inputs])
+    if program is None or build.keys() != keys:
+        raise _changed(request)
+    return program, keys
+
+
+def _changed(request: BuildRequest) -> Uncacheable:
+    return Uncacheable(Reason.INPUT_CHANGED, f"a header of {request.label} changed before the link")

@@ -1,0 +1,27 @@
+"""Whether an entry was made with what is here now, in the ways that its key does not show."""
+
+from progcache.core.device import Device
+from progcache.key import Key, recall
+from progcache.model.entry import Entry, Provenance
+from progcache.model.outcomes import Reason, Verdict
+from progcache.store.scans import ScanLists
+
+
+def here(device: Device, key: Key, remembered: ScanLists) -> Provenance:
+    return Provenance(device.build.digest(remembered), key.c_library, recall.SCAN_VERSION)
+
+
+def outdated(entry: Entry, key: Key, wanted: Provenance) -> Verdict | None:
+    """Why the entry does not serve. One of format 1 has no provenance, and serves."""
+    made = entry.provenance or wanted
+    if made.driver_build != wanted.driver_build:
+        detail = "another build of the driver or of its compiler made the entry"
+        return Reason.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
+    if made.c_library != wanted.c_library:
+        return Reason.HEADER_CHANGED.miss("a header of the system's C library changed")
+    return None
+
+
+def proves_scan(entry: Entry) -> bool:
+    """Whether today's header scan allowed the key under which the entry lies."""
+    return (made := entry.provenance) is not None and made.scan == recall.SCAN_VERSION

@@ -1,0 +1,129 @@
+// Doing the work that a hit had spared, where what follows depends on it.
+#include "job.h"
+
+// A call for the same devices as another's. It borrows the list.
+static struct job job_for(enum step step, cl_context context, const struct buffer *devices) {
+    struct job job = {.step = step, .context = context, .devices = *devices};
+    job.chosen = (const cl_device_id *)devices->data;
+    job.chosen_count = device_count(&job);
+    return job;
+}
+
+// `kept` has the name and the text of each embedded header.
+static void call_with_headers(struct job *job, const char *options, struct reader kept) {
+    struct buffer headers = {0}, names = {0};
+    while (has_more(&kept)) {
+        const char *name = take_text(&kept);
+        struct reader text = take_bytes(&kept);
+        cl_program header =
+            NEXT(clCreateProgramWithSource)(job->context, 1, &text.data, &text.size, NULL);
+        append(&headers, &header, sizeof(cl_program));
+        append(&names, &name, sizeof name);
+    }
+    job->part_count = (cl_uint)(headers.size / sizeof(cl_program));
+    job->parts = (cl_program *)headers.data;
+    job->part_names = (const char **)names.data;
+    job->status = CL_OUT_OF_HOST_MEMORY;
+    if (!names.failed && !headers.failed && !kept.failed)
+        call_driver(job, options, NULL);
+    for (cl_uint place = 0; place < job->part_count; place++)
+        NEXT(clReleaseProgram)(job->parts[place]);
+    job->parts = NULL;
+    job->part_names = NULL;
+    discard(&headers);
+    discard(&names);
+}
+
+void catch_up(const struct result *hit, cl_context context) {
+    struct job job = job_for(hit->step, context, &hit->devices);
+    job.handle = hit->handle;
+    call_with_headers(&job, hit->options, reader_of(&hit->headers));
+}
+
+static cl_program create(cl_context context, uint32_t kind, struct reader code,
+                         struct reader constants) {
+    cl_program program =
+        kind == KIND_IL ? NEXT(clCreateProgramWithIL)(context, code.data, code.size, NULL)
+                        : NEXT(clCreateProgramWithSource)(context, 1, &code.data, &code.size, NULL);
+    while (program && kind == KIND_IL && has_more(&constants)) {
+        cl_uint id = take_number(&constants);
+        struct reader value = take_bytes(&constants);
+        NEXT(clSetProgramSpecializationConstant)(program, id, value.size, value.data);
+    }
+    return program;
+}
+
+static void link_programs(struct job *job, const char *options, const cl_program *inputs,
+                          size_t count) {
+    job->parts = inputs;
+    job->part_count = (cl_uint)count;
+    call_driver(job, options, NULL);
+    job->parts = NULL;
+}
+
+cl_program compiled_input(const struct job *job, uint32_t number) {
+    bool is_there = number < job->compiled_inputs.size / sizeof(cl_program);
+    return is_there ? ((cl_program *)job->compiled_inputs.data)[number] : NULL;
+}
+
+bool compile_input(struct job *link, struct reader *order, struct buffer *reply) {
+    enum step step = take_number(order) == STEP_LINK ? STEP_LINK : STEP_COMPILE;
+    uint32_t kind = take_number(order);
+    const char *options = take_text(order);
+    struct reader code = take_bytes(order), constants = take_bytes(order);
+    struct reader headers = take_bytes(order);
+    struct buffer inputs = {0};
+    while (has_more(order)) {
+        cl_program input = compiled_input(link, take_number(order));
+        order->failed |= !input;
+        append(&inputs, &input, sizeof(cl_program));
+    }
+    bool makes_sense = is_finished(order) && !inputs.failed && link->step == STEP_LINK;
+    if (makes_sense) {
+        struct job job = job_for(step, link->context, &link->devices);
+        if (step == STEP_LINK) {
+            link_programs(&job, options, (cl_program *)inputs.data,
+                          inputs.size / sizeof(cl_program));
+        } else {
+            job.handle = create(link->context, kind, code, constants);
+            call_with_headers(&job, options, headers);
+        }
+        if (!job.status)
+            append(&link->compiled_inputs, &job.handle, sizeof(cl_program));
+        else if (job.handle)
+            NEXT(clReleaseProgram)(job.handle);
+        put_number(reply, (uint32_t)job.status);
+    }
+    discard(&inputs);
+    return makes_sense;
+}
+
+static cl_program any_linked_program(cl_context context, const struct buffer *devices) {
+    static const char source[] = "__kernel void k(__global int *out) { *out = 0; }";
+    const struct reader none = {0}, code = {source, sizeof source - 1, false};
+    struct job compile = job_for(STEP_COMPILE, context, devices);
+    struct job link = job_for(STEP_LINK, context, devices);
+    compile.handle = create(context, KIND_TEXT, code, none);
+    if (compile.handle) {
+        call_with_headers(&compile, "", none);
+        link_programs(&link, "", &compile.handle, 1);
+        NEXT(clReleaseProgram)(compile.handle);
+    }
+    return link.handle;
+}
+
+// A build leaves the code of a linked program as it is, but it may fail, and drivers treat a loaded
+// program otherwise: PoCL aborts. So another linked program takes the call, and keeps its outcome.
+void build_linked_hit(struct job *job, struct result *hit) {
+    if (!hit->rebuilt)
+        hit->rebuilt = any_linked_program(job->context, &hit->devices);
+    struct job call = *job;
+    call.handle = hit->rebuilt;
+    call_driver(&call, job->options, NULL);
+    job->status = call.status;
+    cl_int state = 0;
+    NEXT(clGetProgramBuildInfo)
+    (call.handle, *(cl_device_id *)hit->devices.data, CL_PROGRAM_BUILD_STATUS, sizeof state, &state,
+     NULL);
+    hit->is_broken = state;
+}

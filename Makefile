@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 WINE_DIR ?= build/wine
 OLDEST_DIR ?= build/oldest
+GPU_DRIVERS_DIR ?= build/gpu-drivers
 
-.PHONY: demo test test-windows test-oldest bench stress pyopencl-suite snapshot drivers
+.PHONY: demo test test-windows test-oldest test-gpu-drivers bench stress pyopencl-suite snapshot drivers
 
 demo: $(VENV)/.with-demo
 	@$(BIN)/python -m tools.prepare demo
@@ -28,6 +29,12 @@ test-oldest:
 	tools/oldest-setup $(OLDEST_DIR)
 	PROGCACHE_TEST_PREFIX=$(abspath $(VENV)) $(OLDEST_DIR)/bin/python -m pytest -n 2 \
 		@tests/oldest.txt $(ARGS)
+
+# AMD's ROCm and Mesa's Radeon driver, which need no GPU. Needs root.
+test-gpu-drivers:
+	tools/gpu-drivers-setup $(GPU_DRIVERS_DIR)
+	PROGCACHE_TEST_REQUIRE_ALL=1 PROGCACHE_TEST_DRIVERS=rocm,radeon $(GPU_DRIVERS_DIR)/python \
+		-m pytest -n 2 -p no:cacheprovider tests/drivers -k "rocm or radeon" $(ARGS)
 
 bench: drivers
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,17 +1,17 @@
-"""Today's code beside the first release's, each with its own probes."""
+"""Today's code beside the last release's, each with its own probes."""
 
 import json
 import subprocess
 
 from benchmarks.common import HERE, WORKLOADS, middle
-from tests.release.history import COMMIT
+from tests.release.history import COMMITS, LAST
 from tools.machine import ROOT
 
 
 def measure(bench):
     if not (root := bench.options.release):
         (root := bench.scratch / "release").mkdir()
-        archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
+        archive = subprocess.run(["git", "-C", ROOT, "archive", COMMITS[LAST]], capture_output=True)
         if archive.returncode:
             return print("No history here, and no --release: the comparison is left out.")
         subprocess.run(["tar", "-x", "-C", root], input=archive.stdout, check=True)

@@ -1,11 +1,18 @@
 import compileall
+import os
+import shutil
 import signal
+import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from progcache.layer import compiling
+from progcache.model.layers import LIBRARY_NAME
 from tests.harness import WINDOWS, Computer, need
+from tests.layer.native import PROGRAMS, WARNINGS
 from tests.release import history
 from tools import drivers, postgres, servers
 from tools.machine import ROOT
@@ -21,6 +28,9 @@ settings.load_profile("seeded")
 
 LESSER = ("pocl7", "rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
+# Named, so that `make test-gpu-drivers` fails if one is missing.
+ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
+WITHOUT_GPU = list(dict.fromkeys(["intel-gpu", *drivers.without_gpu(), *sorted(ASKED_FOR)]))
 
 
 def pytest_configure(config):
@@ -110,11 +120,12 @@ def pocl(on, shared_caches):
 
 
 @pytest.fixture(scope="session")
-def unpacked(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("release")
-    if not history.unpack(directory):
-        pytest.skip(f"needs commit {history.COMMIT[:7]} in git's history")
-    return directory
+def releases(tmp_path_factory):
+    """The folder of each one's package."""
+    folders = {name: tmp_path_factory.mktemp("release") for name in history.COMMITS}
+    if not all(history.unpack(folder, name) for name, folder in folders.items()):
+        pytest.skip("needs the releases in git's history")
+    return folders
 
 
 @pytest.fixture(scope="session")
@@ -129,3 +140,45 @@ def minio():
     need(servers.minio_program(), "MinIO")
     with closing(servers.Minio()) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def make(tmp_path_factory):
+    """Compiles a file once for all of a run's workers, and returns its path."""
+    from filelock import FileLock  # only the tests of the layer need it
+
+    need(shutil.which("cc") and Path("/usr/include/CL/cl_layer.h").exists(), "OpenCL's headers")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if base.name.startswith("popen-") else base) / "native"
+
+    def compiled(name, *arguments):
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"):
+            if not target.exists():
+                command = ["cc", "-g", "-O1", *WARNINGS, *arguments, "-o", target]
+                subprocess.run(command, check=True, cwd=PROGRAMS)
+        return target
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def program(make):
+    def compiled(name, sanitizer=""):
+        flags = [f"-fsanitize={sanitizer}"] * bool(sanitizer)
+        sources = (f"{name}.c", "common.c", "-lOpenCL")
+        return make(f"with-{sanitizer}/{name}", *compiling.flags(), *flags, *sources)
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def variant(make):
+    """Another build of the layer."""
+
+    def compiled(name, *flags, **limits):
+        arguments = (*compiling.flags(**limits), *compiling.LIBRARY_FLAGS, *compiling.files(".c"))
+        return make(f"{name}/{LIBRARY_NAME}", *flags, *arguments)
+
+    return compiled

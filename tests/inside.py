@@ -1,5 +1,6 @@
 """For the processes that tests start: building the one small kernel, and seeing what it does."""
 
+import ctypes
 import os
 import time
 from functools import cache
@@ -11,6 +12,8 @@ import progcache
 
 KERNEL = "__kernel void k(__global int *out) { *out = V; }"
 INCLUDING = '#include "v.h"\n' + KERNEL
+# 1, or 0 under fast math.
+SEES_NAN = KERNEL.replace("*out = V", "volatile float z = 0; float q = z / z; *out = q != q")
 
 
 def kernel_of(number):
@@ -19,7 +22,22 @@ def kernel_of(number):
 
 @cache
 def context():
-    return cl.Context(cl.get_platforms()[0].get_devices())
+    platform = cl.get_platforms()[0]
+    if name := os.getenv("PROGCACHE_TEST_OFFLINE_DEVICE"):
+        return _offline_context(platform, name)
+    return cl.Context(platform.get_devices())
+
+
+def _offline_context(platform, name):
+    """ROCm compiles for GPUs that are not here. Only a context with this property lists them."""
+    loader = ctypes.CDLL(cl._cl.__file__)
+    loader.clCreateContextFromType.restype = loader.clCreateContext.restype = ctypes.c_void_p
+    offline = (ctypes.c_ssize_t * 5)(cl.context_properties.PLATFORM, platform.int_ptr, 0x403F, 1, 0)
+    any_type = ctypes.c_uint64(cl.device_type.ALL)
+    of_all = loader.clCreateContextFromType(offline, any_type, None, None, None)
+    device = next(each for each in cl.Context.from_int_ptr(of_all).devices if each.name == name)
+    handle = ctypes.byref(ctypes.c_void_p(device.int_ptr))
+    return cl.Context.from_int_ptr(loader.clCreateContext(offline, 1, handle, None, None, None))
 
 
 def value(program, device=None, name="k"):

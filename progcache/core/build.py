@@ -42,17 +42,12 @@ class Build(NamedTuple):
             return request.options + f" {ARGUMENT_INFO}".encode()
         return request.options
 
-    @property
-    def options_for_loading(self) -> bytes:
-        if self.request.step != "link" or not self.devices[0].driver.links_take_language:
-            return self.options
-        uneven = all(map(_allows_uneven_groups, _objects_in(self.request)))
-        return self.options + (b" -cl-std=CL2.0" if uneven else b" " + _UNIFORM)
-
     def keys(self, scan: bool = True) -> Keys:
         """Raises Uncacheable where no key would be sound."""
         if self.bypass and self.bypass.reason:
             raise Uncacheable(self.bypass.reason, self.bypass.detail)
+        if self.request.step == "link" and self.request.executable:
+            self._check_language()
         keys: list[Key] = []
         by_identity: dict[str, Key] = {}
         for place, device in enumerate(self.devices):
@@ -64,6 +59,16 @@ class Build(NamedTuple):
                 )
             keys.append(by_identity[identity.digest])
         return tuple(keys)
+
+    def _check_language(self) -> None:
+        """Such a driver judges a link by its objects' options, and a binary by the link's own."""
+        if any(device.driver.links_take_language for device in self.devices):
+            of_objects = all(map(_allows_uneven_groups, _objects_in(self.request)))
+            if of_objects != _allows_uneven_groups(self.request):
+                cause = (
+                    "the link and its objects differ in -cl-std, and a binary would follow the link"
+                )
+                raise Uncacheable(Reason.UNRESTORABLE, cause)
 
     def _inputs(self, place: int) -> list[Key]:
         inputs = [key for keys in self.input_keys if (key := keys[place])]

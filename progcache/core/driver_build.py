@@ -65,26 +65,23 @@ class DriverBuild:
     def __init__(self, driver: Driver, loaded: Loaded, library_path: str) -> None:
         self.libraries = _libraries(driver, loaded, library_path) if loaded.library else {}
         self.own_files = _own_files(driver, list(self.libraries))
+        self._is_found = bool(self.own_files if driver.own_files else self.libraries)
         self._build_ids = sorted(filter(None, self.libraries.values()))
         self._by_content = [path for path, id_ in self.libraries.items() if not id_]
         self._by_content += self.own_files
         self.known_digest = self._digest = ""  # the first that `digest` gave, and the last
-        self._status = b""
+        self._status: bytes | None = None
 
     def digest(self, remembered: ScanLists) -> str:
         """Raises Uncacheable if the files are not those that the program has loaded.
 
         Reading Intel's 350 MB is slow, so the result is remembered by the files' sizes and times.
         """
-        if not self.libraries:
-            raise Uncacheable(Reason.UNKNOWN_DRIVER, "the driver's library cannot be found")
+        if not self._is_found:
+            raise Uncacheable(Reason.UNKNOWN_DRIVER, "the driver's own files cannot be found")
         try:
             if (status := self._status_now()) != self._status:
-                name = bytes.fromhex(digest(status))
-                if (contents := remembered.get(name)) is None:
-                    contents = b"".join(sorted(map(_content_digest, self._by_content)))
-                    contents = xxh3_128(contents).digest()
-                    remembered.put(name, contents)
+                contents = self._contents(status, remembered) if status else b""
                 self._digest, self._status = digest(contents, *self._build_ids)[:32], status
                 self.known_digest = self.known_digest or self._digest
         except OSError as error:
@@ -95,6 +92,13 @@ class DriverBuild:
                 Reason.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
             )
         return self._digest
+
+    def _contents(self, status: bytes, remembered: ScanLists) -> bytes:
+        name = bytes.fromhex(digest(status))
+        if (contents := remembered.get(name)) is None:
+            each = sorted({*map(_content_digest, self._by_content)})
+            remembered.put(name, contents := xxh3_128(b"".join(each)).digest())
+        return contents
 
     def _status_now(self) -> bytes:
         found = (os.stat(path) for path in self._by_content)

@@ -117,7 +117,7 @@ def load(
     build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
 ) -> P | None:
     """None if the driver refuses the binaries, or a kernel is missing."""
-    program = compiler.load(binaries, build.options_for_loading)
+    program = compiler.load(binaries, build.options)
     if program is None or not entries[0].kernels:
         return program
     names = compiler.kernel_names(program)

@@ -30,7 +30,7 @@ POCL = Driver(
         *("../../share/pocl/include/*.h", "../../share/pocl/kernel-*.bc"),
     ),
     # It writes the source to the top of its cache, and embedded headers to a folder in there.
-    system_dirs=("{cache}", "{cache}/*", "{cache}/../uncached"),
+    system_dirs=("{cache}", "{cache}/*", "{caches}/uncached"),
     # The code made at a kernel's first launch reaches the binary only through this cache.
     own_cache=("POCL_CACHE_DIR", "pocl/kcache"),
     # It hashes the preprocessed text: not its lines, most variables, or the build of LLVM.
@@ -148,8 +148,8 @@ MESA = Driver(
     opaque_variables="RADEON_REPLACE_SHADERS",
     own_files=(
         *("clc/spirv*.spv", "../clc/spirv*.spv", "../share/clc/spirv*.spv"),
-        *("clang/{llvm}/include/opencl-c*.h", "../lib/clang/{llvm}/include/opencl-c*.h"),
-        "../llvm-{llvm}/lib/clang/{llvm}/include/opencl-c*.h",
+        *("clang/{llvm}*/include/opencl-c*.h", "../lib/clang/{llvm}*/include/opencl-c*.h"),
+        "../llvm-{llvm}/lib/clang/{llvm}*/include/opencl-c*.h",
     ),
     system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
     searches_own_folders=True,

@@ -90,6 +90,7 @@ class Driver(NamedTuple):
         listed = (environment.get(name, "") for name in self.directory_variables.split())
         places = {
             "cache": self._own_cache_folder(environment),
+            "caches": os.path.dirname(self._own_cache_folder(environment)),
             "tmp": environment.get("TMPDIR") or environment.get("TMP") or "/tmp",
         }
         return (

@@ -15,33 +15,35 @@ _ESCAPE = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]+)|(.))"
 _BARE = rb"\.(?<![\w)\].]\.)[A-Za-z]*(?![\w.])"  # for # to make a string of
 
 
-def reader(scans: list[Scan]) -> tuple[int, int] | None:
-    """Which of these exact scans has the possible start of .include or .incbin, and where."""
+def reader(scans: list[Scan], through_words: bool) -> tuple[int, int] | None:
+    """Which of these exact scans has the possible start of .include or .incbin, and where.
+
+    `through_words` counts words that # may make strings of. That is too wary for the C library's
+    headers, which have every word.
+    """
     codes = [scan.code for scan in scans]
-    if not _may_spell_asm(codes):
-        return None
+    macros = pasting.Macros(codes)
+    if all(lexing.find_word(macros.code, word) < 0 for word in _KEYWORDS):
+        pasted = macros.reaching(b"##")
+        if not any(pasting.first_piece(word, pasted) for word in _KEYWORDS):
+            return None
     strings = {text: (i, at) for i, scan in enumerate(scans) for at, text in _strings(scan)}
     quoted = any(b'"' in text for text in strings)
     words: set[bytes] = set()
-    if any(_stringifies(code) or b'R"' in code for code in codes):  # bare text may be a string
+    pieces = set(strings)
+    # Bare text may be a string.
+    if through_words and any(_stringifies(code) or b'R"' in code for code in codes):
         quoted = True
         for i, code in enumerate(codes):
             strings |= {bare[0].lower(): (i, bare.start()) for bare in re.finditer(_BARE, code)}
             words |= lexing.words(re.sub(rb"[#.>][ \t]*include", b"", code).lower())
+        pieces = {*strings, *map(bytes.lower, macros.reaching(b"#"))}
     for directive in (*_READERS, *_MACROS * quoted):
-        heads = [directive[:i] for i in _completable(directive, set(strings), words)]
+        heads = [directive[:i] for i in _completable(directive, set(strings), pieces, words)]
         for text, place in strings.items():
             if directive in text or text.endswith(tuple(heads)):
                 return place
     return None
-
-
-def _may_spell_asm(codes: list[bytes]) -> bool:
-    tokens: set[bytes] = set().union(*map(lexing.words, codes))
-    pastes = any(map(lexing.pastes, codes))
-    return any(
-        word in tokens or (pastes and pasting.first_piece(word, tokens)) for word in _KEYWORDS
-    )
 
 
 def _stringifies(code: bytes) -> bool:
@@ -65,13 +67,22 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
     return bytes([(int(escape[1], 8) if escape[1] else int(escape[2][-2:], 16)) & 0xFF])
 
 
-def _completable(directive: bytes, strings: set[bytes], words: set[bytes]) -> set[int]:
-    """The lengths from which strings, and words that # makes strings of, can spell the rest."""
-    lengths = set[int]()
+def _completable(
+    directive: bytes, strings: set[bytes], pieces: set[bytes], words: set[bytes]
+) -> set[int]:
+    """The lengths from which any number of pieces, and one other word, can spell the rest.
+
+    Pieces are strings, and tokens that can reach #. Any more words would match by chance.
+    """
+    by_strings: set[int] = set()
+    with_a_word: set[int] = set()
     for i in range(len(directive) - 1, 0, -1):
         rest = directive[i:]
-        pieces = (directive[i:j] for j in lengths)
-        ends = rest in words or any(text.startswith(rest) for text in strings)
-        if ends or any(piece in strings or piece in words for piece in pieces):
-            lengths.add(i)
-    return lengths
+        if rest in pieces or any(text.startswith(rest) for text in strings):
+            by_strings.add(i)
+        if rest in words or any(directive[i:j] in words for j in by_strings):
+            with_a_word.add(i)
+        for lengths in (by_strings, with_a_word):
+            if any(directive[i:j] in pieces for j in lengths):
+                lengths.add(i)
+    return by_strings | with_a_word

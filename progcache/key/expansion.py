@@ -18,18 +18,21 @@ _TOKEN = lexing.LEXEME + (
     rb"|##|%:%:|%:|\.\.\.|->|>>|>=|\\[uU][0-9a-fA-F]{4}|[^\n]"
 )
 _DIGRAPHS = {b"%:": b"#", b"%:%:": b"##"}
-# The macros that OpenCL C defines, and those of the compilers that we have seen.
+# The macros of OpenCL C and of the compilers, less those in headers that we can read. A test asks
+# each driver for any that are missing.
 _DRIVER_PREFIXES = (
     *(b"__", b"CL_", b"CLK_", b"FLT_", b"DBL_", b"HALF_", b"FP_", b"POCL_", b"LLVM_", b"M_"),
-    *(b"cl_%s_" % vendor for vendor in b"khr ext intel amd nv arm clang APPLE pocl".split()),
-    *(b"as_", b"ATOMIC_", b"HUGE_VAL", b"MAX_WORK_DIM"),
+    *(b"cl_%s_" % vendor for vendor in b"khr ext exp intel amd nv arm clang APPLE pocl".split()),
+    *(b"as_", b"ATOMIC_", b"HUGE_VAL", b"MAX_WORK_DIM", b"_OPENCL_", b"cles_", b"DECL_", b"INTEL_"),
+    *(b"NAMED_BARRIER_", b"WG_BROADCAST_", b"intel_sub_group_"),
 )
-_DRIVER_ENDINGS = tuple(
-    b"%s_%s" % (kind, limit)
-    for kind in (b"CHAR", b"SHRT", b"INT", b"LONG")
-    for limit in (b"MIN", b"MAX", b"BIT")
+_DRIVER_ENDINGS = (
+    *(b"CHAR_BIT", b"CHAR_MIN", b"CHAR_MAX", b"SHRT_MIN", b"SHRT_MAX", b"INT_MIN", b"INT_MAX"),
+    *(b"LONG_MIN", b"LONG_MAX", b"_prototype_addrspace"),
 )
-_DRIVER_WORDS = (b"NULL", b"NAN", b"INFINITY", b"MAXFLOAT", b"true", b"false", b"kernel_exec")
+_DRIVER_WORDS = frozenset(
+    b"NULL NAN INFINITY MAXFLOAT NDEBUG true false inline kernel_exec _LP64 _Pragma".split()
+)
 
 
 def is_the_drivers(word: bytes) -> bool:

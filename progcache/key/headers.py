@@ -256,6 +256,12 @@ class _Search:
             self._add(_Text(readable(shown), scan, path, dot, depth))
         return number, home, file.digest
 
+    def _exact_scans(self) -> list[Scan]:
+        return [
+            text.scan if self._exact else _scan(text.label, text.scan.text, True, text.depth > 0)
+            for text in self._texts
+        ]
+
     def _refuse_assembler_includes(self) -> None:
         if not any(text.scan.may_have_asm for text in self._texts):
             return
@@ -263,21 +269,20 @@ class _Search:
             return
         from progcache.key import assembler
 
-        scans = [
-            text.scan if self._exact else _scan(text.label, text.scan.text, True, text.depth > 0)
-            for text in self._texts
-        ]
-        if place := assembler.reader(scans):
+        if place := assembler.reader(self._exact_scans(), not self._follows_c_library):
             self._at = (self._texts[place[0]], place[1])
             raise Uncacheable(Reason.COMPUTED_INCLUDE, "inline assembly may read a file")
 
     def _uses_paths(self) -> bool:
         """Raises for the other special words, where they are tokens."""
         scans = [text.scan for text in self._texts]
-        pasted = pasting.special_words([scan.lines for scan in scans])
-        special = set(pasted).union(*(scan.special for scan in scans))
+        pasted = pasting.from_few_pieces([scan.lines for scan in scans])
+        of_many = {}
+        if pasting.may_paste_one([scan.lines for scan in scans]):
+            of_many = pasting.from_many_pieces([scan.code for scan in self._exact_scans()])
+        special = set(pasted).union(of_many, *(scan.special for scan in scans))
         if special.difference(directives.PATH_WORDS):
-            pasted = pasting.special_words([scan.code for scan in scans])
+            pasted = of_many | pasting.from_few_pieces([scan.code for scan in scans])
             for word in directives.CLOCK_WORDS:
                 self._refuse(word, Reason.CLOCK, f"it uses {readable(word)}")
             for word in sorted(set(pasted).difference(directives.PATH_WORDS)):

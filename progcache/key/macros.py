@@ -65,13 +65,7 @@ class Definitions:
         )
 
     def _may_be_the_drivers(self, word: bytes) -> bool:
-        if is_the_drivers(word) or word in _defined_in(self._drivers_headers):
-            return True
-        # Any other macro of a driver's is in capitals, or has a name that C reserves.
-        looks_like_one = (word.isupper() and len(word) > 1 and not word[:1].isdigit()) or word[
-            :1
-        ] == b"_"
-        return looks_like_one and word not in self._places
+        return is_the_drivers(word) or word in _defined_in(self._drivers_headers)
 
     def expanded(self, lines: bytes, at: int) -> set[bytes]:
         """The names that the rest of this line may expand to."""

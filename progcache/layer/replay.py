@@ -22,7 +22,7 @@ _FORMATS = {0x1196: "I", 0x1197: "I", 0x1199: "Q", 0x11B3: "N", 0x11B4: "Q"}
 
 def of_hit(request: BuildRequest, entries: Sequence[Entry], options: bytes) -> bytes:
     facts = [json.loads(entry.facts) for entry in entries]
-    if (of_link := facts[0].get(answers.LINK_OPTIONS)) is not None:
+    if options and (of_link := facts[0].get(answers.LINK_OPTIONS)) is not None:
         options = of_link.encode("latin-1")
     program = []
     for place, entry in enumerate(entries):

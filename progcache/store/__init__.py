@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from progcache.model import limits
@@ -55,20 +57,9 @@ class Store:
             repair=repair and not settings.strict,
             wait=limits.PATIENT_WAIT_SECONDS if patient else limits.STORE_WAIT_SECONDS,
         )
-        self._scans: ScanLists | None = None
+        self.scans = ScanLists(partial(_place_of_scans, self._tables), self._tables.budget.scans)
 
     # What a hit needs.
-
-    @property
-    def scans(self) -> ScanLists:
-        if self._scans is None:
-            directory = self.directory
-            if self.readonly:  # or else every process would read the whole driver again
-                from progcache.store import scratch
-
-                directory = scratch.root()
-            self._scans = ScanLists(directory, self._tables.budget.scans)
-        return self._scans
 
     def fetch(self, key: str) -> Entry | None:
         entry = self._tables.reader.entry(key)
@@ -162,3 +153,14 @@ class Store:
         """Later use opens it again."""
         self._tables.reader.close()
         self._tables.writer.close()
+
+
+def _place_of_scans(tables: Tables) -> str:
+    """Beside a read-only store, every process would have to read the whole driver again."""
+    if not tables.writer.readonly:
+        return tables.directory
+    from progcache.store import scratch
+
+    with suppress(OSError):
+        return scratch.root()
+    return os.devnull  # there is no temporary folder either

@@ -8,7 +8,9 @@ is begun again: a lost list costs one scan.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 from xxhash import xxh3_128_digest
 
@@ -16,10 +18,13 @@ from progcache.store import files, location
 
 
 class ScanLists:
-    def __init__(self, directory: str, limit: int) -> None:
-        self._directory, self._limit = directory, limit
-        self._path = os.path.join(directory, files.SCANS)
+    def __init__(self, find_directory: Callable[[], str], limit: int) -> None:
+        self._find_directory, self._limit = find_directory, limit
         self._all: bytes | None = None  # as this process first read them, and its own
+
+    @cached_property
+    def _path(self) -> str:
+        return os.path.join(self._find_directory(), files.SCANS)
 
     def get(self, name: bytes) -> bytes | None:
         if self._all is None:
@@ -44,7 +49,9 @@ class ScanLists:
 
     def _read(self) -> bytes:
         with suppress(OSError):
-            if os.path.isfile(self._path) and location.is_trusted(self._directory, self._path):
+            if os.path.isfile(self._path) and location.is_trusted(
+                os.path.dirname(self._path), self._path
+            ):
                 with open(self._path, "rb", buffering=0) as file:
                     return file.read(self._limit)
         return b""

@@ -64,7 +64,7 @@ def program(rng):
 def test_every_file_that_clang_reads_is_in_the_key(tmp_path, seed):
     clang = need(shutil.which("clang-15") or shutil.which("clang"), "clang")
     rng, checked = random.Random(seed), 0
-    for number in range(25):
+    for number in range(70):
         source, header, options = program(rng)
         root = tmp_path / str(number)
         root.mkdir()
@@ -80,9 +80,8 @@ def test_every_file_that_clang_reads_is_in_the_key(tmp_path, seed):
             done = subprocess.run(command, input=source.encode(), capture_output=True, cwd=root)
         listed = re.findall(rb"(?:\\ |[^\s\\])+", done.stdout.partition(b":")[2])
         wanted = {os.fsdecode(name.replace(b"\\ ", b" ")) for name in listed}
-        wanted = {
-            n for n in wanted if n[0] != "/" and not any(o.startswith(n + "/") for o in wanted)
-        }
+        if any(n[0] == "/" or any(o.startswith(n + "/") for o in wanted) for n in wanted):
+            continue  # not all of them can be made, and a name of no file is a bypass
         for name in wanted:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).touch()

@@ -86,13 +86,13 @@ def test_the_version_follows_the_scans_source():
 def test_the_file_of_lists_is_bounded_and_damage_costs_only_a_list(tmp_path):
     names, chance = [bytes([number]) * 32 for number in range(100)], random.Random(0)
     for name in names:
-        ScanLists(str(tmp_path), 2000).put(name, name[:1] + b"list" * 20)
+        ScanLists(tmp_path.__fspath__, 2000).put(name, name[:1] + b"list" * 20)
     (file,) = tmp_path.iterdir()
     whole = file.read_bytes()
-    assert len(whole) <= 2000 and ScanLists(str(tmp_path), 2000).get(names[-1])
+    assert len(whole) <= 2000 and ScanLists(tmp_path.__fspath__, 2000).get(names[-1])
     for _ in range(200):
         damaged = bytearray(whole)
         damaged[chance.randrange(len(whole))] ^= 1 << chance.randrange(8)
         file.write_bytes(damaged)
-        lists = ScanLists(str(tmp_path), 2000)
+        lists = ScanLists(tmp_path.__fspath__, 2000)
         assert all(lists.get(name) in (None, name[:1] + b"list" * 20) for name in names)

@@ -72,3 +72,16 @@ def _environment(process):
         return process.environ()
     except psutil.Error:
         return {}
+
+
+def compare(machine, same, *situations, bypasses=0, **variables):
+    """Returns the values that the kernels computed. All else in the second run must be hits."""
+    # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
+    expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
+    assert_same(run(machine, same, *situations, **variables), expected)
+    finish_entries(machine)
+    hits, misses, cold_bypasses = counts(machine)
+    assert_same(run(machine, same, *situations, **variables), expected)
+    assert counts(machine) == (2 * hits + misses, misses, 2 * bypasses)
+    assert misses and cold_bypasses == bypasses
+    return values(expected)

@@ -6,26 +6,17 @@ import subprocess
 
 import pytest
 
+from progcache import layer
+from progcache.layer import loaders
+from progcache.model.entry import Entry
 from tests.harness import need
-from tests.layer.native import assert_same, counts, finish_entries, plain, run, values
+from tests.inside import KERNEL, SEES_NAN
+from tests.layer.native import assert_same, compare, counts, plain, run, values
 
 IL_SOURCE = """
 int __attribute__((overloadable)) __spirv_SpecConstant(int, int);
 __kernel void k(__global int *out) { *out = 40 + __spirv_SpecConstant(1, 0); }
 """
-
-
-def compare(machine, same, *situations, bypasses=0, **variables):
-    """Returns the values that the kernels computed. All else in the second run must be hits."""
-    # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
-    expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
-    assert_same(run(machine, same, *situations, **variables), expected)
-    finish_entries(machine)
-    hits, misses, cold_bypasses = counts(machine)
-    assert_same(run(machine, same, *situations, **variables), expected)
-    assert counts(machine) == (2 * hits + misses, misses, 2 * bypasses)
-    assert misses and cold_bypasses == bypasses
-    return values(expected)
 
 
 @pytest.mark.core
@@ -40,7 +31,12 @@ def test_errors_callbacks_and_building_again(each, program):
 
 
 def test_compile_and_link(each, program):
-    situations = ["linking", "building_a_link"]
+    situations = [
+        "linking",
+        "building_a_link",
+        "compiling_without_options",
+        "building_a_link_badly",
+    ]
     situations += ["libraries"] * (each.driver.name != "rusticl")  # which cannot link two
     found = compare(each, program("same"), *situations, bypasses=1)
     assert found[:2] + found[3:5] == [11, 21, 11, 11]
@@ -89,3 +85,104 @@ def test_an_edited_header_is_noticed_and_the_options_read_back(each, program):
         outputs.append(run(each, program("same"), "header"))
     assert values("".join(outputs)) == [1, 2]
     assert plain(each, program("same"), "header").split("value")[0] == outputs[1].split("value")[0]
+
+
+def test_extension_functions_reach_the_code_of_a_hit(on, program):
+    assert compare(on("intel"), program("same"), "global_variables") == [42]
+
+
+@pytest.mark.parametrize("driver", ["intel", "pocl"])
+def test_building_again_after_the_header_was_edited_or_removed(on, program, driver):
+    machine, same = on(driver), program("same")
+    expected = plain(machine, same, "building_after_an_edit")
+    for _ in range(2):
+        assert_same(run(machine, same, "building_after_an_edit"), expected)
+        machine.write("again.h", "#define V 18\n")
+        machine.cli("warm")
+    assert counts(machine)[0] >= 2
+    assert values(expected) == {"intel": [18, 18], "pocl": [19, -45]}[driver]
+
+
+def test_a_link_that_misses_compiles_the_objects_and_libraries_that_hit(on, program):
+    machine, same, other = on("intel"), program("same"), {"LINK_OPTION": "-cl-denorms-are-zero"}
+    run(machine, same, "libraries")
+    expected = plain(machine, same, "libraries", **other)
+    for counted in ((3, 5, 0), (7, 5, 0)):
+        assert_same(run(machine, same, "libraries", **other), expected)
+        assert counts(machine) == counted
+
+
+def test_a_link_whose_object_cannot_be_compiled_again_has_its_code_and_is_not_stored(on, program):
+    machine, same = on("intel"), program("same")
+    run(machine, same, "linking_after_an_edit")
+    assert values(
+        run(machine, same, "linking_after_an_edit", LINK_OPTION="-cl-denorms-are-zero")
+    ) == [20]
+    assert machine.stats("entries", "hits", "reasons") == (
+        2,
+        1,
+        {"first-seen": 2, "input-changed": 1},
+    )
+
+
+def test_a_driver_that_cannot_list_kernels(on, program, make):
+    """No driver of OpenCL 1.1 is here, so a layer below ours hides the list."""
+    machine, same = on("intel", OTHER_LAYER_HIDES_KERNELS=1), program("same")
+    other = make("other.so", "-shared", "-fPIC", "other_layer.c")
+    both = {"OPENCL_LAYERS": f"{other}:{layer.library()}"}
+    assert [values(run(machine, same, "all_kernels", **both)) for _ in range(2)] == [[2], [2]]
+    assert machine.stats("hits", "reasons") == (0, {"unrestorable": 2})
+
+    machine.cli("purge")  # and now such an entry as the last release made
+    run(machine, same, "all_kernels")
+    ((key, *parts),) = machine.sql("SELECT key, log, vendor_binary FROM binaries")
+    entry = Entry("", b"", parts[0], b"{}", parts[1], b"", 0.0).sealed(key)
+    machine.sql(
+        "UPDATE binaries SET checksum = ?, kernels = ?, facts = ?", entry.checksum, b"", b"{}"
+    )
+    assert values(run(machine, same, "all_kernels", **both)) == [2]
+    assert counts(machine)[0] == 1
+
+
+def test_a_second_loader_may_come_and_go(machine, program):
+    second = need(loaders.of_pyopencl(), "the loader in pyopencl's wheel")[0]
+    assert compare(machine, program("same"), "second_loader", SECOND_LOADER=second) == [23]
+
+
+def test_a_child_has_the_users_layer(machine, program, make):
+    other = make("other.so", "-shared", "-fPIC", "other_layer.c")
+    machine.env |= {"OPENCL_LAYERS": str(other), "OTHER_LAYER_OPTION": "-DV=25"}
+    said = run(machine, program("same"), "starting_a_child")
+    assert values(said) == [25] and f"child: {layer.library()}:{other}\n" in said
+    del machine.env["OPENCL_LAYERS"]
+    assert f"child: {layer.library()}\n" in run(machine, program("same"), "starting_a_child")
+
+
+def test_a_path_of_the_programs_own_process_is_a_bypass(on, program):
+    machine, same = on("intel"), program("same")
+    machine.write("inc/v.h", "#define V 9\n")
+    (machine.work / "link").symlink_to("/proc/self/cwd/inc")
+    cases = (
+        {"OPTIONS": "-I /proc/self/cwd/inc"},
+        {"OPTIONS": f"-I {machine.work}/link"},
+        {"SOURCE": '#include "/proc/self/fd/50"\n' + KERNEL},
+        {"SOURCE": '#include "/dev/fd/50"\n' + KERNEL},
+    )
+    for number in (1, 2):
+        header = machine.write("moved/inc/v.h", f"#define V {number}\n")
+        command = ("-c", f'exec "$0" change_directory header_on_the_path 50<"{header}"', same)
+        for case in cases:
+            assert values(run(machine, "bash", *command, **case)) == [number]
+    assert machine.stats("reasons") == ({"unreadable-header": 8},)
+
+
+def test_a_settings_file_where_the_program_started_counts(on, program):
+    machine, same = on("intel", OPTIONS="", SOURCE=SEES_NAN), program("same")
+    settings = machine.write("cl.cfg", "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n")
+    (machine.work / "moved").mkdir()
+    situations = ("change_directory", "header_on_the_path")
+    assert run(machine, same, *situations) == plain(machine, same, *situations)
+    assert values(run(machine, same, "header_on_the_path")) == [0]
+    settings.unlink()
+    assert values(run(machine, same, "header_on_the_path")) == [1]
+    assert counts(machine) == (0, 2, 1)

@@ -1,4 +1,4 @@
-"""The first release, out of git's history."""
+"""The releases, out of git's history."""
 
 import os
 import shutil
@@ -6,12 +6,16 @@ import subprocess
 
 from tools.machine import ROOT
 
-COMMIT = "e464c5bf7a4aee0000302002d25cc3a615d1d4c0"
+COMMITS = {
+    "format 1": "e464c5bf7a4aee0000302002d25cc3a615d1d4c0",
+    "format 1 with signatures": "d6a542c1444eac7e482a5e00cac0dbfa88253715",
+}
+FIRST, LAST = COMMITS
 
 
-def unpack(directory):
+def unpack(directory, release=FIRST):
     """Its package alone, so that the tests' modules stay today's. False without the history."""
-    command = ["git", "-C", ROOT, "archive", COMMIT, "progcache", "migrations"]
+    command = ["git", "-C", ROOT, "archive", COMMITS[release], "progcache", "migrations"]
     archive = shutil.which("git") and subprocess.run(command, capture_output=True)
     if not archive or archive.returncode:
         return False

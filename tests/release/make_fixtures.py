@@ -117,7 +117,7 @@ def check_neutral(out):
 def main():
     SCRATCH.mkdir(0o700)
     try:
-        assert history.unpack(SCRATCH / "release"), f"git does not have {history.COMMIT}"
+        assert history.unpack(SCRATCH / "release"), "git does not have the first release"
         copy_pyopencl()
         (out := SCRATCH / "fixtures").mkdir()
         with closing(postgres.Server()) as server:

@@ -1,29 +1,26 @@
-"""Keys depend on the device, so the first release itself runs here, beside today's code."""
+"""Keys depend on the device, so each release itself runs here, before today's code."""
 
 import pytest
 
 import progcache
-from tests.inside import context, flush
+from tests.inside import context, flush, kernel_of
 from tests.release import history, programs
 from tests.release.programs import BUILDS, build_all, build_one
 from tools.machine import ROOT, wait_until
 
 HITS, MISSES = ["hit"] * BUILDS, ["miss"] * BUILDS
-# The release looks for what a package built under the hook by that package's name.
-HOOKED = (3, 4, 8, 9)
-HITS_OF_THE_RELEASE = ["miss" if place in HOOKED else "hit" for place in range(BUILDS)]
 QUICK = ("intel", "oclgrind", "nvidia")
 
 
-@pytest.fixture
-def both(on, unpacked):
-    """Makes a machine, and the variables under which it runs the release."""
+@pytest.fixture(params=history.COMMITS)
+def both(request, on, releases):
+    """Makes a machine, and the variables under which it runs a release."""
 
     def make(*drivers, **variables):
-        machine = on(*drivers, PROGCACHE_STRICT=1, **variables)
+        machine = on(*drivers, **({"PROGCACHE_STRICT": 1} | variables))
         programs.write_headers(machine)
         machine.env |= history.importing_from(ROOT, machine)
-        return machine, history.importing_from(unpacked, machine)
+        return machine, history.importing_from(releases[request.param], machine)
 
     return make
 
@@ -34,69 +31,74 @@ def warm_and_build():
     return sorted(set(warmed.loaded)), warmed.compiled, list(warmed.failed), build_all()
 
 
-def test_both_hit_and_warm_in_a_directory_that_the_release_began(both):
+def format_of(machine):
+    return machine.sql("SELECT value FROM meta WHERE name = 'oldest_format'")[0][0]
+
+
+def test_a_releases_store_hits_before_and_after_its_migration(both):
     machine, release = both(*QUICK)
     assert machine.call(build_all, env=release) == MISSES
+    machine.wait_for_worker()
+    assert machine.call(build_all, env={"PROGCACHE_READONLY": 1}) == HITS
+    assert format_of(machine) == "1"
+    assert machine.call(build_all, 10) == MISSES
+    assert format_of(machine) == "2"
     loaded, compiled, failed, statuses = machine.call(warm_and_build)
     assert {"café/plain", "app/disk", "app/memory", "tests/k"} <= set(loaded)
     assert (compiled, failed, statuses) == ([], [], HITS)
-
-    assert machine.call(build_all, 10) == MISSES
-    assert machine.call(build_all, 10, env=release) == HITS_OF_THE_RELEASE
-    assert machine.call(build_one, 1, env=release) == (1, "miss first-seen")
-    stats = machine.json("stats", env=release)
-    compiles = 2 * BUILDS + len(HOOKED) + 1
-    counts = (compiles, 2 * BUILDS - len(HOOKED), compiles)
-    assert (stats["entries"], stats["hits"], stats["misses"]) == counts
-    assert machine.stats("entries", "hits", "misses") == counts
+    origins = "SELECT origin, count(*) FROM binaries GROUP BY origin"
+    assert machine.sql(origins) == [(None, BUILDS), ("built", BUILDS)]
 
 
-def test_the_release_uses_a_directory_that_todays_code_began(both):
+def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
+    machine, release = both(*QUICK, PROGCACHE_STRICT=0)
+    machine.call(build_one, 1)
+    machine.call(flush)
+    assert machine.call(build_one, 1, env=release) == (1, "bypass store-too-new")
+    assert machine.call(build_one, 1) == (1, "hit")
+
+
+def test_a_releases_bundle_and_shared_store_hit_and_take_new_entries(both, on, server):
     machine, release = both(*QUICK)
-    assert machine.call(build_all) == MISSES
-    assert machine.call(warm_and_build, env=release)[1:] == ([], [], HITS_OF_THE_RELEASE)
-    assert machine.json("verify", env=release)["checked"] == BUILDS + len(HOOKED)
-    assert len(machine.json("explain", env=release)["events"]) == BUILDS + len(HOOKED)
-    assert machine.json("purge", "café", env=release)["entries"] == 1
-    assert machine.call(build_all) == ["miss", *HITS[1:]]
-
-
-@pytest.mark.parametrize("writer", ["release", "today"])
-def test_one_hits_in_the_others_bundle_and_shared_store(both, on, server, writer):
-    machine, release = both(*QUICK)
-    writing, reading = (release, {}) if writer == "release" else ({}, release)
     remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
-    machine.call(build_all, env=writing)
-    machine.cli("export", "--recipes", "app.bundle", "app", env=writing)
-    machine.cli("remote", "init", env=writing | remote)
-    machine.cli("remote", "push", "[ct]*", env=writing | remote)  # the other modules
+    machine.call(build_all, env=release)
+    machine.cli("export", "--recipes", "app.bundle", "app", env=release)
+    machine.cli("remote", "init", env=release | remote)
+    machine.cli("remote", "push", "[ct]*", env=release | remote)  # the other modules
 
     new = on(machine.driver.name, PROGCACHE_BUNDLES=machine.work / "app.bundle", **remote)
     programs.write_headers(new)
-    expected = HITS if writer == "release" else HITS_OF_THE_RELEASE
     # A build waits only a moment for the server, so on a busy machine it may not get its answer.
     for _ in range(3):
         new.env["PROGCACHE_DIR"] += "-again"
-        if (statuses := new.call(build_all, env=reading)) == expected:
+        if (statuses := new.call(build_all)) == HITS:
             break
-    assert statuses == expected
-    assert new.json("import", machine.work / "app.bundle", env=reading)["added"] == 5
+    assert statuses == HITS
+    assert new.json("import", machine.work / "app.bundle")["added"] == 5
+    assert new.json("remote", "push")["uploaded"] == 5  # to a database that is still in format 1
 
 
-@pytest.mark.parametrize("leaver", ["release", "today"])
-def test_a_pending_recipe_is_finished_by_the_others_worker(both, shared_caches, leaver):
+def test_a_releases_pending_recipe_is_finished(both, shared_caches):
     machine, release = both("pocl", "pocl7", **shared_caches("pocl"))
-    leaving, finishing = (release, {}) if leaver == "release" else ({}, release)
     with_headers = (0, "pending", programs.INCLUDING, "-I inc -DN=6")
 
     def start_the_worker():
         build_one(1)
         flush()
 
-    left = machine.call(build_one, *with_headers, env=leaving | {"PROGCACHE_BACKGROUND": 0})
+    left = machine.call(build_one, *with_headers, env=release | {"PROGCACHE_BACKGROUND": 0})
     assert left == (7, "miss first-seen")
     assert machine.sql("SELECT state FROM entries") == [("pending",)]
-    machine.call(start_the_worker, env=finishing)
+    machine.call(start_the_worker)
     wait_until(lambda: ("pending",) not in machine.sql("SELECT state FROM entries"))
     assert machine.sql("SELECT state, reason FROM entries") == [("stored", None)] * 2
-    assert machine.call(build_one, *with_headers, env=leaving) == (7, "hit")
+    assert machine.call(build_one, *with_headers) == (7, "hit")
+
+
+@pytest.mark.parametrize("prefix", ["__TI, M, E, __", "__has, _inc, lu, de"])
+def test_an_entry_that_a_releases_scan_should_not_have_allowed_is_not_served(both, prefix):
+    machine, release = both(*QUICK)
+    use = "#if J4({})(<v.h>)\n#endif\n" if "has" in prefix else "constant char t[] = J4({});\n"
+    code = "#define J4(a, b, c, d) a##b##c##d\n" + use.format(prefix) + kernel_of(1)
+    assert machine.call(build_one, 0, "k", code, env=release) == (1, "miss first-seen")
+    assert machine.call(build_one, 0, "k", code)[1].startswith("bypass")

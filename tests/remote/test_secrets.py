@@ -5,6 +5,8 @@ import sqlite3
 import zlib
 from contextlib import closing
 
+import pytest
+
 from tests.inside import kernel_of
 from tests.release import history
 
@@ -43,12 +45,20 @@ def test_it_changes_the_key_and_is_neither_stored_nor_shown(on, server):
     assert SECRET.encode() not in contents(machine.store / "store.sqlite")
 
 
-def test_what_the_first_release_stored_does_not_get_out(on, server, unpacked):
+@pytest.mark.parametrize("readonly", [0, 1], ids=["migrated", "read in place"])
+def test_what_the_first_release_stored_does_not_get_out(on, server, releases, readonly):
     machine = secretive(on, "oclgrind", "OCLGRIND_", "OCLGRIND_BUILD_OPTIONS")
-    old = history.importing_from(unpacked, machine)
+    old = history.importing_from(releases[history.FIRST], machine)
     for value in (SECRET, SECRET + "!"):
         machine.build(kernel_of(1), env=old | {"OCLGRIND_PASSWORD": value})
+    machine.cli("export", "--recipes", "old", env=old)
     assert SECRET.encode() in contents(machine.store / "store.sqlite")
+    machine.env["PROGCACHE_READONLY"] = readonly
     assert machine.build(kernel_of(1)) == (1, "hit")
     machine.build(kernel_of(1), env={"OCLGRIND_PASSWORD": "other"})
     assert SECRET not in machine.stderr + all_that_gets_out(machine, server)
+    assert (SECRET.encode() in contents(machine.store / "store.sqlite")) == readonly
+
+    new = on()
+    assert new.json("import", machine.work / "old")["added"] == 2
+    assert SECRET.encode() not in contents(new.store / "store.sqlite")

@@ -56,6 +56,10 @@ def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
     results, _ = careful.call(builds_and_flush, 1, 2, 3)
     assert results == [(1, "hit"), (2, "miss bad-signature"), (3, "miss unsigned")]
     assert len(careful.warnings) == 1
+    assert sorted(careful.sql("SELECT origin, signer FROM binaries")) == [
+        *[("built", None)] * 2,
+        ("fetched", raw(keys["ours"]).hex()),
+    ]
 
     # Its unsigned upload has not replaced the signed one, and a push signs what is there.
     pushed = careful.json(

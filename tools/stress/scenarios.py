@@ -17,6 +17,7 @@ import psutil
 
 import progcache
 from progcache.key import headers
+from progcache.key.recall import Found
 from progcache.model.entry import Entry
 from tools.machine import workers_of
 from tools.stress import SECRET, users
@@ -205,7 +206,7 @@ def main(name, amount, seed, without):
     if without == "checksum":
         Entry.is_whole = lambda entry, key: True
     if without == "header-scan":
-        headers.find = lambda *_: ({}, (), (), b"")
+        headers.find = lambda *_: (Found({}, (), (), ""), b"")
     os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.getcwd())
     users.write_headers()
     tally = Tally()

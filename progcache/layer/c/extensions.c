@@ -6,6 +6,8 @@
 #include "loaders.h"
 #include "records.h"
 
+typedef void *word;
+
 // More words than any extension function takes. On the processors that Linux runs on, it does no
 // harm to read and pass on more arguments than there are.
 #define WORDS(X) \
@@ -15,7 +17,7 @@
 #define REALS(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7)
 #define WORD(number) word##number
 #define REAL(number) real##number
-#define A_WORD(number) void *WORD(number)
+#define A_WORD(number) word WORD(number)
 #define A_REAL(number) double REAL(number)
 #define FROM_LIST(number) words[number]
 
@@ -32,19 +34,16 @@ __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int
     return function(WORDS(FROM_LIST), REALS(REAL));
 }
 
+// clang-format off
 #define SIXTEEN(X, high) \
-    X(high##0) \
-    X(high##1) \
-    X(high##2) \
-    X(high##3) X(high##4) X(high##5) X(high##6) X(high##7) X(high##8) X(high##9) X(high##A) \
-        X(high##B) X(high##C) X(high##D) X(high##E) X(high##F)
+    X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7) \
+    X(high##8) X(high##9) X(high##A) X(high##B) X(high##C) X(high##D) X(high##E) X(high##F)
 #define EVERY_SLOT(X) \
-    SIXTEEN(X, 0x0) \
-    SIXTEEN(X, 0x1) \
-    SIXTEEN(X, 0x2) \
-    SIXTEEN(X, 0x3) SIXTEEN(X, 0x4) SIXTEEN(X, 0x5) SIXTEEN(X, 0x6) SIXTEEN(X, 0x7) \
-        SIXTEEN(X, 0x8) SIXTEEN(X, 0x9) SIXTEEN(X, 0xA) SIXTEEN(X, 0xB) SIXTEEN(X, 0xC) \
-            SIXTEEN(X, 0xD) SIXTEEN(X, 0xE) SIXTEEN(X, 0xF)
+    SIXTEEN(X, 0x0) SIXTEEN(X, 0x1) SIXTEEN(X, 0x2) SIXTEEN(X, 0x3) \
+    SIXTEEN(X, 0x4) SIXTEEN(X, 0x5) SIXTEEN(X, 0x6) SIXTEEN(X, 0x7) \
+    SIXTEEN(X, 0x8) SIXTEEN(X, 0x9) SIXTEEN(X, 0xA) SIXTEEN(X, 0xB) \
+    SIXTEEN(X, 0xC) SIXTEEN(X, 0xD) SIXTEEN(X, 0xE) SIXTEEN(X, 0xF)
+// clang-format on
 #define DEFINE_STAND_IN(slot) \
     static void *stand_in_##slot(WORDS(A_WORD), REALS(A_REAL)) { \
         return pass_on(WORDS(WORD), REALS(REAL), slot); \

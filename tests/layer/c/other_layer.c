@@ -12,6 +12,16 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *chose
     return next->clBuildProgram(program, count, chosen, getenv("OTHER_LAYER_OPTION"), notify, data);
 }
 
+// With this variable it stands in for a driver of OpenCL 1.1, which cannot list a program's
+// kernels.
+static cl_int info(cl_program program, cl_program_info query, size_t size, void *value,
+                   size_t *size_needed) {
+    if (getenv("OTHER_LAYER_HIDES_KERNELS") &&
+        (query == CL_PROGRAM_KERNEL_NAMES || query == CL_PROGRAM_NUM_KERNELS))
+        return CL_INVALID_VALUE;
+    return next->clGetProgramInfo(program, query, size, value, size_needed);
+}
+
 cl_int clGetLayerInfo(cl_layer_info query, size_t size, void *value, size_t *size_needed) {
     if (query != CL_LAYER_API_VERSION)
         return CL_INVALID_VALUE;
@@ -26,6 +36,7 @@ cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *our_
                    const cl_icd_dispatch **table) {
     next = target;
     ours.clBuildProgram = build;
+    ours.clGetProgramInfo = info;
     *our_entries = entries;
     *table = &ours;
     return CL_SUCCESS;

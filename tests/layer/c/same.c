@@ -1,4 +1,5 @@
 // Everything that a program can ask about a build.
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -107,10 +108,7 @@ static void show_program(cl_program program) {
     ASK(CL_PROGRAM_SOURCE, clGetProgramInfo, program);
     ASK(0x7777, clGetProgramInfo, program);
     ASK(CL_PROGRAM_BUILD_STATUS, clGetProgramBuildInfo, program, device);
-    size_t source_size = 0;
-    clGetProgramInfo(program, CL_PROGRAM_SOURCE, 0, NULL, &source_size);
-    if (source_size > 1 || is_driver("Intel(R) OpenCL")) // others forget those of a link
-        ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, device);
+    ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, device);
     ASK(CL_PROGRAM_BINARY_TYPE, clGetProgramBuildInfo, program, device);
     show_log(program, device);
 }
@@ -238,7 +236,7 @@ static void callbacks(void) {
         struct called called = {0};
         cl_program program = from_source(plain_source);
         cl_int status = clBuildProgram(program, 0, NULL, options[place], note_call, &called);
-        SHOW(status && status != CL_BUILD_PROGRAM_FAILURE); // either, by the standard
+        SHOW(status);
         show_call(&called, program);
         SHOW(value_on(program, device));
         clReleaseProgram(program);
@@ -275,8 +273,7 @@ static void linking(void) {
                      headers[place]);
         cl_program program = linked(options[place], 1, &object);
         clReleaseProgram(object);
-        if (!options[place]) // on Intel's driver, a loaded object has no argument info
-            show_kernels(program);
+        show_kernels(program);
         SHOW(value_on(program, device));
         clReleaseProgram(program);
     }
@@ -295,13 +292,119 @@ static void building_a_link(void) {
     clReleaseProgram(object);
 }
 
+static void building_a_link_badly(void) {
+    const char *options[] = {"-DW=3", "-no-such-option", ""};
+    cl_program object = from_source(plain_source);
+    SHOW(clCompileProgram(object, 0, NULL, "-DV=17", 0, NULL, NULL, NULL, NULL));
+    cl_program program = linked("", 1, &object);
+    for (size_t place = 0; place < COUNT(options); place++) {
+        SHOW(clBuildProgram(program, 0, NULL, options[place], NULL, NULL));
+        ASK(CL_PROGRAM_BUILD_STATUS, clGetProgramBuildInfo, program, device);
+        ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, device);
+        // Some drivers crash on a program that has failed once. rusticl keeps a launched kernel.
+        if (place < 2 && !is_driver("rusticl"))
+            SHOW(value_on(program, device));
+    }
+    clReleaseProgram(program);
+    clReleaseProgram(object);
+}
+
+static void compiling_without_options(void) {
+    cl_program object = from_source(source_with_default);
+    SHOW(clCompileProgram(object, 0, NULL, NULL, 0, NULL, NULL, NULL, NULL));
+    show_program(object);
+    cl_program program = linked("", 1, &object);
+    show_kernels(program);
+    clReleaseProgram(program);
+    clReleaseProgram(object);
+}
+
+static void write_header(const char *text) {
+    FILE *file = fopen("again.h", "w");
+    fputs(text, file);
+    fclose(file);
+}
+
+static void building_after_an_edit(void) {
+    for (int removes = 0; removes < 2; removes++) {
+        write_header("#define V 18\n");
+        cl_program program =
+            built("#include \"again.h\"\n__kernel void k(__global int *out) { *out = V; }", "-I .");
+        if (removes)
+            remove("again.h");
+        else
+            write_header("#define V 19\n");
+        SHOW(clBuildProgram(program, 0, NULL, "-I .", NULL, NULL));
+        SHOW(value_on(program, device));
+        clReleaseProgram(program);
+    }
+}
+
+// The link's option comes from the environment, so that it can miss while its object hits.
+static void linking_after_an_edit(void) {
+    write_header("#define V 20\n");
+    cl_program object =
+        from_source("#include \"again.h\"\n__kernel void k(__global int *out) { *out = V; }");
+    SHOW(clCompileProgram(object, 0, NULL, "", 0, NULL, NULL, NULL, NULL));
+    write_header("#define V 21\n");
+    cl_program program = linked(getenv("LINK_OPTION"), 1, &object);
+    SHOW(value_on(program, device));
+}
+
+static void uneven_groups(void) {
+    const char *options[] = {"-DV=1 -cl-std=CL3.0", "-DV=1",
+                             "-DV=1 -cl-std=CL3.0 -cl-uniform-work-group-size"};
+    size_t items = 10, group = 4;
+    for (size_t place = 0; place < 2 * COUNT(options); place++) {
+        cl_program object = from_source(plain_source);
+        clCompileProgram(object, 0, NULL, options[place / 2], 0, NULL, NULL, NULL, NULL);
+        cl_program program = linked(place % 2 ? "-cl-std=CL3.0" : NULL, 1, &object);
+        cl_kernel kernel = clCreateKernel(program, "k", NULL);
+        cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+        cl_mem out = clCreateBuffer(context, CL_MEM_READ_WRITE, sizeof(int), NULL, NULL);
+        clSetKernelArg(kernel, 0, sizeof(cl_mem), &out);
+        printf("uneven: %d\n",
+               clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &group, 0, NULL, NULL));
+    }
+}
+
+static void *extension(const char *name) {
+    cl_platform_id platform = NULL;
+    clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    return clGetExtensionFunctionAddressForPlatform(platform, name);
+}
+
+static void global_variables(void) {
+    cl_program program = built(
+        "global int g = 7;\n__kernel void k(__global int *out) { *out = g; }", "-cl-std=CL2.0");
+    cl_kernel kernel = clCreateKernel(program, "k", NULL); // before the function is asked for
+    cl_int (*write)(cl_command_queue, cl_program, const char *, cl_bool, size_t, size_t,
+                    const void *, cl_uint, const cl_event *, cl_event *) =
+        extension("clEnqueueWriteGlobalVariableINTEL");
+    cl_int (*find)(cl_device_id, cl_program, const char *, size_t *, void **) =
+        extension("clGetDeviceGlobalVariablePointerINTEL");
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
+    int value = 42;
+    size_t size = 0;
+    void *address = NULL;
+    cl_event written = NULL;
+    SHOW(write(queue, program, "g", CL_TRUE, sizeof value, 0, &value, 0, NULL, &written));
+    SHOW(clWaitForEvents(1, &written));
+    printf("value: %d\n", launch(kernel, device));
+    SHOW(find(device, program, "g", &size, &address));
+    SHOW(size);
+    SHOW(extension("clNoSuchFunction") == NULL);
+    SHOW(extension("clEnqueueWriteGlobalVariableINTEL") == (void *)write);
+}
+
 static void libraries(void) {
     cl_program function = compiled("#include \"v.h\"\nint f(void) { return V; }", "#define V 30\n");
     cl_program inputs[] = {
         compiled("int f(void);\n__kernel void k(__global int *out) { *out = f() + W; }", "\n"),
         linked("-create-library", 1, &function),
     };
-    cl_program program = linked("", 2, inputs);
+    cl_program program = linked(getenv("LINK_OPTION") ? getenv("LINK_OPTION") : "", 2, inputs);
+    show_kernels(program);
     SHOW(value_on(program, device));
     clReleaseProgram(program);
     clReleaseProgram(function);
@@ -315,8 +418,12 @@ static void il(void) {
     open_driver();
     for (int value = 0; value < 3; value++) {
         cl_program program = clCreateProgramWithIL(context, module, size, NULL);
+        // SYCL's runtime has asked for this core function by its name.
+        __typeof__(clSetProgramSpecializationConstant) *setter =
+            extension("clSetProgramSpecializationConstant");
         for (int set = 1; set <= value; set++)
-            SHOW(clSetProgramSpecializationConstant(program, 1, sizeof set, &set));
+            SHOW((set == 2 && setter ? setter : clSetProgramSpecializationConstant)(
+                program, 1, sizeof set, &set));
         SHOW(clBuildProgram(program, 0, NULL, NULL, NULL, NULL));
         ASK(CL_PROGRAM_IL, clGetProgramInfo, program);
         show_program(program);
@@ -364,6 +471,45 @@ static void header(void) {
     ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, device);
     SHOW(value_on(program, device));
     clReleaseProgram(program);
+}
+
+static void header_on_the_path(void) {
+    cl_program program = built(
+        getenv("SOURCE") ? getenv("SOURCE")
+                         : "#include \"v.h\"\n__kernel void k(__global int *out) { *out = V; }",
+        getenv("OPTIONS") ? getenv("OPTIONS") : "-I inc");
+    ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, device);
+    SHOW(value_on(program, device));
+    clReleaseProgram(program);
+}
+
+static void all_kernels(void) {
+    cl_kernel kernels[4];
+    cl_uint count = 0;
+    cl_program program = built(
+        "__kernel void k(__global int *out) { *out = 22; }\n__kernel void other(void) {}", NULL);
+    SHOW(clCreateKernelsInProgram(program, COUNT(kernels), kernels, &count));
+    printf("value: %d\n", count);
+}
+
+static void change_directory(void) {
+    open_driver();
+    SHOW(chdir("moved"));
+}
+
+static void second_loader(void) {
+    cl_platform_id platform = NULL;
+    open_driver();
+    void *loader = dlopen(getenv("SECOND_LOADER"), RTLD_NOW | RTLD_DEEPBIND);
+    __typeof__(clGetPlatformIDs) *list = dlsym(loader, "clGetPlatformIDs");
+    SHOW(list(1, &platform, NULL));
+    SHOW(dlclose(loader));
+    SHOW(value_of("-DV=23"));
+}
+
+static void starting_a_child(void) {
+    SHOW(value_of("-DV=24"));
+    SHOW(system("echo \"child: $OPENCL_LAYERS\""));
 }
 
 static void counted_nuls(void) {
@@ -431,6 +577,17 @@ int main(int count, char **words) {
         SITUATION(building_again),
         SITUATION(building_with_a_kernel),
         SITUATION(building_a_link),
+        SITUATION(building_a_link_badly),
+        SITUATION(compiling_without_options),
+        SITUATION(building_after_an_edit),
+        SITUATION(linking_after_an_edit),
+        SITUATION(uneven_groups),
+        SITUATION(global_variables),
+        SITUATION(header_on_the_path),
+        SITUATION(all_kernels),
+        SITUATION(change_directory),
+        SITUATION(second_loader),
+        SITUATION(starting_a_child),
         SITUATION(errors),
         SITUATION(callbacks),
         SITUATION(linking),

@@ -1,0 +1,139 @@
+"""GPU drivers on a machine without the GPU. They compute nothing, so these tests compare the
+statuses, the answers and the binaries of a hit with those of a plain build."""
+
+import json
+import re
+import sys
+
+import pyopencl as cl
+import pytest
+
+from tests.conftest import WITHOUT_GPU
+from tests.inside import INCLUDING, build, context, hooked, kernel_of, status
+from tests.layer.native import assert_same, compare, plain, run
+from tests.release import history
+from tools.machine import ROOT
+
+
+@pytest.fixture(params=WITHOUT_GPU)
+def gpu(request, on):
+    return on(request.param, PROGCACHE_BACKGROUND=0)
+
+
+def statuses(machine, *environments):
+    return [machine.call(lambda: status(build(kernel_of(1))), env=each) for each in environments]
+
+
+def test_queries_and_options_read_back(gpu, program):
+    gpu.write("inc/v.h", "#define V 1\n")
+    compare(gpu, program("same"), "queries", "header_on_the_path")
+
+
+def test_errors_callbacks_and_building_again(gpu, program):
+    compare(gpu, program("same"), "errors", "callbacks", "building_again", bypasses=2)
+
+
+def test_compile_and_link(gpu, program):
+    compare(gpu, program("same"), "linking")
+
+
+def test_a_hit_has_the_binary_of_its_source_and_an_edited_header_another(gpu):
+    def app(door):
+        program = door(INCLUDING, "-I inc")
+        return status(program), program.binaries[0]
+
+    def fresh(code, options):
+        return cl.Program(context(), code).build(options, cache_dir=False)
+
+    binaries = []
+    for number in (1111, 2222):
+        gpu.write("inc/v.h", f"#define V {number}\n")
+        (first, made), (second, loaded) = gpu.call(app, hooked), gpu.call(app, hooked)
+        assert (first.split()[0], second) == ("miss", "hit")
+        gpu.empty_driver_caches()
+        # Each binary holds the options, which have our salt, so its code is found by the constant.
+        constant = number.to_bytes(4, "little")
+        assert (
+            loaded == made and loaded.count(constant) == gpu.call(app, fresh)[1].count(constant) > 0
+        )
+        binaries.append(loaded)
+    assert (1111).to_bytes(4, "little") not in binaries[1]
+
+
+@pytest.mark.parametrize("driver", [name for name in WITHOUT_GPU if name != "intel-gpu"])
+def test_a_variable_of_the_driver_counts_and_a_strangers_does_not(on, driver):
+    own = {"rocm": {"GPU_ENABLE_WAVE32_MODE": 0}, "radeon": {"radeonsi_force_use_fma32": "true"}}
+    strangers = {"GPU_COUNT": 4, "MESA_DIR": "/opt/stars", "LP_COLOR": "red", "HSA_TOKEN": "x"}
+    found = statuses(on(driver), {}, strangers, own[driver])
+    assert found == ["miss first-seen", "hit", "miss variable-changed"]
+
+
+@pytest.mark.parametrize("driver", [name for name in WITHOUT_GPU if name == "rocm"])
+def test_a_header_in_cpath_is_followed(on, driver):
+    machine = on(driver, CPATH="elsewhere", PROGCACHE_BACKGROUND=0)
+    found = []
+    for number in (1, 1, 2):
+        machine.write("elsewhere/v.h", f"#define V {number}\n")
+        found.append(machine.call(lambda: status(build(INCLUDING))))
+    assert found == ["miss first-seen", "hit", "miss header-changed"]
+
+
+def test_a_link_keeps_the_language_of_its_objects(on, program):
+    """With OpenCL C 3.0, the last work group may be cut short."""
+    machine, same = on("intel-gpu"), program("same")
+    expected = plain(machine, same, "uneven_groups")
+    assert re.findall("uneven: (.*)", expected) == ["0", "0", *["-54"] * 4]
+    for _ in range(2):
+        assert_same(run(machine, same, "uneven_groups"), expected)
+    # A link whose own options would decide otherwise is never stored.
+    assert machine.stats("reasons")[0]["unrestorable"] == 6
+    machine.sql("DELETE FROM binaries WHERE length(kernels)")  # the links miss, their objects hit
+    assert_same(run(machine, same, "uneven_groups"), expected)
+
+
+def test_intels_debug_keys_and_their_file_count_and_strangers_do_not(on):
+    machine = on("intel-gpu")
+    strangers = {"NEO4J_PASSWORD": "hunter2", "NEO_API_KEY": "hunter2", "DbPassword": "hunter2"}
+    keys = [{"ForceLargeGrfCompilationMode": 1}, {"DisableStatelessToStatefulOptimization": 1}]
+    found = statuses(machine, strangers, {}, *keys)
+    assert found == ["miss first-seen", "hit", *["miss variable-changed"] * 2]
+    # With this file, the driver reads no debug key from the environment.
+    simulated = "SetCommandStreamReceiver = 1\nProductFamilyOverride = tgllp\n"
+    machine.write("igdrcl.config", simulated + "ForceLargeGrfCompilationMode = 1\n")
+    assert statuses(machine, {}, {}) == ["miss variable-changed", "hit"]
+    machine.write("igdrcl.config", simulated + "InjectApiBuildOptions = -Iinc\n")
+    assert statuses(machine, {}) == ["bypass opaque-setting"]
+
+
+def test_intels_gpus_of_one_name_have_keys_of_their_own(on):
+    def identity():
+        import progcache
+
+        return progcache.DeviceInfo.of(context().devices[0]).identity
+
+    machine = on("intel-gpu", OverrideDeviceName="Iris")
+    one, other = (
+        machine.call(identity, env={"ProductFamilyOverride": f}) for f in ("tgllp", "dg2")
+    )
+    assert one["device"] == other["device"] == "Iris"
+    assert (one["IP version"], other["IP version"]) == ("0xc0000", "0xc0701")
+
+
+def test_what_the_last_release_stored_for_intels_gpu_still_hits(on, releases):
+    machine = on("intel-gpu")
+    old = history.importing_from(releases[history.LAST], machine)
+    assert statuses(machine, old, {}) == ["miss first-seen", "hit"]
+
+
+def test_a_driver_without_a_device_is_passed_over(on, tmp_path):
+    """Debian names the file of Intel's GPU driver as Intel names that of its CPU runtime."""
+    (tmp_path / "intel.icd").write_text(on("intel-gpu").driver.library)
+    ask = (
+        "import json, pathlib, sys; from tools import drivers, prepare\n"
+        "drivers.SYSTEM_VENDORS, drivers.PREFIX = pathlib.Path(sys.argv[1]), sys.argv[1]\n"
+        "print(json.dumps(['intel' in drivers.present(), prepare.sees_a_device()]))"
+    )
+    said = on().python(
+        "-c", ask, tmp_path, python=sys.executable, cwd=ROOT, env={"OCL_ICD_VENDORS": tmp_path}
+    )
+    assert json.loads(said.stdout) == [False, False]

@@ -102,9 +102,11 @@ NVIDIA = Driver(
     variables="CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_JIT "
     "CUDA_AUTO_BOOST CUDA_MANAGED_FORCE_DEVICE_ALLOC __NV_PRIME_RENDER_OFFLOAD "
     "CUDA_PREFER_FAMILY_CONDITIONAL_BINARY CUDA_GRID_SIZE_COMPAT DISABLE_MERCURY_IMAGE_DCI "
-    "FORCE_ENABLE_COOPERATIVE_LAUNCH_PATCH",
+    "FORCE_ENABLE_COOPERATIVE_LAUNCH_PATCH NVVMCCWIZ NVVM_IR_VER_CHK CAN_FINALIZE_DEBUG",
     opaque_variables="CUDA_DEVCODE_PATH CUDA_DEVCODE_CACHE CUDA_AMODEL_DLL",
     has_coded_variables=True,
+    opaque_files=("cl_kernel.h.pch",),
+    implicit_headers=("cl_kernel.h",),
     late_libraries=("libnvidia-nvvm.so.4", "libnvidia-ptxjitcompiler.so.1", "libcuda.so.1"),
     system_dirs=_CLANG_DIRS,
     # The binary is PTX, which the driver compiles again unless its own cache has the result.

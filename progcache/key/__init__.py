@@ -123,10 +123,12 @@ def may_read_files(request: BuildRequest) -> bool:
 
 
 def _refuse_implicit_headers(identity: Identity, parsed: options.Options, directory: str) -> None:
-    for name in identity.includes.implicit:
-        for folder in (b"", *parsed.directories):
-            path = os.path.join(os.fsdecode(folder), name)
-            whole = os.path.join(directory, path)
-            if os.path.exists(whole) or os.path.isfile(os.path.dirname(whole)):  # or a header map
-                cause = f"the driver may read {path} in place of its own header"
-                raise Uncacheable(Reason.OPAQUE_SETTING, cause)
+    includes = identity.includes
+    for name in includes.implicit:
+        folders = [os.fsdecode(folder) for folder in parsed.directories]
+        paths = [os.path.join(folder, name) for folder in ("", *folders, *includes.directories)]
+        found = [path for path in paths if os.access(os.path.join(directory, path), os.F_OK)]
+        found += [f for f in folders if os.path.isfile(os.path.join(directory, f))]  # header maps
+        if others := [path for path in found if path not in includes.own_headers]:
+            cause = f"the driver may read {others[0]} in place of its own {name}"
+            raise Uncacheable(Reason.OPAQUE_SETTING, cause)

@@ -20,26 +20,27 @@ _TOKEN = lexing.LEXEME + (
 _DIGRAPHS = {b"%:": b"#", b"%:%:": b"##"}
 # The macros of OpenCL C and of the compilers, less those in headers that we can read. A test asks
 # each driver for any that are missing.
-_DRIVER_PREFIXES = (
-    *(b"__", b"CL_", b"CLK_", b"FLT_", b"DBL_", b"HALF_", b"FP_", b"POCL_", b"LLVM_", b"M_"),
-    *(b"cl_%s_" % vendor for vendor in b"khr ext exp intel amd nv arm clang APPLE pocl".split()),
-    *(b"as_", b"ATOMIC_", b"HUGE_VAL", b"MAX_WORK_DIM", b"_OPENCL_", b"cles_", b"DECL_", b"INTEL_"),
-    *(b"NAMED_BARRIER_", b"WG_BROADCAST_", b"intel_sub_group_"),
-)
-_DRIVER_ENDINGS = (
-    *(b"CHAR_BIT", b"CHAR_MIN", b"CHAR_MAX", b"SHRT_MIN", b"SHRT_MAX", b"INT_MIN", b"INT_MAX"),
-    *(b"LONG_MIN", b"LONG_MAX", b"_prototype_addrspace"),
-)
-_DRIVER_WORDS = frozenset(
-    b"NULL NAN INFINITY MAXFLOAT NDEBUG true false inline kernel_exec _LP64 _Pragma".split()
+_DRIVERS_MACRO = b"|".join(
+    [
+        rb"(__|CL_|CLK_|FLT_|DBL_|HALF_|FP_|M_|ATOMIC_|as_|cles_|_OPENCL_|POCL_|LLVM_)\w*",
+        rb"cl_(khr|ext|exp|intel|amd|nv|arm|clang|APPLE|pocl)_\w*",
+        rb"[SU]?(CHAR|SHRT|INT|LONG)_(BIT|MIN|MAX)|HUGE_VALF?|MAX_WORK_DIM|MAXFLOAT|INFINITY|NAN",
+        rb"NULL|NDEBUG|true|false|inline|kernel_exec|_LP64|_Pragma",
+        # Intel's GPU driver.
+        rb"(DECL|INTEL|NAMED_BARRIER|WG_BROADCAST)_[A-Z\d_]+|intel_sub_group_\w+",
+        rb"atomic_\w+_prototype_addrspace",
+        # NVIDIA.
+        rb"(GPU|NVCL)_[A-Z\d_]+|GEN_ADDR|(INT_FLOAT|LONG_DOUBLE)_UNION|vstorea?_half\d*",
+        rb"convert_u?(char|short|int|long|float|double)\d\w*",
+        rb"atomic_(add|and|cmpxchg|dec|inc|max|min|or|sub|xchg|xor)",
+        rb"half_(cos|divide|exp\d*|log\d*|recip|r?sqrt|sin|tan)",
+    ]
 )
 
 
 def is_the_drivers(word: bytes) -> bool:
     """Whether drivers are known to define this macro, with a value that we cannot know."""
-    return (
-        word.startswith(_DRIVER_PREFIXES) or word.endswith(_DRIVER_ENDINGS) or word in _DRIVER_WORDS
-    )
+    return re.fullmatch(_DRIVERS_MACRO, word) is not None
 
 
 def unknown(what: bytes) -> Uncacheable:

@@ -34,9 +34,9 @@ EVERY_DRIVER = Harmless(
         r"/usr/local/nvidia/lib(64)?",
         "libraries that only the system's libraries need": r".*/lib(bsd|md|icu\w+|udev|cap|iconv|"
         r"tbbmalloc|hsakmt)\.so.*",
-        "the kernel tells of the machine and the process; the CPU's flags are in the key": "/proc/.* "
+        "the kernel tells of the machine; the CPU's flags are in the key": "/proc/.* "
         "/sys/.* /dev/.*",
-        "the driver's own cache and temporary files; a salt covers what that overlooks": "~/caches.*",
+        "the driver's own cache; a salt covers what that overlooks": "~/caches.*",
         "clang opens the folder that a made-up one would be in": "/ /tmp",
         "clang looks beside the source's made-up name": r"\./input\.cl \./modules\.idx",
     },
@@ -77,7 +77,7 @@ INTEL = Harmless(
         r"CL_ITT_CONFIG_\w+",
     },
     files={
-        "a running kernel calls it, the same after a hit as after a build": r".*/libocl_svml_\w+\.so",
+        "a running kernel calls it, also after a hit": r".*/libocl_svml_\w+\.so",
         "it is looked for one folder up, where no package puts it": r".*/clbltfnshared\.rtl",
     },
 )
@@ -104,10 +104,15 @@ NVIDIA = Harmless(
         r"CUDA_CONFIDENTIAL_COMPUTE_\w+ CUDA_REDUCE_API_SERIALIZATION CUDA_GRAPHS_\w+ "
         r"CUDA_SCALE_LAUNCH_QUEUES CUDA_USE_NVP2P CUDA_SET_WATCHDOG CUDA_DROP_TO_IDLE "
         r"CUDA_COPY_SPLIT_THRESHOLD_MB CUDA_BUFFER_PAGE_IN\w*",
+        "they write the compiler's settings to a file, or serialize it": "DUMP_KNOBS_TO_FILE "
+        "LIBNVVM_DISABLE_CONCURRENT_API",
         "a name that is no text, which no shell can set": r".*\\\d\d\d.*",
     },
     files={
         "profiles set graphics and power for named programs": r".*/nvidia-application-profile.*",
+        "the source's made-up name, and a list of headers that it writes": r"\./<kernel> "
+        r"/tmp/dep-\w+\.d",
+        "the time zone, for __TIME__, whose use is a bypass": "/usr/share/zoneinfo/.*",
         "it would make the device's files": r".*/nvidia-modprobe .*/nvidia(ctl|-uvm|\d+)",
     },
 )
@@ -124,7 +129,7 @@ ROCM = Harmless(
     },
     files={
         "its temporary files": r"/tmp/comgr-.* /tmp/OCL\w+",
-        "clang looks for a linker, HIP and device libraries, but has its own built in": r".*ld\.lld "
+        "clang looks for a linker and libraries, but has its own built in": r".*ld\.lld "
         r".*/hip/version .*/\.hipVersion .*/amdgcn(/bitcode|-amd-amdhsa) /opt /opt/rocm",
     },
 )
@@ -142,7 +147,8 @@ MESA = Harmless(
         "MESA_LOADER_DRIVER_OVERRIDE device_id dri_driver AMDGPU_GPU_ID AMDGPU_ASIC_ID_TABLE_PATH",
         "they choose a cache, threads or queues": r"MESA_(SHADER|DISK)_CACHE_\w+ LP_NUM_THREADS "
         r"RUST_MIN_STACK AMD_CU_MASK AMD_USERQ AMD_PRIORITY",
-        "they trace, test or skip launches": r"GALLIUM_(PRINT_OPTIONS|DUMP_\w+|DDEBUG|TRACE|NOOP|TESTS) "
+        "they trace, test or skip launches": r"GALLIUM_(PRINT_OPTIONS|DUMP_\w+|DDEBUG) "
+        r"GALLIUM_(TRACE|NOOP|TESTS) "
         r"MESA_GPU_TRACE\w+ SI_GPU_TRACEPOINT "
         r"RADEON_(NOOP|DUMP_SHADERS|PC_\w+|DISABLE_PERFCOUNTERS) "
         r"AMD_(PARSE_IB|ROLLS|TEST|PRINT_SHADOW_REGS) EXPAT_\w+ DRM_SHIM_DEBUG",
@@ -150,7 +156,7 @@ MESA = Harmless(
         "DRIRC_CONFIGDIR",
     },
     files={
-        "they steer the making of machine code, which a hit does too: the binary is SPIR-V": ".*drirc.*",
+        "they steer the making of machine code from the binary, also on a hit": ".*drirc.*",
         "it names the device": r".*/amdgpu\.ids",
         "the test's stand-in for a GPU": r".*_drm_shim\.so",
         "clang tries folders beside its own headers": r".*/lib/clang/[\d.]+(/include(/include)?)?",

@@ -11,6 +11,7 @@ import pytest
 from progcache.key import Key
 from progcache.model.errors import Uncacheable
 from tests import modules
+from tests.conftest import EVERY_DRIVER
 from tests.harness import need
 from tests.inside import INCLUDING, KERNEL
 from tests.key.keys import IDENTITY, request_of, whole_key
@@ -65,12 +66,18 @@ def test_the_real_c_library_can_be_followed():
     assert bool(key.c_library) == os.path.exists("/usr/include/stdio.h")
 
 
-def test_a_file_in_place_of_the_drivers_own_header(on):
-    machine = on("rusticl")
+@pytest.mark.parametrize("driver", [name for name in EVERY_DRIVER if name in ("rusticl", "nvidia")])
+def test_a_file_in_place_of_the_drivers_own_header(on, driver):
+    machine, name = on(driver), {"rusticl": "opencl-c-base.h", "nvidia": "cl_kernel.h"}[driver]
     machine.build(KERNEL, "-DV=1")
-    machine.write("opencl-c-base.h", "#undef V\n#define V 2\n")
+    machine.write(name, "#undef V\n#define V 2\n")
     machine.empty_driver_caches()
-    assert machine.build(KERNEL, "-DV=1") == (2, "bypass opaque-setting")
+    found = machine.build(KERNEL, "-DV=1")
+    machine.empty_driver_caches()
+    assert found == (
+        machine.build(KERNEL, "-DV=1", env={"PROGCACHE_DISABLE": 1})[0],
+        "bypass opaque-setting",
+    )
 
 
 def header_map(name, path):

@@ -23,8 +23,8 @@ SECTIONS = {
 
 
 def main():
-    here = list(drivers.present())
-    usual = [name for name in here if name in drivers.MAJOR] or here
+    here = drivers.present() | drivers.without_gpu()
+    usual = [name for name in here if name in (*drivers.MAJOR, "intel-gpu")] or list(here)
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
@@ -43,8 +43,10 @@ def main():
     rows = []
     for name in options.drivers:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            bench = Bench(scratch, drivers.present()[name], options)
-            for section in options.sections:
+            bench = Bench(scratch, here[name], options)
+            for section in (
+                options.sections if here[name].computes else {"native"} & {*options.sections}
+            ):
                 SECTIONS[section](bench)
                 options.output.write_text(json.dumps(rows + bench.rows, indent=1))
             rows += bench.rows

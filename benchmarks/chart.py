@@ -12,7 +12,13 @@ PANELS = {
     "CLBlast, new machine with a bundle": "CLBlast on a new machine",
     "algorithms, new machine, process": "pyopencl's algorithms on a new machine",
 }
-NAMES = {"nvidia": "NVIDIA GPU", "intel": "Intel CPU", "pocl": "PoCL", "pocl7": "PoCL 7.1"}
+NAMES = {
+    "nvidia": "NVIDIA GPU",
+    "intel": "Intel CPU",
+    "intel-gpu": "Intel GPU",
+    "pocl": "PoCL",
+    "pocl7": "PoCL 7.1",
+}
 
 
 def draw(rows, path):

@@ -34,18 +34,22 @@ def command_of(workload, scratch):
 
 
 def measure(bench):
-    for workload in bench.options.native_workloads:
+    computes = bench.driver.computes  # without that, only CLBlast gets to its end
+    for workload in (
+        each for each in bench.options.native_workloads if computes or each == "CLBlast"
+    ):
         command = command_of(workload, bench.scratch)
         if not command:
             print(f"{workload} is not installed: it is not measured.")
-        elif _timed(bench.machine(), command, status=None)["status"]:
+        elif timed(bench.machine(), command, status=None)["status"]:
             print(f"{workload} fails on plain {bench.driver.name}: it is not measured.")
         else:
             _workload(bench, workload, command)
-    _without_opencl(bench)
+    if computes:
+        _without_opencl(bench)
 
 
-def _timed(machine, command, env=None, status=0):
+def timed(machine, command, env=None, status=0):
     start = perf_counter()
     done = machine.python(*command[1:], python=command[0], env=env, status=status)
     return {"process": perf_counter() - start, "output": done.stdout, "status": done.returncode}
@@ -57,33 +61,33 @@ def _workload(bench, workload, command):
     other = options.other_layer and _with_other_layer(bench)
     for _ in range(options.cold_repeats):
         plain, ours = bench.machine(), bench.machine()
-        cold["plain"].append(_timed(plain, command))
-        cold["first"].append(_timed(ours, cached))
+        cold["plain"].append(timed(plain, command))
+        cold["first"].append(timed(ours, cached))
         ours.remove()  # and with it the worker, which would slow the next measurement
         if other:
             rival = bench.machine()
-            cold["other"].append(_timed(rival, command, other, status=None))
+            cold["other"].append(timed(rival, command, other, status=None))
 
     ours = bench.machine()
-    _timed(ours, (*RUN, "--wait", *command))
+    timed(ours, (*RUN, "--wait", *command))
     ours.wait_for_worker()
     bundle = ours.home / "native.bundle"
     ours.cli("export", bundle)
     entries = ours.json("stats")["entries"]
     bundled, cold_again = {"PROGCACHE_BUNDLES": bundle}, []
-    proof = _timed(bench.machine(), (*RUN, "--require-hits", *command), bundled, status=None)
+    proof = timed(bench.machine(), (*RUN, "--require-hits", *command), bundled, status=None)
     for _ in range(options.cold_repeats):
-        cold_again.append(_timed(bench.machine(), command))
-        cold["bundle"].append(_timed(bench.machine(), cached, bundled))
+        cold_again.append(timed(bench.machine(), command))
+        cold["bundle"].append(timed(bench.machine(), cached, bundled))
 
     switched_on = ours.json("env")
     warm = {"plain": [], "run": [], "env": [], "other": []}
     for _ in range(options.repeats):
-        warm["plain"].append(_timed(plain, command))
-        warm["run"].append(_timed(ours, cached))
-        warm["env"].append(_timed(ours, command, switched_on))
+        warm["plain"].append(timed(plain, command))
+        warm["run"].append(timed(ours, cached))
+        warm["env"].append(timed(ours, command, switched_on))
         if other:
-            warm["other"].append(_timed(rival, command, other, status=None))
+            warm["other"].append(timed(rival, command, other, status=None))
 
     checked = (*cold["plain"], *cold["first"], *cold["bundle"], *warm["run"], *warm["env"])
     if len({run["output"] for run in checked}) != 1:
@@ -128,7 +132,7 @@ def _without_opencl(bench):
         ("`run`'s own start, beside Python's", (*RUN, *true), None, python),
     ):
         starts = range(STARTS * bench.options.repeats)
-        pairs = [(_timed(machine, ours, env), _timed(machine, plain)) for _ in starts]
+        pairs = [(timed(machine, ours, env), timed(machine, plain)) for _ in starts]
         figures = [middle(runs, "process", 1000) for runs in zip(*pairs, strict=True)]
         extra = round(figures[0] - figures[1], 2)
         bench.add(f"no OpenCL: {what}", "ms", *figures, "plain", extra_ms=extra)

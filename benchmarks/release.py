@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+from statistics import median
 
+from benchmarks import native
 from benchmarks.common import HERE, WORKLOADS, middle
 from tests.release.history import COMMITS, LAST
 from tools.machine import ROOT
@@ -29,7 +31,9 @@ def measure(bench):
         return runs
 
     def add(what, runs, figure):
-        bench.add(what, "ms", *(middle(each, figure, 1000) for each in runs), "the release")
+        ours, theirs = (middle(each, figure, 1000) for each in runs)
+        extra = median(one - other for one, other in zip(ours.values, theirs.values, strict=True))
+        bench.add(what, "ms", ours, theirs, "the release", extra_ms=round(extra, 2))
 
     workload = ("progcache", WORKLOADS["algorithms"])
     for machine, folder in sides:
@@ -41,4 +45,17 @@ def measure(bench):
     runs = alternately("timed.py", *workload)
     for figure in ("build", "script"):
         add(f"algorithms, warm, {figure}", runs, figure)
+    if command := native.command_of("CLBlast", bench.scratch):
+        switched_on = [machine.json("env") for machine, _ in sides]
+        for machine, _ in sides:
+            machine.cli("run", "--wait", *command)
+            machine.wait_for_worker()
+        pairs = [
+            [
+                native.timed(machine, command, env)
+                for (machine, _), env in zip(sides, switched_on, strict=True)
+            ]
+            for _ in range(bench.options.repeats)
+        ]
+        add("CLBlast, warm, after `env`", list(zip(*pairs, strict=True)), "process")
     return None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 PREFIX = glob.escape(os.environ.get("PROGCACHE_TEST_PREFIX", sys.prefix))  # has some drivers
 MAJOR = ("intel", "pocl", "nvidia")
+COMPUTES_NOTHING = ("PROGCACHE_TEST_COMPUTES_NOTHING", "1")  # tells the test programs
 
 
 class Driver(NamedTuple):
@@ -21,6 +22,10 @@ class Driver(NamedTuple):
     @property
     def is_pocl(self):
         return self.name.startswith("pocl")
+
+    @property
+    def computes(self):
+        return COMPUTES_NOTHING not in self.variables
 
     def environment(self, scratch):
         if sys.platform == "win32":
@@ -76,7 +81,7 @@ def without_gpu():
         ways.append(("radeon", "libRusticlOpenCL.so.1", radeon | {"AMDGPU_GPU_ID": "navi21"}))
     libraries = [icd.read_text().strip() for icd in sorted(SYSTEM_VENDORS.glob("*.icd"))]
     found = {
-        name: Driver(name, library, (*variables.items(), ("PROGCACHE_TEST_COMPUTES_NOTHING", "1")))
+        name: Driver(name, library, (*variables.items(), COMPUTES_NOTHING))
         for name, file, variables in ways
         for library in libraries
         if os.path.basename(library) == file

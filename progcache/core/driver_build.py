@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from xxhash import xxh3_128
 
@@ -33,31 +32,31 @@ SYSTEM_LIBRARIES = {
 _SYSTEM = frozenset(" ".join(SYSTEM_LIBRARIES.values()).split())
 
 
-class Loaded(NamedTuple):
+class Loaded:
     """A driver in a program's process."""
 
-    library: str  # empty if it cannot be told
-    memory_map: bytes = b""  # the process's /proc/self/maps
+    def __init__(self, library: str, memory_map: bytes = b"") -> None:
+        self.library = library  # empty if it cannot be told
+        self.memory_map = memory_map  # the process's /proc/self/maps
 
     @classmethod
     def at(cls, address: int, memory_map: bytes) -> Loaded:
         """The library that holds this address."""
-        lines = memory_map.splitlines()
-        low, high = 0, len(lines)
+        low, high = 0, len(memory_map)  # its lines are in the order of their addresses
         while high - low > 1:
             middle = (low + high) // 2
-            if int(lines[middle].partition(b"-")[0], 16) <= address:
+            start = memory_map.rfind(b"\n", 0, middle) + 1
+            if int(memory_map[start : memory_map.find(b"-", start)], 16) <= address:
                 low = middle
             else:
                 high = middle
-        return cls(_path_in(lines[low]) if lines and address else "", memory_map)
+        return cls(_path_at(memory_map, low) if address else "", memory_map)
 
     def library_named(self, name: str) -> str | None:
         """The file of a library that is loaded. Its name may go on with more of its version."""
         for end in (b"\n", b".", b" ("):
             if (at := self.memory_map.find(b"/" + os.fsencode(name) + end)) >= 0:
-                start = self.memory_map.rfind(b"\n", 0, at) + 1
-                return _path_in(self.memory_map[start : self.memory_map.find(b"\n", at)])
+                return _path_at(self.memory_map, at)
         return None
 
 
@@ -71,6 +70,15 @@ class DriverBuild:
         self._by_content += self.own_files
         self.known_digest = self._digest = ""  # the first that `digest` gave, and the last
         self._status: bytes | None = None
+        self._texts = [path for path in self.own_files if path.endswith((".h", ".cfg"))]
+        self._status_of_texts: bytes | None = None
+
+    def digest_for_hit(self, remembered: ScanLists) -> str:
+        """Quicker. Libraries stay as they were loaded, and only texts are edited one by one."""
+        with suppress(OSError):
+            if _status_of(self._texts) == self._status_of_texts:
+                return self.known_digest
+        return self.digest(remembered)
 
     def digest(self, remembered: ScanLists) -> str:
         """Raises Uncacheable if the files are not those that the program has loaded.
@@ -79,8 +87,10 @@ class DriverBuild:
         """
         if not self._is_found:
             raise Uncacheable(Reason.UNKNOWN_DRIVER, "the driver's own files cannot be found")
+        self._status_of_texts = None
         try:
-            if (status := self._status_now()) != self._status:
+            of_texts = _status_of(self._texts)
+            if (status := _status_of(self._by_content)) != self._status:
                 contents = self._contents(status, remembered) if status else b""
                 self._digest, self._status = digest(contents, *self._build_ids)[:32], status
                 self.known_digest = self.known_digest or self._digest
@@ -91,6 +101,7 @@ class DriverBuild:
             raise Uncacheable(
                 Reason.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
             )
+        self._status_of_texts = of_texts
         return self._digest
 
     def _contents(self, status: bytes, remembered: ScanLists) -> bytes:
@@ -100,15 +111,17 @@ class DriverBuild:
             remembered.put(name, contents := xxh3_128(b"".join(each)).digest())
         return contents
 
-    def _status_now(self) -> bytes:
-        found = (os.stat(path) for path in self._by_content)
-        return b" ".join(
-            [b"%d %d %d %d" % (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
-        )
+
+def _status_of(paths: list[str]) -> bytes:
+    found = map(os.stat, paths)
+    return b" ".join(
+        [b"%d %d %d %d" % (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in found]
+    )
 
 
-def _path_in(line: bytes) -> str:
-    """That of a file which has been replaced ends in " (deleted)", and so leads nowhere."""
+def _path_at(memory_map: bytes, place: int) -> str:
+    """In that line. That of a file which has been replaced ends in " (deleted)": it is no file."""
+    line = memory_map[memory_map.rfind(b"\n", 0, place) + 1 : memory_map.find(b"\n", place)]
     _, slash, path = line.partition(b"/")
     return os.fsdecode(slash + path)
 

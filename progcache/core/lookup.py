@@ -78,7 +78,7 @@ class Lookup(Generic[P]):
     def serves(self, entry: Entry, key: Key, device: Device) -> bool:
         if entry.checksum in self.refused or not (key.is_scanned or provenance.proves_scan(entry)):
             return False
-        outdated = provenance.outdated(entry, key, provenance.here(device, key, self.remembered))
+        outdated = provenance.outdated(entry, device, key, self.remembered)
         self.outdated = self.outdated or outdated
         return outdated is None
 

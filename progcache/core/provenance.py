@@ -11,13 +11,13 @@ def here(device: Device, key: Key, remembered: ScanLists) -> Provenance:
     return Provenance(device.build.digest(remembered), key.c_library, recall.SCAN_VERSION)
 
 
-def outdated(entry: Entry, key: Key, wanted: Provenance) -> Verdict | None:
+def outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
     """Why the entry does not serve. One of format 1 has no provenance, and serves."""
-    made = entry.provenance or wanted
-    if made.driver_build != wanted.driver_build:
+    driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
+    if made and made.driver_build != driver_build:
         detail = "another build of the driver or of its compiler made the entry"
         return Reason.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
-    if made.c_library != wanted.c_library:
+    if made and made.c_library != key.c_library:
         return Reason.HEADER_CHANGED.miss("a header of the system's C library changed")
     return None
 

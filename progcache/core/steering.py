@@ -42,8 +42,8 @@ class Steering:
 
     def check(self, directory: str) -> None:
         """Raises Uncacheable unless we know what steers a build in this working directory."""
-        driver, variables = self._driver, self._now()
-        settings = environment.settings_in(directory) if driver.settings_file else {}
+        driver, name, variables = self._driver, self._driver.settings_file, self._now()
+        settings = environment.settings_in(directory, (name,)) if name else {}
         if (variables, settings) != self._checked:
             self._compare(Snapshot(variables, settings))
             self._checked = variables, settings

@@ -121,7 +121,9 @@ def _leads_into_a_process(path: bytes) -> bool:
     """
     here, ahead, links = b"/", path.split(b"/")[::-1], 0
     while ahead and os.name != "nt" and links < limits.LINKS_IN_A_PATH:
-        here = os.path.normpath(os.path.join(here, ahead.pop()))
+        if (part := ahead.pop()) in (b"", b"."):
+            continue
+        here = os.path.dirname(here) if part == b".." else here.rstrip(b"/") + b"/" + part
         if here in (b"/proc", b"/dev/fd"):
             return True
         if os.path.islink(here):

@@ -36,15 +36,17 @@ def snapshot_with_pyopencl() -> None:
     after_import("pyopencl", _take_snapshot)
 
 
-def settings_in(directory: str) -> dict[str, bytes]:
-    paths = {name: os.path.join(directory, name) for name in SETTINGS_FILES}
-    return {name: content_of(path) for name, path in paths.items() if os.path.isfile(path)}
+def settings_in(directory: str, names: tuple[str, ...] = SETTINGS_FILES) -> dict[str, bytes]:
+    paths = ((name, f"{directory or os.curdir}/{name}") for name in names)
+    # Every build asks, and `access` alone says no without the cost of an exception.
+    present = ((name, path) for name, path in paths if os.access(path, os.F_OK))
+    return {name: content_of(path) for name, path in present if os.path.isfile(path)}
 
 
 def variables_in(block: bytes) -> dict[str, str]:
     """From NAME=VALUE strings that each end in a NUL. The first of a name wins, as in getenv."""
-    pairs = (variable.partition("=") for variable in os.fsdecode(block).split("\0"))
-    return {name: value for name, equals, value in reversed([*pairs]) if equals}
+    pairs = [variable.partition("=") for variable in os.fsdecode(block).split("\0")]
+    return {name: value for name, equals, value in reversed(pairs) if equals}
 
 
 def content_of(path: str) -> bytes:
@@ -59,8 +61,8 @@ def content_of(path: str) -> bytes:
 def _take_snapshot() -> None:
     at_start.variables, at_start.settings = dict(os.environ), settings_in("")
     if first := variables_in(content_of("/proc/self/environ")):
-        if "LC_CTYPE" in os.environ:  # Python sets it in the C locale
-            first["LC_CTYPE"] = os.environ["LC_CTYPE"]
+        # Python and pyopencl set these themselves, and no driver reads them.
+        first |= {n: os.environ[n] for n in ("LC_CTYPE", "PYOPENCL_HOME") if n in os.environ}
         settings = settings_in(first.get("PWD", ""))
         if (first, settings) != (at_start.variables, at_start.settings):
             at_start.earlier = Snapshot(first, settings)

@@ -11,7 +11,7 @@ from progcache.core.build import Build, Equivalents
 from progcache.key import Key
 from progcache.model.outcomes import Verdict
 from progcache.model.request import BuildRequest
-from progcache.opencl import internals, spir
+from progcache.opencl import internals
 from progcache.opencl.aside import past_the_layer
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
@@ -99,6 +99,8 @@ class PyopenclCompiler:
 
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
         if self.request.kind == "spir":
+            from progcache.opencl import spir
+
             options = spir.without_spir_options(options)
         by_device = dict(zip(self.devices, binaries, strict=True))  # one may be listed twice
         try:

@@ -34,7 +34,7 @@ def _is_around(error: Exception) -> bool:
 
 
 def _is_sound(connection: sqlite3.Connection) -> bool:
-    written = formats_of(connection).written
+    written, _ = formats_of(connection)
     skipped = _CHANGED_SINCE_FORMAT_1 if written < FORMAT else ()
     with closing(sqlite3.connect(":memory:")) as empty:
         empty.executescript(snapshot())

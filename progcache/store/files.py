@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from progcache.model.entry import Entry
 from progcache.model.forks import ForkAware
@@ -44,11 +44,6 @@ ENTRY_COLUMNS = (
     + "CAST(ifnull(compile_seconds, 0) AS REAL)"
 )
 _ENTRY = f"SELECT {ENTRY_COLUMNS} FROM binaries JOIN entries USING (key) WHERE key = ?"
-
-
-class Formats(NamedTuple):
-    written: int
-    oldest: int  # that may still use the file
 
 
 class Readable(ForkAware, ABC):
@@ -92,12 +87,13 @@ def snapshot() -> str:
     return Path(__file__).with_name("snapshot.sql").read_text("ascii")
 
 
-def formats_of(connection: sqlite3.Connection) -> Formats:
+def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
+    """The format of the file, and the oldest that may still use it."""
     meta = dict(connection.execute("SELECT name, value FROM meta"))
     with suppress(KeyError, TypeError, ValueError):
-        found = Formats(int(meta["format"]), int(meta["oldest_format"]))
-        if found.oldest <= found.written:
-            return found
+        written, oldest = int(meta["format"]), int(meta["oldest_format"])
+        if oldest <= written:
+            return written, oldest
     raise sqlite3.DatabaseError("its format is unreadable")
 
 

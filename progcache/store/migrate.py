@@ -32,7 +32,7 @@ def upgrade_store(database: sqlite3.Connection) -> None:
         with engine.begin() as connection:
             connection.exec_driver_sql("PRAGMA secure_delete = ON")  # it replaces secrets
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-            if files.formats_of(database).written < files.FORMAT:  # or another process was first
+            if files.formats_of(database)[0] < files.FORMAT:  # or another process was first
                 upgrade(connection)
     except sa.exc.DBAPIError as error:
         raise error.orig or error from None

@@ -81,7 +81,7 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
     if job.key not in (None, key.digest):
         raise _vanished(job.recipe) if vanished else Uncacheable(Reason.INPUT_CHANGED)
     tell(Answer("started", key.digest))
-    wanted = provenance.here(build.devices[0], key, store.scans)
+    build.devices[0].build.digest(store.scans)  # without it there is nothing to store
     # Running ahead, we take the lock that the program waits for, unless it has got there first.
     with store.lock(
         compilation.lock_name(keys) if job.ahead else f"export-{key.digest[:32]}"
@@ -91,7 +91,11 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
         elif not lock.acquire():
             return Answer("present", key.digest)
         kept = next((each for each in store.catalog.records([key.digest]) if each.is_whole), None)
-        if kept and kept.entry and provenance.outdated(kept.entry, key, wanted):
+        if (
+            kept
+            and kept.entry
+            and provenance.outdated(kept.entry, build.devices[0], key, store.scans)
+        ):
             kept = None
         elif job.ahead and store.catalog.progress(key.digest):
             return Answer("present", key.digest)

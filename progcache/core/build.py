@@ -26,9 +26,7 @@ class Build(NamedTuple):
     devices: tuple[Device, ...]
     alone: bool = False  # the context has this one device and no other
     input_keys: tuple[Sequence[Key | None], ...] = ()  # of a link: each input's, for each device
-    loaded_inputs: tuple[
-        tuple[int, BuildRequest], ...
-    ] = ()  # the hits among them, with their places
+    loaded_inputs: tuple[tuple[int, BuildRequest], ...] = ()  # the hits among them, by place
     directory: str = ""  # the program's working directory, if it is not this process's
     local_options: bytes = b""  # the part of the options that belongs to one installation
     bypass: Verdict | None = None

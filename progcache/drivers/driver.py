@@ -32,9 +32,7 @@ class Driver(NamedTuple):
     system_dirs: tuple[str, ...] = ()
     directory_variables: str = ""  # that list more of them
     searches_own_folders: bool = False  # which have headers that `own_files` leaves out
-    implicit_headers: tuple[
-        str, ...
-    ] = ()  # looked for in every build, among the user's files first
+    implicit_headers: tuple[str, ...] = ()  # of every build; it looks among the user's files first
 
     own_cache: tuple[str, str] | None = None  # its variable, and its place in the user's caches
     # A source build gets an option that changes with what the driver's own cache overlooks.

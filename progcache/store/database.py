@@ -78,9 +78,7 @@ class Database(files.Readable):
             )
             connection.execute("BEGIN IMMEDIATE")
             self._was_busy = False
-            self._check_format(
-                connection
-            )  # a later release may have migrated it since we opened it
+            self._check_format(connection)  # a later release may have migrated it meanwhile
             try:
                 yield connection
                 connection.commit()

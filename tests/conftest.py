@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,8 @@ EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.
 # Named, so that `make test-gpu-drivers` fails if one is missing.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
 WITHOUT_GPU = list(dict.fromkeys(["intel-gpu", *drivers.without_gpu(), *sorted(ASKED_FOR)]))
+# pytest would reuse a removed folder's name, where the last test's worker may still look.
+_HOMES = count()
 
 
 def pytest_configure(config):
@@ -73,7 +76,7 @@ def on(tmp_path_factory):
         known = drivers.present() | drivers.without_gpu()
         here = [known[name] for name in names if name in known]
         need(here or not names, f"the driver {' or '.join(names)}")
-        home = tmp_path_factory.mktemp("m")
+        home = tmp_path_factory.mktemp(f"m{next(_HOMES)}", numbered=False)
         quiet = {"PYTHONWARNINGS": "ignore::UserWarning"}  # pyopencl's, of a build log
         machines.append(Computer(home, next(iter(here), None), **(quiet | variables)))
         return machines[-1]

@@ -47,9 +47,16 @@ def try_lock(file: int, shared: bool = False) -> bool:
     return os.fstat(file).st_nlink > 0
 
 
+def is_at(path: str, file: int) -> bool:
+    """Whether the path still leads to this open file."""
+    with suppress(OSError):
+        return os.path.samestat(os.stat(path), os.fstat(file))
+    return False
+
+
 def close_lock(file: int, path: str, held: bool) -> None:
     """Leaves no file. On Windows the last to close it removes it, and the others cannot."""
-    if held and not WINDOWS:
+    if held and not WINDOWS and is_at(path, file):
         with suppress(OSError):
             os.unlink(path)
     os.close(file)

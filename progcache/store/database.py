@@ -154,9 +154,7 @@ class Database(files.Readable):
         self._connection = files.connect(self.path, mode, self._wait)
         self._closer = weakref.finalize(self, _close, self._connection, self._lock)
         if self._unlocked:
-            self._connection.execute(
-                "PRAGMA locking_mode = EXCLUSIVE"
-            )  # a private index of the log
+            self._connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # its own index of the log
         self._check_format(self._connection)
         return self._connection
 

@@ -35,6 +35,11 @@ class Lock(ForkAware):
             raise Fault(Reason.STORE_UNUSABLE, f"cannot take a lock: {error}") from None
         return True
 
+    @property
+    def is_in_place(self) -> bool:
+        """No longer once its file is deleted. A new store may then be there, with its own locks."""
+        return self._held is not None and system.is_at(self._path, self._held)
+
     def release(self) -> None:
         self._let_go(held=True)
 

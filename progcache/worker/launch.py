@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from progcache.core.faults import Faults
 from progcache.model import layers, limits
@@ -16,6 +17,9 @@ from progcache.model.outcomes import Reason
 from progcache.model.settings import Settings
 from progcache.remote import destination_of, uploader_variables
 from progcache.store import BUILD, Store, upload_kind
+
+if TYPE_CHECKING:
+    from progcache.store.locks import Lock
 
 WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
 
@@ -57,7 +61,7 @@ def upload_lock(destination: str) -> str:
     return f"upload-{destination}"
 
 
-def serve_alone(lock_name: str, kind: str, serve: Callable[[Store], None]) -> None:
+def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None]) -> None:
     """The life of the one process of a store that takes this kind of task."""
     # A fault means that the store is gone or unusable. Whatever is pending stays so.
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
@@ -65,7 +69,9 @@ def serve_alone(lock_name: str, kind: str, serve: Callable[[Store], None]) -> No
             with store.lock(lock_name) as lock:
                 if not lock.acquire(10 * limits.POLL_SECONDS):  # a program may be testing it
                     return
-                serve(store)
+                serve(store, lock)
+                if not lock.is_in_place:
+                    return
             # A program that saw our lock a moment ago is counting on us.
             waiting = store.tasks.of_kind(kind)
             if not any(kind == BUILD or (t.ready and t.due <= time.time()) for t in waiting):

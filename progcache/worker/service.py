@@ -11,6 +11,7 @@ import psutil
 from progcache.model import limits
 from progcache.model.outcomes import Reason
 from progcache.store import BUILD, Store
+from progcache.store.locks import Lock
 from progcache.store.tasks import Task
 from progcache.worker import launch
 from progcache.worker.builder import Builder, Job
@@ -20,10 +21,10 @@ def main() -> None:
     launch.serve_alone(launch.WORKER_LOCK, BUILD, _serve)
 
 
-def _serve(store: Store) -> None:
+def _serve(store: Store, lock: Lock) -> None:
     busy = time.monotonic()
-    with closing(Builder(store, should_stop=lambda: not store.exists)) as builder:
-        while time.monotonic() - busy < limits.WORKER_IDLE_SECONDS:
+    with closing(Builder(store, lambda: not (store.exists and lock.is_in_place))) as builder:
+        while lock.is_in_place and time.monotonic() - busy < limits.WORKER_IDLE_SECONDS:
             waiting = store.tasks.of_kind(BUILD)
             if (task := _next_due(waiting)) is None or is_at_work(task):
                 time.sleep(2 * limits.POLL_SECONDS)

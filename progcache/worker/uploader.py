@@ -11,6 +11,7 @@ from progcache.model.record import Record, in_batches
 from progcache.remote import destination_of, hints, open_tier, signer_of, upkeep
 from progcache.remote.client import Client
 from progcache.store import Store, upload_kind
+from progcache.store.locks import Lock
 from progcache.worker import launch
 
 _RETRIES = limits.UPLOAD_RETRY_SECONDS
@@ -29,9 +30,9 @@ class Uploader:
         self._client: Client | None = None
         self._singly = False
 
-    def serve(self, store: Store) -> None:
+    def serve(self, store: Store, lock: Lock) -> None:
         failures, changed, before = 0, time.monotonic(), None
-        while failures < len(_RETRIES):
+        while lock.is_in_place and failures < len(_RETRIES):
             waiting, now = store.tasks.of_kind(upload_kind(self.destination)), time.time()
             if failures and any(task.due == 0 for task in waiting):
                 # A program waits in `flush`. It starts its own, perhaps with a better password.

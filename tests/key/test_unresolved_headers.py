@@ -93,7 +93,9 @@ def header_map(name, path):
 def test_a_header_map(machine, name):
     machine.write("map", header_map(name.encode(), bytes(machine.work / "real.h")))
     found = edited(machine, "real.h", f'#include "{name}"\n{KERNEL}', "-I map")
-    assert found == [(number, "bypass computed-include") for number in (1, 2, 2)]
+    # NVIDIA's driver would look in the map for its own header first.
+    reason = "opaque-setting" if machine.driver.name == "nvidia" else "computed-include"
+    assert found == [(number, f"bypass {reason}") for number in (1, 2, 2)]
 
 
 def test_a_drivers_macro_in_a_computed_name(on):

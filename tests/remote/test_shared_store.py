@@ -182,6 +182,7 @@ def test_a_failing_server_costs_one_warning(node, server, database, allowed):
 
 
 def test_uploads_survive_an_outage(another):
+    need(postgres.programs_directory(), "PostgreSQL")
     with closing(postgres.Server()) as server:
         machine = another(PROGCACHE_REMOTE=server.url("postgres"))
         machine.cli("remote", "init")
@@ -271,6 +272,7 @@ def test_each_project_uploads_to_its_own_shared_store(on, server, database):
 
 
 def test_uploads_to_a_standby_wait_and_say_so(another):
+    need(postgres.programs_directory(), "PostgreSQL")
     with closing(postgres.Server()) as server:
         url = server.url("postgres")
         another(PROGCACHE_REMOTE=url).cli("remote", "init")

@@ -17,6 +17,7 @@ from progcache.model.recipe import Recipe
 from progcache.model.settings import Settings
 from progcache.store import Store
 from progcache.store.tasks import Task
+from progcache.worker import service
 from progcache.worker.builder import Builder, Job
 from progcache.worker.service import is_at_work
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
@@ -80,6 +81,26 @@ def test_the_worker_never_recreates_a_deleted_cache(pocl):
     pocl.store.rename(pocl.home / "gone")
     wait_until(lambda: not workers_of(pocl.store))
     assert not pocl.store.exists()
+
+
+def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine):
+    def worker():
+        store, sleep = Path(os.environ["PROGCACHE_DIR"]), time.sleep
+
+        def replace_the_store(_):
+            time.sleep = sleep
+            shutil.rmtree(store)
+            store.mkdir()
+            (store / "store.sqlite").write_bytes(b"junk")  # whoever opens this sets it aside
+            (store / "worker.lock").touch()
+
+        sys.argv[1:], time.sleep = [str(store), "1000000000"], replace_the_store
+        service.main()
+        return sorted(os.listdir(store))
+
+    machine.build(kernel_of(1))
+    machine.wait_for_worker()
+    assert machine.call(worker) == ["store.sqlite", "worker.lock"]
 
 
 @pytest.mark.parametrize("why", ["setting", "frozen"])

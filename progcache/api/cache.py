@@ -10,7 +10,7 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from progcache.core.faults import Faults, set_log_level
+from progcache.core.faults import Faults, logger
 from progcache.core.flow import Flow
 from progcache.model import limits, settings, spelling
 from progcache.model.errors import BadType, Error
@@ -64,8 +64,7 @@ class Cache:
             remote=remote,
             for_builds=True,
         )
-        set_log_level(chosen.log_level)
-        self._faults = Faults(chosen.strict)
+        self._faults = Faults(chosen.strict, logger(chosen.log_level))
         for complaint in spelling.complaints():
             self._faults.warn_once(complaint, complaint)
         self._registry = registry

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from progcache.api import requests
 from progcache.api.registry import Registry
 from progcache.core.build import Result
-from progcache.core.faults import log
+from progcache.core.faults import logger
 from progcache.core.flow import Flow
 from progcache.core.preloaded import Preloaded
 from progcache.model import limits
@@ -71,7 +71,7 @@ class WarmUp:
         for label, error in self._warmed.failed.items():
             if label in self._registry:  # others are left over from earlier runs
                 words = f"{label}: {' '.join(str(error).split())[:500]}"
-                log.warning("progcache: warm failed for %s", printable(words))
+                logger().warning("progcache: warm failed for %s", printable(words))
         return self._warmed
 
     def _try(self, wanted: _Wanted, may_compile: bool) -> bool:

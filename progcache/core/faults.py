@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-import logging
+from typing import TYPE_CHECKING
 
 from progcache.model.errors import Error, Fault, Uncacheable, Untrusted
 from progcache.model.outcomes import Reason, Verdict
 from progcache.model.text import printable
 
-# Warnings go through logging: under `-W error` a Python warning would fail the build.
-log = logging.getLogger("progcache")
+if TYPE_CHECKING:
+    from logging import Logger
+
+    from progcache.core.interfaces import Log
+
+DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 
 _MENDED = (Reason.DAMAGED_ENTRY, Reason.DAMAGED_STORE, Reason.REFUSED)  # by storing it again
 _OF_A_TIER = (Reason.BAD_BUNDLE, Reason.REMOTE_DOWN)  # the build goes on without that tier
 
 
-def set_log_level(level: str | None) -> None:
+def logger(level: str | None = None) -> Logger:
+    """Warnings go through logging: under `-W error` a Python warning would fail the build."""
+    import logging  # the layer's helper does without it, and starts 6 ms sooner
+
+    log = logging.getLogger("progcache")
     if level is not None:
         log.setLevel(level)
         if not log.hasHandlers():
             log.addHandler(logging.StreamHandler())
+    return log
 
 
 class Faults:
-    def __init__(self, strict: bool = False) -> None:
+    def __init__(self, strict: bool = False, log: Log | None = None) -> None:
         self.strict = strict
+        self.log = log or logger()
         self.of_tiers: list[Reason] = []  # yet to be counted; the others become a build's reason
         self._warned: set[object] = set()
 
@@ -33,9 +43,9 @@ class Faults:
         return Guard(self, quiet)
 
     def warn_once(self, subject: object, text: str) -> None:
-        level = logging.INFO if subject in self._warned else logging.WARNING
+        level = INFO if subject in self._warned else WARNING
         self._warned.add(subject)
-        log.log(level, "progcache: %s", printable(text))
+        self.log.log(level, "progcache: %s", printable(text))
 
 
 class Guard:
@@ -87,4 +97,4 @@ class Guard:
             self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
         faults.warn_once(subject, f"{fault}; carrying on without it")
         if cause:
-            log.debug("progcache: its traceback", exc_info=cause)
+            faults.log.log(DEBUG, "progcache: its traceback", exc_info=cause)

@@ -1,4 +1,4 @@
-"""How the core reaches the driver, the worker and whatever holds entries."""
+"""How the core reaches the driver, the worker, the log and whatever holds entries."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -55,3 +55,13 @@ class Worker(Protocol):
 class HoldsEntries(Protocol):
     def fetch(self, key: str) -> Entry | None:
         """Only an entry whose checksum holds: a damaged binary can poison a driver's own cache."""
+
+
+class Log(Protocol):
+    """The part of a `logging.Logger` that the core uses."""
+
+    def isEnabledFor(self, level: int) -> bool: ...
+
+    def log(
+        self, level: int, text: str, /, *values: object, exc_info: BaseException | None = None
+    ) -> None: ...

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from typing import Any
 
 from progcache.core.build import Result
-from progcache.core.faults import Faults, log
+from progcache.core.faults import INFO, Faults
 from progcache.key import may_read_files
 from progcache.model import limits, report
 from progcache.model.outcomes import Reason
@@ -54,10 +53,10 @@ class Recorder:
                 self._warn_if_it_will_recur(request, result)
                 if not self._store.readonly:
                     self._store.history.add(request, min(keys, default=None), verdict)
-        if log.isEnabledFor(logging.INFO):
+        if self._faults.log.isEnabledFor(INFO):
             why = f": {verdict.reason_name} ({verdict.detail})" if verdict.reason else ""
             words = printable(f"{verdict.status} {request.label}{why}")
-            log.info("progcache: %s, %.1f ms", words, seconds * 1000)
+            self._faults.log.log(INFO, "progcache: %s, %.1f ms", words, seconds * 1000)
         if self._under_run:
             with self._faults.guard():
                 compiled = verdict.reason not in (None, Reason.PASS_THROUGH)

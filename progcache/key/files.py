@@ -6,8 +6,9 @@ import os
 import stat
 from functools import lru_cache
 
-from progcache.model import libraries, limits
+from progcache.model import limits
 from progcache.model.digest import digest
+from progcache.model.environment import content_of
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.text import readable
@@ -135,7 +136,7 @@ def _leads_into_a_process(path: bytes) -> bool:
 
 def _is_header_map(path: bytes) -> bool:
     """Clang takes such a file in place of an include directory."""
-    return libraries.read(os.fsdecode(path), 4) in (b"pamh", b"hmap")
+    return content_of(os.fsdecode(path), 4) in (b"pamh", b"hmap")
 
 
 def _of_a_process(path: bytes) -> Uncacheable:

@@ -7,10 +7,10 @@ from progcache.model.digest import digest, digest_named
 
 # Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
 # CPU model differ in them. Any flag not listed counts.
-_NOISE_PARTS = b"tsc apic ibrs ibpb stibp ssbd vmx svm hwp cqm cat_l cdp_l perf _clear _l1d cpuid"
+_NOISE_PARTS = "tsc apic ibrs ibpb stibp ssbd vmx svm hwp cqm cat_l cdp_l perf _clear _l1d cpuid"
 _NOISE = (
-    b"hypervisor arch_capabilities pti nopl xtopology rep_good ht arat dtherm ida pln pts epb est "
-    b"tm tm2 ept ept_ad vpid vnmi flexpriority tpr_shadow invpcid_single user_shstk"
+    "hypervisor arch_capabilities pti nopl xtopology rep_good ht arat dtherm ida pln pts epb est "
+    "tm tm2 ept ept_ad vpid vnmi flexpriority tpr_shadow invpcid_single user_shstk"
 )
 
 
@@ -65,7 +65,7 @@ def host_cpu() -> str:
 
 
 def instruction_sets(flags: bytes) -> str:
-    kept = sorted(set(flags.split()).difference(_NOISE.split()))
+    kept = sorted(set(flags.decode("latin-1").split()).difference(_NOISE.split()))
     for part in _NOISE_PARTS.split():  # compiling a pattern for these would take a millisecond
-        kept = [flag for flag in kept if flag.find(part) < 0]
-    return digest(*kept)[:16]
+        kept = [flag for flag in kept if part not in flag]
+    return digest(*[flag.encode("latin-1") for flag in kept])[:16]

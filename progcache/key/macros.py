@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from progcache.key import directives, lexing
 from progcache.key.expansion import Budget, Expansion, Macro, is_the_drivers, tokens_at, unknown
-from progcache.model import libraries
+from progcache.model.environment import content_of
 
 
 class Definitions:
@@ -96,5 +96,5 @@ class Definitions:
 
 @lru_cache(maxsize=8)
 def _defined_in(headers: tuple[str, ...]) -> frozenset[bytes]:
-    texts = map(libraries.read, headers)
+    texts = map(content_of, headers)
     return frozenset(name for text in texts for name in re.findall(rb"define[ \t]+(\w+)", text))

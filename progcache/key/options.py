@@ -12,7 +12,7 @@ from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.text import readable
 
-_TOKEN = re.compile(rb"""(?:"[^"]*"|'[^']*'|\\.|\S)+""", re.S)
+_TOKEN = rb"""(?s)(?:"[^"]*"|'[^']*'|\\.|\S)+"""
 _DIRECTORY_FLAGS = (b"-I", b"-isystem", b"-iquote", b"-idirafter", b"/I")
 _FILE_FLAGS = (b"-include", b"-imacros")
 _FLAGS = (*_DIRECTORY_FLAGS, *_FILE_FLAGS, b"-D")
@@ -62,7 +62,8 @@ def _parse(options: bytes) -> Options:
     defines: list[bytes] = []
     other_defines: list[bytes] = []
     copied, before = 0, b""
-    tokens = _TOKEN.finditer(options)
+    has_quoting = options.translate(None, _QUOTING) != options
+    tokens = re.finditer(_TOKEN if has_quoting else rb"\S+", options)  # this one compiles quicker
     for token in tokens:
         word = token[0].lstrip(_QUOTING)
         flag = next((flag for flag in _FLAGS if word.startswith(flag)), b"")

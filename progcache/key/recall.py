@@ -16,7 +16,7 @@ from progcache.model.digest import digest
 from progcache.model.errors import Uncacheable
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = "71137c938792"
+SCAN_VERSION = "6fe35792415f"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import logging
 from functools import partial
 
 from progcache.core.build import SALT, Build
-from progcache.core.faults import Faults, log
+from progcache.core.faults import WARNING, Faults
 from progcache.core.flow import Flow
 from progcache.layer import messages, replay
 from progcache.layer.call import Call
@@ -19,23 +18,25 @@ from progcache.store import Store
 from progcache.worker.launch import Launcher
 
 
-class _ToTheReport(logging.Handler):
+class _ToTheReport:
     """The helper has none of the program's streams, but a `run` that waits can speak for it."""
 
-    def emit(self, record: logging.LogRecord) -> None:
-        report.tell("", None, warning=record.getMessage())
+    def isEnabledFor(self, level: int) -> bool:
+        return level >= WARNING
+
+    def log(self, level: int, text: str, *values: object, exc_info: object = None) -> None:
+        if self.isEnabledFor(level):
+            report.tell("", None, warning=text % values)
 
 
 class Door:
     def __init__(self, program: int) -> None:
-        log.addHandler(_ToTheReport(logging.WARNING))
         self._flow: Flow | Error
         try:
             chosen = settings.load(for_builds=True)
             store = Store(chosen, owner=program)
-            self._flow = Flow(
-                chosen, store, partial(Launcher, store, chosen.remote), Faults(chosen.strict)
-            )
+            faults = Faults(chosen.strict, _ToTheReport())
+            self._flow = Flow(chosen, store, partial(Launcher, store, chosen.remote), faults)
         except Error as error:
             self._flow = error
 

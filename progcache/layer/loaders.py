@@ -9,6 +9,7 @@ import os
 import sys
 
 from progcache.model import libraries
+from progcache.model.environment import content_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _FOLDERS = "progcache-loaders"
 
 
 def has_layers(loader: str) -> bool:
-    return b"clInitLayer" in libraries.read(loader)
+    return b"clInitLayer" in content_of(loader)
 
 
 def found(name: str, environment: Mapping[str, str]) -> list[str]:
@@ -39,9 +40,7 @@ def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | Non
     if lacking is None:
         return {}, None
     why = f"{lacking} has no layers"
-    if b"OpenCL/vendors" not in libraries.read(
-        lacking
-    ):  # another loader would not find its devices
+    if b"OpenCL/vendors" not in content_of(lacking):  # another loader would not find its devices
         return {}, f"{why}, and is a driver rather than a loader"
     better = next(filter(has_layers, [*of_pyopencl(), *candidates[0]]), None)
     if better is None:

@@ -49,11 +49,11 @@ def variables_in(block: bytes) -> dict[str, str]:
     return {name: value for name, equals, value in reversed(pairs) if equals}
 
 
-def content_of(path: str) -> bytes:
+def content_of(path: str, size: int = -1) -> bytes:
     """Empty if it cannot be read, as it then is to a driver."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read()
+            return file.read(size)
     except OSError:
         return b""
 

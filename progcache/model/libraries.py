@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import sys
 
+from progcache.model.environment import content_of
+
 _LINKER_CACHE = "/etc/ld.so.cache"
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE = 1, 2, 3, 4
 _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
@@ -68,14 +70,6 @@ def found(name: str, folders: list[str]) -> list[str]:
     return [path for path in paths if _architecture(path) == ours]
 
 
-def read(path: str, size: int = -1) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(size)
-    except OSError:
-        return b""
-
-
 def _text_at(file: int, offset: int) -> str:
     return os.fsdecode(os.pread(file, 4096, offset).partition(b"\0")[0])
 
@@ -85,13 +79,13 @@ def _number(data: bytes, offset: int, size: int) -> int:
 
 
 def _architecture(path: str) -> bytes:
-    header = read(path, 20)
+    header = content_of(path, 20)
     return header[:6] + header[18:]
 
 
 def _in_linker_cache(name: str) -> list[str]:
     """A header of 48 bytes, then six words for each library: the second and third locate texts."""
-    data, wanted = read(_LINKER_CACHE), name.encode() + b"\0"
+    data, wanted = content_of(_LINKER_CACHE), name.encode() + b"\0"
     if wanted not in data:
         return []
     data = data[max(data.find(b"glibc-ld.so.cache1.1"), 0) :]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import progcache
-from progcache.model.outcomes import Reason
+from progcache.model import reasons
 from tests.harness import need
 from tools.machine import ROOT
 
@@ -100,8 +100,8 @@ def names_in_code(page):
 
 
 def test_every_reason_and_public_name_is_in_the_manual():
-    reasons, told = PAGES["guarantees.md"].read_text(), names_in_code("api.md")
-    assert [each.value for each in Reason if f"`{each.value}`" not in reasons] == []
+    page, told = PAGES["guarantees.md"].read_text(), names_in_code("api.md")
+    assert [name for name in reasons.BY_NAME if f"`{name}`" not in page] == []
     told |= set(re.findall(r"(?m)^#+ (\w+)$", PAGES["api.md"].read_text()))
     classes = (progcache.Cache, progcache.ProgramSource, progcache.Registry, progcache.DeviceInfo)
     names = {*progcache.__all__, *(name for each in classes for name in vars(each))}

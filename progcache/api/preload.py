@@ -14,9 +14,8 @@ from progcache.core.build import Result
 from progcache.core.faults import logger
 from progcache.core.flow import Flow
 from progcache.core.preloaded import Preloaded
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Error, Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.text import matches, printable
 from progcache.opencl import programs
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
@@ -137,7 +136,7 @@ class WarmUp:
 
     def _recalled(self, catalog: Catalog, key: str) -> PyopenclCompiler | None:
         if (recipe := catalog.recipe(key)) is None:
-            raise Uncacheable(Reason.EVICTED)
+            raise Uncacheable(reasons.EVICTED)
         request = recipes.request_here(recipe, self._context)
         if request.kind == "text" and request.label in self._registry:
             today = requests.for_source(self._registry, self._context, request.label, None, None)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from progcache.api.registry import Registered, Registry
 from progcache.api.source import Options, ProgramSource, checked_options, text_bytes
 from progcache.core.build import ARGUMENT_INFO, Keys
+from progcache.model import reasons
 from progcache.model.digest import digest
 from progcache.model.errors import BadType, BadValue, Error
-from progcache.model.outcomes import Reason
 from progcache.model.request import BuildRequest, Files, Step
 from progcache.opencl import internals, patches, spir
 from progcache.opencl.compiler import PyopenclCompiler
@@ -206,5 +206,5 @@ def _for_kind(compiler: PyopenclCompiler, source: ProgramSource) -> PyopenclComp
         devices = compiler.chosen or tuple(binaries)
         raw = prebuilt.from_binaries(request.label, context, devices, binaries, request.options)
         compiler = PyopenclCompiler(request, context, devices)
-    compiler.in_place, compiler.bypass = raw, Reason.PASS_THROUGH.bypass()
+    compiler.in_place, compiler.bypass = raw, reasons.PASS_THROUGH.bypass()
     return compiler

@@ -14,9 +14,8 @@ from progcache import drivers
 from progcache.cli import FAILED, OK, doors, output, switch
 from progcache.cli.common import local_store
 from progcache.layer import loaders
-from progcache.model import limits, settings, system
+from progcache.model import limits, reasons, settings, system
 from progcache.model.errors import Error, Untrusted
-from progcache.model.outcomes import Reason
 from progcache.remote import destination_of, open_tier, signer_of, transfer
 from progcache.remote.bundle import Bundle
 from progcache.remote.client import Client
@@ -105,8 +104,8 @@ def _round_trip(name: str, place: int) -> Iterator[Check]:
         advice = "Set PROGCACHE_DISABLE=1 when using this device, and report it."
         which = "the cached" if first["right"] else "a fresh"
         yield Check(name, "problem", f"{which} program computed a wrong value", advice)
-    elif second["reason"] == Reason.BINARY_IS_SOURCE.value:
-        yield Check(name, "note", f"nothing is cached: {Reason.BINARY_IS_SOURCE.meaning}")
+    elif second["reason"] == reasons.BINARY_IS_SOURCE.name:
+        yield Check(name, "note", f"nothing is cached: {reasons.BINARY_IS_SOURCE.meaning}")
     elif second["status"] != "hit":
         advice = "Programs still run, built from source. docs/guarantees.md explains the reason."
         yield Check(name, "problem", f"the second run did not hit ({second['reason']})", advice)

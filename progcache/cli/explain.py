@@ -9,13 +9,12 @@ from typing import Any
 
 from progcache.cli import OK, changes, output
 from progcache.cli.common import local_store, matching
-from progcache.model import limits
-from progcache.model.outcomes import Reason
+from progcache.model import limits, reasons
 from progcache.store import Store
 from progcache.store.history import Event
 from progcache.store.staging import without_links
 
-_VARYING = {Reason.SOURCE_CHANGED.value: "text", Reason.OPTIONS_CHANGED.value: "options"}
+_VARYING = {reasons.SOURCE_CHANGED.name: "text", reasons.OPTIONS_CHANGED.name: "options"}
 
 
 def explain(arguments: Namespace) -> int:
@@ -62,7 +61,7 @@ def _never_hits(history: list[Event]) -> list[dict[str, Any]]:
     streaks, settled = defaultdict(list), set()
     for event in history:
         program = f"{event.module}/{event.name}"
-        if event.hits or event.reason not in (*_VARYING, Reason.FIRST_SEEN.value):
+        if event.hits or event.reason not in (*_VARYING, reasons.FIRST_SEEN.name):
             settled.add(program)
         elif program not in settled:
             streaks[program].append(event)

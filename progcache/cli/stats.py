@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from progcache.cli import OK, output
 from progcache.cli.common import local_store
-from progcache.model.outcomes import Reason
+from progcache.model import reasons
 
 
 def stats(arguments: Namespace) -> int:
@@ -45,10 +45,10 @@ def stats(arguments: Namespace) -> int:
         output.say("cache of its own would have avoided part of that.")
     groups(found.modules, found.devices)
     if found.reasons:
-        meanings = {reason.value: reason.meaning for reason in Reason}
+        meanings = {name: reason.meaning for name, reason in reasons.BY_NAME.items()}
         output.say()
-        reasons = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
-        output.table(("Reason", "Meaning", "Count"), reasons, numbers=1)
+        counts = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
+        output.table(("Reason", "Meaning", "Count"), counts, numbers=1)
     return OK
 
 

@@ -18,9 +18,8 @@ from progcache.cli import FAILED, INTERRUPTED, OK, output
 from progcache.cli.common import local_store
 from progcache.core.compilation import recipe_of
 from progcache.core.faults import Faults
-from progcache.model import limits, settings
+from progcache.model import limits, reasons, settings
 from progcache.model.errors import BadValue, Error
-from progcache.model.outcomes import Reason
 from progcache.opencl import devices
 from progcache.remote import Tiers
 from progcache.worker import rebuild
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 # What the recipe needs has moved on, which is no failure of today's programs.
-_OUTDATED = (Reason.HEADERS_VANISHED, Reason.INPUT_CHANGED, Reason.DEVICE_MISSING)
+_OUTDATED = (reasons.HEADERS_VANISHED, reasons.INPUT_CHANGED, reasons.DEVICE_MISSING)
 
 
 def warm(arguments: Namespace) -> int:
@@ -66,7 +65,7 @@ def warm(arguments: Namespace) -> int:
                 each = planned[place]
                 if result.status == "failed":
                     why = {"reason": result.reason, "detail": result.detail}
-                    into = skipped if Reason(result.reason) in _OUTDATED else failed
+                    into = skipped if reasons.BY_NAME[result.reason] in _OUTDATED else failed
                     into.append({"program": each.label, "device": each.device} | why)
                 elif done.get(result.key) != "stored":
                     done[result.key] = result.status

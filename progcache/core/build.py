@@ -5,9 +5,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from progcache.core.device import Device
 from progcache.key import Key
+from progcache.model import reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason, Verdict
+from progcache.model.outcomes import Verdict
 from progcache.model.request import BuildRequest
 
 P = TypeVar("P")  # a door's handle of a program
@@ -66,12 +67,12 @@ class Build(NamedTuple):
                 cause = (
                     "the link and its objects differ in -cl-std, and a binary would follow the link"
                 )
-                raise Uncacheable(Reason.UNRESTORABLE, cause)
+                raise Uncacheable(reasons.UNRESTORABLE, cause)
 
     def _inputs(self, place: int) -> list[Key]:
         inputs = [key for keys in self.input_keys if (key := keys[place])]
         if len(inputs) < len(self.input_keys):
-            raise Uncacheable(Reason.FOREIGN_INPUT)
+            raise Uncacheable(reasons.FOREIGN_INPUT)
         return inputs
 
 

@@ -15,7 +15,7 @@ from progcache.core.build import SALT, Build, Keys, P, as_keyed
 from progcache.core.device import Device
 from progcache.core.lookup import load
 from progcache.key import Key, options
-from progcache.model import answers, limits
+from progcache.model import answers, limits, reasons
 from progcache.model.digest import digest, digest_named
 from progcache.model.entry import Entry, Provenance
 from progcache.model.errors import Uncacheable
@@ -49,7 +49,7 @@ class Compilation(Generic[P]):
         with suppress(Uncacheable):
             if self.build.keys() == self.keys:
                 return
-        raise Uncacheable(Reason.INPUT_CHANGED)
+        raise Uncacheable(reasons.INPUT_CHANGED)
 
     def record(self, place: int, destination: str, export: bool) -> Record:
         """For one device: pending or, with `export`, its entry or the reason why there is none."""
@@ -65,13 +65,13 @@ class Compilation(Generic[P]):
         compiler, program = self.compiler, self.program
         names = compiler.kernel_names(program) if self.build.request.executable else b""
         if names is None:
-            return Reason.UNRESTORABLE
+            return reasons.UNRESTORABLE
         kernels = {
             name: compiler.describe(program, name, True) for name in names.split(b";") if name
         }
         binary, log = compiler.export(program)
         if not binary or len(binary) > limits.BINARY_BYTES:
-            return Reason.TOO_LARGE if binary else Reason.NO_BINARY
+            return reasons.TOO_LARGE if binary else reasons.NO_BINARY
         # Drivers drop some of a link's options. Those of other builds hold paths, which may move.
         link_options = (
             compiler.options_read_back(program) if self.build.request.step == "link" else None
@@ -80,7 +80,7 @@ class Compilation(Generic[P]):
         entry = Entry("", names, log, facts, binary, b"", self.seconds)
         loaded = _bindings_as_loaded(self.build, compiler, entry, binary)
         if loaded != {name: kernel and kernel.binding for name, kernel in kernels.items()}:
-            return Reason.KEEPS_REFUSING if loaded is None else Reason.UNRESTORABLE
+            return reasons.KEEPS_REFUSING if loaded is None else reasons.UNRESTORABLE
         return entry.sealed(key)
 
 

@@ -8,10 +8,10 @@ from progcache import drivers
 from progcache.core.driver_build import DriverBuild, Loaded
 from progcache.core.steering import Steering
 from progcache.key.identity import Identity, Includes, host_cpu
+from progcache.model import reasons
 from progcache.model.digest import digest
 from progcache.model.environment import Start
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 
 _CPU, _GPU = 2, 4
 IP_VERSION_QUERY = 0x4250  # CL_DEVICE_IP_VERSION_INTEL
@@ -93,11 +93,11 @@ class Device:
     def check(self, directory: str) -> None:
         """Raises Uncacheable if no build in this working directory can have a sound key."""
         if self.driver.binary_is_source:
-            raise Uncacheable(Reason.BINARY_IS_SOURCE)
+            raise Uncacheable(reasons.BINARY_IS_SOURCE)
         if self.driver is drivers.UNKNOWN:
             platform = self.identity.fields["platform"]
             cause = f"it is not known which variables and files the driver of {platform} reads"
-            raise Uncacheable(Reason.UNKNOWN_DRIVER, cause)
+            raise Uncacheable(reasons.UNKNOWN_DRIVER, cause)
         self.steering.check(directory)
 
 

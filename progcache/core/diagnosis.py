@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from progcache import drivers
 from progcache.drivers import VARIABLE
 from progcache.key import Key, difference
-from progcache.model.outcomes import LASTING, Reason, Verdict
+from progcache.model import reasons
+from progcache.model.outcomes import Verdict
 from progcache.model.request import BuildRequest
 from progcache.store import Store
 
@@ -26,15 +27,15 @@ def of(
     """`outdated` is why an entry under this very key did not serve."""
     progress = store.catalog.progress(key.digest)
     if progress and not (outdated and progress.state == "stored"):
-        failure = progress.failure or Reason.PENDING
-        return failure.bypass() if failure in LASTING else failure.miss()
+        failure = progress.failure or reasons.PENDING
+        return failure.bypass() if failure in reasons.LASTING else failure.miss()
     verdict = (
         outdated
         or store.history.removal(key.digest)
         or _against_namesakes(key, request, store, bundles)
     )
     if store.readonly:
-        return Reason.READ_ONLY.miss(f"{verdict.detail}, and the store is read-only")
+        return reasons.READ_ONLY.miss(f"{verdict.detail}, and the store is read-only")
     return verdict
 
 
@@ -43,7 +44,7 @@ def outdated_with(key: Key, verdict: Verdict, store: Store) -> list[str]:
     store.catch_up()
     catalog, nearest = store.catalog, verdict.nearest or ""
     later = catalog.used_after(nearest)
-    if verdict.reason is Reason.HEADER_CHANGED and later:
+    if verdict.reason is reasons.HEADER_CHANGED and later:
         old = catalog.ingredients_of(nearest)
         files = (name for name in difference.header_names(old) if name.startswith("header "))
         gone = {(name, old[name]) for name in files if key.headers.get(name) != old[name]}

@@ -13,10 +13,9 @@ from contextlib import suppress
 from xxhash import xxh3_128
 
 from progcache.drivers.driver import Driver
-from progcache.model import libraries, limits
+from progcache.model import libraries, limits, reasons
 from progcache.model.digest import digest
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.store.scans import ScanLists
 
 # Libraries that drivers link to, and that take no part in compiling. Any other one counts.
@@ -86,7 +85,7 @@ class DriverBuild:
         Reading Intel's 350 MB is slow, so the result is remembered by the files' sizes and times.
         """
         if not self._is_found:
-            raise Uncacheable(Reason.UNKNOWN_DRIVER, "the driver's own files cannot be found")
+            raise Uncacheable(reasons.UNKNOWN_DRIVER, "the driver's own files cannot be found")
         self._status_of_texts = None
         try:
             of_texts = _status_of(self._texts)
@@ -96,10 +95,10 @@ class DriverBuild:
                 self.known_digest = self.known_digest or self._digest
         except OSError as error:
             cause = f"the driver's file {error.filename} cannot be read, or has been replaced"
-            raise Uncacheable(Reason.UNKNOWN_DRIVER, cause) from None
+            raise Uncacheable(reasons.UNKNOWN_DRIVER, cause) from None
         if self._digest != self.known_digest:
             raise Uncacheable(
-                Reason.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
+                reasons.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
             )
         self._status_of_texts = of_texts
         return self._digest

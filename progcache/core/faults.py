@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from progcache.model import reasons
 from progcache.model.errors import Error, Fault, Uncacheable, Untrusted
 from progcache.model.outcomes import Reason, Verdict
 from progcache.model.text import printable
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 
 DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 
-_MENDED = (Reason.DAMAGED_ENTRY, Reason.DAMAGED_STORE, Reason.REFUSED)  # by storing it again
-_OF_A_TIER = (Reason.BAD_BUNDLE, Reason.REMOTE_DOWN)  # the build goes on without that tier
+_MENDED = (reasons.DAMAGED_ENTRY, reasons.DAMAGED_STORE, reasons.REFUSED)  # by storing it again
+_OF_A_TIER = (reasons.BAD_BUNDLE, reasons.REMOTE_DOWN)  # the build goes on without that tier
 
 
 def logger(level: str | None = None) -> Logger:
@@ -82,7 +83,7 @@ class Guard:
         elif not self._quiet and isinstance(error, Fault):
             self._survive(error, None)
         elif not self._quiet:
-            self._survive(Fault(Reason.INTERNAL_ERROR, self.problem), error)
+            self._survive(Fault(reasons.INTERNAL_ERROR, self.problem), error)
         return True
 
     def _survive(self, fault: Fault, cause: Exception | None) -> None:
@@ -92,7 +93,7 @@ class Guard:
         subject: object = "store" if cause is None else reason
         if reason in _OF_A_TIER:
             faults.of_tiers.append(reason)
-            subject = fault.detail if reason is Reason.BAD_BUNDLE else reason
+            subject = fault.detail if reason is reasons.BAD_BUNDLE else reason
         else:
             self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
         faults.warn_once(subject, f"{fault}; carrying on without it")

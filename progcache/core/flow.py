@@ -11,7 +11,7 @@ from progcache.core.build import Build, Keys, P, Result
 from progcache.core.faults import Faults
 from progcache.core.lookup import Lookup
 from progcache.core.recorder import Recorder
-from progcache.model.outcomes import Reason
+from progcache.model import reasons
 from progcache.model.settings import Settings
 from progcache.remote import Tiers
 from progcache.store import Store
@@ -60,7 +60,7 @@ class Flow:
         self, build: Build, compiler: Compiler[P], preloaded: Preloaded | None
     ) -> Result[P]:
         if self.settings.disabled:
-            build = build._replace(bypass=Reason.DISABLED.bypass())
+            build = build._replace(bypass=reasons.DISABLED.bypass())
         lookup = Lookup(build, compiler, self.faults.guard(), self.store.scans)
         for keys in lookup.candidates():
             if hit := (preloaded and preloaded.take(build, keys)) or lookup.search(
@@ -68,7 +68,7 @@ class Flow:
             ):
                 return hit
         if (miss := self._begin_miss(lookup)) is None:
-            return Result(compiler.compile(build.options), Reason.INTERNAL_ERROR.bypass())
+            return Result(compiler.compile(build.options), reasons.INTERNAL_ERROR.bypass())
         with closing(miss):
             if lookup.keys:  # or else it is a bypass
                 miss.wait_for_turn()  # compile once on this machine, and once in the fleet

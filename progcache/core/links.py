@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from progcache.core.build import Build, Keys, P
 from progcache.core.compilation import salt_of
+from progcache.model import reasons
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.request import BuildRequest
 
 if TYPE_CHECKING:
@@ -44,4 +44,6 @@ def _from_source(request: BuildRequest, link: Build, compiler: Compiler[P]) -> t
 
 
 def _changed(request: BuildRequest) -> Uncacheable:
-    return Uncacheable(Reason.INPUT_CHANGED, f"a header of {request.label} changed before the link")
+    return Uncacheable(
+        reasons.INPUT_CHANGED, f"a header of {request.label} changed before the link"
+    )

@@ -30,6 +30,7 @@ class Lookup(Generic[P]):
         self.keys: Keys = ()  # the build's own, once known
         self.found: dict[str, Entry] = {}  # by key
         self.refused: set[str] = set()  # checksums
+        self._unproven: dict[str, Entry] = {}  # by key: these serve once a scan has allowed it
         self.outdated: Verdict | None = None  # why an entry that was there did not serve
 
     def candidates(self) -> Iterator[Keys]:
@@ -83,12 +84,17 @@ class Lookup(Generic[P]):
         return outdated is None
 
     def _fetch(self, key: Key, device: Device, places: Iterable[HoldsEntries]) -> Entry | None:
+        with self.guard:
+            if (entry := self._unproven.pop(key.digest, None)) and self.serves(entry, key, device):
+                return self.found.setdefault(key.digest, entry)
         for place in places:
             with self.guard:
                 entry = place.fetch(key.digest)
                 if entry and self.serves(entry, key, device):
                     self.found[key.digest] = entry
                     return entry
+                if entry and not key.is_scanned:
+                    self._unproven.setdefault(key.digest, entry)
         return None
 
     def _load(self, keys: Keys, entries: list[Entry]) -> Result[P] | None:

@@ -10,7 +10,7 @@ from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
 from progcache.core.lookup import Lookup
 from progcache.key import Key
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault, Uncacheable
 from progcache.model.outcomes import Reason
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from progcache.core.interfaces import Worker
     from progcache.store.locks import Lock
 
-_INVALIDATIONS = (Reason.DRIVER_CHANGED, Reason.HEADER_CHANGED)
+_INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
 
 
 class Miss(Generic[P]):
@@ -84,7 +84,7 @@ class Miss(Generic[P]):
     def diagnose(self) -> None:
         with self._guard:
             if self._lookup.refused:
-                self._guard.decide(Reason.REFUSED.miss())
+                self._guard.decide(reasons.REFUSED.miss())
             if self._guard.verdict is None:
                 keys, request = self._lookup.keys, self._build.request
                 key = keys[self._missing(keys)[0]]
@@ -114,10 +114,10 @@ class Miss(Generic[P]):
                 keys = sound_keys
                 if lookup.refused:  # only now, with the source built, is the binary to blame
                     with self._guard:
-                        raise Fault(Reason.REFUSED)
+                        raise Fault(reasons.REFUSED)
                 for place in self._missing(keys) if self._can_write() else ():
                     self._keep_compiled(compiled, place)
-        result = Result(compiled.program, self._guard.verdict or Reason.FIRST_SEEN.miss(), keys)
+        result = Result(compiled.program, self._guard.verdict or reasons.FIRST_SEEN.miss(), keys)
         result.compile_seconds = compiled.seconds
         return result
 
@@ -131,7 +131,7 @@ class Miss(Generic[P]):
                 self._tiers.withdraw(key)
 
     def _warn(self, reason: Reason, text: str) -> None:
-        if reason is Reason.DAMAGED_ENTRY:
+        if reason is reasons.DAMAGED_ENTRY:
             self._guard.decide(reason.miss(text))
         self._faults.warn_once(reason, text)
 
@@ -151,7 +151,7 @@ class Miss(Generic[P]):
         if stored and self._lookup.serves(stored, compiled.keys[place], self._build.devices[place]):
             return  # the worker finished while we compiled
         record = compiled.record(place, destination, export)._replace(refusals=refusals)
-        if failure := Reason.KEEPS_REFUSING if given_up else record.failure:
+        if failure := reasons.KEEPS_REFUSING if given_up else record.failure:
             self._store.put(record._replace(failure=failure, recipe=None))
             raise Uncacheable(failure)
         self._keep(record, destination)

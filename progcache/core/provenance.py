@@ -2,8 +2,9 @@
 
 from progcache.core.device import Device
 from progcache.key import Key, recall
+from progcache.model import reasons
 from progcache.model.entry import Entry, Provenance
-from progcache.model.outcomes import Reason, Verdict
+from progcache.model.outcomes import Verdict
 from progcache.store.scans import ScanLists
 
 
@@ -16,9 +17,9 @@ def outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> V
     driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
     if made and made.driver_build != driver_build:
         detail = "another build of the driver or of its compiler made the entry"
-        return Reason.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
+        return reasons.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
     if made and made.c_library != key.c_library:
-        return Reason.HEADER_CHANGED.miss("a header of the system's C library changed")
+        return reasons.HEADER_CHANGED.miss("a header of the system's C library changed")
     return None
 
 

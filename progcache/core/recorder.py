@@ -8,20 +8,19 @@ from typing import Any
 from progcache.core.build import Result
 from progcache.core.faults import INFO, Faults
 from progcache.key import may_read_files
-from progcache.model import limits, report
-from progcache.model.outcomes import Reason
+from progcache.model import limits, reasons, report
 from progcache.model.request import BuildRequest
 from progcache.model.settings import REPORT_VARIABLE
 from progcache.model.text import printable
 from progcache.store import Store
 
 # For these, nothing may be written beside the store.
-_HANDS_OFF = (Reason.DISABLED, Reason.STORE_TOO_NEW, Reason.STORE_UNTRUSTED)
-_NO_HISTORY = (*_HANDS_OFF, Reason.STORE_UNUSABLE, Reason.STORE_BUSY, Reason.PASS_THROUGH)
+_HANDS_OFF = (reasons.DISABLED, reasons.STORE_TOO_NEW, reasons.STORE_UNTRUSTED)
+_NO_HISTORY = (*_HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, reasons.PASS_THROUGH)
 # Misses that are likely to come again in every run.
 _RECURRING = (
-    *(Reason.HEADERS_VANISHED, Reason.DEVICE_MISSING),
-    *(Reason.DEVICE_EXCLUSIVE, Reason.WORKER_FAILED),
+    *(reasons.HEADERS_VANISHED, reasons.DEVICE_MISSING),
+    *(reasons.DEVICE_EXCLUSIVE, reasons.WORKER_FAILED),
 )
 
 
@@ -59,7 +58,7 @@ class Recorder:
             self._faults.log.log(INFO, "progcache: %s, %.1f ms", words, seconds * 1000)
         if self._under_run:
             with self._faults.guard():
-                compiled = verdict.reason not in (None, Reason.PASS_THROUGH)
+                compiled = verdict.reason not in (None, reasons.PASS_THROUGH)
                 why = verdict.detail if compiled else ""
                 saved = _avoided(result) - seconds if verdict.status == "hit" else None
                 report.tell(request.label, why or None, self._store.directory, awaited, saved)
@@ -70,13 +69,13 @@ class Recorder:
             spent = result.seconds - result.compile_seconds
             self._store.count(verdict.status, verdict.reason_name, keys, spent, _avoided(result))
         while self._faults.of_tiers:
-            self._store.count("note", self._faults.of_tiers.pop().value)
+            self._store.count("note", self._faults.of_tiers.pop().name)
 
     def _warn_if_it_will_recur(self, request: BuildRequest, result: Result[Any]) -> None:
         """A bypass loses pyopencl's own cache too, so it may be slower than without us."""
         verdict = result.verdict
         slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
-        if (slow and verdict.reason is not Reason.INTERNAL_ERROR) or verdict.reason in _RECURRING:
+        if (slow and verdict.reason is not reasons.INTERNAL_ERROR) or verdict.reason in _RECURRING:
             self._faults.warn_once(
                 verdict.reason,
                 f"{request.label} is not cached, and took {result.compile_seconds:.1f} s to "

@@ -9,11 +9,10 @@ from functools import lru_cache, partial
 from progcache import drivers
 from progcache.core.driver_build import Loaded
 from progcache.drivers.driver import Driver
-from progcache.model import environment
+from progcache.model import environment, reasons
 from progcache.model.digest import digest
 from progcache.model.environment import Snapshot, Start
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 
 # By driver. It may have read the changed value, so changing that back settles nothing.
 _unsettled: dict[Driver, str] = {}
@@ -49,11 +48,11 @@ class Steering:
             self._checked = variables, settings
         if driver in _unsettled:
             cause = f"{_unsettled[driver]} changed after the driver may have read it"
-            raise Uncacheable(Reason.VARIABLE_UNSETTLED, cause)
+            raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)
         present = (p for p in driver.opaque_files if os.path.exists(os.path.join(directory, p)))
         if opaque := self._opaque or next(present, ""):
             raise Uncacheable(
-                Reason.OPAQUE_SETTING, f"{opaque} may make the driver read other files"
+                reasons.OPAQUE_SETTING, f"{opaque} may make the driver read other files"
             )
 
     def _compare(self, other: Snapshot) -> None:

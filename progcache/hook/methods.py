@@ -10,8 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from progcache.api.cache import Cache
-from progcache.model import names
-from progcache.model.outcomes import Reason
+from progcache.model import names, reasons
 from progcache.model.request import ANY_CALLER, BuildRequest, Files, Kind, Step
 from progcache.opencl import internals, patches
 from progcache.opencl.compiler import PyopenclCompiler
@@ -85,7 +84,7 @@ def _link(
             compiler = linker(context, programs, words, _chosen(devices), _calling_package())
         if compiler:
             if internals.caching_is_off(context, None):
-                compiler.bypass = Reason.DISABLED.bypass()
+                compiler.bypass = reasons.DISABLED.bypass()
             return cache._obtain(compiler)
     return original(context, programs, options, devices)
 
@@ -115,7 +114,7 @@ def _through_the_cache(
     if compiler is None:
         return False
     if internals.caching_is_off(context, cache_dir):
-        compiler.bypass = Reason.DISABLED.bypass()
+        compiler.bypass = reasons.DISABLED.bypass()
     cache._obtain(compiler, program)
     return True
 
@@ -165,7 +164,7 @@ def _compiler(
         give_up_binary(program)
         compiler.in_place, compiler.bypass = (
             internals.raw_of(program),
-            Reason.HANDLE_IN_USE.bypass(),
+            reasons.HANDLE_IN_USE.bypass(),
         )
     return compiler
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from progcache.key import options, recall
 from progcache.key.identity import Identity
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.digest import digest, digest_named
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.request import BuildRequest
 
 
@@ -47,7 +46,7 @@ class Key(NamedTuple):
         that today's scan allowed: earlier ones overlooked some texts.
         """
         if len(request.code) + len(request.options) > limits.SOURCE_BYTES:
-            raise Uncacheable(Reason.OVER_LIMIT, "the source is larger than 8 MiB")
+            raise Uncacheable(reasons.OVER_LIMIT, "the source is larger than 8 MiB")
         parsed = options.parse(request.options, identity.extra_options)
         program = {
             "module": request.module,
@@ -131,4 +130,4 @@ def _refuse_implicit_headers(identity: Identity, parsed: options.Options, direct
         found += [f for f in folders if os.path.isfile(os.path.join(directory, f))]  # header maps
         if others := [path for path in found if path not in includes.own_headers]:
             cause = f"the driver may read {others[0]} in place of its own {name}"
-            raise Uncacheable(Reason.OPAQUE_SETTING, cause)
+            raise Uncacheable(reasons.OPAQUE_SETTING, cause)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from progcache.model.outcomes import Reason, Verdict
+from progcache.model import reasons
+from progcache.model.outcomes import Verdict
 
 Ingredients = dict[str, str]
 
@@ -29,7 +30,7 @@ def diagnose(new: Ingredients, stored: dict[str, Ingredients], hidden: list[str]
 
     `hidden` are the variables whose values the ingredients do not show.
     """
-    unseen = [Reason.VARIABLE_CHANGED.miss(f"{' or '.join(hidden)} changed")] if hidden else []
+    unseen = [reasons.VARIABLE_CHANGED.miss(f"{' or '.join(hidden)} changed")] if hidden else []
     causes = {
         key: list(_differences(old, new)) or unseen
         for key, old in stored.items()
@@ -37,7 +38,7 @@ def diagnose(new: Ingredients, stored: dict[str, Ingredients], hidden: list[str]
     }
     key = min(filter(causes.get, causes), key=lambda key: len(causes[key]), default=None)
     if key is None:
-        return Reason.FIRST_SEEN.miss()
+        return reasons.FIRST_SEEN.miss()
     detail = "; ".join(cause.detail for cause in causes[key][:6])
     return causes[key][0]._replace(detail=detail, nearest=key)
 
@@ -57,17 +58,17 @@ def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
         words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
         if name.startswith("file "):
             words = f"the {name} {_verb(name, old, new)}"
-        yield Reason.VARIABLE_CHANGED.miss(words)
+        yield reasons.VARIABLE_CHANGED.miss(words)
     if identity:
         shown = [f"{n} {old.get(n)} became {new.get(n)}" for n in _SHOWN if n in identity]
-        yield Reason.DRIVER_CHANGED.miss(", ".join(shown) or f"{', '.join(identity)} changed")
-    yield from (Reason.SOURCE_CHANGED.miss(_SOURCE[n]) for n in changed if n in _SOURCE)
+        yield reasons.DRIVER_CHANGED.miss(", ".join(shown) or f"{', '.join(identity)} changed")
+    yield from (reasons.SOURCE_CHANGED.miss(_SOURCE[n]) for n in changed if n in _SOURCE)
     if "options" in changed:
-        yield Reason.OPTIONS_CHANGED.miss(_options(old.get("options", ""), new["options"]))
+        yield reasons.OPTIONS_CHANGED.miss(_options(old.get("options", ""), new["options"]))
     for name in headers:
-        yield Reason.HEADER_CHANGED.miss(f"{name} {_verb(name, old, new)}")
+        yield reasons.HEADER_CHANGED.miss(f"{name} {_verb(name, old, new)}")
     if not headers and not {"source", "options"}.intersection(changed):
-        yield from (Reason.HEADER_CHANGED.miss(_LAYOUT[n]) for n in changed if n in _LAYOUT)
+        yield from (reasons.HEADER_CHANGED.miss(_LAYOUT[n]) for n in changed if n in _LAYOUT)
 
 
 def _verb(name: str, old: Ingredients, new: Ingredients) -> str:
@@ -91,4 +92,4 @@ def _options(old: str, new: str) -> str:
             phrases.append(f"option {was} became {now}")
         elif tag != "equal":
             phrases.append(f"option {now} was added" if now else f"option {was} was removed")
-    return ", ".join(phrases) or Reason.OPTIONS_CHANGED.meaning
+    return ", ".join(phrases) or reasons.OPTIONS_CHANGED.meaning

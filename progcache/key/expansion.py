@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from progcache.key import lexing
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.text import readable
 
 _BLANK = b" "  # a token here, since # and <…> keep blanks
@@ -44,7 +43,9 @@ def is_the_drivers(word: bytes) -> bool:
 
 
 def unknown(what: bytes) -> Uncacheable:
-    return Uncacheable(Reason.COMPUTED_INCLUDE, f"the header's name may depend on {readable(what)}")
+    return Uncacheable(
+        reasons.COMPUTED_INCLUDE, f"the header's name may depend on {readable(what)}"
+    )
 
 
 class Budget:
@@ -55,7 +56,7 @@ class Budget:
         self._left -= steps
         if self._left < 0:
             cause = f"expanding macros takes more than {limits.MACRO_STEPS:,} steps"
-            raise Uncacheable(Reason.OVER_LIMIT, cause)
+            raise Uncacheable(reasons.OVER_LIMIT, cause)
 
 
 def tokens_at(lines: bytes, at: int, budget: Budget) -> tuple[bytes, ...]:
@@ -136,7 +137,7 @@ class Expansion:
     def _expand(self, tokens: Sequence[bytes], depth: int) -> Iterator[bytes]:
         if depth > limits.MACRO_DEPTH:
             cause = f"macro calls nest deeper than {limits.MACRO_DEPTH}"
-            raise Uncacheable(Reason.OVER_LIMIT, cause)
+            raise Uncacheable(reasons.OVER_LIMIT, cause)
         ahead = list(reversed(tokens))
         while token := self._take(ahead):
             macro = None if isinstance(token, _Painted) else self._macro(token)

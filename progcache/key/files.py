@@ -6,11 +6,10 @@ import os
 import stat
 from functools import lru_cache
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.digest import digest
 from progcache.model.environment import content_of
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.text import readable
 
 
@@ -60,7 +59,7 @@ class Disk:
                     self._folder(above)  # it may be a header map
             elif stat.S_ISREG(status.st_mode) and _is_header_map(whole):
                 cause = f"{readable(folder)} is a header map, which may lead to any file"
-                raise Uncacheable(Reason.COMPUTED_INCLUDE, cause)
+                raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
             self._folders[folder] = status
         return self._folders[folder]
 
@@ -111,7 +110,7 @@ class Disk:
     def count(self, content: bytes) -> None:
         self._bytes += len(content)
         if self._bytes > limits.ALL_HEADERS_BYTES:
-            raise Uncacheable(Reason.OVER_LIMIT, "the headers are larger than 32 MiB in all")
+            raise Uncacheable(reasons.OVER_LIMIT, "the headers are larger than 32 MiB in all")
 
 
 @lru_cache(maxsize=256)
@@ -141,12 +140,12 @@ def _is_header_map(path: bytes) -> bool:
 
 def _of_a_process(path: bytes) -> Uncacheable:
     cause = f"{readable(path)} means something else in another process"
-    return Uncacheable(Reason.UNREADABLE_HEADER, cause)
+    return Uncacheable(reasons.UNREADABLE_HEADER, cause)
 
 
 def _content(whole: bytes, path: bytes, size: int) -> bytes:
     if size > limits.SOURCE_BYTES:
-        raise Uncacheable(Reason.OVER_LIMIT, f"header {readable(path)} is larger than 8 MiB")
+        raise Uncacheable(reasons.OVER_LIMIT, f"header {readable(path)} is larger than 8 MiB")
     try:
         with open(whole, "rb", buffering=0) as file:
             content = file.read(size + 1)
@@ -159,5 +158,5 @@ def _content(whole: bytes, path: bytes, size: int) -> bytes:
 
 def _unreadable(path: bytes) -> Uncacheable:
     return Uncacheable(
-        Reason.UNREADABLE_HEADER, f"header {readable(path)} is not a readable, regular file"
+        reasons.UNREADABLE_HEADER, f"header {readable(path)} is not a readable, regular file"
     )

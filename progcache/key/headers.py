@@ -15,7 +15,7 @@ from progcache.key.files import Disk, File
 from progcache.key.identity import Includes
 from progcache.key.options import Options
 from progcache.key.recall import Found
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.digest import digest, digest_named
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
@@ -171,7 +171,7 @@ class _Search:
                 if names and names.isdisjoint(self._contents):
                     self._at = (text, at)
                     cause = f"no header is named {readable(min(names))}, as we expand its name"
-                    raise Uncacheable(Reason.COMPUTED_INCLUDE, cause)
+                    raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
 
     def _computed_names(self, text: _Text, definitions: "Definitions") -> dict[bytes, int]:
         names: dict[bytes, int] = {}
@@ -184,7 +184,7 @@ class _Search:
             if found is not None:
                 aliases.add(macro)
             elif not self._exact:
-                raise Uncacheable(Reason.COMPUTED_INCLUDE)
+                raise Uncacheable(reasons.COMPUTED_INCLUDE)
             elif at not in text.scan.unreal:
                 found = definitions.expanded(text.scan.lines, at)
             names |= dict.fromkeys(found or (), at)
@@ -199,7 +199,7 @@ class _Search:
         if (at := text.scan.opaque) is not None:
             self._at = (text, at)
             lookup = text.scan.lines[at : at + 60].partition(b"\n")[0]
-            raise Uncacheable(Reason.COMPUTED_INCLUDE, f"cannot follow {readable(lookup)}")
+            raise Uncacheable(reasons.COMPUTED_INCLUDE, f"cannot follow {readable(lookup)}")
         self._texts.append(text)
 
     def _look_for_all(self, names: dict[bytes, int], text: _Text) -> None:
@@ -271,7 +271,7 @@ class _Search:
 
         if place := assembler.reader(self._exact_scans(), not self._follows_c_library):
             self._at = (self._texts[place[0]], place[1])
-            raise Uncacheable(Reason.COMPUTED_INCLUDE, "inline assembly may read a file")
+            raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
 
     def _uses_paths(self) -> bool:
         """Raises for the other special words, where they are tokens."""
@@ -284,9 +284,11 @@ class _Search:
         if special.difference(directives.PATH_WORDS):
             pasted = of_many | pasting.from_few_pieces([scan.code for scan in scans])
             for word in directives.CLOCK_WORDS:
-                self._refuse(word, Reason.CLOCK, f"it uses {readable(word)}")
+                self._refuse(word, reasons.CLOCK, f"it uses {readable(word)}")
             for word in sorted(set(pasted).difference(directives.PATH_WORDS)):
-                reason = Reason.CLOCK if word in directives.CLOCK_WORDS else Reason.COMPUTED_INCLUDE
+                reason = (
+                    reasons.CLOCK if word in directives.CLOCK_WORDS else reasons.COMPUTED_INCLUDE
+                )
                 self._refuse(pasted[word], reason, f"## may paste {readable(word)} together")
         return not special.isdisjoint(directives.PATH_WORDS)
 
@@ -340,8 +342,8 @@ def _quoted(text: str) -> str:
 
 
 def _too_deep() -> Uncacheable:
-    return Uncacheable(Reason.OVER_LIMIT, f"includes nest deeper than {limits.INCLUDE_DEPTH}")
+    return Uncacheable(reasons.OVER_LIMIT, f"includes nest deeper than {limits.INCLUDE_DEPTH}")
 
 
 def _too_many() -> Uncacheable:
-    return Uncacheable(Reason.OVER_LIMIT, f"there are more than {limits.INCLUDES} includes")
+    return Uncacheable(reasons.OVER_LIMIT, f"there are more than {limits.INCLUDES} includes")

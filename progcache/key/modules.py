@@ -2,8 +2,8 @@
 
 from itertools import product
 
+from progcache.model import reasons
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 
 _DIRECTIVES = (b".inc", b".irp", b".mac")  # .include and .incbin, and those that can spell them
 
@@ -14,7 +14,7 @@ def refuse_assembler_includes(module: bytes) -> None:
     else:
         found = not module.startswith(b"\3\2#\7") and any(in_bitcode(module, _spellings()))
     if found:
-        raise Uncacheable(Reason.COMPUTED_INCLUDE, "inline assembly may read a file")
+        raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
 
 
 def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:

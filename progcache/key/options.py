@@ -8,8 +8,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from progcache.model import reasons
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.text import readable
 
 _TOKEN = rb"""(?s)(?:"[^"]*"|'[^']*'|\\.|\S)+"""
@@ -74,7 +74,7 @@ def _parse(options: bytes) -> Options:
         understood = _is_plain_value(flag, value) if flag else _is_harmless(token[0], before)
         if not understood or (flag != b"-D" and word != token[0]):
             shown = readable(options[token.start() : last.end()][:200])
-            raise Uncacheable(Reason.OPAQUE_OPTION, f"option {shown} is not known to be harmless")
+            raise Uncacheable(reasons.OPAQUE_OPTION, f"option {shown} is not known to be harmless")
         before = b"" if flag else word
         if flag == b"-D":
             defines += _defines(value)

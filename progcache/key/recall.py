@@ -4,8 +4,6 @@ A scan depends on nothing but the text, the options and what it finds at each pa
 of those are as they were, it would end with the same ingredients.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -16,7 +14,7 @@ from progcache.model.digest import digest
 from progcache.model.errors import Uncacheable
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = "6fe35792415f"
+SCAN_VERSION = "0745d94a8519"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

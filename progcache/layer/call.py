@@ -14,15 +14,15 @@ from progcache.key import Key
 from progcache.layer.compiler import LayerCompiler
 from progcache.layer.devices import Environments, device_at
 from progcache.layer.messages import KINDS, STEPS, Reader
+from progcache.model import reasons
 from progcache.model.names import first_entry_point, first_kernel
-from progcache.model.outcomes import Reason
 from progcache.model.request import ANY_CALLER, NO_KERNEL, BuildRequest
 
 # In the order of the layer's enum.
 _OBSTACLES = (
     None,
-    Reason.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
-    Reason.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
+    reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
+    reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
 )
 
 
@@ -45,12 +45,12 @@ class Call:
         self._bypass = _OBSTACLES[reader.number()]
         texts = [code] * (kind == "text") + [text for _, text in headers]
         if any(b"\0" in text.rstrip(b"\0") for text in texts):  # it may end one string, or all
-            self._bypass = Reason.COMPUTED_INCLUDE.bypass("there is a NUL inside its source")
+            self._bypass = reasons.COMPUTED_INCLUDE.bypass("there is a NUL inside its source")
         if not self.directory:
-            self._bypass = Reason.UNREADABLE_HEADER.bypass("the working directory is gone")
+            self._bypass = reasons.UNREADABLE_HEADER.bypass("the working directory is gone")
         elif view != _view_from(self.directory):
             cause = "the program has changed its user, root or mounts, so it may see other files"
-            self._bypass = Reason.UNREADABLE_HEADER.bypass(cause)
+            self._bypass = reasons.UNREADABLE_HEADER.bypass(cause)
         receipts = reader.each(Reader.sized)
 
         inputs: list[tuple[Any, Any, bool]] = [

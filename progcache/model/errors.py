@@ -35,7 +35,7 @@ class _Reasoned(Error):
         self.detail = detail or reason.meaning
 
     def __str__(self) -> str:
-        return f"{self.detail} ({self.reason.value})"
+        return f"{self.detail} ({self.reason.name})"
 
 
 class Uncacheable(_Reasoned):

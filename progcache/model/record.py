@@ -43,7 +43,7 @@ class Record(NamedTuple):
     def entry_row(self, now: float) -> dict[str, object]:
         return self.label._asdict() | {
             "state": "stored" if self.entry else "failed" if self.failure else "pending",
-            "reason": self.failure and self.failure.value,
+            "reason": self.failure and self.failure.name,
             "refusals": self.refusals,
             "size": self.size,
             "compile_seconds": self.entry.compile_seconds if self.entry else self.compile_seconds,

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.remote import threads
 from progcache.remote.tier import Fetched
 
@@ -20,7 +19,7 @@ Check = Callable[[int], None]
 
 class _GivenUp(Fault):
     def __init__(self) -> None:
-        super().__init__(Reason.REMOTE_DOWN)
+        super().__init__(reasons.REMOTE_DOWN)
 
 
 class Ahead:

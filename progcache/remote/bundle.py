@@ -8,9 +8,9 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from progcache.model import reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.model.record import Listed, Record
 from progcache.remote.tier import Fetched, Tier
 from progcache.store import files
@@ -75,7 +75,7 @@ class Bundle(files.Readable, Tier):
                 raise self.refusal("is damaged" if readable else "cannot be read") from None
 
     def refusal(self, what: str) -> Fault:
-        return Fault(Reason.BAD_BUNDLE, f"{self.name} {what}")
+        return Fault(reasons.BAD_BUNDLE, f"{self.name} {what}")
 
     def close(self) -> None:
         with self._lock:

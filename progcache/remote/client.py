@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Fault
 from progcache.model.forks import ForkAware
 from progcache.model.outcomes import Reason
@@ -108,7 +108,7 @@ class Client(ForkAware):
 
         while not wait([answer], max(self._allowance - silence(), 0.0)).done:
             if silence() >= self._allowance or time.monotonic() - start > longest:
-                raise Fault(Reason.REMOTE_DOWN, f"{tier.name} did not answer in time")
+                raise Fault(reasons.REMOTE_DOWN, f"{tier.name} did not answer in time")
         self._allowance = max(self._allowance - max(silence(), 0.0), 0.0)
 
     def _look(
@@ -119,14 +119,14 @@ class Client(ForkAware):
         def whole() -> Fetched | None:
             found = tier.read(key)
             if found and not found.entry.is_whole(key):
-                warn(Reason.DAMAGED_ENTRY, f"an entry in {tier.name} is damaged")
+                warn(reasons.DAMAGED_ENTRY, f"an entry in {tier.name} is damaged")
                 return None
             return found
 
         if entry := whole():
             return entry, False
         if hindrance := tier.hindrance():
-            warn(Reason.REMOTE_DOWN, f"uploads are waiting: {hindrance}")
+            warn(reasons.REMOTE_DOWN, f"uploads are waiting: {hindrance}")
         if not queue_up or not tier.has_leases:
             return None, False
         volunteer = volunteer and tier.may_write() and not hindrance

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Error, Fault
-from progcache.model.outcomes import Reason
 from progcache.model.record import Listed, Record
 from progcache.model.text import matches
 from progcache.remote import hints, object_format, threads
@@ -200,7 +199,7 @@ class Objects(Tier):
             return body is not None
 
     def _fault(self, words: str, kind: type[Fault] = Fault) -> Fault:
-        return kind(Reason.REMOTE_DOWN, f"{self.name}: {words}")
+        return kind(reasons.REMOTE_DOWN, f"{self.name}: {words}")
 
 
 def _key_of(name: str, kind: str) -> str:

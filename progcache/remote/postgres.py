@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry, provenance_in
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.model.record import Listed, Record
 from progcache.model.text import matches
 from progcache.remote.tier import Fetched, Summary, Tier
@@ -68,7 +67,7 @@ class Postgres(Tier):
             import psycopg
         except ImportError:
             raise Fault(
-                Reason.REMOTE_DOWN, "the shared store needs psycopg: install progcache[postgres]"
+                reasons.REMOTE_DOWN, "the shared store needs psycopg: install progcache[postgres]"
             ) from None
         self._psycopg = psycopg
         self._parameters = where = _parameters(url)
@@ -235,12 +234,12 @@ class Postgres(Tier):
             raise
         except Exception as error:  # whichever library raised it, it may quote the password
             self.close()
-            raise Fault(Reason.REMOTE_DOWN, f"{self.name}: {self._in_words(error)}") from None
+            raise Fault(reasons.REMOTE_DOWN, f"{self.name}: {self._in_words(error)}") from None
 
     def _learn_rights(self, connection: psycopg.Connection[Any]) -> None:
         ((needed, privileged, standby, read_only, *sees),) = connection.execute(_RIGHTS)
         if not str(needed).isdecimal() or int(needed) > FORMAT:
-            raise Fault(Reason.REMOTE_DOWN, f"{self.name} has format {needed}; upgrade progcache")
+            raise Fault(reasons.REMOTE_DOWN, f"{self.name} has format {needed}; upgrade progcache")
         # A role that is set to read-only transactions is a reader; a standby is a mishap.
         self._rights = (privileged and (standby or not read_only), not read_only)
         self._writes = all(self._rights)
@@ -280,7 +279,7 @@ def _parameters(url: str) -> dict[str, Any]:
         found = conninfo.conninfo_to_dict(f"postgresql://{place}", **extra)
     except (ValueError, TypeError, ProgrammingError):
         raise Fault(
-            Reason.REMOTE_DOWN,
+            reasons.REMOTE_DOWN,
             "the shared store's URL is malformed; write it as postgresql://user:password@host/"
             "database, with @, : and / in the password as %40, %3A and %2F",
         ) from None

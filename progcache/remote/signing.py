@@ -9,10 +9,10 @@ from contextlib import ExitStack, suppress
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from progcache.model import reasons
 from progcache.model.digest import digest
 from progcache.model.entry import Entry
 from progcache.model.errors import BadValue, Error, Untrusted
-from progcache.model.outcomes import Reason
 from progcache.model.record import Record
 from progcache.model.settings import PUBLIC_KEY_PREFIX, key_file_text
 
@@ -56,15 +56,15 @@ def check(
     """Raises unless one of the trusted keys signed just this entry and recipe for this key."""
     public, proof = signature[:_PUBLIC_LENGTH], signature[_PUBLIC_LENGTH:]
     if not signature:
-        raise Untrusted(Reason.UNSIGNED, f"an entry in {origin} is not signed")
+        raise Untrusted(reasons.UNSIGNED, f"an entry in {origin} is not signed")
     if public not in trusted:
         whose = f"{PUBLIC_KEY_PREFIX}{public.hex()}, which is not in PROGCACHE_TRUSTED_KEYS"
-        raise Untrusted(Reason.BAD_SIGNATURE, f"an entry in {origin} names the signer {whose}")
+        raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {origin} names the signer {whose}")
     try:
         Ed25519PublicKey.from_public_bytes(public).verify(proof, _message(key, entry, recipe))
     except InvalidSignature:
         detail = f"an entry in {origin} is not what was signed"
-        raise Untrusted(Reason.BAD_SIGNATURE, detail) from None
+        raise Untrusted(reasons.BAD_SIGNATURE, detail) from None
 
 
 def signer_of(signature: bytes) -> str:

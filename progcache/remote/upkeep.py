@@ -5,10 +5,9 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Error, Fault
-from progcache.model.outcomes import Reason
 from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
 from progcache.remote import hints
 from progcache.remote.tier import Summary, Tier, portable
@@ -34,7 +33,7 @@ class SharedStats(NamedTuple):
 def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hints) -> int:
     """Returns how many were sent. A reader sends nothing, which is ordinary."""
     if hindrance := tier.hindrance():
-        raise Fault(Reason.REMOTE_DOWN, hindrance)
+        raise Fault(reasons.REMOTE_DOWN, hindrance)
     if not tier.may_write():
         return 0
     whole = {record.label.key: record for record in batch if record.is_whole}

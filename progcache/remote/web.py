@@ -15,9 +15,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.model.record import Record
 from progcache.remote.objects import MARKER, Body, CannotList, Denied, Object, Objects
 
@@ -43,7 +42,7 @@ class _Web(Objects):
             import obstore
         except ImportError:
             raise Fault(
-                Reason.REMOTE_DOWN, "the shared store needs obstore: install progcache[cloud]"
+                reasons.REMOTE_DOWN, "the shared store needs obstore: install progcache[cloud]"
             ) from None
         super().__init__(f"the shared store at {name}")
         self._obstore = obstore
@@ -207,7 +206,7 @@ def _parts(url: str, form: str, with_login: bool = True) -> SplitResult:
             if parts.scheme in ("http", "https", "s3") and not astray:
                 return parts
     raise Fault(
-        Reason.REMOTE_DOWN,
+        reasons.REMOTE_DOWN,
         f"the shared store's URL is malformed; write it as {form}; it takes no query, "
         "and @, /, ? and # within a part are %40, %2F, %3F and %23",
     )

@@ -9,10 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault, Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.settings import Settings
 from progcache.store import files, location
 from progcache.store.scans import ScanLists
@@ -64,7 +63,7 @@ class Store:
     def fetch(self, key: str) -> Entry | None:
         entry = self._tables.reader.entry(key)
         if entry and not entry.is_whole(key):
-            raise Fault(Reason.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
+            raise Fault(reasons.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
         return entry
 
     def count(
@@ -107,7 +106,7 @@ class Store:
         """Replaces what the key had, and leaves tasks: to build in so many seconds, to upload."""
         self._tables.check_cap()
         if not self._tables.fits(record):
-            raise Uncacheable(Reason.TOO_LARGE, "it does not fit under the size cap")
+            raise Uncacheable(reasons.TOO_LARGE, "it does not fit under the size cap")
         with self._tables.writing(evict=True) as connection:
             self.tasks.write_with(connection, record, build_in, upload_to)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
@@ -45,7 +45,7 @@ class Catalog:
             time.time() - limits.FAILURE_MEMORY_SECONDS,
             key,
         ):
-            failure = next((each for each in Reason if each.value == reason and recent), None)
+            failure = reasons.BY_NAME.get(reason) if recent else None
             return Progress(state, failure, (refusals or 0) if recent else 0)
         return None
 

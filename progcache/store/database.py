@@ -9,9 +9,8 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.store import damage, files, location
 from progcache.store.files import DAMAGED, DATABASE, FORMAT, JOURNAL, OLD_JOURNAL
 
@@ -54,10 +53,10 @@ class Database(files.Readable):
     def writing(self, wait: bool = True) -> Iterator[sqlite3.Connection]:
         """The one transaction that every write goes through."""
         if self.readonly:
-            raise Fault(Reason.READ_ONLY, f"the store in {self.directory} is read-only")
+            raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only")
         if sqlite3.sqlite_version_info < damage.OLDEST_SQLITE:
             raise Fault(
-                Reason.STORE_UNUSABLE,
+                reasons.STORE_UNUSABLE,
                 f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or later",
             )
         with self._turn(wait), self.reading() as connection:
@@ -67,7 +66,7 @@ class Database(files.Readable):
                     self._create()
                 connection = self._current()
             if connection is None:
-                raise Fault(Reason.STORE_UNUSABLE, f"there is no store in {self.directory}")
+                raise Fault(reasons.STORE_UNUSABLE, f"there is no store in {self.directory}")
             # A stopped writer costs one wait, not one for each program.
             seconds = (limits.BRIEF_WAIT_SECONDS if self._was_busy else self._wait) if wait else 0
             if self._format < FORMAT:
@@ -102,7 +101,7 @@ class Database(files.Readable):
     @contextmanager
     def _turn(self, wait: bool) -> Iterator[None]:
         if not self._lock.acquire(wait):
-            raise Fault(Reason.STORE_BUSY, f"another thread is writing to {self.path}")
+            raise Fault(reasons.STORE_BUSY, f"another thread is writing to {self.path}")
         try:
             yield
         finally:
@@ -163,7 +162,7 @@ class Database(files.Readable):
         if needed > FORMAT:
             self.close()
             raise Fault(
-                Reason.STORE_TOO_NEW,
+                reasons.STORE_TOO_NEW,
                 f"the store in {self.directory} has format {needed}, and this release reads up to "
                 f"{FORMAT}; upgrade progcache or set PROGCACHE_DIR",
             )
@@ -171,23 +170,23 @@ class Database(files.Readable):
     def _fault(self, error: Exception) -> Fault:
         if damage.is_busy(error):
             self._was_busy = True
-            return Fault(Reason.STORE_BUSY, f"another process keeps {self.path} locked")
+            return Fault(reasons.STORE_BUSY, f"another process keeps {self.path} locked")
         try:
             damaged = damage.is_proven(error, self._connection)
             # A changed header byte makes SQLite call a writable file read-only.
             damaged |= "readonly" in str(error) and self._all_writable()
             if damaged and self._may_repair and not self.readonly:
                 self.set_aside()
-                return Fault(Reason.DAMAGED_STORE, f"{self.path} was damaged and is set aside")
+                return Fault(reasons.DAMAGED_STORE, f"{self.path} was damaged and is set aside")
         except OSError as second:
             damaged, error = False, second
         finally:
             self.close()
         if damaged:
             advice = "run `progcache verify --repair`"
-            return Fault(Reason.DAMAGED_STORE, f"{self.path} is damaged ({error}); {advice}")
+            return Fault(reasons.DAMAGED_STORE, f"{self.path} is damaged ({error}); {advice}")
         cause = "out of memory" if isinstance(error, MemoryError) else error
-        return Fault(Reason.STORE_UNUSABLE, f"cannot use the store in {self.directory}: {cause}")
+        return Fault(reasons.STORE_UNUSABLE, f"cannot use the store in {self.directory}: {cause}")
 
     def _all_writable(self) -> bool:
         paths = (self.path + suffix for suffix in ("", "-wal", "-shm"))
@@ -216,7 +215,7 @@ class Database(files.Readable):
             return system.patiently(os.replace, self.path, target)
         except PermissionError:
             advice = "it can be set aside once no other program has it open"
-            raise Fault(Reason.STORE_UNUSABLE, f"{self.path} is damaged; {advice}") from None
+            raise Fault(reasons.STORE_UNUSABLE, f"{self.path} is damaged; {advice}") from None
 
     def _create(self) -> None:
         """Whole, under another name, so that no one ever opens half a store."""
@@ -249,7 +248,7 @@ class Database(files.Readable):
         with locks.Lock(self.directory, "store") as lock:
             if not lock.acquire(wait):
                 self._was_busy = True
-                raise Fault(Reason.STORE_BUSY, f"another process is replacing {self.path}")
+                raise Fault(reasons.STORE_BUSY, f"another process is replacing {self.path}")
             yield
 
     def _remove(self, *names: str) -> None:

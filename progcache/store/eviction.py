@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.outcomes import Reason
 from progcache.store.files import DAMAGED, size_on_disk
 
@@ -38,7 +38,7 @@ def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) ->
         oldest = connection.execute("SELECT key FROM entries ORDER BY last_used LIMIT 1").fetchone()
         if oldest is None:
             return
-        if not remove(connection, oldest, Reason.EVICTED):
+        if not remove(connection, oldest, reasons.EVICTED):
             raise sqlite3.DatabaseError("an index disagrees with its table")
 
 
@@ -46,7 +46,7 @@ def remove(connection: sqlite3.Connection, keys: Sequence[str], reason: Reason) 
     removed = connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys)).rowcount
     connection.executemany(
         "INSERT INTO removals (key, time, reason) VALUES (?, ?, ?)",
-        [(key, time.time(), reason.value) for key in keys],
+        [(key, time.time(), reason.name) for key in keys],
     )
     trim(connection, "removals", limits.HISTORY_REMOVALS)
     return removed

@@ -9,7 +9,7 @@ import json
 import re
 
 from progcache import drivers
-from progcache.model.outcomes import Reason
+from progcache.model import reasons
 from progcache.model.recipe import Recipe
 
 
@@ -30,7 +30,7 @@ def masked_recipe(encoded: bytes) -> bytes:
 
 def masked_detail(reason: str, detail: str) -> str:
     """Of an event, which may quote a variable's old and new value."""
-    if reason in (Reason.VARIABLE_CHANGED.value, Reason.READ_ONLY.value):
+    if reason in (reasons.VARIABLE_CHANGED.name, reasons.READ_ONLY.name):
         for quoted in re.finditer(r"""(?:^|; )(\S+) ['"]""", detail):
             if not drivers.is_known(quoted[1]):
                 return detail[: quoted.end(1)] + " changed"

@@ -7,8 +7,8 @@ import sqlite3
 import time
 from typing import NamedTuple
 
-from progcache.model import limits
-from progcache.model.outcomes import Reason, Verdict
+from progcache.model import limits, reasons
+from progcache.model.outcomes import Verdict
 from progcache.model.request import BuildRequest
 from progcache.model.text import matches, printable
 from progcache.store import eviction, format_1
@@ -57,9 +57,9 @@ class History:
             key,
             time.time() + 86400,
         ):
-            how = Reason.PURGED if reason == Reason.PURGED.value else Reason.EVICTED
+            how = reasons.PURGED if reason == reasons.PURGED.name else reasons.EVICTED
             day = time.localtime(when)
-            return how.miss(f"{how.value} on {day.tm_mday} {time.strftime('%B', day)}")
+            return how.miss(f"{how.name} on {day.tm_mday} {time.strftime('%B', day)}")
         return None
 
 

@@ -6,8 +6,8 @@ import os
 import re
 from contextlib import suppress
 
+from progcache.model import reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 
 HOSTS = "hosts"
 
@@ -88,7 +88,7 @@ def check_ownership(database: str) -> None:
     """A binary is code that will run, and whoever can write the store chooses it."""
     if not is_trusted(os.path.dirname(database), database, database + "-wal", database + "-shm"):
         raise Fault(
-            Reason.STORE_UNTRUSTED,
+            reasons.STORE_UNTRUSTED,
             f"another user owns or may write {database}; set PROGCACHE_DIR to a directory of "
             "your own, and share entries through a bundle",
         )

@@ -6,10 +6,9 @@ import os
 import time
 from contextlib import suppress
 
-from progcache.model import limits, system
+from progcache.model import limits, reasons, system
 from progcache.model.errors import Fault
 from progcache.model.forks import ForkAware
-from progcache.model.outcomes import Reason
 from progcache.store.files import LOCK
 
 
@@ -32,7 +31,7 @@ class Lock(ForkAware):
                 time.sleep(pause)
                 pause = min(pause * 1.5, 0.05)
         except OSError as error:
-            raise Fault(Reason.STORE_UNUSABLE, f"cannot take a lock: {error}") from None
+            raise Fault(reasons.STORE_UNUSABLE, f"cannot take a lock: {error}") from None
         return True
 
     @property

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from progcache.model import reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
 from progcache.store import eviction, files, journal
 from progcache.store.database import Database
 
@@ -83,7 +83,7 @@ class Tables:
         """A cap that no store can meet is a slip, such as a forgotten unit, and evicts nothing."""
         if self.budget.record <= 0:
             raise Fault(
-                Reason.STORE_UNUSABLE,
+                reasons.STORE_UNUSABLE,
                 f"a size cap of {self.max_size} bytes is less than an empty store; "
                 "use for example PROGCACHE_MAX_SIZE=500MB",
             )

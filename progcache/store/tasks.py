@@ -7,9 +7,9 @@ import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason, Verdict
+from progcache.model.outcomes import Verdict
 from progcache.model.record import Record
 from progcache.model.text import printable
 from progcache.store import files, history, journal
@@ -126,7 +126,7 @@ class Tasks:
             "AND EXISTS (SELECT 1 FROM tasks WHERE kind = ?1)",
             upload_kind(destination),
         ):
-            raise Fault(Reason.REMOTE_DOWN, f"uploads are waiting: {why}")
+            raise Fault(reasons.REMOTE_DOWN, f"uploads are waiting: {why}")
 
     def count_uploads(self, but_to: str | None = None) -> int:
         rows = self._tables.reader.select(

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Fault
 from progcache.model.outcomes import Reason
@@ -137,7 +137,7 @@ class Upkeep:
         if not dry_run:
             scratch.sweep()
         if not dry_run and (hosts or self._tables.in_use):
-            self._remove(list(doomed), Reason.PURGED)
+            self._remove(list(doomed), reasons.PURGED)
             for host in hosts:
                 shutil.rmtree(host, ignore_errors=True)
             for name in (files.DAMAGED, files.SCANS):
@@ -149,23 +149,23 @@ class Upkeep:
         try:
             checked, damaged = self._check()
         except Fault as fault:
-            if fault.reason is not Reason.DAMAGED_STORE:
+            if fault.reason is not reasons.DAMAGED_STORE:
                 raise
             if repair:
                 if self._tables.reader.readonly:
-                    raise Fault(Reason.READ_ONLY, "cannot repair a read-only store") from None
+                    raise Fault(reasons.READ_ONLY, "cannot repair a read-only store") from None
                 self._tables.writer.close()
                 self._tables.reader.set_aside()
             return Verified(0, [], fault.detail.partition("; run")[0], repair)
         if repair and damaged:
-            self._remove(list(damaged), Reason.DAMAGED_ENTRY)
+            self._remove(list(damaged), reasons.DAMAGED_ENTRY)
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
 
     def _check(self) -> tuple[int, dict[str, str]]:
         for (verdict,) in self._select("PRAGMA integrity_check(1)"):
             if verdict != "ok":
                 words, path = " ".join(str(verdict).split()), self._tables.reader.path
-                raise Fault(Reason.DAMAGED_STORE, f"{path} is damaged ({words})")
+                raise Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({words})")
         checked, damaged = 0, {}
         for listed in self._catalog.listing():
             checked += 1

@@ -17,7 +17,7 @@ import psutil
 
 from progcache import drivers
 from progcache.core.faults import Faults
-from progcache.model import environment, limits, system
+from progcache.model import environment, limits, reasons, system
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
@@ -66,7 +66,7 @@ class Answer(NamedTuple):
 
     @classmethod
     def failure(cls, key: str | None, reason: Reason, detail: str = "") -> Answer:
-        return cls("failed", key, reason.value, detail or reason.meaning)
+        return cls("failed", key, reason.name, detail or reason.meaning)
 
 
 class Builder:
@@ -85,7 +85,8 @@ class Builder:
         threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
         answer = self._await(child, job.key, time.monotonic() + seconds, memory)
         if answer.status == "failed" and answer.key and not job.ahead:
-            self._store.tasks.give_up(answer.key, Reason(answer.reason).bypass(answer.detail))
+            verdict = reasons.BY_NAME[answer.reason].bypass(answer.detail)
+            self._store.tasks.give_up(answer.key, verdict)
         return answer
 
     def close(self) -> None:
@@ -106,7 +107,9 @@ class Builder:
                 if answer is None:
                     self.close()
                     # Above zero, it was Python that gave up, not the driver that crashed.
-                    reason = Reason.WORKER_FAILED if child.returncode == 1 else Reason.WORKER_CRASH
+                    reason = (
+                        reasons.WORKER_FAILED if child.returncode == 1 else reasons.WORKER_CRASH
+                    )
                     return Answer.failure(key, reason)
                 if answer.status != "started":
                     return answer._replace(key=key)
@@ -114,7 +117,9 @@ class Builder:
             late = time.monotonic() > deadline
             if late or _memory_of(child) > memory:
                 self.close()
-                return Answer.failure(key, Reason.WORKER_TIMEOUT if late else Reason.WORKER_MEMORY)
+                return Answer.failure(
+                    key, reasons.WORKER_TIMEOUT if late else reasons.WORKER_MEMORY
+                )
         self.close()
         return Answer("stopped", key)
 
@@ -165,7 +170,7 @@ def run_all(
                 with Faults().guard(quiet=True) as guard:
                     answer = builder.run(job(), seconds)
                 if guard.problem:
-                    answer = Answer.failure(None, Reason.WORKER_FAILED, guard.problem)
+                    answer = Answer.failure(None, reasons.WORKER_FAILED, guard.problem)
                 answers.put((place, answer))
 
     workers = [threading.Thread(target=work) for _ in range(min(processes, len(jobs)))]
@@ -183,7 +188,7 @@ def run_all(
 
 def recipe_in(catalog: Catalog, key: str) -> Recipe:
     if (recipe := catalog.recipe(key)) is None:
-        raise Uncacheable(Reason.EVICTED)
+        raise Uncacheable(reasons.EVICTED)
     return recipe
 
 

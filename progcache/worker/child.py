@@ -17,9 +17,8 @@ from progcache.core.build import Keys, Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
 from progcache.key import options
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
 from progcache.model.record import Record
 from progcache.model.text import readable
@@ -61,7 +60,7 @@ def main() -> None:
             answer = _attempt(store, Job.decode(jobs.get()), tell)
         if guard.problem:
             reason = guard.verdict.reason if guard.verdict and guard.uncacheable else None
-            answer = Answer.failure(None, reason or Reason.WORKER_FAILED, guard.problem)
+            answer = Answer.failure(None, reason or reasons.WORKER_FAILED, guard.problem)
         store.close()  # we end by being killed
         os.chdir(os.path.abspath(os.sep))  # on Windows, nobody could delete the program's folder
         tell(answer)
@@ -79,7 +78,7 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
     keys = (key,) = build.keys()
     vanished = len(key.stamps) < job.recipe.headers
     if job.key not in (None, key.digest):
-        raise _vanished(job.recipe) if vanished else Uncacheable(Reason.INPUT_CHANGED)
+        raise _vanished(job.recipe) if vanished else Uncacheable(reasons.INPUT_CHANGED)
     tell(Answer("started", key.digest))
     build.devices[0].build.digest(store.scans)  # without it there is nothing to store
     # Running ahead, we take the lock that the program waits for, unless it has got there first.
@@ -104,7 +103,7 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
         except CompileError as error:
             if vanished:
                 raise _vanished(job.recipe) from None
-            raise Uncacheable(Reason.WORKER_FAILED, _first_error(compiler, error)) from None
+            raise Uncacheable(reasons.WORKER_FAILED, _first_error(compiler, error)) from None
 
 
 def _finish(
@@ -129,7 +128,7 @@ def _finish(
             store.put(record, limits.WARM_SECONDS)
         exported = compiled.record(0, destination, export=True)
         if (entry := exported.entry) is None:
-            raise Uncacheable(exported.failure or Reason.NO_BINARY)
+            raise Uncacheable(exported.failure or reasons.NO_BINARY)
     if compilation.wants_machine_code(build) and not entry.machine_code:
         request = build.request
         words = b" ".join(each.options for each in (request, *request.inputs))
@@ -155,9 +154,9 @@ def _device(job: Job) -> cl.Device:
                 and described.driver.may_be_exclusive
                 and nvidia.is_exclusive(device.name)
             ):
-                raise Uncacheable(Reason.DEVICE_EXCLUSIVE)
+                raise Uncacheable(reasons.DEVICE_EXCLUSIVE)
             return device
-    raise Uncacheable(Reason.DEVICE_MISSING)
+    raise Uncacheable(reasons.DEVICE_MISSING)
 
 
 def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
@@ -165,7 +164,7 @@ def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
     build.devices[0].build.digest(store.scans)  # which is part of the salt
     compiled = Compilation(build, compiler, build.keys(), store.scans)
     compiled.check()
-    return Result(compiled.program, Reason.FIRST_SEEN.miss(), compiled.keys)
+    return Result(compiled.program, reasons.FIRST_SEEN.miss(), compiled.keys)
 
 
 def _vanished(recipe: Recipe) -> Uncacheable:
@@ -173,7 +172,7 @@ def _vanished(recipe: Recipe) -> Uncacheable:
     places = [os.path.join(recipe.directory, readable(d)) for d in options.parse(own).directories]
     places.append(recipe.directory)
     gone = [place for place in places if not os.path.isdir(place)] or places
-    return Uncacheable(Reason.HEADERS_VANISHED, f"its headers are gone from {', '.join(gone)}")
+    return Uncacheable(reasons.HEADERS_VANISHED, f"its headers are gone from {', '.join(gone)}")
 
 
 def _first_error(compiler: PyopenclCompiler, error: Exception) -> str:

@@ -10,10 +10,9 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from progcache.core.faults import Faults
-from progcache.model import layers, limits
+from progcache.model import layers, limits, reasons
 from progcache.model.errors import Fault
 from progcache.model.import_path import import_path
-from progcache.model.outcomes import Reason
 from progcache.model.settings import Settings
 from progcache.remote import destination_of, uploader_variables
 from progcache.store import BUILD, Store, upload_kind
@@ -130,7 +129,7 @@ class Launcher:
                 seen = time.monotonic()
             now = time.monotonic()
             if now - seen > limits.WORKER_STARTS * limits.WORKER_START_SECONDS:
-                raise Fault(Reason.WORKER_FAILED, "the worker does not start")
+                raise Fault(reasons.WORKER_FAILED, "the worker does not start")
             if deadline is not None and now >= deadline:
                 return False
             time.sleep(limits.POLL_SECONDS)
@@ -153,4 +152,4 @@ class Launcher:
             # The program may wait for the one that runs ahead.
             system.detach(argv, environment, low_priority=module != "ahead")
         except (OSError, RuntimeError) as error:
-            raise Fault(Reason.WORKER_FAILED, f"cannot start the worker: {error}") from None
+            raise Fault(reasons.WORKER_FAILED, f"cannot start the worker: {error}") from None

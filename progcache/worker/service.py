@@ -8,8 +8,7 @@ from contextlib import closing, suppress
 
 import psutil
 
-from progcache.model import limits
-from progcache.model.outcomes import Reason
+from progcache.model import limits, reasons
 from progcache.store import BUILD, Store
 from progcache.store.locks import Lock
 from progcache.store.tasks import Task
@@ -31,7 +30,7 @@ def _serve(store: Store, lock: Lock) -> None:
             elif recipe := store.catalog.recipe(task.key):
                 builder.run(Job(recipe, task.key, unasked=True), limits.WORKER_SECONDS)
             else:
-                store.tasks.give_up(task.key, Reason.DAMAGED_ENTRY.bypass())
+                store.tasks.give_up(task.key, reasons.DAMAGED_ENTRY.bypass())
             if waiting:
                 busy = time.monotonic()
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import progcache
-from progcache.model.outcomes import Reason
+from progcache.model import reasons
 from progcache.model.recipe import Recipe
 from progcache.model.settings import Settings
 from progcache.store import Store
@@ -134,23 +134,23 @@ def test_headers_that_changed_before_the_worker_came(pocl, reason):
 
 
 @pytest.mark.parametrize(
-    "reason", [Reason.WORKER_TIMEOUT, Reason.WORKER_MEMORY, Reason.WORKER_CRASH]
+    "reason", [reasons.WORKER_TIMEOUT, reasons.WORKER_MEMORY, reasons.WORKER_CRASH]
 )
 def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
     pocl.call(miss, env=NO_WORKER)
     ((key, recipe),) = pocl.sql("SELECT key, recipe FROM recipes")
 
     def crash_the_child():
-        if reason is Reason.WORKER_CRASH and builder._child:
+        if reason is reasons.WORKER_CRASH and builder._child:
             builder._child.kill()
         return False
 
     builder = Builder(Store(Settings(str(pocl.store))), crash_the_child)
-    limits = {Reason.WORKER_TIMEOUT: (0.0,), Reason.WORKER_MEMORY: (60, 1000)}.get(reason, (60,))
-    assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.value
-    assert pocl.call(miss) == (1, f"bypass {reason.value}")
+    limits = {reasons.WORKER_TIMEOUT: (0.0,), reasons.WORKER_MEMORY: (60, 1000)}.get(reason, (60,))
+    assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.name
+    assert pocl.call(miss) == (1, f"bypass {reason.name}")
     assert not workers_of(pocl.store)
-    if reason is Reason.WORKER_TIMEOUT:
+    if reason is reasons.WORKER_TIMEOUT:
         assert pocl.json("warm")["stored"] == 1  # which tries again
         assert pocl.call(miss) == (1, "hit")
 

@@ -37,10 +37,13 @@ def snapshot_with_pyopencl() -> None:
 
 
 def settings_in(directory: str, names: tuple[str, ...] = SETTINGS_FILES) -> dict[str, bytes]:
-    paths = ((name, f"{directory or os.curdir}/{name}") for name in names)
-    # Every build asks, and `access` alone says no without the cost of an exception.
-    present = ((name, path) for name, path in paths if os.access(path, os.F_OK))
-    return {name: content_of(path) for name, path in present if os.path.isfile(path)}
+    found = {}
+    for name in names:
+        path = f"{directory or os.curdir}/{name}"
+        # Every build asks, and `access` alone says no without the cost of an exception.
+        if os.access(path, os.F_OK) and os.path.isfile(path):
+            found[name] = content_of(path)
+    return found
 
 
 def variables_in(block: bytes) -> dict[str, str]:

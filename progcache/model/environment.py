@@ -7,6 +7,7 @@ have both been imported.
 from __future__ import annotations
 
 import os
+import sys
 
 from progcache.model.after_import import after_import
 
@@ -61,12 +62,17 @@ def content_of(path: str, size: int = -1) -> bytes:
         return b""
 
 
+def of_this_process(name: str) -> bytes:
+    """A file of /proc/self. Under Wine that path exists too, but leads to another process."""
+    return content_of(f"/proc/self/{name}") if sys.platform == "linux" else b""
+
+
 def _take_snapshot() -> None:
     at_start.variables, at_start.settings = dict(os.environ), settings_in("")
-    if first := variables_in(content_of("/proc/self/environ")):
+    if first := variables_in(of_this_process("environ")):
         # Python and pyopencl set these themselves, and no driver reads them.
         first |= {n: os.environ[n] for n in ("LC_CTYPE", "PYOPENCL_HOME") if n in os.environ}
         settings = settings_in(first.get("PWD", ""))
         if (first, settings) != (at_start.variables, at_start.settings):
             at_start.earlier = Snapshot(first, settings)
-            at_start.memory_map = content_of("/proc/self/maps")
+            at_start.memory_map = of_this_process("maps")

@@ -38,7 +38,7 @@ def _environ() -> Any:
 
 @lru_cache(maxsize=16)
 def _library_at(address: int) -> Loaded:
-    if memory_map := environment.content_of("/proc/self/maps"):
+    if memory_map := environment.of_this_process("maps"):
         return Loaded.at(address, memory_map)
     if sys.platform == "win32":
         kernel, module, path = (

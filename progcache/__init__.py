@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import sys
 
 from progcache.model import environment
+from progcache.model.after_import import after_import
 from progcache.model.errors import Error
 
 TYPE_CHECKING = False  # `run` imports us into every child process, and `typing` is slow to load
@@ -71,4 +73,11 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-environment.snapshot_with_pyopencl()
+def _watch_the_drivers_settings() -> None:
+    environment.take_snapshot()
+    from progcache.opencl import watch
+
+    watch.begin(sys.modules["pyopencl"])
+
+
+after_import("pyopencl", _watch_the_drivers_settings)

@@ -12,6 +12,7 @@ import progcache
 
 KERNEL = "__kernel void k(__global int *out) { *out = V; }"
 INCLUDING = '#include "v.h"\n' + KERNEL
+WITH_DEFAULT = "#ifndef V\n#define V 1\n#endif\n" + KERNEL
 # 1, or 0 under fast math.
 SEES_NAN = KERNEL.replace("*out = V", "volatile float z = 0; float q = z / z; *out = q != q")
 

@@ -28,6 +28,7 @@ class _Builds:
     def __init__(self) -> None:
         self.keys: dict[str, set[str]] = defaultdict(set)  # by store
         self.compiled: list[str] = []
+        self.bypassed: list[str] = []  # those of them that will be compiled next time too
         self.warnings: list[str] = []
         self.hits, self.saved = 0, 0.0
 
@@ -39,6 +40,7 @@ class _Builds:
                 self.warnings.append(build["warning"])
             elif build["why"]:
                 self.compiled.append(f"{build['program']}: {build['why']}")
+                self.bypassed += [] if build["keys"] else self.compiled[-1:]
             elif build.get("saved") is not None:
                 self.hits += 1
                 self.saved += build["saved"]
@@ -94,6 +96,8 @@ def supervise(
             say(f"--require-hits, but {doubt}")
             status = status or COMPILED
     if "--summary" in flags:
+        for text in dict.fromkeys([] if "--require-hits" in flags else builds.bypassed):
+            say(f"not cached: {text}")
         say(builds.summary())
     if status < 0:  # die as the program did
         with suppress(OSError):

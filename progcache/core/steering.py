@@ -11,20 +11,16 @@ from progcache.core.driver_build import Loaded
 from progcache.drivers.driver import Driver
 from progcache.model import environment, reasons
 from progcache.model.digest import digest
-from progcache.model.environment import Snapshot, Start
+from progcache.model.environment import Start
 from progcache.model.errors import Uncacheable
-
-# By driver. It may have read the changed value, so changing that back settles nothing.
-_unsettled: dict[Driver, str] = {}
 
 
 class Steering:
     def __init__(
         self, driver: Driver, loaded: Loaded, at_start: Start, now: Callable[[], dict[str, str]]
     ) -> None:
-        """`now` gives the program's variables, and the same object for as long as none changes."""
+        """`now` brings `at_start.changed` up to date, and gives the program's variables."""
         self._driver, self._at_start, self._now = driver, at_start, now
-        self._checked: object = None
         self._is_in_library = partial(_is_in_library, loaded.library)
         self.variables = driver.code_variables(at_start.variables, self._is_in_library)
         self.include_dirs = driver.include_dirs(at_start.variables)
@@ -32,8 +28,9 @@ class Steering:
         self.extra_options = os.fsencode(" ".join(added).strip())
         self.files = self._settings_files(loaded)
         self._opaque = self._opaque_setting()
-        if at_start.earlier and os.fsencode(loaded.library) in at_start.memory_map:
-            self._compare(at_start.earlier)
+        was_loaded = os.fsencode(loaded.library) in at_start.memory_map
+        self._judged = set(at_start.earlier if was_loaded else ())
+        self._unsettled = self._first_that_counts(self._judged)
 
     @property
     def loader_variables(self) -> dict[str, str]:
@@ -41,29 +38,35 @@ class Steering:
 
     def check(self, directory: str) -> None:
         """Raises Uncacheable unless we know what steers a build in this working directory."""
-        driver, name, variables = self._driver, self._driver.settings_file, self._now()
-        settings = environment.settings_in(directory, (name,)) if name else {}
-        if (variables, settings) != self._checked:
-            self._compare(Snapshot(variables, settings))
-            self._checked = variables, settings
-        if driver in _unsettled:
-            cause = f"{_unsettled[driver]} changed after the driver may have read it"
+        self._now()
+        if changed := self._at_start.changed - self._judged:
+            if first := self._first_that_counts(changed):
+                self._unsettled = first
+            self._judged |= changed
+        if self._unsettled:
+            cause = f"{self._unsettled} changed after the driver may have read it"
             raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)
-        present = (p for p in driver.opaque_files if os.path.exists(os.path.join(directory, p)))
-        if opaque := self._opaque or next(present, ""):
+        opaque = self._opaque
+        for path in self._driver.opaque_files:
+            if os.path.exists(os.path.join(directory, path)):
+                opaque = path
+                self._opaque = path if os.path.isabs(path) else self._opaque  # it is read once
+        if opaque:
             raise Uncacheable(
                 reasons.OPAQUE_SETTING, f"{opaque} may make the driver read other files"
             )
 
-    def _compare(self, other: Snapshot) -> None:
-        driver, name = self._driver, self._driver.settings_file
-        variables = driver.code_variables(other.variables, self._is_in_library)
-        if changed := variables.items() ^ self.variables.items():
-            _unsettled[driver] = min(changed)[0]
-        elif other.settings.get(name) != self._at_start.settings.get(name):
-            _unsettled[driver] = f"{name} in the working directory"
-        elif driver.include_dirs(other.variables) != self.include_dirs:
-            _unsettled[driver] = "a variable that names a folder of the driver's"
+    def _first_that_counts(self, changed: set[str]) -> str:
+        """Of these variables and files, whatever their values were."""
+        driver = self._driver
+        if driver.settings_file in changed - {""}:
+            return f"{driver.settings_file} in the working directory"
+        variables = self._at_start.variables | dict.fromkeys(changed, "\0")
+        if names := changed.intersection(driver.code_variables(variables, self._is_in_library)):
+            return min(names)
+        if driver.include_dirs(variables) != self.include_dirs:
+            return "a variable that names a folder of the driver's"
+        return ""
 
     def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
         """By the name that each has among a key's ingredients. One as it is shipped has none."""

@@ -64,6 +64,7 @@ INTEL_CPU = Driver(
     own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
     system_dirs=_CLANG_DIRS,
     own_cache_overlooks="nothing",  # it has none
+    options_echo=b"Options used by backend compiler:",
     keeps_equal_build=True,
     loaded_objects_differ=True,  # they have no argument info
 )

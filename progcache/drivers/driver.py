@@ -42,6 +42,7 @@ class Driver(NamedTuple):
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
     null_options_show_arguments: bool = False  # or with no options at all, though not with ""
     tidies_options: bool = False  # reads them back with other blanks
+    options_echo: bytes = b""  # in its log, before the options and what its variables add to them
     keeps_equal_build: bool = False  # does nothing when built again with the same options
     loaded_objects_differ: bool = False  # so a link that compiles needs its inputs from source
     links_take_language: bool = False  # from the inputs' options, which a binary forgets

@@ -57,7 +57,9 @@ def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
     for name in variables:
         words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
         if name.startswith("file "):
-            words = f"the {name} {_verb(name, old, new)}"
+            # The driver's own file is an ingredient only while it is not as it was shipped.
+            verb = "changed" if name.endswith("beside the driver") else _verb(name, old, new)
+            words = f"the {name} {verb}"
         yield reasons.VARIABLE_CHANGED.miss(words)
     if identity:
         shown = [f"{n} {old.get(n)} became {new.get(n)}" for n in _SHOWN if n in identity]

@@ -139,7 +139,10 @@ def _is_header_map(path: bytes) -> bool:
 
 
 def _of_a_process(path: bytes) -> Uncacheable:
-    cause = f"{readable(path)} means something else in another process"
+    cause = (
+        f"a header is looked for in {readable(path)}, which is in /proc or /dev/fd or leads there, "
+        "and so means something else in another process"
+    )
     return Uncacheable(reasons.UNREADABLE_HEADER, cause)
 
 

@@ -45,7 +45,7 @@ class Options(NamedTuple):
 
 @lru_cache(maxsize=128)
 def parse(options: bytes, from_variables: bytes = b"") -> Options:
-    ours, theirs = _parse(options), _parse(from_variables)
+    ours, theirs = _parse(options), _parse(from_variables, ", which a variable adds,")
     return Options(
         ours.portable,
         ours.directories + theirs.directories,
@@ -55,7 +55,7 @@ def parse(options: bytes, from_variables: bytes = b"") -> Options:
     )
 
 
-def _parse(options: bytes) -> Options:
+def _parse(options: bytes, origin: str = "") -> Options:
     portable: list[bytes] = []
     directories: list[bytes] = []
     forced: list[bytes] = []
@@ -74,7 +74,8 @@ def _parse(options: bytes) -> Options:
         understood = _is_plain_value(flag, value) if flag else _is_harmless(token[0], before)
         if not understood or (flag != b"-D" and word != token[0]):
             shown = readable(options[token.start() : last.end()][:200])
-            raise Uncacheable(reasons.OPAQUE_OPTION, f"option {shown} is not known to be harmless")
+            cause = f"option {shown}{origin} is not known to be harmless"
+            raise Uncacheable(reasons.OPAQUE_OPTION, cause)
         before = b"" if flag else word
         if flag == b"-D":
             defines += _defines(value)

@@ -32,7 +32,7 @@ class Call:
         module = os.path.basename(reader.sized().removesuffix(b" (deleted)"))
         self.directory = os.fsdecode(reader.sized())
         view = reader.sized()
-        self._environments = Environments(reader.sized(), reader.sized(), reader.sized())
+        self._environments = Environments._make(reader.sized() for _ in Environments._fields)
         self._alone = reader.number() == 1
         devices = [(reader.sized(), reader.sized()) for _ in range(reader.number())]
         self._handles = [handle for handle, _ in devices]

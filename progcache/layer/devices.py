@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -56,10 +57,11 @@ _IP_VERSION = {"ip_version": (DEVICE_INFO, IP_VERSION_QUERY, _number)}
 
 
 class Environments(NamedTuple):
-    """The program's, as c/helper.c sends them."""
+    """The program's, as c/steering.c sends them."""
 
     first_variables: bytes
     first_settings: bytes
+    changed: bytes
     variables: bytes
 
 
@@ -93,5 +95,6 @@ def _device(address: int, found: tuple[Answer, ...], environments: Environments)
     }
     settings = Reader(environments.first_settings).each(lambda r: (r.sized().decode(), r.sized()))
     at_start = Start(variables_in(environments.first_variables), dict(settings))
+    at_start.changed = set(os.fsdecode(environments.changed).split("\0")[:-1])
     now = variables_in(environments.variables)
     return Device(DeviceAnswers(**values), loaded, at_start, lambda: now)

@@ -9,37 +9,31 @@ from __future__ import annotations
 import os
 import sys
 
-from progcache.model.after_import import after_import
-
-# Drivers look for these in the working directory. layer/c/helper.c has the same list.
+# Drivers look for these in the working directory. layer/c/steering.c has the same list.
 SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
 
 
-class Snapshot:
+class Start:
     def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
         self.variables = variables
         self.settings = settings  # the content of each settings file that was there
+        self.changed: set[str] = set()  # names that have differed since, at a call into a driver
+        # Names that differed when the process began. A driver that was loaded by now may know.
+        self.earlier: set[str] = set()
+        self.memory_map = b""  # with `earlier`: it shows which drivers were loaded
 
-
-class Start(Snapshot):
-    """A driver that had been loaded by then may have seen the process as it began."""
-
-    def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
-        super().__init__(variables, settings)
-        self.earlier: Snapshot | None = None  # only if that differs
-        self.memory_map = b""  # with `earlier`: it shows which drivers had been loaded
+    def differences(self, variables: dict[str, str], settings: dict[str, bytes]) -> set[str]:
+        """The names of the variables and files that are not as they were."""
+        pairs = variables.items() ^ self.variables.items(), settings.items() ^ self.settings.items()
+        return {name for each in pairs for name, _ in each}
 
 
 at_start = Start({}, {})
 
 
-def snapshot_with_pyopencl() -> None:
-    after_import("pyopencl", _take_snapshot)
-
-
-def settings_in(directory: str, names: tuple[str, ...] = SETTINGS_FILES) -> dict[str, bytes]:
+def settings_in(directory: str) -> dict[str, bytes]:
     found = {}
-    for name in names:
+    for name in SETTINGS_FILES:
         path = f"{directory or os.curdir}/{name}"
         # Every build asks, and `access` alone says no without the cost of an exception.
         if os.access(path, os.F_OK) and os.path.isfile(path):
@@ -67,12 +61,11 @@ def of_this_process(name: str) -> bytes:
     return content_of(f"/proc/self/{name}") if sys.platform == "linux" else b""
 
 
-def _take_snapshot() -> None:
+def take_snapshot() -> None:
     at_start.variables, at_start.settings = dict(os.environ), settings_in("")
     if first := variables_in(of_this_process("environ")):
         # Python and pyopencl set these themselves, and no driver reads them.
         first |= {n: os.environ[n] for n in ("LC_CTYPE", "PYOPENCL_HOME") if n in os.environ}
-        settings = settings_in(first.get("PWD", ""))
-        if (first, settings) != (at_start.variables, at_start.settings):
-            at_start.earlier = Snapshot(first, settings)
+        at_start.earlier = at_start.differences(first, settings_in(first.get("PWD", "")))
+        if at_start.earlier:
             at_start.memory_map = of_this_process("maps")

@@ -106,7 +106,7 @@ class PyopenclCompiler:
         try:
             raw = internals.raw_class()(self.context, list(by_device), list(by_device.values()))
             if self.request.executable:  # building an object would link it
-                internals.build_quietly(raw, options, None)
+                internals.build_loaded(raw, options)
         except cl.Error:
             return None
         return raw

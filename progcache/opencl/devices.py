@@ -13,7 +13,7 @@ from progcache.core.device import IP_VERSION_QUERY, Device, DeviceAnswers
 from progcache.core.driver_build import Loaded
 from progcache.model import environment
 from progcache.model.errors import BadType
-from progcache.opencl import process
+from progcache.opencl import process, watch
 
 
 def described(device: cl.Device) -> Device:
@@ -33,7 +33,7 @@ def _described(device: cl.Device, name: str) -> Device:
         if driver is drivers.UNKNOWN or driver.binary_is_source
         else process.driver_of(device.int_ptr)
     )
-    return Device(DeviceAnswers(**answers), loaded, environment.at_start, process.variables)
+    return Device(DeviceAnswers(**answers), loaded, environment.at_start, watch.note_changes)
 
 
 def _ip_version(device: cl.Device) -> int | None:

@@ -1,4 +1,4 @@
-"""The only file that knows pyopencl's private names.
+"""The only file that knows pyopencl's private names, but for the three that `watch` wraps.
 
 A "raw" program is pyopencl's thin wrapper of the handle, as opposed to `pyopencl.Program`.
 Attributes of a Program are read through `vars`: a missing one would be looked up as a kernel.
@@ -6,6 +6,7 @@ Attributes of a Program are read through `vars`: a missing one would be looked u
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -118,6 +119,12 @@ def build_quietly(raw: Raw, options: bytes, devices: Devices) -> None:
     raw._build(options=options, devices=devices)
 
 
+def build_loaded(raw: Raw, options: bytes) -> None:
+    """Past `watch`, which has looked a moment ago, for the key."""
+    build = raw_class()._build
+    getattr(build, "__wrapped__", build)(raw, options=options, devices=None)
+
+
 def raw_of(program: pyopencl.Program) -> Raw | None:
     return vars(program).get("_prg")
 
@@ -140,6 +147,7 @@ def set_source(program: pyopencl.Program, source: str | bytes) -> None:
 
 
 def set_raw(program: pyopencl.Program, raw: Raw, how: str, cached: bool, seconds: float) -> None:
+    vars(program).pop("_get_prg", None)
     vars(program).update(_prg=raw, _build_duration_info=(how, cached, seconds))
 
 
@@ -160,6 +168,20 @@ def before_rebuild(callback: Callable[[pyopencl.Program], None]) -> None:
             return call_back_and_process
 
     cl.Program._process_build_options = FirstStep()
+
+
+def divert_kernels(program: pyopencl.Program, other: Callable[[], Raw]) -> None:
+    """Has `Kernel(program, name)` use another raw program, until `set_raw` is called.
+
+    That constructor cannot be replaced, but it asks the Program, and has no frame of its own.
+    """
+    raw = raw_of(program)
+
+    def get_raw() -> Raw:
+        caller = sys._getframe().f_back
+        return raw if caller and "_get_prg" in caller.f_code.co_names else other()
+
+    vars(program)["_get_prg"] = get_raw
 
 
 def announce(

@@ -82,6 +82,12 @@ def _lists_kernels(built: Built) -> bool:
     return built.request.executable and bool(entry.kernels or entry.provenance)
 
 
+def _holder_of_kernels(raw: Raw) -> Raw:
+    """Drivers answer otherwise about the kernels of an object or a library that was loaded."""
+    built = _hit(raw)
+    return built.from_source if built and not built.request.executable else raw
+
+
 def _program_info(original: Method, raw: Raw, query: int) -> Any:
     built = _hit(raw)
     if built is None:
@@ -93,6 +99,8 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
         return next(iter(built.entries.values())).kernels.decode()
     if query == _PROGRAM.NUM_KERNELS and _lists_kernels(built):
         return len(_kernel_names(raw))
+    if query in (_PROGRAM.KERNEL_NAMES, _PROGRAM.NUM_KERNELS):
+        return original(_holder_of_kernels(raw), query)
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(built.compiler.unbuilt(), query)
     if request.kind in ("text", "spirv"):  # these have all of the context's devices, built or not
@@ -151,7 +159,7 @@ def _kernel_names(raw: Raw) -> list[str]:
 
 
 def _all_kernels(original: Method, raw: Raw) -> Any:
-    kernels = original(raw)
+    kernels = original(_holder_of_kernels(raw))
     if (built := _hit(raw)) and _lists_kernels(built):
         # NVIDIA's machine code may list helper functions as kernels.
         by_name = {kernel.function_name: kernel for kernel in kernels}

@@ -1,4 +1,4 @@
-"""What the core must know of this process: where a driver lies in it, and its real environment."""
+"""Where a driver lies in this process."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import ctypes
 import os
 import sys
 from functools import lru_cache
-from itertools import takewhile
-from typing import Any
 
 from progcache.core.driver_build import Loaded
 from progcache.model import environment
@@ -19,21 +17,6 @@ def driver_of(device_handle: int) -> Loaded:
     """Every OpenCL object begins with a pointer to its driver's table of functions."""
     table = ctypes.cast(device_handle, ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t)))[0]
     return _library_at(table[_GET_DEVICE_INFO])
-
-
-def variables() -> dict[str, str]:
-    """As a driver reads them. `os.environ` misses what C code and `os.putenv` have set."""
-    if sys.platform != "linux":
-        return dict(os.environ)
-    return _decoded(b"\0".join(takewhile(bool, _environ()) if _environ() else ()))
-
-
-_decoded = lru_cache(maxsize=1)(environment.variables_in)
-
-
-@lru_cache(maxsize=1)
-def _environ() -> Any:
-    return ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
 
 
 @lru_cache(maxsize=16)

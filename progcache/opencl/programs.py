@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -37,6 +38,14 @@ class Built:
         self.keys = dict(zip(compiler.devices, result.keys if result else (), strict=False))
         self.entries = dict(zip(compiler.devices, result.entries if result else (), strict=False))
         self.facts: dict[cl.Device, Any] = {}  # the entries', parsed on first use
+
+    @cached_property
+    def from_source(self) -> Raw:
+        """The build that a hit had spared, or the hit if a header has gone since."""
+        try:
+            return copy(self.compiler).compile(self.request.options)
+        except cl.Error:
+            return self.raw
 
 
 _by_handle: WeakValueDictionary[int, Built] = WeakValueDictionary()
@@ -162,6 +171,8 @@ def hold(program: cl.Program, built: Built) -> None:
     holder = _Text(source) if isinstance(source, str) else _Bytes(source)
     holder.built = built
     internals.set_source(program, holder)
+    if built.entries and not request.executable:
+        internals.divert_kernels(program, lambda: built.from_source)
 
 
 def give_up_binary(program: cl.Program) -> None:

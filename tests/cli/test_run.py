@@ -103,6 +103,14 @@ def test_bad_usage_gets_one_line(on, words, cause):
     assert cause in line
 
 
+def test_the_summary_names_what_is_not_cached(machine):
+    code = "from tests.inside import *; build(kernel_of('sizeof __TIME__')); build(kernel_of(1))"
+    machine.write("app.py", code)
+    first, last = machine.cli("run", "--summary", "app.py").stderr.splitlines()[-2:]
+    assert first.startswith("progcache: not cached: test/k: ") and "__TIME__" in first
+    assert last.startswith("progcache: 0 hits, 2 compiles")
+
+
 def test_a_relative_store_does_not_follow_the_script(machine):
     machine.write(
         "sub/app.py",

@@ -6,10 +6,9 @@ import pyopencl as cl
 import pytest
 
 from progcache import drivers
-from tests.inside import INCLUDING, KERNEL, SEES_NAN, build, context, kernel_of, seen
+from tests.inside import INCLUDING, SEES_NAN, WITH_DEFAULT, build, context, hooked, kernel_of, seen
 
 FAST_MATH = "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n"
-WITH_DEFAULT = "#ifndef V\n#define V 1\n#endif\n" + KERNEL
 
 
 def test_a_settings_file_in_the_working_directory_reaches_no_other_folder_or_machine(on, tmp_path):
@@ -42,6 +41,40 @@ def test_a_settings_file_that_comes_or_goes_inside_the_process_is_a_bypass(on, c
     machine = on("intel")
     fast = machine.write("fast/cl.cfg", FAST_MATH).parent
     assert machine.call(app, cwd=fast if change == "leave" else None) == "bypass variable-unsettled"
+
+
+@pytest.mark.parametrize("call", ["get_platforms", "get_devices", "build", "compile"])
+def test_a_variable_that_is_set_only_around_a_call_past_the_cache_is_a_bypass(pocl, call):
+    def app():
+        calls = {
+            "get_platforms": cl.get_platforms,
+            "get_devices": context().devices[0].platform.get_devices,
+            "build": cl.Program(context(), kernel_of(1)).build,
+            "compile": cl.Program(context(), kernel_of(1)).compile,
+        }
+        os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-DV=2"
+        calls[call]()
+        del os.environ["POCL_EXTRA_BUILD_FLAGS"]
+        return seen(build(WITH_DEFAULT))
+
+    pocl.build(WITH_DEFAULT)
+    remembered = 2 if call in ("build", "compile") else 1
+    assert pocl.call(app) == (remembered, "bypass variable-unsettled")
+
+
+def test_a_settings_file_that_is_there_only_while_a_binary_is_built_is_a_bypass(on):
+    def app():
+        loaded = cl.Program(context(), context().devices, [binary])
+        os.chdir("fast")
+        loaded.build()
+        os.chdir("..")
+        return seen(hooked(SEES_NAN))
+
+    machine = on("intel")
+    machine.write("fast/cl.cfg", FAST_MATH)
+    binary = machine.call(lambda: build(kernel_of(1)).binaries[0])
+    assert machine.call(app) == (0, "bypass variable-unsettled")
+    assert machine.build(SEES_NAN)[0] == 1
 
 
 def test_options_in_intels_variable(on):

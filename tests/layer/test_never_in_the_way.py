@@ -72,6 +72,22 @@ def test_a_variable_changed_after_the_first_use_is_a_bypass(on, habits):
     assert counts(machine) == (0, 1, 2)
 
 
+def test_a_change_that_lasts_for_one_call_is_a_bypass(on, habits):
+    machine, calls = on("intel"), ("devices", "context", "type", "build")
+    machine.write("elsewhere/other.cfg", "")
+
+    def counts_after(call, variable):
+        assert values(run(machine, habits, "changing_for_one_call", CALL=call, VARIABLE=variable))
+        return counts(machine)
+
+    for number, call in enumerate(calls, 1):
+        assert counts_after(call, "CL_CONFIG_USE_VECTORIZER") == (0, 0, number)
+    assert counts_after("context", "STRANGER") == (0, 1, 4)
+    machine.write("elsewhere/cl.cfg", "")
+    assert counts_after("context", "STRANGER") == (0, 1, 5)
+    assert counts_after("none", "CL_CONFIG_USE_VECTORIZER") == (1, 1, 5)
+
+
 def test_the_programs_python_variables_do_not_reach_the_helper(pocl, habits):
     foreign = {"PYTHONHOME": "/nonexistent", "PYTHONPATH": str(pocl.work)}
     pocl.write("json.py", "raise SystemExit")

@@ -36,6 +36,7 @@ def test_compile_and_link(each, program):
         "building_a_link",
         "compiling_without_options",
         "building_a_link_badly",
+        "kernels_of_objects",
     ]
     situations += ["libraries"] * (each.driver.name != "rusticl")  # which cannot link two
     found = compare(each, program("same"), *situations, bypasses=1)

@@ -73,7 +73,7 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
         "offsetof(cl_icd_dispatch, name) == at * sizeof(table_entry) && "
         "__builtin_types_compatible_p(name##_call *, typeof(((cl_icd_dispatch *)0)->name)), "
         "#name);",
-        "CALLS_ONLY_MADE(CHECK) CALLS_REPLACED(CHECK)",
+        "CALLS_ONLY_MADE(CHECK) CALLS_WATCHED(CHECK) CALLS_REPLACED(CHECK)",
     ]
     output_of("cc", "-fsyntax-only", "-xc", "-", input="\n".join(lines).encode())
 
@@ -87,7 +87,7 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
             "oclgrind",
             "same",
             "queries references building_again building_with_a_kernel errors callbacks linking "
-            "building_a_link libraries saving",
+            "building_a_link libraries kernels_of_objects saving",
         ),
         ("address,undefined", "oclgrind", "habits", "forking closing_everything"),
         ("thread", "pocl", "habits", "threads"),
@@ -131,7 +131,7 @@ def test_damaged_conversations(make):
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT) + load
     miss += message(messages.DONE, numbers(0, 0) + sized(b""))
 
-    faked = ("entry", "helper", "loaders", "extensions")
+    faked = ("entry", "helper", "loaders", "extensions", "steering")
     real = [path for path in compiling.files(".c") if Path(path).stem not in faked]
     flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{compiling.SOURCES}")
     fuzz = make("fuzz", *compiling.flags(LAYER_MESSAGE_BYTES=1 << 16), *flags, "fuzz.c", *real)

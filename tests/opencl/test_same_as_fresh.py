@@ -2,6 +2,7 @@
 
 import gc
 import re
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -112,6 +113,27 @@ def test_every_query_has_the_source_builds_answer(each):
         assert (missed[0], was_hit) == (3, (3, "hit"))
         assert comparable(miss) == comparable(fresh)
         assert comparable(hit) == comparable(fresh)
+
+
+def test_the_kernels_of_an_object_and_of_a_library(each):
+    def answers(program):
+        queries = (cl.program_info.NUM_KERNELS, cl.program_info.KERNEL_NAMES)
+        calls = [partial(program.get_info, query) for query in queries]
+        if driver != "intel":  # which crashes, also without the cache
+            calls += [lambda: len(program.all_kernels()), lambda: cl.Kernel(program, "k").num_args]
+        return [raised(call) or call() for call in calls]
+
+    def app(cached):
+        if cached:
+            progcache.install()
+        compiled = cl.Program(context(), kernel_of(1)).compile()
+        library = cl.link_program(context(), [compiled], ["-create-library"])
+        return [*map(answers, (compiled, library))], [*map(status, (compiled, library))]
+
+    driver = each.driver.name
+    fresh, _ = each.call(app, False)
+    assert each.call(app, True) == (fresh, ["miss first-seen"] * 2)
+    assert each.call(app, True) == (fresh, ["hit"] * 2)
 
 
 def test_handles_binaries_and_unloading_the_compiler_work_on_a_hit(each):

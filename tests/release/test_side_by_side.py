@@ -3,7 +3,7 @@
 import pytest
 
 import progcache
-from tests.inside import context, flush, kernel_of
+from tests.inside import WITH_DEFAULT, context, flush, kernel_of
 from tests.release import history, programs
 from tests.release.programs import BUILDS, build_all, build_one
 from tools.machine import ROOT, wait_until
@@ -48,6 +48,16 @@ def test_a_releases_store_hits_before_and_after_its_migration(both):
     assert (compiled, failed, statuses) == ([], [], HITS)
     origins = "SELECT origin, count(*) FROM binaries GROUP BY origin"
     assert machine.sql(origins) == [(None, BUILDS), ("built", BUILDS)]
+
+
+def test_a_releases_entry_that_was_made_with_intels_options_variable_does_not_serve(both):
+    machine, release = both("intel")
+    added = {"OPENCL_PROGRAM_COMPILE_OPTIONS": "-D V=2"}
+    options = "-I folder -D W=3 -cl-mad-enable"
+    assert machine.build(WITH_DEFAULT, env=release | added) == (2, "miss first-seen")
+    assert machine.build(WITH_DEFAULT, options, env=release)[0] == 1
+    runs = [machine.build(WITH_DEFAULT, each) for each in (None, None, options)]
+    assert runs == [(1, "miss variable-changed"), (1, "hit"), (1, "hit")]
 
 
 def test_a_release_refuses_todays_store_and_leaves_it_whole(both):

@@ -10,10 +10,6 @@
 // a build of theirs, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
 
-// The loader fills the gaps from the table below.
-#define OURS(position, name, ...) [position] = (table_entry)our_##name,
-static const table_entry our_table[TABLE_ENTRIES] = {CALLS_REPLACED(OURS)};
-
 static _Thread_local bool stands_aside;
 static atomic_bool has_other_door;
 
@@ -42,8 +38,9 @@ static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_
     restore_layers_variable();
     if (entries < TABLE_ENTRIES || !next || !our_entries || !ours)
         return CL_INVALID_VALUE;
-    if (next[clBuildProgram_at] == our_table[clBuildProgram_at] || !prepare_helper() ||
-        !add_loader(next))
+    bool is_listed_twice = next[clBuildProgram_at] == (table_entry)our_clBuildProgram;
+    const table_entry *our_table = !is_listed_twice && prepare_helper() ? add_loader(next) : NULL;
+    if (!our_table)
         return CL_INVALID_OPERATION;
     prepare_records();
     *our_entries = TABLE_ENTRIES;

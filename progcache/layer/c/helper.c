@@ -9,11 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "steering.h"
 #include "unseen.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct buffer first_environment; // the variables, each with its NUL
-static struct buffer first_settings;    // the name and the content of each file
+static const struct buffer *first_variables;
 static char *python, *imports, *report;
 static int control = -1;
 static struct stat control_identity;
@@ -27,53 +27,23 @@ static void give_lock(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static void copy_environment(struct buffer *copy) {
-    for (char **variable = environ; variable && *variable; variable++)
-        append(copy, *variable, strlen(*variable) + 1);
-}
-
 static char *setting(const char *name) {
     const char *value = secure_getenv(name);
     return value ? strdup(value) : NULL;
-}
-
-// The list is that of model/environment.py.
-static void copy_settings(struct buffer *copy) {
-    static const char *const names[] = {"cl.cfg", "igdrcl.config", NULL};
-    for (const char *const *name = names; *name; name++) {
-        struct buffer content = {0};
-        struct stat found;
-        if (!stat(*name, &found) && S_ISREG(found.st_mode)) {
-            append_file(&content, *name);
-            put_text(copy, *name);
-            put_buffer(copy, &content);
-            discard(&content);
-        }
-    }
 }
 
 static void prepare(void) {
     python = setting("_PROGCACHE_PYTHON");
     imports = setting("_PROGCACHE_IMPORTS");
     report = setting("_PROGCACHE_REPORT");
-    copy_environment(&first_environment);
-    copy_settings(&first_settings);
+    first_variables = prepare_steering();
     pthread_atfork(take_lock, give_lock, give_lock);
 }
 
 bool prepare_helper(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
-    return python && imports && !first_environment.failed;
-}
-
-void put_environments(struct buffer *message) {
-    struct buffer current = {0};
-    copy_environment(&current);
-    put_buffer(message, &first_environment);
-    put_buffer(message, &first_settings);
-    put_buffer(message, &current);
-    discard(&current);
+    return python && imports && !first_variables->failed;
 }
 
 table_entry driver_function(cl_device_id device) {
@@ -118,8 +88,8 @@ static void start(int socket) {
                          "from progcache.layer.helper import main; main()";
     char *arguments[] = {python, "-I", "-S", "-c", boot, imports, NULL};
     struct buffer variables = {0};
-    const char *end = first_environment.data + first_environment.size;
-    for (char *variable = first_environment.data; variable < end; variable += strlen(variable) + 1)
+    const char *end = first_variables->data + first_variables->size;
+    for (char *variable = first_variables->data; variable < end; variable += strlen(variable) + 1)
         if (strncmp(variable, "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0) // meant for the program
             append(&variables, &variable, sizeof variable);
     if (extend(&variables, sizeof(char *)))

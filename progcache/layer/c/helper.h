@@ -8,9 +8,6 @@
 bool prepare_helper(void);
 void start_helper(void);
 
-// The variables and the drivers' settings files at the first use of OpenCL, and the variables now.
-void put_environments(struct buffer *message);
-
 // The address of a function in the library of the device's driver.
 table_entry driver_function(cl_device_id device);
 

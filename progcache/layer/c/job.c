@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "steering.h"
+
 cl_uint device_count(const struct job *job) {
     return (cl_uint)(job->devices.size / sizeof(cl_device_id));
 }
@@ -59,6 +61,7 @@ static void link_loaded(struct job *job, const char *options, notify_call notify
 void call_driver(struct job *job, const char *options, notify_call notify) {
     void *user_data = notify == job->notify ? job->user_data : NULL;
     job->was_compiled = true;
+    note_changes();
     if (job->step == STEP_BUILD)
         job->status = NEXT(clBuildProgram)(job->handle, job->chosen_count, job->chosen, options,
                                            notify, user_data);

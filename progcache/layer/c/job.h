@@ -50,6 +50,7 @@ void catch_up(const struct result *hit, cl_context context);
 bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
 cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
 void build_linked_hit(struct job *job, struct result *hit);
+cl_program holder_of_kernels(struct result *result, cl_program handle); // as `code_of`
 
 // conversation.c: does as the helper says. NULL if that came to nothing, compiled or not.
 struct result *converse(struct job *job, const struct program *program);

@@ -1,7 +1,7 @@
 // Kernels. Those of a hit are the driver's own, made from the loaded program, so setting their
 // arguments and launching them never passes through the layer.
 #include "answers.h"
-#include "records.h"
+#include "job.h"
 
 static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
     if (!kernel || !origin.program || add_kernel(kernel, origin))
@@ -14,7 +14,7 @@ static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
 
 cl_kernel our_clCreateKernel(cl_program handle, const char *name, cl_int *status) {
     struct origin origin = origin_in(handle);
-    cl_kernel kernel = NEXT(clCreateKernel)(code_of(origin.result, handle), name, status);
+    cl_kernel kernel = NEXT(clCreateKernel)(holder_of_kernels(origin.result, handle), name, status);
     if (kernel && is_hit(origin.result))
         origin.answers = section_of(origin.result->answers, name);
     kernel = noted(kernel, origin, status);
@@ -44,7 +44,7 @@ static cl_int create_all(const struct result *hit, cl_uint room, cl_kernel *kern
 cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *kernels,
                                     cl_uint *count_made) {
     struct origin origin = origin_in(handle);
-    cl_program code = code_of(origin.result, handle);
+    cl_program code = holder_of_kernels(origin.result, handle);
     cl_uint count = 0;
     cl_int status = CL_SUCCESS;
     // An entry of format 1 names no kernels if its driver could not list them.

@@ -7,13 +7,48 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-enum { LOADERS = 16 };
+#include "steering.h"
+
+enum { LOADERS = 8 };
+#define EACH_LOADER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
 
 const table_entry *_Atomic next_table;
 static const table_entry *_Atomic tables[LOADERS];
 
+static table_entry watched(int loader, int call) {
+    note_changes();
+    return tables[loader][call];
+}
+
+// These go back to the loader that they came from, because each knows only its own platforms.
+#define WATCHED(loader, name) ((name##_call *)watched(loader, name##_at))
+#define WATCHERS(loader) \
+    static cl_int list_devices_##loader(cl_platform_id platform, uint64_t type, cl_uint room, \
+                                        cl_device_id *devices, cl_uint *count) { \
+        return WATCHED(loader, clGetDeviceIDs)(platform, type, room, devices, count); \
+    } \
+    static cl_context of_devices_##loader(const intptr_t *properties, cl_uint count, \
+                                          const cl_device_id *devices, error_call notify, \
+                                          void *data, cl_int *status) { \
+        return WATCHED(loader, clCreateContext)(properties, count, devices, notify, data, status); \
+    } \
+    static cl_context of_type_##loader(const intptr_t *properties, uint64_t type, \
+                                       error_call notify, void *data, cl_int *status) { \
+        return WATCHED(loader, clCreateContextFromType)(properties, type, notify, data, status); \
+    }
+EACH_LOADER(WATCHERS)
+
+// The loader fills the gaps from the table below.
+#define OURS(position, name, ...) [position] = (table_entry)our_##name,
+#define TABLE(loader) \
+    {[clGetDeviceIDs_at] = (table_entry)list_devices_##loader, \
+     [clCreateContext_at] = (table_entry)of_devices_##loader, \
+     [clCreateContextFromType_at] = (table_entry)of_type_##loader, \
+     CALLS_REPLACED(OURS)},
+static const table_entry our_tables[LOADERS][TABLE_ENTRIES] = {EACH_LOADER(TABLE)};
+
 // Any loader's table leads to the driver that made a handle, so the first serves for all.
-bool add_loader(const table_entry *table) {
+const table_entry *add_loader(const table_entry *table) {
     // A program may close a loader, as hwloc does. Its table must outlast that.
     Dl_info loader;
     void *function = NULL;
@@ -24,10 +59,10 @@ bool add_loader(const table_entry *table) {
         const table_entry *held = NULL;
         if (atomic_compare_exchange_strong(&tables[place], &held, table) || held == table) {
             next_table = tables[0];
-            return true;
+            return our_tables[place];
         }
     }
-    return false;
+    return NULL;
 }
 
 void *find_extension(const char *name) {

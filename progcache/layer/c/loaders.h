@@ -1,12 +1,11 @@
 // Living with the program's OpenCL loaders, of which there may be several.
 #pragma once
 
-#include <stdbool.h>
-
 #include "opencl.h"
 
-// Takes a loader's table as a way to the drivers. False if there is no room for another.
-bool add_loader(const table_entry *table);
+// Takes a loader's table as a way to the drivers, and returns the table that the loader gets in
+// exchange. NULL if there is no room for another.
+const table_entry *add_loader(const table_entry *table);
 
 // What the first loader that knows the name gives, for a call that names no platform.
 void *find_extension(const char *name);

@@ -13,6 +13,7 @@ typedef struct _cl_context *cl_context;
 typedef struct _cl_program *cl_program;
 typedef struct _cl_kernel *cl_kernel;
 typedef void (*notify_call)(cl_program, void *);
+typedef void (*error_call)(const char *, const void *, size_t, void *);
 
 enum {
     CL_SUCCESS = 0,
@@ -32,6 +33,7 @@ enum {
     CL_PROGRAM_SOURCE = 0x1164,
     CL_PROGRAM_BINARY_SIZES = 0x1165,
     CL_PROGRAM_BINARIES = 0x1166,
+    CL_PROGRAM_NUM_KERNELS = 0x1167,
     CL_PROGRAM_KERNEL_NAMES = 0x1168,
     CL_PROGRAM_IL = 0x1169,
     CL_PROGRAM_BUILD_STATUS = 0x1181,
@@ -52,6 +54,13 @@ enum {
     X(8, clGetContextInfo, cl_int, cl_context, QUERY) \
     X(27, clCreateProgramWithBinary, cl_program, cl_context, DEVICES, const size_t *, \
       const unsigned char **, cl_int *, cl_int *)
+
+// Passed on as they are, once it has been noted what steers the driver.
+#define CALLS_WATCHED(X) \
+    X(2, clGetDeviceIDs, cl_int, cl_platform_id, uint64_t, cl_uint, cl_device_id *, cl_uint *) \
+    X(4, clCreateContext, cl_context, const intptr_t *, DEVICES, error_call, void *, cl_int *) \
+    X(5, clCreateContextFromType, cl_context, const intptr_t *, uint64_t, error_call, void *, \
+      cl_int *)
 
 #define CALLS_REPLACED(X) \
     X(26, clCreateProgramWithSource, cl_program, cl_context, cl_uint, const char **, \
@@ -82,6 +91,7 @@ enum {
     typedef result name##_call(__VA_ARGS__); \
     enum { name##_at = (position) };
 CALLS_ONLY_MADE(DECLARE)
+CALLS_WATCHED(DECLARE)
 CALLS_REPLACED(DECLARE)
 
 #define DECLARE_OURS(position, name, ...) name##_call our_##name;

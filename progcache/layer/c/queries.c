@@ -1,7 +1,7 @@
 // A program's queries. On a hit, the handle knows the source, the loaded program knows the code,
 // and the stored answers know what both have forgotten.
 #include "answers.h"
-#include "records.h"
+#include "job.h"
 
 static cl_int forward(cl_program program, cl_uint query, struct destination to) {
     return NEXT(clGetProgramInfo)(program, query, to.size, to.value, to.size_needed);
@@ -63,7 +63,7 @@ static cl_int binaries(const struct result *hit, cl_uint query, struct destinati
     return status;
 }
 
-static cl_int program_info(struct program *program, const struct result *hit, cl_uint query,
+static cl_int program_info(struct program *program, struct result *hit, cl_uint query,
                            struct destination to) {
     struct question question = {.call = clGetProgramInfo_at, .query = query};
     struct answer answer;
@@ -75,6 +75,9 @@ static cl_int program_info(struct program *program, const struct result *hit, cl
     case CL_PROGRAM_BINARY_SIZES:
     case CL_PROGRAM_BINARIES:
         return binaries(hit, query, to);
+    case CL_PROGRAM_NUM_KERNELS:
+    case CL_PROGRAM_KERNEL_NAMES:
+        return forward(holder_of_kernels(hit, hit->handle), query, to);
     case CL_PROGRAM_CONTEXT:
     case CL_PROGRAM_NUM_DEVICES:
     case CL_PROGRAM_DEVICES:

@@ -168,6 +168,8 @@ void drop_result(struct result *result) {
     }
     if (result->rebuilt)
         NEXT(clReleaseProgram)(result->rebuilt);
+    if (result->stand_in)
+        NEXT(clReleaseProgram)(result->stand_in);
     free(result->options);
     discard(&result->devices);
     discard(&result->headers);

@@ -20,7 +20,8 @@ struct result {
     bool keeps_equal_build; // the driver does nothing when it is built again with these options
     // Of a link that was a hit and has been built since: a program that stands for its state.
     _Atomic(cl_program) rebuilt;
-    atomic_bool is_broken; // by that build
+    atomic_bool is_broken;        // by that build
+    _Atomic(cl_program) stand_in; // of an object or library that was a hit, for calls on kernels
     char *options;
     struct buffer devices, headers;
     struct buffer message;          // the helper's last, into which these two point:

@@ -7,6 +7,7 @@
 
 #include "helper.h"
 #include "job.h"
+#include "steering.h"
 
 static void note_header(struct job *job, cl_uint place) {
     struct program *header = find_program(job->parts[place]);

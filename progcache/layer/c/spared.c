@@ -98,25 +98,49 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
     return makes_sense;
 }
 
-static cl_program any_linked_program(cl_context context, const struct buffer *devices) {
+// Made from source: an object or, with options for the link, what that gives.
+static cl_program any_program(cl_context context, const struct buffer *devices,
+                              const char *link_options) {
     static const char source[] = "__kernel void k(__global int *out) { *out = 0; }";
     const struct reader none = {0}, code = {source, sizeof source - 1, false};
     struct job compile = job_for(STEP_COMPILE, context, devices);
     struct job link = job_for(STEP_LINK, context, devices);
     compile.handle = create(context, KIND_TEXT, code, none);
-    if (compile.handle) {
+    if (compile.handle)
         call_with_headers(&compile, "", none);
-        link_programs(&link, "", &compile.handle, 1);
-        NEXT(clReleaseProgram)(compile.handle);
-    }
+    if (!compile.handle || !link_options)
+        return compile.handle;
+    link_programs(&link, link_options, &compile.handle, 1);
+    NEXT(clReleaseProgram)(compile.handle);
     return link.handle;
+}
+
+// Most drivers find no kernels in an object or a library. Each says so in its own way, and in
+// another way for a loaded one. So one that is made from source takes such calls.
+cl_program holder_of_kernels(struct result *result, cl_program handle) {
+    // Only what can be an input of a link has a receipt.
+    if (!is_hit(result) || result->step == STEP_BUILD || !result->receipt.size)
+        return code_of(result, handle);
+    if (!result->stand_in) {
+        cl_context context = NULL;
+        NEXT(clGetProgramInfo)(handle, CL_PROGRAM_CONTEXT, sizeof(cl_context), &context, NULL);
+        const char *link_options = result->step == STEP_LINK ? "-create-library" : NULL;
+        cl_program none = NULL, made = any_program(context, &result->devices, link_options);
+        if (made && !atomic_compare_exchange_strong(&result->stand_in, &none, made))
+            NEXT(clReleaseProgram)(made);
+    }
+    size_t count = 0;
+    cl_program stand_in = result->stand_in;
+    if (stand_in)
+        NEXT(clGetProgramInfo)(stand_in, CL_PROGRAM_NUM_KERNELS, sizeof count, &count, NULL);
+    return stand_in && !count ? stand_in : code_of(result, handle);
 }
 
 // A build leaves the code of a linked program as it is, but it may fail, and drivers treat a loaded
 // program otherwise: PoCL aborts. So another linked program takes the call, and keeps its outcome.
 void build_linked_hit(struct job *job, struct result *hit) {
     if (!hit->rebuilt)
-        hit->rebuilt = any_linked_program(job->context, &hit->devices);
+        hit->rebuilt = any_program(job->context, &hit->devices, "");
     struct job call = *job;
     call.handle = hit->rebuilt;
     call_driver(&call, job->options, NULL);

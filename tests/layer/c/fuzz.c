@@ -10,6 +10,7 @@
 #include "answers.h"
 #include "helper.h"
 #include "job.h"
+#include "steering.h"
 
 static struct buffer script;
 static int far_end, live_handles, builds_from_source;
@@ -100,6 +101,9 @@ bool is_standing_aside(void) {
 }
 
 void report_uncached(void) {
+}
+
+void note_changes(void) {
 }
 
 void put_environments(struct buffer *message) {

@@ -145,6 +145,31 @@ static void changing_a_variable(void) {
     one();
 }
 
+// The driver has read what is there at that one call, and may have kept it.
+static void changing_for_one_call(void) {
+    const char *call = getenv("CALL"), *variable = getenv("VARIABLE");
+    cl_platform_id platform = NULL;
+    open_driver();
+    clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
+    const cl_context_properties chosen[] = {CL_CONTEXT_PLATFORM, (intptr_t)platform, 0};
+    setenv(variable, "1", 1);
+    if (chdir("elsewhere"))
+        abort();
+    if (!strcmp(call, "devices"))
+        SHOW(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+    if (!strcmp(call, "context"))
+        SHOW(clReleaseContext(clCreateContext(chosen, 1, &device, NULL, NULL, NULL)));
+    if (!strcmp(call, "type"))
+        SHOW(clReleaseContext(
+            clCreateContextFromType(chosen, CL_DEVICE_TYPE_ALL, NULL, NULL, NULL)));
+    if (!strcmp(call, "build"))
+        SHOW(clBuildProgram(NULL, 0, NULL, NULL, NULL, NULL));
+    unsetenv(variable);
+    if (chdir(".."))
+        abort();
+    one();
+}
+
 int main(int count, char **words) {
     static const struct situation all[] = {
         SITUATION(one),
@@ -161,6 +186,7 @@ int main(int count, char **words) {
         SITUATION(no_children),
         SITUATION(changing_directory),
         SITUATION(changing_a_variable),
+        SITUATION(changing_for_one_call),
     };
     command_line = words;
     return count < 2 ? 2 : run_situations(words + 1, all, COUNT(all));

@@ -279,6 +279,25 @@ static void linking(void) {
     }
 }
 
+static void kernels_of_objects(void) {
+    cl_program programs[2] = {from_source(plain_source)};
+    cl_int error = 0;
+    cl_uint count = 0;
+    SHOW(clCompileProgram(programs[0], 0, NULL, "-DV=25", 0, NULL, NULL, NULL, NULL));
+    programs[1] = linked("-create-library", 1, programs);
+    for (size_t place = 0; place < COUNT(programs); place++) {
+        ASK(CL_PROGRAM_NUM_KERNELS, clGetProgramInfo, programs[place]);
+        ASK(CL_PROGRAM_KERNEL_NAMES, clGetProgramInfo, programs[place]);
+        if (!is_driver("Intel(R) OpenCL")) { // which crashes
+            SHOW(clCreateKernelsInProgram(programs[place], 0, NULL, &count));
+            SHOW(count);
+            cl_kernel kernel = clCreateKernel(programs[place], "k", &error);
+            SHOW(kernel ? clReleaseKernel(kernel) : error);
+        }
+        clReleaseProgram(programs[place]);
+    }
+}
+
 static void building_a_link(void) {
     cl_program object = compiled(
         "#ifndef V\n#include \"v.h\"\n#endif\n__kernel void k(__global int *out) { *out = V + W; }",
@@ -591,6 +610,7 @@ int main(int count, char **words) {
         SITUATION(errors),
         SITUATION(callbacks),
         SITUATION(linking),
+        SITUATION(kernels_of_objects),
         SITUATION(libraries),
         SITUATION(il),
         SITUATION(saving),

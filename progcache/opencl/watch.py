@@ -1,0 +1,69 @@
+"""Noticing that a variable or a settings file differs while a driver may be reading it.
+
+A driver may keep what it has read once, so a change counts even after it is undone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, reduce, wraps
+from itertools import takewhile
+from typing import Any
+
+from progcache.model import environment
+
+# In these, drivers were seen to read what changes their code. They do so for a new Context too,
+# but a constructor of pyopencl's cannot be replaced.
+_CALLS = (
+    "get_platforms Platform.get_devices _cl._Program._build _cl._Program.compile _cl._Program.link"
+)
+
+_last_seen: list[object] = []
+
+
+def begin(pyopencl: object) -> None:
+    """Runs inside `import pyopencl`, so it can use no module that imports that."""
+    for path in _CALLS.split():
+        *owners, name = path.split(".")
+        with suppress(AttributeError):  # of a pyopencl with which we cache nothing
+            owner = reduce(getattr, owners, pyopencl)
+            call = getattr(owner, name)
+            is_static = isinstance(owner, type) and not hasattr(call, "__get__")
+            setattr(owner, name, staticmethod(_watched(call)) if is_static else _watched(call))
+
+
+def note_changes() -> dict[str, str]:
+    """Returns the variables as they are now."""
+    variables, settings = _variables(), environment.settings_in("")
+    if [variables, settings] != _last_seen:
+        environment.at_start.changed |= environment.at_start.differences(variables, settings)
+        _last_seen[:] = variables, settings
+    return variables
+
+
+def _watched(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        note_changes()
+        return call(*args, **kwargs)
+
+    return watched
+
+
+def _variables() -> dict[str, str]:
+    """As a driver reads them. `os.environ` misses what C code and `os.putenv` have set."""
+    if sys.platform != "linux":
+        return dict(os.environ)
+    return _decoded(b"\0".join(takewhile(bool, _environ()) if _environ() else ()))
+
+
+_decoded = lru_cache(maxsize=1)(environment.variables_in)
+
+
+@lru_cache(maxsize=1)
+def _environ() -> Any:
+    return ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")

@@ -18,7 +18,7 @@ from tests.harness import need
 def watched(on, make, program):
     def watch(driver):
         need(shutil.which("strace"), "strace")
-        machine = on(driver)
+        machine = on(driver, TMPDIR="/tmp")  # which the lists of harmless files name
         show_getenv = make("show_getenv.so", "-D_GNU_SOURCE", "-shared", "-fPIC", "show_getenv.c")
         found = trace.watch(machine, program("searching"), show_getenv)
         return found, machine, trace.Covered(*machine.call(trace.covered))
@@ -51,5 +51,5 @@ def test_the_trace_shows_what_a_row_leaves_out(watched):
 
 def test_both_doors_note_every_settings_file():
     in_rows = {row.settings_file for row in drivers._BY_PLATFORM.values()} - {""}
-    in_c = re.search(r"names\[\] = \{(.*), NULL\}", Path(compiling.SOURCES, "helper.c").read_text())
+    in_c = re.search(r"files\[\] = \{(.*)\}", Path(compiling.SOURCES, "steering.c").read_text())
     assert in_rows == set(SETTINGS_FILES) == set(re.findall(r'"(.*?)"', in_c[1]))

@@ -46,10 +46,14 @@ def test_these_are_understood(words):
 
 @pytest.mark.parametrize("option", NOT_UNDERSTOOD)
 def test_any_other_is_refused_by_its_name_also_in_a_drivers_variable(option):
-    for given in ((f"-w {option} -g".encode(), b""), (b"-w", option.encode())):
+    ways = {
+        "": (f"-w {option} -g".encode(), b""),
+        ", which a variable adds,": (b"-w", option.encode()),
+    }
+    for origin, given in ways.items():
         with pytest.raises(Uncacheable) as refusal:
             options.parse(*given)
-        assert refusal.value.detail == f"option {option} is not known to be harmless"
+        assert refusal.value.detail == f"option {option}{origin} is not known to be harmless"
 
 
 @pytest.mark.parametrize("driver", ["oclgrind", "rusticl"])

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+from progcache.store.files import SCANS
 from tools.machine import Machine
 
 HERE = Path(__file__).parent
@@ -31,7 +32,8 @@ class Bench:
     def copy_of(self, machine):
         """A new machine to which only the store came along."""
         new = self.machine()
-        shutil.copytree(machine.store, new.store)
+        # There, the digest of the driver's files would not be remembered.
+        shutil.copytree(machine.store, new.store, ignore=shutil.ignore_patterns(SCANS))
         return new
 
     def filled(self, workload):
@@ -47,7 +49,7 @@ class Bench:
         more = _spread(ours, baseline) | more
         row = {"driver": self.driver.name, "what": what, "unit": unit, "progcache": ours}
         self.rows.append(row | {"baseline": baseline, "against": against} | more)
-        text = f"{self.driver.name:7}{what:58}{ours:10.3f} {unit:4}"
+        text = f"{self.driver.name:10}{what:58}{ours:10.3f} {unit:4}"
         if baseline:
             text += f"{against:>14} {baseline:10.3f}  {baseline / ours:7.2f}x"
         print(text, *(f" {name}={value}" for name, value in more.items()), flush=True)

@@ -13,6 +13,7 @@ from progcache.cli import doors
 from progcache.cli.stderr import say
 from progcache.cli.target import Target
 from progcache.layer import loaders
+from progcache.model.environment import content_of, variables_in
 from progcache.model.errors import BadValue
 
 _FLAGS = ("--wait", "--require-hits", "--summary")
@@ -52,8 +53,6 @@ def _environment_as_given() -> dict[str, str]:
     environment = dict(os.environ)
     if sys.flags.utf8_mode and "LC_CTYPE" in environment and os.path.exists("/proc/self/environ"):
         del environment["LC_CTYPE"]
-        with open("/proc/self/environ", "rb") as given:
-            for variable in given.read().split(b"\0"):
-                if variable.startswith(b"LC_CTYPE="):
-                    environment["LC_CTYPE"] = os.fsdecode(variable.partition(b"=")[2])
+        if "LC_CTYPE" in (given := variables_in(content_of("/proc/self/environ"))):
+            environment["LC_CTYPE"] = given["LC_CTYPE"]
     return environment

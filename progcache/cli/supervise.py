@@ -39,8 +39,9 @@ class _Builds:
             if build.get("warning"):
                 self.warnings.append(build["warning"])
             elif build["why"]:
-                self.compiled.append(f"{build['program']}: {build['why']}")
-                self.bypassed += [] if build["keys"] else self.compiled[-1:]
+                self.compiled.append(text := f"{build['program']}: {build['why']}")
+                if not build["keys"]:
+                    self.bypassed.append(text)
             elif build.get("saved") is not None:
                 self.hits += 1
                 self.saved += build["saved"]

@@ -123,11 +123,13 @@ def may_read_files(request: BuildRequest) -> bool:
 
 def _refuse_implicit_headers(identity: Identity, parsed: options.Options, directory: str) -> None:
     includes = identity.includes
+    if not includes.implicit:
+        return
+    folders = [os.fsdecode(folder) for folder in parsed.directories]
+    header_maps = [each for each in folders if os.path.isfile(os.path.join(directory, each))]
     for name in includes.implicit:
-        folders = [os.fsdecode(folder) for folder in parsed.directories]
         paths = [os.path.join(folder, name) for folder in ("", *folders, *includes.directories)]
         found = [path for path in paths if os.access(os.path.join(directory, path), os.F_OK)]
-        found += [f for f in folders if os.path.isfile(os.path.join(directory, f))]  # header maps
-        if others := [path for path in found if path not in includes.own_headers]:
+        if others := [path for path in found + header_maps if path not in includes.own_headers]:
             cause = f"the driver may read {others[0]} in place of its own {name}"
             raise Uncacheable(reasons.OPAQUE_SETTING, cause)

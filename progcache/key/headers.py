@@ -276,9 +276,9 @@ class _Search:
     def _uses_paths(self) -> bool:
         """Raises for the other special words, where they are tokens."""
         scans = [text.scan for text in self._texts]
-        pasted = pasting.from_few_pieces([scan.lines for scan in scans])
-        of_many = {}
-        if pasting.may_paste_one([scan.lines for scan in scans]):
+        pasted, of_many = {}, {}
+        if pasting.may_paste_one(lines := [scan.lines for scan in scans]):
+            pasted = pasting.from_few_pieces(lines)
             of_many = pasting.from_many_pieces([scan.code for scan in self._exact_scans()])
         special = set(pasted).union(of_many, *(scan.special for scan in scans))
         if special.difference(directives.PATH_WORDS):

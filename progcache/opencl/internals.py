@@ -66,8 +66,11 @@ def raw_class() -> Any:
 
 def driver_info(raw: Raw, query: int) -> Any:
     """The driver's own answer, past our patch."""
-    ask = raw_class().get_info
-    return getattr(ask, "__wrapped__", ask)(raw, query)
+    return _past_our_patch(raw_class().get_info)(raw, query)
+
+
+def _past_our_patch(method: Any) -> Any:
+    return getattr(method, "__wrapped__", method)
 
 
 def il_factory() -> tuple[Any, str]:
@@ -121,8 +124,7 @@ def build_quietly(raw: Raw, options: bytes, devices: Devices) -> None:
 
 def build_loaded(raw: Raw, options: bytes) -> None:
     """Past `watch`, which has looked a moment ago, for the key."""
-    build = raw_class()._build
-    getattr(build, "__wrapped__", build)(raw, options=options, devices=None)
+    _past_our_patch(raw_class()._build)(raw, options=options, devices=None)
 
 
 def raw_of(program: pyopencl.Program) -> Raw | None:

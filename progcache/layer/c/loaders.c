@@ -9,8 +9,9 @@
 
 #include "steering.h"
 
-enum { LOADERS = 8 };
-#define EACH_LOADER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7)
+enum { LOADERS = 16 };
+#define EACH_LOADER(X) \
+    X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
 
 const table_entry *_Atomic next_table;
 static const table_entry *_Atomic tables[LOADERS];

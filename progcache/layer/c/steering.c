@@ -78,14 +78,12 @@ static void note_missing(const struct buffer *these, const struct buffer *others
     }
 }
 
-void note_changes(void) {
-    struct buffer variables = variables_now();
+static void compare_with_first(const struct buffer *variables) {
     take_lock();
-    changed.failed |= variables.failed;
-    note_missing(&variables, &first_variables);
-    note_missing(&first_variables, &variables);
+    changed.failed |= variables->failed;
+    note_missing(variables, &first_variables);
+    note_missing(&first_variables, variables);
     give_lock();
-    discard(&variables);
     for (int place = 0; place < FILES; place++) {
         struct buffer now = file_now(files[place]), *first = &first_files[place];
         if (now.size != first->size || (now.size && memcmp(now.data, first->data, now.size) != 0)) {
@@ -97,9 +95,15 @@ void note_changes(void) {
     }
 }
 
+void note_changes(void) {
+    struct buffer variables = variables_now();
+    compare_with_first(&variables);
+    discard(&variables);
+}
+
 void put_environments(struct buffer *message) {
     struct buffer variables = variables_now(), settings = {0};
-    note_changes();
+    compare_with_first(&variables);
     for (int place = 0; place < FILES; place++) {
         append(&settings, first_files[place].data, first_files[place].size);
         settings.failed |= first_files[place].failed;

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tools import stress
+from tests.harness import need
+from tools import servers, stress
 
 
 @pytest.mark.parametrize(
@@ -13,9 +14,13 @@ from tools import stress
         pytest.param("kills", 12, ("pocl", "pocl7"), marks=pytest.mark.slow),
         ("exceptions", 80, ("oclgrind", "intel", "nvidia")),
         ("corruptions", 20, ("intel", "oclgrind", "nvidia")),
+        ("shortages", 3, ("oclgrind", "intel", "nvidia")),
+        pytest.param("outages", 5, ("oclgrind", "intel"), marks=pytest.mark.slow),
+        pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.slow),
     ],
 )
 def test_nothing_goes_wrong(on, scenario, amount, drivers):
+    need(scenario != "outages" or servers.nginx_program(), "nginx")
     counts = stress.run(scenario, on(*drivers).driver, amount)
     assert stress.failures(counts) == {}
     assert counts["builds"] > counts["hits"] > 0

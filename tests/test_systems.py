@@ -40,7 +40,7 @@ def test_a_store_is_set_aside_with_several_connections_of_ours_open(machine):
         return results + [seen(build(kernel_of(1))) for _ in range(2)]
 
     assert machine.call(app) == [(1, "miss first-seen"), (1, "miss damaged-store"), (1, "hit")]
-    assert (machine.store / "damaged.sqlite").exists()
+    assert (machine.store / "progcache-damaged.sqlite").exists()
 
 
 @on_windows
@@ -88,14 +88,14 @@ def test_processes_that_count_and_lock_at_once_lose_nothing_and_leave_no_lock(on
 def test_a_journal_that_is_open_elsewhere_is_renamed_later(tmp_path):
     with closing(Store(Settings(str(tmp_path), 400_000))) as store:
         store.count("hit")
-        with open(tmp_path / "uses-1.log", "rb"):
+        with open(tmp_path / "progcache-uses.log", "rb"):
             for _ in range(150):  # past the journal's 6 kB
                 store.count("hit")
         for _ in range(10):
             store.count("hit")
         store.catch_up()
         assert store.upkeep.stats().hits == 161
-    assert (tmp_path / "uses-1.log.old").exists()
+    assert (tmp_path / "progcache-uses.log.old").exists()
 
 
 def test_a_scratch_directory_stays_only_while_it_is_held(tmp_path):
@@ -160,7 +160,7 @@ def test_the_worker_of_a_virtual_environment(machine):
     python = machine.home / "venv" / "Scripts" / "python.exe"
     program = machine.begin(app, python=python, env={"PYTHONWARNINGS": "error::ResourceWarning"})
     try:
-        wait_until((machine.store / "worker.lock").exists)
+        wait_until((machine.store / "progcache-worker.lock").exists)
         commands = [each.info["cmdline"] for each in workers_of(machine.store)]
     finally:
         machine.write("seen", "")

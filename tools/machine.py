@@ -57,7 +57,8 @@ class Machine:
         shutil.rmtree(self.home / "caches", ignore_errors=True)
 
     def wait_for_worker(self):
-        wait_until(lambda: not list(self.store.glob("[wu]*.lock")), 180)
+        names = ("*worker*.lock", "*upload-*.lock")  # the releases' have no prefix
+        wait_until(lambda: not any(path for name in names for path in self.store.glob(name)), 180)
 
     def remove(self):
         """A worker exits when its store goes."""
@@ -75,6 +76,15 @@ def finish(process, status=0, stdin=None, timeout=900):
     if status is not None and process.returncode != status:
         raise AssertionError(f"exit status {process.returncode}:\n{stdout}\n{stderr}")
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def with_small_disk(folder, size):
+    """A command's prefix, under which it sees a disk of this size there. Empty if not allowed."""
+    Path(folder).mkdir(exist_ok=True)
+    mount = f'mount -t tmpfs -o size={size},mode=700 disk "$0" && exec "$@"'
+    prefix = ("unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", mount, str(folder))
+    is_allowed = shutil.which("unshare") and not subprocess.call([*prefix, "true"])
+    return prefix if is_allowed else ()
 
 
 def workers_of(store):

@@ -25,6 +25,8 @@ DEBIAN_PACKAGES = {
     "pgbouncer": "the pooler test",
     "nginx-light": "the HTTP store's tests",
     "libnginx-mod-http-dav-ext": "the test of its listing",
+    "apache2-bin": "the tests on Apache's WebDAV",
+    "openssh-client": "the test of ssh-keygen's keys",
     "openssl": "the certificate test",
     "curl": "the making of S3 buckets",
     "ocl-icd-opencl-dev": "the layer's tests",

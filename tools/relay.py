@@ -1,19 +1,46 @@
-"""A distant network, on loopback."""
+"""A distant or unreliable network, on loopback."""
 
 import queue
 import socket
 import threading
 import time
+from collections import deque
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+_UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
 @contextmanager
-def delayed(port, round_trip):
+def unreliable(port, only=(b"GET ", b"PUT ")):
+    """Yields a `port` that leads to this HTTP server, and `faults` for its next requests.
+
+    A fault is "503", "cut", "late" or "mute". It strikes requests whose first line has `only`.
+    """
+
+    def lets_through(source, data):
+        line = data.partition(b"\r\n")[0]
+        link.requests += [data] * line.endswith(b" HTTP/1.1")
+        if line.endswith(b" HTTP/1.1") and any(part in line for part in only):
+            with suppress(IndexError):
+                fault = link.faults.popleft()
+                time.sleep({"late": 1.5, "mute": 8}.get(fault, 0))
+                source.sendall(_UNAVAILABLE * (fault == "503"))
+                return fault == "late"
+        return True
+
+    link = SimpleNamespace(faults=deque(), requests=[])
+    with delayed(port, 0, lets_through) as link.port:
+        yield link
+
+
+@contextmanager
+def delayed(port, round_trip, lets_through=lambda source, data: True):
     """Yields a port that leads to this one. A new connection costs a round trip, as TCP's does."""
 
     def receive(source, under_way, connected):
         with suppress(OSError):
-            while data := source.recv(1 << 20):
+            while (data := source.recv(1 << 20)) and lets_through(source, data):
                 under_way.put((max(time.monotonic(), connected) + round_trip / 2, data))
         under_way.put((0, b""))
 

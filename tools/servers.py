@@ -1,4 +1,4 @@
-"""Throwaway servers on loopback for the shared store: nginx, and MinIO for S3."""
+"""Throwaway servers on loopback for the shared store: nginx, Apache, and MinIO for S3."""
 
 import json
 import os
@@ -14,10 +14,15 @@ from tools.machine import wait_until
 from tools.postgres import PASSWORD, free_port
 
 LISTING_MODULE = Path("/usr/lib/nginx/modules/ngx_http_dav_ext_module.so")
+APACHE_MODULES = Path("/usr/lib/apache2/modules")
 
 
 def nginx_program():
     return LISTING_MODULE.exists() and shutil.which("nginx", path="/usr/sbin:/usr/bin")
+
+
+def apache_program():
+    return APACHE_MODULES.exists() and shutil.which("apache2", path="/usr/sbin")
 
 
 def minio_program():
@@ -94,10 +99,41 @@ class Nginx(_Server):
         return (self.directory / "requests").read_text()
 
 
-class Minio(_Server):
-    def __init__(self):
+class Apache(_Server):
+    """WebDAV, which makes no folder unasked."""
+
+    def __init__(self, directives=""):
         super().__init__()
+        self.root = self.directory / "root"
+        self.root.mkdir()
+        user = "nobody" if os.geteuid() == 0 else None  # it refuses to serve as root
+        for folder in (self.directory, self.root) if user else ():
+            shutil.chown(folder, user)
+        modules = ("mpm_event", "authz_core", "dav", "dav_fs", "rewrite")
+        loads = "".join(f"LoadModule {m}_module {APACHE_MODULES}/mod_{m}.so\n" for m in modules)
+        (self.directory / "apache.conf").write_text(f"""{loads}
+            ServerName test
+            Listen 127.0.0.1:{self.port}
+            PidFile pid
+            ErrorLog errors
+            DocumentRoot root
+            DavLockDB locks
+            <Location />
+                Dav On
+            </Location>
+            {directives}\n""")
+        self._start(apache_program(), "-X", "-d", self.directory, "-f", "apache.conf", user=user)
+
+    def url(self, path):
+        return f"http://127.0.0.1:{self.port}/{path}"
+
+
+class Minio(_Server):
+    def __init__(self, region=""):
+        super().__init__()
+        self._region = region or "us-east-1"
         settings = {"ROOT_USER": "owner", "ROOT_PASSWORD": PASSWORD, "CI_CD": "on"}
+        settings |= {"SITE_REGION": region} if region else {}
         settings |= dict.fromkeys(("UPDATE", "BROWSER", "CALLHOME_ENABLE"), "off")
         environment = {f"MINIO_{name}": value for name, value in settings.items()}
         self._start(
@@ -121,14 +157,20 @@ class Minio(_Server):
         endpoint = f"http://127.0.0.1:{port or self.port}"
         return {name: None for name in os.environ if name.startswith("AWS_")} | {
             "AWS_ENDPOINT_URL": endpoint,
-            "AWS_METADATA_ENDPOINT": endpoint,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": endpoint,
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_ACCESS_KEY_ID": "owner",
             "AWS_SECRET_ACCESS_KEY": PASSWORD,
         }
 
     def _put(self, path, body=""):
         command = ["curl", "-sf", "--noproxy", "*", "-X", "PUT", "-d", body, "-K", "-"]
-        command += ["--aws-sigv4", "aws:amz:us-east-1:s3", f"http://127.0.0.1:{self.port}/{path}"]
+        command += [
+            "--aws-sigv4",
+            f"aws:amz:{self._region}:s3",
+            f"http://127.0.0.1:{self.port}/{path}",
+        ]
         command += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
         login = f"user = owner:{PASSWORD}".encode()
         return not subprocess.run(command, input=login, capture_output=True).returncode

@@ -202,9 +202,10 @@ class Cache:
         if stale:
             from progcache.opencl.devices import all_devices, described
 
-            drivers_here = {described(device).identity.driver for device in all_devices()}
+            here = [described(device).identity for device in all_devices()]
+            drivers_here = {identity.driver: identity.fields["platform"] for identity in here}
             if not drivers_here:
-                raise Error("no OpenCL driver found, so every entry would count as stale")
+                raise Error("no OpenCL driver found, so it cannot be told which entries are stale")
         # Builds give up on a busy store, but a purge must not.
         with closing(Store(self._settings, patient=True)) as store:
             return self._caught_up(store).upkeep.purge(pattern, age, drivers_here, dry_run)

@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
 
     purge = _command(commands, "purge", "upkeep:purge", "remove entries", "--older-than 30d")
     _purge_flags(purge)
-    _flag(purge, "--stale", "only entries for drivers that this machine no longer has")
+    _flag(purge, "--stale", "only entries of drivers that are here in another version")
 
     verify = _command(commands, "verify", "upkeep:verify", "check the store for damage", "--repair")
     _flag(verify, "--repair", "remove what is damaged")
@@ -83,7 +83,9 @@ def parser() -> argparse.ArgumentParser:
         "--registry", metavar="MODULE:NAME", help="also build this Registry's sources"
     )
 
-    export = _command(commands, "export", "bundles:export", "write a bundle", "app.bundle 'app/*'")
+    export = _command(
+        commands, "export", "bundles:export", "write a bundle, or add to one", "app.bundle 'app/*'"
+    )
     export.add_argument("file", metavar="FILE")
     _pattern(export)
     _flag(export, "--recipes", "include source text, for `warm` on other hardware")
@@ -107,6 +109,7 @@ def _remote(remote: argparse.ArgumentParser) -> None:
     purge = _command(commands, "purge", "remote:purge", "remove entries", "--max-size 20GB")
     _purge_flags(purge)
     purge.add_argument("--max-size", metavar="SIZE", help="the least recently used, down to SIZE")
+    _flag(purge, "--all", "every entry, for all who share the store")
 
 
 def _command(

@@ -10,7 +10,7 @@ from progcache.remote import signer_of, transfer
 
 def export(arguments: Namespace) -> int:
     store, path = local_store(), absolute(arguments.file, "FILE")
-    signer = signer_of(load().signing_key)
+    signer = signer_of(load().signing_key, store.trusted)
     finish_pending(store, arguments.pattern)
     exported = transfer.export(store, path, arguments.pattern, arguments.recipes, signer)
     if arguments.json:
@@ -20,7 +20,18 @@ def export(arguments: Namespace) -> int:
             output.say(f"left out, with no binary: {program}")
         size = output.size(exported.size_bytes)
         output.say(f"Wrote {output.entries(exported.entries)} to {exported.file} ({size}).")
+        if exported.kept:
+            output.say(f"That includes {output.entries(exported.kept)} kept from the old file.")
+        say_unsigned(exported.unsigned)
     return OK
+
+
+def say_unsigned(programs: list[str]) -> None:
+    for program in programs:
+        output.say(f"not signed: {program}")
+    if programs:
+        output.say("Only what this machine built or verified is signed. To build those here, set")
+        output.say("PROGCACHE_TRUSTED_KEYS to your own public key, and run the program again.")
 
 
 def merge(arguments: Namespace) -> int:

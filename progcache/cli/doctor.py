@@ -6,7 +6,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
@@ -14,11 +14,11 @@ from progcache import drivers
 from progcache.cli import FAILED, OK, doors, output, switch
 from progcache.cli.common import local_store
 from progcache.layer import loaders
-from progcache.model import limits, reasons, settings, system
+from progcache.model import limits, reasons, settings, system, trust
 from progcache.model.errors import Error, Untrusted
 from progcache.remote import destination_of, open_tier, signer_of, transfer
 from progcache.remote.bundle import Bundle
-from progcache.remote.client import Client
+from progcache.remote.line import Line
 from progcache.remote.tier import Tier
 from progcache.store import scratch
 from progcache.worker import launch
@@ -198,6 +198,9 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
 
 
 def _signing(chosen: settings.Settings) -> Iterator[Check]:
+    if chosen.trusted_keys == ():
+        advice = "Give it the signers' public keys, or unset it to check no signatures."
+        yield Check("signing", "problem", trust.NOBODY, advice)
     if signer_of(chosen.signing_key):
         yield Check("signing", "ok", f"uploads and exports are signed with {chosen.signing_key}")
 
@@ -227,20 +230,23 @@ def _is_for(ingredients: dict[str, str], identity: dict[str, str]) -> bool:
     return own == identity
 
 
-def _shared_store(url: str | None, trusted: Collection[bytes]) -> Iterator[Check]:
-    def look(tier: Tier) -> tuple[bool, str | None, int | None]:
-        return tier.may_write(), tier.hindrance(), tier.count()
+def _shared_store(url: str | None, trusted: trust.Trusted) -> Iterator[Check]:
+    def look(tier: Tier) -> tuple[bool, str | None, int | None, str | None]:
+        return tier.may_write(), tier.hindrance(), tier.count(), tier.doubt()
 
     if url:
-        client = Client(lambda: open_tier(url))
-        writable, hindrance, count = client.call(look, limits.DOCTOR_WAIT_SECONDS)
+        line = Line(open_tier(url))
+        writable, hindrance, count, doubt = line.call(look, limits.DOCTOR_WAIT_SECONDS)
         if hindrance:
             raise Error(f"uploads are waiting: {hindrance}")
         role = "reads and writes" if writable else "only reads"
         held = "it does not list its entries" if count is None else output.entries(count)
         yield Check("shared store", "ok", f"{held}; this role {role}")
+        if doubt or count == 0:
+            advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
+            yield Check("shared store", "note", doubt or f"{line.tier.name} is empty", advice)
         if trusted and count:
-            yield from _signatures(client, trusted)
+            yield from _signatures(line, trusted)
         try:
             local_store().tasks.check_uploads(destination_of(url))
         except Error as error:
@@ -248,7 +254,7 @@ def _shared_store(url: str | None, trusted: Collection[bytes]) -> Iterator[Check
             yield Check("shared store", "problem", str(error), advice)
 
 
-def _signatures(client: Client, trusted: Collection[bytes]) -> Iterator[Check]:
+def _signatures(line: Line, trusted: trust.Trusted) -> Iterator[Check]:
     """A reader with the wrong key compiles everything, and would otherwise look healthy."""
     from progcache.remote import signing  # its library is an extra
 
@@ -263,7 +269,7 @@ def _signatures(client: Client, trusted: Collection[bytes]) -> Iterator[Check]:
                     refused.append(str(error))
         return refused
 
-    if refused := client.call(refusals, limits.DOCTOR_WAIT_SECONDS):
+    if refused := line.call(refusals, limits.DOCTOR_WAIT_SECONDS):
         detail = f"no trusted key signed the {output.entries(len(refused))} tried: {refused[0]}"
         advice = "Check PROGCACHE_TRUSTED_KEYS here, and PROGCACHE_SIGNING_KEY on the writers."
         yield Check("shared store", "note", detail, advice)

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from progcache.cli import OK, output
 from progcache.cli import upkeep as local
+from progcache.cli.bundles import say_unsigned
 from progcache.cli.common import finish_pending, local_store, nothing_matches
 from progcache.cli.stats import groups
 from progcache.model import settings
@@ -27,13 +28,17 @@ def init(arguments: Namespace) -> int:
 def push(arguments: Namespace) -> int:
     with _shared() as shared:
         store, chosen = local_store(), settings.load()
-        destination, signer = destination_of(chosen.remote), signer_of(chosen.signing_key)
+        destination, signer = (
+            destination_of(chosen.remote),
+            signer_of(chosen.signing_key, chosen.trusted_keys),
+        )
         finish_pending(store, arguments.pattern)
         pushed = upkeep.push(shared, destination, store, arguments.pattern, signer)
     if arguments.json:
         output.as_json(pushed._asdict())
     else:
         output.say(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
+        say_unsigned(pushed.unsigned)
     return OK
 
 
@@ -54,6 +59,14 @@ def stats(arguments: Namespace) -> int:
 def purge(arguments: Namespace) -> int:
     given, age = arguments.max_size, local.age(arguments)
     size = None if given is None else settings.parse_size(given, "--max-size")
+    has_condition = bool(arguments.pattern.strip("*/")) or size is not None or age is not None
+    if has_condition and arguments.all:
+        raise BadValue("--all removes every entry, so it takes no pattern, age or size")
+    if not (has_condition or arguments.all or arguments.dry_run):
+        raise BadValue(
+            "that would empty the shared store for everyone; give a pattern, --older-than or "
+            "--max-size, or --all if you mean it"
+        )
     with _shared() as shared:
         purged = upkeep.purge(shared, arguments.pattern, age, size, arguments.dry_run)
         if not purged.entries and not any(shared.listing(arguments.pattern)):

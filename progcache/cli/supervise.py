@@ -8,18 +8,19 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
 
 from progcache.cli import COMPILED
 from progcache.cli.stderr import say
 from progcache.cli.target import Target
-from progcache.model import settings
-from progcache.model.report import pass_on
+from progcache.core.faults import Faults
+from progcache.model import report, settings
 from progcache.store import Store, scratch
 
 _FORWARDED = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _SILENCE = "no build was seen: none succeeded, or the program's OpenCL loader has no layers"
+_LOST = "some builds could not be reported, as when the temporary folder is full"
 
 
 class _Builds:
@@ -31,6 +32,7 @@ class _Builds:
         self.bypassed: list[str] = []  # those of them that will be compiled next time too
         self.warnings: list[str] = []
         self.hits, self.saved = 0, 0.0
+        self.is_complete = True
 
     def add(self, line: bytes) -> None:
         with suppress(ValueError):  # torn, by a process that was killed
@@ -48,6 +50,8 @@ class _Builds:
 
     def doubt(self, target: Target, obstacle: str | None) -> str | None:
         """Why there may have been compiles that nobody reported."""
+        if not self.is_complete:
+            return _LOST
         obstacle = obstacle if sys.platform == "linux" else None  # where nobody counts on the layer
         if target.is_script:  # which is known to have had the hook, and may have built nothing
             return None if self.keys else obstacle
@@ -58,35 +62,45 @@ class _Builds:
 
         hits, compiles = output.counted(self.hits, "hit"), len(self.compiled)
         saved = output.seconds(max(self.saved, 0))
-        return f"{hits}, {output.counted(compiles, 'compile')}, {saved} saved"
+        return f"{hits}, {output.counted(compiles, 'compile')}, {saved} saved" + (
+            "" if self.is_complete else f"; {_LOST}"
+        )
 
 
 def supervise(
     target: Target, environment: dict[str, str], flags: Collection[str], obstacle: str | None
 ) -> int:
     builds = _Builds()
-    with scratch.temporary() as work:
-        path = os.path.join(work, "report")
+    with ExitStack() as stack:
+        lines: Iterable[bytes] = ()
+        path = os.path.join(os.devnull, "no-report")
+        with suppress(OSError):  # the temporary folder may be full, and the program must still run
+            path = os.path.join(stack.enter_context(scratch.temporary()), "report")
+            lines = stack.enter_context(open(path, "x+b"))
         environment = environment | {settings.REPORT_VARIABLE: path}
-        with open(path, "x+b") as report:
-            try:
-                child = target.start(
-                    lambda file, words: subprocess.Popen(
-                        words, executable=file, env=environment, close_fds=False
-                    )
+        try:
+            child = target.start(
+                lambda file, words: subprocess.Popen(
+                    words, executable=file, env=environment, close_fds=False
                 )
-            except OSError as error:
-                status, cause = target.failure(error)
-                say(cause)
-                return status
-            status = _wait(child)
-            for line in report:
-                pass_on(line)  # we may ourselves be under `run`
-                builds.add(line)
+            )
+        except OSError as error:
+            status, cause = target.failure(error)
+            say(cause)
+            return status
+        status = _wait(child)
+        for line in lines:
+            report.pass_on(line)  # we may ourselves be under `run`
+            builds.add(line)
+        if not report.is_complete(path):
+            builds.is_complete = False
+            report.mark_incomplete()
+            with suppress(OSError):
+                os.chmod(path, 0o600)  # Windows removes no read-only file
     for warning in dict.fromkeys(builds.warnings):
         say(warning.removeprefix("progcache: "))
     if status >= 0 and "--wait" in flags:
-        _flush(builds.keys)
+        _flush(builds)
     if status >= 0 and "--require-hits" in flags:
         if builds.compiled:
             say("--require-hits, but these were compiled:")
@@ -99,7 +113,8 @@ def supervise(
     if "--summary" in flags:
         for text in dict.fromkeys([] if "--require-hits" in flags else builds.bypassed):
             say(f"not cached: {text}")
-        say(builds.summary())
+        with Faults().guard():  # the program may have uninstalled us
+            say(builds.summary())
     if status < 0:  # die as the program did
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
@@ -133,12 +148,17 @@ def _in_foreground() -> bool:
         return False
 
 
-def _flush(keys: dict[str, set[str]]) -> None:
-    from progcache.core.faults import Faults
-    from progcache.worker.launch import Launcher
-
+def _flush(builds: _Builds) -> None:
     chosen = settings.load(for_builds=True)
-    for directory in filter(keys.get, keys):
-        with Faults(chosen.strict).guard():
-            store = Store(chosen._replace(directory=directory), patient=True, located=True)
-            Launcher(store, chosen.remote).flush(keys[directory], None)
+    faults = Faults(chosen.strict)
+    keys: dict[str | None, set[str]] = {d: each for d, each in builds.keys.items() if each}
+    for directory in keys if builds.is_complete else {*keys, chosen.directory}:
+        with faults.guard():  # for one, the program may have uninstalled us
+            from progcache.worker.launch import Launcher
+
+            located = directory in keys
+            store = Store(chosen._replace(directory=directory), patient=True, located=located)
+            awaited = keys.get(directory, set())
+            if not builds.is_complete:  # any entry may be this program's
+                awaited = {listed.key for listed in store.catalog.listing()}
+            Launcher(store, chosen.remote).flush(awaited, None)

@@ -47,9 +47,16 @@ class Compilation(Generic[P]):
     def check(self) -> None:
         """Raises Uncacheable unless the compiler has read what the keys say."""
         with suppress(Uncacheable):
-            if self.build.keys() == self.keys:
+            if self._files_are_unchanged() or self.build.keys() == self.keys:
                 return
         raise Uncacheable(reasons.INPUT_CHANGED)
+
+    def _files_are_unchanged(self) -> bool:
+        """Reads them again as a hit does, which is quicker than a second scan."""
+        build, lists = self.build, dict(key.scan for key in self.keys if key.scan)
+        unscanned = build.keys(scan=False) if lists else ()
+        again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
+        return again == [key._replace(scan=None) for key in self.keys]
 
     def record(self, place: int, destination: str, export: bool) -> Record:
         """For one device: pending or, with `export`, its entry or the reason why there is none."""

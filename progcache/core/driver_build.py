@@ -15,7 +15,7 @@ from xxhash import xxh3_128
 from progcache.drivers.driver import Driver
 from progcache.model import libraries, limits, reasons
 from progcache.model.digest import digest
-from progcache.model.errors import Uncacheable
+from progcache.model.errors import Uncacheable, raise_if_shortage
 from progcache.store.scans import ScanLists
 
 # Libraries that drivers link to, and that take no part in compiling. Any other one counts.
@@ -94,6 +94,7 @@ class DriverBuild:
                 self._digest, self._status = digest(contents, *self._build_ids)[:32], status
                 self.known_digest = self.known_digest or self._digest
         except OSError as error:
+            raise_if_shortage(error)
             cause = f"the driver's file {error.filename} cannot be read, or has been replaced"
             raise Uncacheable(reasons.UNKNOWN_DRIVER, cause) from None
         if self._digest != self.known_digest:
@@ -168,8 +169,10 @@ def _matching(pattern: str, listings: dict[str, list[str]]) -> Iterator[str]:
     ending, separator, deeper = after.partition(os.sep)
     if folder not in listings:
         listings[folder] = []
-        with suppress(OSError):
+        try:
             listings[folder] = os.listdir(folder)
+        except OSError as error:
+            raise_if_shortage(error)
     for name in listings[folder]:
         if name.startswith(beginning) and name.endswith(ending) and (star or name == beginning):
             path = os.path.join(folder, name)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import TYPE_CHECKING
 
 from progcache.core.build import Build, Keys, P, Result
 from progcache.core.faults import Faults
 from progcache.core.lookup import Lookup
 from progcache.core.recorder import Recorder
-from progcache.model import reasons
+from progcache.model import descriptors, limits, reasons
 from progcache.model.settings import Settings
 from progcache.remote import Tiers
 from progcache.store import Store
@@ -30,13 +30,13 @@ class Flow:
         self.store = store
         self._open_worker = open_worker
         self._worker: Worker | None = None
-        self.tiers = Tiers(settings)
+        self.tiers = Tiers(settings, store.owner)
         self.faults = faults
         self.preloaded: Preloaded | None = None
         self.under_way: list[None] = []  # an item for each of the app's builds
         self._local: list[HoldsEntries] = [store, *self.tiers.bundles]
         self._recorder = Recorder(store, self.faults)
-        self._resumed = not settings.background
+        self._next_resume = float("-inf" if settings.background else "inf")
 
     @property
     def worker(self) -> Worker:
@@ -52,8 +52,9 @@ class Flow:
         finally:
             self.under_way.pop()
         self._recorder.record(build.request, result, perf_counter() - start)
-        if result.entries and not self._resumed:
+        if result.entries and monotonic() >= self._next_resume:
             self._resume_worker()
+        self._spare_descriptors()
         return result
 
     def _obtain(
@@ -76,6 +77,7 @@ class Flow:
                     return hit
                 miss.diagnose()
                 miss.run_ahead()
+            self._spare_descriptors(miss)
             return miss.compile_and_keep()
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
@@ -109,9 +111,18 @@ class Flow:
             return Miss(lookup, self.store, self.tiers, self.worker, self.settings, self.faults)
         return None
 
+    def _spare_descriptors(self, miss: Miss[P] | None = None) -> None:
+        """If few are left, the driver gets ours: it opens files to compile, and to launch."""
+        with self.faults.guard(quiet=True):
+            if descriptors.are_short():
+                self.tiers.close()
+                self.store.close()
+                if miss:
+                    miss.end_turn()
+
     def _resume_worker(self) -> None:
-        """Work left by a worker that was killed, or outlasted by an outage, needs no new miss."""
-        self._resumed = True
+        """Starts the worker or the uploader if tasks are overdue, as after a kill or an outage."""
+        self._next_resume = monotonic() + limits.RESUME_SECONDS
         with self.faults.guard(quiet=True):
             if any(overdue := self.store.overdue_tasks(self.tiers.destination)):
                 self.worker.start(*overdue)

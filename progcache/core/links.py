@@ -1,15 +1,19 @@
 """A link that compiles, from objects that were hits.
 
-On some drivers a loaded object has lost what the linker needs. The link then does the compiles that
-those hits had spared.
+On some drivers a loaded object has lost what the linker needs. And a link counts as built here, so
+that it is trusted and may be signed, which it must not be with another machine's object in it. In
+both cases the link does the compiles that those hits had spared.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from progcache.core.build import Build, Keys, P
 from progcache.core.compilation import salt_of
+from progcache.core.device import Device
+from progcache.key import Key
 from progcache.model import reasons
 from progcache.model.errors import Uncacheable
 from progcache.model.request import BuildRequest
@@ -18,11 +22,20 @@ if TYPE_CHECKING:
     from progcache.core.interfaces import Compiler
 
 
-def replace_loaded_inputs(link: Build, compiler: Compiler[P]) -> None:
-    """Raises Uncacheable if an input can no longer be compiled as it was. It then stays loaded."""
-    if not any(device.driver.loaded_objects_differ for device in link.devices):
-        return
+def replace_loaded_inputs(
+    link: Build, compiler: Compiler[P], was_built_here: Callable[[Key, Device], bool] | None = None
+) -> None:
+    """Raises Uncacheable if an input can no longer be compiled as it was. It then stays loaded.
+
+    `was_built_here` is for a link that will be stored.
+    """
     for place, request in link.loaded_inputs:
+        if all(
+            not device.driver.loaded_objects_differ
+            and (not was_built_here or (key and was_built_here(key, device)))
+            for key, device in zip(link.input_keys[place], link.devices, strict=True)
+        ):
+            continue
         program, keys = _from_source(request, link, compiler)
         for key, then in zip(keys, link.input_keys[place], strict=True):
             digests = (key.digest, key.in_format_1(request.module).digest)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Generic
 
-from progcache.core import compilation, diagnosis, links
+from progcache.core import compilation, diagnosis, links, provenance
 from progcache.core.build import Keys, P, Result
 from progcache.core.compilation import Compilation
+from progcache.core.device import Device
 from progcache.core.faults import Faults
 from progcache.core.lookup import Lookup
 from progcache.key import Key
-from progcache.model import limits, reasons
+from progcache.model import descriptors, limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault, Uncacheable
 from progcache.model.outcomes import Reason
@@ -40,6 +41,7 @@ class Miss(Generic[P]):
         self._store, self._tiers, self._worker, self._faults = store, tiers, worker, faults
         self._background = settings.background
         self._lock: Lock | None = None
+        self._has_queued = False
         self._signers: dict[str, str | None] = {}  # of what came from the shared store, by key
         self._leases: set[str] = set()  # that we may hold, for entries that are not on their way
 
@@ -47,14 +49,15 @@ class Miss(Generic[P]):
         """No one queues twice: if a compile leaves no binary, the others build side by side."""
         keys = self._lookup.keys
         with self._guard:
-            if not self._can_write():
+            if not self._can_write() or descriptors.are_short():
                 return
             progress = (self._store.catalog.progress(key.digest) for key in keys)
             if all(each is None or each.state == "stored" for each in progress):
                 self._store.ensure()
                 self._lock = lock = self._store.lock(compilation.lock_name(keys))
                 if not lock.acquire():
-                    lock.acquire(limits.LOCK_WAIT_SECONDS)
+                    self._has_queued = True
+                    lock.acquire(limits.LOCK_WAIT_SECONDS, limits.COMPILER_STOPPED_SECONDS)
                     lock.release()
 
     def ask_the_shared_store(self) -> Result[P] | None:
@@ -74,7 +77,7 @@ class Miss(Generic[P]):
         self._leases.add(key)
         # Without a free binary under this very key, others would wait in vain.
         ours = any(key == each.digest for each in self._lookup.keys)
-        queue_up = ours and compilation.binary_is_free(self._build)
+        queue_up = ours and not self._has_queued and compilation.binary_is_free(self._build)
         if found := self._tiers.fetch_shared(key, queue_up, volunteer, self._warn):
             self._signers[key] = found.signer
             with self._faults.guard(quiet=True):
@@ -105,7 +108,8 @@ class Miss(Generic[P]):
         keys: Keys = ()
         sound_keys: Keys = ()
         with self._guard:
-            links.replace_loaded_inputs(self._build, lookup.compiler)
+            was_built_here = self._was_built_here if lookup.keys and self._can_write() else None
+            links.replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
             sound_keys = lookup.keys
         compiled = Compilation(self._build, lookup.compiler, sound_keys, lookup.remembered)
         with self._guard:
@@ -121,14 +125,25 @@ class Miss(Generic[P]):
         result.compile_seconds = compiled.seconds
         return result
 
-    def close(self) -> None:
+    def end_turn(self) -> None:
         with self._faults.guard():
             if self._lock:
                 self._lock.release()
         self._lock = None  # if that failed, it closes as it is dropped; we may live on in a cycle
+
+    def close(self) -> None:
+        self.end_turn()
         for key in self._leases:
             with self._faults.guard():
                 self._tiers.withdraw(key)
+
+    def _was_built_here(self, key: Key, device: Device) -> bool:
+        """Of an input that was a hit. A stored entry that does not serve is not what was loaded."""
+        catalog = self._store.catalog
+        if catalog.has_proven_origin(key.digest, must_be_built=True):
+            entry = catalog.whole_entry(key.digest)
+            return bool(entry and not provenance.outdated(entry, device, key, self._store.scans))
+        return False
 
     def _warn(self, reason: Reason, text: str) -> None:
         if reason is reasons.DAMAGED_ENTRY:
@@ -152,7 +167,8 @@ class Miss(Generic[P]):
             return  # the worker finished while we compiled
         record = compiled.record(place, destination, export)._replace(refusals=refusals)
         if failure := reasons.KEEPS_REFUSING if given_up else record.failure:
-            self._store.put(record._replace(failure=failure, recipe=None))
+            refusals += not refused
+            self._store.put(record._replace(failure=failure, recipe=None, refusals=refusals))
             raise Uncacheable(failure)
         self._keep(record, destination)
 

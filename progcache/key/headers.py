@@ -147,6 +147,7 @@ class _Search:
             computing = [text for text in self._texts if text.scan.computed]
             if not computing:
                 return
+            self._limit_macros()
             if definitions is None:
                 from progcache.key.macros import Definitions
 
@@ -256,6 +257,13 @@ class _Search:
             self._add(_Text(readable(shown), scan, path, dot, depth))
         return number, home, file.digest
 
+    def _limit_macros(self) -> None:
+        """Following each macro takes us much longer than it takes a compiler to skip it."""
+        if sum(text.scan.lines.count(b"define") for text in self._texts) > limits.MACROS:
+            self._at = "the source"
+            cause = f"more than {limits.MACROS} macros would have to be followed"
+            raise Uncacheable(reasons.OVER_LIMIT, cause)
+
     def _exact_scans(self) -> list[Scan]:
         return [
             text.scan if self._exact else _scan(text.label, text.scan.text, True, text.depth > 0)
@@ -269,6 +277,7 @@ class _Search:
             return
         from progcache.key import assembler
 
+        self._limit_macros()
         if place := assembler.reader(self._exact_scans(), not self._follows_c_library):
             self._at = (self._texts[place[0]], place[1])
             raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
@@ -278,6 +287,7 @@ class _Search:
         scans = [text.scan for text in self._texts]
         pasted, of_many = {}, {}
         if pasting.may_paste_one(lines := [scan.lines for scan in scans]):
+            self._limit_macros()
             pasted = pasting.from_few_pieces(lines)
             of_many = pasting.from_many_pieces([scan.code for scan in self._exact_scans()])
         special = set(pasted).union(of_many, *(scan.special for scan in scans))

@@ -4,6 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from progcache.model.digest import digest, digest_named
+from progcache.model.errors import raise_if_shortage
 
 # Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
 # CPU model differ in them. Any flag not listed counts.
@@ -57,8 +58,8 @@ def host_cpu() -> str:
             for line in lines:
                 if line.lower().startswith((b"flags", b"features", b"isa", b"cpu\t")):
                     return instruction_sets(line.partition(b":")[2])
-    except OSError:
-        pass
+    except OSError as error:
+        raise_if_shortage(error)
     from progcache.model import system
 
     return system.cpu()

@@ -14,7 +14,7 @@ from progcache.model.digest import digest
 from progcache.model.errors import Uncacheable
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = "5672ae7749ea"
+SCAN_VERSION = "cb606769ea47"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

@@ -72,9 +72,10 @@ def device_at(
     place: int, address: int, compiler: LayerCompiler, environments: Environments
 ) -> Device:
     """Asks every time: a sub-device's handle may be reused."""
-    if address not in _drivers:
+    if address not in _drivers or not _drivers[address][0].memory_map:  # it had no descriptor left
         (name,) = compiler.ask([question(*QUERIES["platform_name"][:2], place)])
         driver = drivers.driver_of(_text(name) if isinstance(name, bytes) else "")
+        _device.cache_clear()
         _drivers[address] = Loaded.at(address, compiler.memory_map()), driver
     asked = _queries(_drivers[address][1]).values()
     found = compiler.ask([question(call, query, place) for call, query, _ in asked])

@@ -43,8 +43,12 @@ def main() -> None:
 
 
 def _accept(control: _socket.socket) -> Channel | None:
-    _, rights, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
-    return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder)) if rights else None
+    while True:
+        sent, rights, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+        if not sent:
+            return None
+        if rights:  # or else we are out of descriptors, and that one build goes on without us
+            return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder))
 
 
 def _serve(serve: Callable[[Channel], None], channel: Channel) -> None:

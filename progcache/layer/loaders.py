@@ -98,14 +98,12 @@ def of_pyopencl() -> list[str]:
 def _links_to(loader: str, environment: Mapping[str, str]) -> str:
     """A folder for each loader. Not among the temporary files, where another user could take
     its name after a reboot, while the lines of `env` still lead there."""
-    from zlib import crc32
-
     caches = environment.get("XDG_CACHE_HOME", "")
     caches = caches if os.path.isabs(caches) else os.path.expanduser("~/.cache")
     parent = os.path.join(caches, _FOLDERS)
     if not os.path.isabs(parent) or set(parent) & set(":;$"):
         raise OSError(f"{parent} cannot stand in {VARIABLE}; set XDG_CACHE_HOME")
-    folder = os.path.join(parent, f"{crc32(os.fsencode(loader)):08x}")
+    folder = os.path.join(parent, _folder_name(loader))
     for path in (parent, folder):
         os.makedirs(path, 0o700, exist_ok=True)
         status = os.stat(path)
@@ -120,9 +118,19 @@ def _links_to(loader: str, environment: Mapping[str, str]) -> str:
 
 
 def _remove_dead_links(parent: str) -> None:
-    import shutil
+    from contextlib import suppress
 
     for folder in os.scandir(parent):
-        link = os.path.join(folder, NAMES[0])
-        if os.path.islink(link) and not os.path.exists(link):
-            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # the folder stays if anything else is in it
+            for link in (os.path.join(folder, name) for name in NAMES):
+                if os.path.exists(link) or folder.name != _folder_name(os.readlink(link)):
+                    break
+                os.unlink(link)
+            else:
+                os.rmdir(folder)
+
+
+def _folder_name(loader: str) -> str:
+    from zlib import crc32
+
+    return f"{crc32(os.fsencode(loader)):08x}"

@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import sys
 
+from progcache.model.errors import raise_if_shortage
+
 # Drivers look for these in the working directory. layer/c/steering.c has the same list.
 SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
 
@@ -37,7 +39,10 @@ def settings_in(directory: str) -> dict[str, bytes]:
         path = f"{directory or os.curdir}/{name}"
         # Every build asks, and `access` alone says no without the cost of an exception.
         if os.access(path, os.F_OK) and os.path.isfile(path):
-            found[name] = content_of(path)
+            try:
+                found[name] = content_of(path)
+            except OSError:  # it then counts as changed, and builds are bypasses
+                found[name] = os.urandom(16)
     return found
 
 
@@ -52,7 +57,8 @@ def content_of(path: str, size: int = -1) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read(size)
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return b""
 
 
@@ -63,6 +69,13 @@ def of_this_process(name: str) -> bytes:
 
 def take_snapshot() -> None:
     at_start.variables, at_start.settings = dict(os.environ), settings_in("")
+    try:
+        _compare_with_the_processes_start()
+    except OSError:  # out of descriptors, so any variable may have differed for any driver
+        at_start.changed = {*SETTINGS_FILES, *at_start.variables}
+
+
+def _compare_with_the_processes_start() -> None:
     if first := variables_in(of_this_process("environ")):
         # Python and pyopencl set these themselves, and no driver reads them.
         first |= {n: os.environ[n] for n in ("LC_CTYPE", "PYOPENCL_HOME") if n in os.environ}

@@ -7,6 +7,14 @@ if TYPE_CHECKING:
     from progcache.model.outcomes import Reason
 
 
+def raise_if_shortage(error: Exception) -> None:
+    """Lack of descriptors or memory says nothing about a file, so it must not pass for absence."""
+    import errno
+
+    if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise error
+
+
 class Error(Exception):
     """The base of every error that progcache raises."""
 

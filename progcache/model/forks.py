@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from threading import get_ident
+from threading import RLock
 from weakref import WeakSet
 
 
 class ForkAware:
     def __init__(self) -> None:
-        _instances.add(self)
+        with _registering:
+            _instances.add(self)
 
     def before_fork(self) -> None:
         pass
@@ -19,19 +20,30 @@ class ForkAware:
 
 
 _instances: WeakSet[ForkAware] = WeakSet()
-_prepared: dict[int, list[ForkAware]] = {}  # by forking thread
+_registering = RLock()
+_forking = RLock()  # two forking threads could each hold what the other waits for
+_prepared: set[ForkAware] = set()
 
 
 def _before() -> None:
-    # In one order, so that two forking threads cannot each hold what the other waits for.
-    _prepared[get_ident()] = prepared = sorted(_instances, key=id)
-    for instance in prepared:
-        instance.before_fork()
+    _forking.acquire()
+    _registering.acquire()
+    while unprepared := set(_instances) - _prepared:
+        # A thread may need to register an object before it can let go of what we wait for.
+        _registering.release()
+        try:
+            for instance in unprepared:
+                instance.before_fork()
+                _prepared.add(instance)
+        finally:
+            _registering.acquire()
 
 
 def _after(in_child: bool) -> None:
-    for instance in _prepared.pop(get_ident(), ()):
-        instance.after_fork(in_child)
+    while _prepared:
+        _prepared.pop().after_fork(in_child)
+    _registering.release()
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):

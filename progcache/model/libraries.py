@@ -9,6 +9,7 @@ import os
 import sys
 
 from progcache.model.environment import content_of
+from progcache.model.errors import raise_if_shortage
 
 _LINKER_CACHE = "/etc/ld.so.cache"
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE = 1, 2, 3, 4
@@ -28,8 +29,8 @@ class Elf:
             with open(path, "rb", buffering=0) as file:
                 if file.read(5) == b"\x7fELF\2":
                     self._read(file.fileno(), os.path.dirname(path))
-        except (OSError, OverflowError, TypeError):  # unreadable, or cut short
-            pass
+        except (OSError, OverflowError, TypeError) as error:  # unreadable, or cut short
+            raise_if_shortage(error)
 
     def _read(self, file: int, origin: str) -> None:
         header = os.pread(file, 64, 0)

@@ -29,13 +29,25 @@ def step_aside(why: str) -> None:
 
 
 def pass_on(line: bytes) -> None:
-    with suppress(OSError):  # there is no `run`, or this process has outlived it
+    with suppress(OSError):
         file = os.open(os.getenv(REPORT_VARIABLE, ""), os.O_WRONLY | os.O_APPEND)
         try:
             if os.name == "nt":
                 from progcache.model import system
 
                 system.wait_to_append(file)
-            os.write(file, line)
+            if os.write(file, line) == len(line):
+                return
         finally:
             os.close(file)
+    mark_incomplete()
+
+
+def mark_incomplete() -> None:
+    """By making it read-only, which takes neither space nor a descriptor."""
+    with suppress(OSError):  # there is no `run`, or this process has outlived it
+        os.chmod(os.getenv(REPORT_VARIABLE, ""), 0o400)
+
+
+def is_complete(path: str) -> bool:
+    return os.path.exists(path) and bool(os.stat(path).st_mode & 0o200)

@@ -5,19 +5,18 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from progcache.model import limits
+from progcache.model import limits, trust
 from progcache.model.errors import BadType, BadValue
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
 REPORT_VARIABLE = "_PROGCACHE_REPORT"  # the file in which processes tell `run` what they built
-PUBLIC_KEY_PREFIX = "ed25519-"
 KINDS_OF_REMOTE = "a folder, or a URL with file://, http://, https://, s3:// or postgresql://"
 
 _QUANTITY = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([a-z]*)"
 _FILE_PARAMETER = r"([?&](?:passfile|ssl(?:rootcert|cert|key|crl|crldir))=)(?!system(?:&|$))([^&]+)"
-_PUBLIC_KEY = f"(?i){PUBLIC_KEY_PREFIX}([0-9a-f]{{64}})"
+_PEM_FRAME = ("-----BEGIN PUBLIC KEY-----", "-----END PUBLIC KEY-----")
 _YES_NO = dict.fromkeys(("1", "yes", "y", "true", "on"), True) | dict.fromkeys(
     ("0", "no", "n", "false", "off"), False
 )
@@ -43,7 +42,7 @@ class Settings(NamedTuple):
     remote: str | None = None  # a URL, or a folder's absolute path
     log_level: str | None = None
     signing_key: str | None = None  # a file
-    trusted_keys: tuple[bytes, ...] = ()  # none: signatures are not checked
+    trusted_keys: trust.Trusted = None
 
     def __repr__(self) -> str:
         return f"Settings(directory={self.directory!r}, ...)"  # the URL may hold a password
@@ -100,7 +99,7 @@ def load(
         remote=url or None,
         log_level=setting("PROGCACHE_LOG", _log_level, None),
         signing_key=setting("PROGCACHE_SIGNING_KEY", _key_path, None),
-        trusted_keys=setting("PROGCACHE_TRUSTED_KEYS", _public_keys, ()),
+        trusted_keys=None if disabled and for_builds else trusted_keys(),
     )
 
 
@@ -110,11 +109,25 @@ def signing_key() -> str | None:
     return absolute(text, "PROGCACHE_SIGNING_KEY") if text else None
 
 
+def trusted_keys() -> trust.Trusted:
+    """A variable that is set and empty, as a CI job's missing secret leaves it, trusts nobody."""
+    name = "PROGCACHE_TRUSTED_KEYS"
+    if name not in os.environ:
+        return None
+    return _public_keys(text, name) if (text := _text(name)) else ()
+
+
+def trust_variables(trusted: trust.Trusted) -> dict[str, str]:
+    """With which another process trusts the same keys."""
+    written = os.pathsep.join(trust.PUBLIC_KEY_PREFIX + key.hex() for key in trusted or ())
+    return {} if trusted is None else {"PROGCACHE_TRUSTED_KEYS": written or " "}  # Windows drops ""
+
+
 def sharing_variables(chosen: Settings) -> dict[str, str]:
     """These settings as they still hold in another directory."""
-    trusted = os.pathsep.join(PUBLIC_KEY_PREFIX + key.hex() for key in chosen.trusted_keys)
-    values = {"REMOTE": chosen.remote, "SIGNING_KEY": chosen.signing_key, "TRUSTED_KEYS": trusted}
-    return {f"PROGCACHE_{name}": value for name, value in values.items() if value}
+    values = {"REMOTE": chosen.remote, "SIGNING_KEY": chosen.signing_key}
+    given = {f"PROGCACHE_{name}": value for name, value in values.items() if value}
+    return given | trust_variables(chosen.trusted_keys)
 
 
 def as_list(paths: Sequence[str]) -> str:
@@ -226,25 +239,25 @@ def _url(given: object, what: str) -> str:
 
 
 def _key_path(text: str, what: str) -> str:
-    if "PRIVATE KEY" in text or "MC4CAQAwBQYDK2Vw" in text:  # how every such key's base64 begins
+    # How the base64 of every such key begins, from OpenSSL and from OpenSSH.
+    if any(sign in text for sign in ("PRIVATE KEY", "MC4CAQAwBQYDK2Vw", "b3BlbnNzaC1rZXktdjE")):
         raise BadValue(f"{what} holds a private key itself, where a file's name belongs")
     return absolute(text, what)
 
 
 def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
-    """Whatever is amiss is an error: with no key left, nothing would be checked."""
     keys = []
     for item in filter(None, map(str.strip, text.split(os.pathsep))):
-        if match := re.fullmatch(_PUBLIC_KEY, item):
-            keys.append(bytes.fromhex(match[1]))
+        if key := trust.public_key_in(item):
+            keys.append(key)
             continue
         path = _key_path(item, what)
         for number, line in enumerate(key_file_text(path, what).splitlines(), 1):
-            if match := re.fullmatch(_PUBLIC_KEY, line := line.partition("#")[0].strip()):
-                keys.append(bytes.fromhex(match[1]))
-            elif line:
+            if key := trust.public_key_in(line := line.partition("#")[0].strip()):
+                keys.append(key)
+            elif line and line not in _PEM_FRAME:
                 raise BadValue(
-                    f"{what}: line {number} of {path} is not a public key; "
+                    f"{what}: line {number} of {path} is not an Ed25519 public key; "
                     "`progcache keygen FILE` writes one to FILE.pub"
                 )
     if not keys:
@@ -254,9 +267,9 @@ def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
 
 def _anchored(parameter: re.Match[str]) -> str:
     """A relative path is the caller's, and the worker runs elsewhere."""
-    from urllib.parse import quote, unquote_plus
+    from urllib.parse import quote, unquote
 
-    return parameter[1] + quote(os.fsencode(os.path.abspath(unquote_plus(parameter[2]))))
+    return parameter[1] + quote(os.fsencode(os.path.abspath(unquote(parameter[2]))))
 
 
 def _log_level(text: str, what: str) -> str:

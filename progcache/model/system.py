@@ -97,6 +97,15 @@ def mounts() -> list[tuple[str, str]]:
 # Processes
 
 
+def is_stopped(process: int) -> bool:
+    """As by Ctrl-Z or a debugger. Only Linux is asked: it alone has helpers that outlast that."""
+    if not process or sys.platform != "linux":
+        return False
+    with suppress(OSError), open(f"/proc/{process}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b") ")[2][:1] in (b"T", b"t")
+    return False
+
+
 def python() -> tuple[str, dict[str, str]]:
     """How to start this Python: a program, and the variables that it needs.
 

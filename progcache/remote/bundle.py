@@ -5,39 +5,42 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from progcache.model import reasons
+from progcache.model.backoff import Backoff
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault
+from progcache.model.forks import ForkAware
 from progcache.model.record import Listed, Record
+from progcache.model.trust import Trusted
 from progcache.remote.tier import Fetched, Tier
-from progcache.store import files
+from progcache.store import damage, files
 from progcache.store.catalog import Catalog
 
 APPLICATION_ID = int.from_bytes(b"pgcb", "big")
 
 
-class Bundle(files.Readable, Tier):
-    def __init__(self, path: str, trusted: Collection[bytes] = ()) -> None:
+class Bundle(files.Readable, Tier, ForkAware):
+    def __init__(self, path: str, trusted: Trusted = None) -> None:
         """With keys that are `trusted`, it hands out no entry or recipe that they did not sign."""
-        self.name = path
+        self.name = self.path = path
         self._trusted = trusted
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._skipped = False  # after one refusal, it reads as empty
+        self._pause = Backoff()  # after a refusal, it reads as empty for so long
         super().__init__()
 
     @property
     def catalog(self) -> Catalog:
-        return _CheckedCatalog(self) if self._trusted else Catalog(self)
+        return Catalog(self) if self._trusted is None else _CheckedCatalog(self)
 
     def read(self, key: str) -> Fetched | None:
         return Fetched(entry, self._signature(key)) if (entry := self.entry(key)) else None
 
     def fetch(self, key: str) -> Entry | None:
-        if self._trusted:
+        if self._trusted is not None:
             return record.entry if (record := self.record(key)) else None
         entry = self.entry(key)
         if entry and not entry.is_whole(key):  # its other entries have checksums of their own
@@ -47,15 +50,17 @@ class Bundle(files.Readable, Tier):
     def record(self, key: str) -> Record | None:
         """With its recipe. What is checked is what is returned: the file is not read again."""
         record = next(Catalog(self).records([key], with_recipes=True), None)
-        if record and record.entry and self._trusted:
+        if not record or not record.entry:
+            return None
+        signature, signer = self._signature(key), None  # a bundle's own word counts for nothing
+        if signature or self._trusted is not None:
             from progcache.remote import signing
 
             if not record.is_whole or record.label.key != key:
                 raise self.refusal("is damaged")
-            signature = self._signature(key)
-            signing.check(self._trusted, self.name, key, record.entry, signature, record.recipe)
-            return record._replace(signer=signing.signer_of(signature))
-        return record
+            entry, recipe = record.entry, record.recipe
+            signer = signing.check(self._trusted, self.name, key, entry, signature, recipe)
+        return record._replace(origin="imported", signer=signer, signature=signature)
 
     def listing(self, pattern: str) -> Iterable[Listed]:
         return self.catalog.listing(pattern)
@@ -64,15 +69,19 @@ class Bundle(files.Readable, Tier):
     def reading(self) -> Iterator[sqlite3.Connection | None]:
         with self._lock:
             try:
-                yield None if self._skipped else self._connection or self._open()
+                yield self._connection or (self._open() if self._pause.is_over else None)
             except MemoryError:
                 raise self.refusal("cannot be read: out of memory") from None
             except files.ERRORS as error:
-                self._skipped = True
+                if self._connection:
+                    self.close()
+                    self._pause.fail()
                 if "not a database" in str(error):
                     raise self.refusal("is not a bundle") from None
-                readable = os.access(self.name, os.R_OK)
-                raise self.refusal("is damaged" if readable else "cannot be read") from None
+                if damage.is_around(error):
+                    cause = getattr(error, "strerror", None) or error
+                    raise self.refusal(f"cannot be read: {cause}") from None
+                raise self.refusal("is damaged") from None
 
     def refusal(self, what: str) -> Fault:
         return Fault(reasons.BAD_BUNDLE, f"{self.name} {what}")
@@ -99,7 +108,7 @@ class Bundle(files.Readable, Tier):
         return next((signature for (signature,) in self.select(query, key)), b"")
 
     def _open(self) -> sqlite3.Connection:
-        self._skipped = True
+        self._pause.fail()  # unless we come to the end
         if not os.path.isfile(self.name):
             raise self.refusal("is not a file" if os.path.exists(self.name) else "does not exist")
         connection = files.connect(self.name, "immutable=1")
@@ -109,9 +118,10 @@ class Bundle(files.Readable, Tier):
             self._format, needed = files.formats_of(connection)
             if needed > files.FORMAT:
                 raise self.refusal(f"is too new: it has format {needed}; upgrade progcache")
-            self._connection, self._skipped = connection, False
+            self._connection = connection
+            self._pause.reset()
         finally:
-            if self._skipped:
+            if self._connection is None:
                 connection.close()
         return connection
 

@@ -1,22 +1,24 @@
-"""A distant tier as a build sees it: never waited for beyond a small allowance.
+"""A shared store as builds see it: never waited for long, and never given up for good.
 
-Requests run on a thread of their own, because a server that has gone mute can hold a call for good.
+After a failure builds leave it alone for a pause that grows. Time that was lost in the last minute
+is taken from the next wait. When none is left a build still asks, but does not wait for the answer.
 """
 
 from __future__ import annotations
 
-import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from progcache.model import limits, reasons
+from progcache.model.backoff import Backoff
 from progcache.model.errors import Fault
 from progcache.model.forks import ForkAware
 from progcache.model.outcomes import Reason
+from progcache.remote.line import Line
 from progcache.remote.tier import Fetched, Tier
 
 T = TypeVar("T")
@@ -24,28 +26,18 @@ Warn = Callable[[Reason, str], None]
 
 
 class Client(ForkAware):
-    def __init__(self, open_tier: Callable[[], Tier]) -> None:
+    def __init__(self, open_tier: Callable[[], Tier], owner: int = 0) -> None:
         self.name = "the shared store"
-        self._open_tier = open_tier
-        self._allowance = limits.REMOTE_WAIT_SECONDS
-        self._down = False  # for the rest of the process
-        self._tier: Tier | None = None
-        self._start_afresh()
+        self._open_tier, self._owner = open_tier, owner
+        self._pause = Backoff()
+        self._lost: list[tuple[float, float]] = []  # when, and how many seconds
+        self._lines: list[Line] = []  # the last is in use, and the others have been stuck
+        self._lock = threading.Lock()
         super().__init__()
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # the parent's is kept, so that nothing here closes its connection
-            self._parents, self._tier = self._tier, None
-            self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._holder = os.urandom(8).hex()
-        self._leases: dict[str, float] = {}  # to when each is renewed at most
-        self._requests: queue.SimpleQueue[tuple[Callable[[Tier], Any], Future[Any]]] = (
-            queue.SimpleQueue()
-        )
-        self._lock = threading.Lock()
-        self._serving = False
+        if in_child:  # the parent's are kept, so that nothing here closes their connections
+            self._parents, self._lines, self._lock = self._lines, [], threading.Lock()
 
     def fetch(self, key: str, queue_up: bool, volunteer: bool, warn: Warn) -> Fetched | None:
         """The whole entry, after waiting for a machine that is compiling it if `queue_up`.
@@ -54,8 +46,8 @@ class Client(ForkAware):
         """
         deadline = time.monotonic() + limits.LOCK_WAIT_SECONDS
         pause = 0.05
-        while not self._down:
-            entry, taken = self.call(lambda tier: self._look(tier, key, queue_up, volunteer, warn))
+        while self._pause.is_over:
+            entry, taken = self._ask(lambda line: _look(line, key, queue_up, volunteer, warn))
             if entry or not taken or time.monotonic() > deadline:
                 return entry
             time.sleep(pause)
@@ -65,104 +57,85 @@ class Client(ForkAware):
     def read_ahead(self, keys: Sequence[str]) -> None:
         """Nobody waits for it. If it fails, the next request reports the cause."""
         if keys:
-            self._send(lambda tier: tier.read_ahead(keys), Future())
+            self._line().send(lambda tier: tier.read_ahead(keys))
 
     def withdraw(self, key: str) -> None:
-        def give_back(tier: Tier) -> None:
-            if self._leases.pop(key, None):
-                tier.renew([key], self._holder, 0.0)
+        def give_back(line: Line, tier: Tier) -> None:
+            if line.leases.pop(key, None):
+                tier.renew([key], line.holder, 0.0)
 
-        if self._down:  # a request that we gave up on may yet take the lease
-            if self._serving:
-                self._send(give_back, Future())
-        elif key in self._leases:
-            self.call(give_back)
+        for line in self._lines:
+            if key in line.leases or line.is_stuck:  # in a request that may yet take the lease
+                answer = line.send(partial(give_back, line))
+                if not self._pause.failures and not line.is_stuck:
+                    self._await(line, answer)
 
-    def call(self, request: Callable[[Tier], T], allowance: float | None = None) -> T:
-        """After one failure, `fetch` asks no more."""
-        self._allowance = self._allowance if allowance is None else allowance
-        answer: Future[T] = Future()
+    def _ask(self, request: Callable[[Line], T]) -> T:
+        failures = self._pause.failures
         try:
-            self._await(answer, self._send(request, answer))
-            return answer.result()
-        finally:
-            self._down |= not answer.done() or answer.exception() is not None
+            line = self._line()
+            result = self._await(line, line.send(lambda _: request(line)))
+        except Exception:
+            if self._pause.failures == failures:  # or else another thread has met the same fault
+                self._pause.fail()
+            raise
+        self._pause.reset()
+        return result
 
-    def _send(self, request: Callable[[Tier], T], answer: Future[T]) -> Tier:
-        with self._lock:
-            self._tier = tier = self._tier or self._open_tier()
-            self.name = tier.name
-            if not self._serving:
-                threading.Thread(target=self._serve, args=[tier], daemon=True).start()
-                self._serving = True
-            self._requests.put((request, answer))
-        return tier
-
-    def _await(self, answer: Future[Any], tier: Tier) -> None:
-        """Only silence draws on the allowance: time for a binary that arrives is well spent."""
+    def _await(self, line: Line, answer: Future[T]) -> T:
         start = time.monotonic()
-        longest = max(self._allowance, limits.REMOTE_TRANSFER_SECONDS)
-
-        def silence() -> float:
-            return time.monotonic() - max(start, tier.moved) - limits.REMOTE_PROMPT_SECONDS
-
-        while not wait([answer], max(self._allowance - silence(), 0.0)).done:
-            if silence() >= self._allowance or time.monotonic() - start > longest:
-                raise Fault(reasons.REMOTE_DOWN, f"{tier.name} did not answer in time")
-        self._allowance = max(self._allowance - max(silence(), 0.0), 0.0)
-
-    def _look(
-        self, tier: Tier, key: str, queue_up: bool, volunteer: bool, warn: Warn
-    ) -> tuple[Fetched | None, bool]:
-        """The entry if it is there, and whether another machine is at work on it."""
-
-        def whole() -> Fetched | None:
-            found = tier.read(key)
-            if found and not found.entry.is_whole(key):
-                warn(reasons.DAMAGED_ENTRY, f"an entry in {tier.name} is damaged")
-                return None
-            return found
-
-        if entry := whole():
-            return entry, False
-        if hindrance := tier.hindrance():
-            warn(reasons.REMOTE_DOWN, f"uploads are waiting: {hindrance}")
-        if not queue_up or not tier.has_leases:
-            return None, False
-        volunteer = volunteer and tier.may_write() and not hindrance
-        if not tier.claim(key, self._holder) if volunteer else tier.is_leased(key):
-            return None, True
-        if volunteer:
-            self._leases[key] = time.monotonic() + limits.LOCK_WAIT_SECONDS
-        return whole(), False  # an upload may have ended the last lease a moment ago
-
-    def _serve(self, tier: Tier) -> None:
-        renewed = time.monotonic()
-        while True:
-            if time.monotonic() - renewed > limits.LEASE_SECONDS / 4:
-                renewed = time.monotonic()
-                # If this fails the leases lapse, and the next request reports the cause.
-                self._requests.put((self._renew, Future()))
-            try:
-                request, answer = self._requests.get(timeout=limits.REMOTE_IDLE_SECONDS)
-            except queue.Empty:
-                tier.close()
-                with self._lock:
-                    if self._requests.empty() and not self._leases:
-                        self._serving = False
-                        return
-                continue
-            try:
-                answer.set_result(request(tier))
-            except Exception as error:  # on its way to the caller's thread
-                answer.set_exception(error)
-
-    def _renew(self, tier: Tier) -> None:
-        leases, held = dict(self._leases), set()
-        wanted = [key for key, until in leases.items() if until > time.monotonic()]
+        self._lost = [each for each in self._lost if each[0] > start - limits.REMOTE_MINUTE_SECONDS]
+        left = max(limits.REMOTE_WAIT_SECONDS - sum(seconds for _, seconds in self._lost), 0.0)
+        free = 0.0 if self._pause.failures else limits.REMOTE_PROMPT_SECONDS
+        patience = min(free + left, limits.REMOTE_SILENCE_SECONDS)
         try:
-            if wanted and not self._down:
-                held = tier.renew(wanted, self._holder, limits.LEASE_SECONDS)
+            return line.result_of(answer, patience)
         finally:
-            for key in leases.keys() - held:
-                self._leases.pop(key, None)
+            lost = min(line.silence_since(start), patience)  # we may have been frozen ourselves
+            if answer.done() and not answer.exception():
+                lost -= limits.REMOTE_PROMPT_SECONDS
+            elif not answer.done():
+                answer.add_done_callback(partial(self._note_late_answer, start))
+            if lost > 0:
+                self._lost.append((time.monotonic(), lost))
+
+    def _note_late_answer(self, asked: float, answer: Future[Any]) -> None:
+        if not answer.exception() and time.monotonic() - asked < limits.REMOTE_PROMPT_SECONDS:
+            self._pause.reset()
+
+    def _line(self) -> Line:
+        with self._lock:
+            if not self._lines or self._lines[-1].is_stuck:
+                self._lines = [line for line in self._lines if line.is_stuck or line.leases]
+                if len(self._lines) >= limits.REMOTE_STUCK_REQUESTS:
+                    raise Fault(reasons.REMOTE_DOWN, f"{self.name} still does not answer")
+                self._lines = [*self._lines, Line(self._open_tier(), self._owner)]
+                self.name = self._lines[-1].tier.name
+            return self._lines[-1]
+
+
+def _look(
+    line: Line, key: str, queue_up: bool, volunteer: bool, warn: Warn
+) -> tuple[Fetched | None, bool]:
+    """The entry if it is there, and whether another machine is at work on it."""
+    tier = line.tier
+
+    def whole() -> Fetched | None:
+        found = tier.read(key)
+        if found and not found.entry.is_whole(key):
+            warn(reasons.DAMAGED_ENTRY, f"an entry in {tier.name} is damaged")
+            return None
+        return found
+
+    if entry := whole():
+        return entry, False
+    if hindrance := tier.hindrance():
+        warn(reasons.REMOTE_DOWN, f"uploads are waiting: {hindrance}")
+    if not queue_up or not tier.has_leases:
+        return None, False
+    volunteer = volunteer and tier.may_write() and not hindrance
+    if not tier.claim(key, line.holder) if volunteer else tier.is_leased(key):
+        return None, True
+    if volunteer:
+        line.leases[key] = time.monotonic() + limits.LOCK_WAIT_SECONDS
+    return whole(), False  # an upload may have ended the last lease a moment ago

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import stat
 import time
 from collections.abc import Iterator
@@ -12,10 +11,12 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from progcache.model import limits
-from progcache.remote.objects import Body, Denied, Object, Objects
+from progcache.model.errors import Fault
+from progcache.remote.objects import MARKER, Body, Object, Objects, new_draft
+from progcache.remote.tier import Denied, Passing
 
-_DRAFT = re.compile(r"progcache-[0-9a-f]{16}\.draft")
 _NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
+_PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN)  # as a network file system has them
 _NEVER_BLOCK = getattr(os, "O_NONBLOCK", 0)  # as opening a pipe would
 
 
@@ -26,14 +27,30 @@ class Folder(Objects):
 
     def init(self) -> None:
         with self._errors():
-            os.makedirs(self._path, exist_ok=True)
+            _make_folder(self._path)
         super().init()
+        self._put_marker()
 
-    def tidy(self) -> None:
-        super().tidy()
-        for each in self._list():
-            if _DRAFT.fullmatch(each.name) and each.modified < time.time() - limits.DRAFT_SECONDS:
-                self._delete(each.name)
+    def may_write(self) -> bool:
+        """Without making the folder, whose name may be a slip."""
+        self._check_folder()
+        return os.access(self._path, os.W_OK) or not os.path.exists(self._path)
+
+    def doubt(self) -> str | None:
+        from difflib import get_close_matches
+
+        parent, name = os.path.split(self._path)
+        beside = []
+        with suppress(OSError):
+            beside = get_close_matches(name, set(os.listdir(parent)) - {name}, n=8, cutoff=0.8)
+        for other in (os.path.join(parent, each) for each in beside):
+            if os.path.exists(os.path.join(other, MARKER)):
+                return f"{other} is a shared store too, with a name much like {name}"
+        return None if os.path.exists(self._path) else f"{self._path} does not exist yet"
+
+    def _check_marker(self) -> bool:
+        """A folder gives no web page in a file's place, so what is in it does not matter."""
+        return os.path.lexists(self._at(MARKER))
 
     @contextmanager
     def _get(self, name: str, first: int | None = None) -> Iterator[Body | None]:
@@ -49,11 +66,10 @@ class Folder(Objects):
                 yield Body(os.fstat(file.fileno()).st_size, pieces)
 
     def _put(self, name: str, data: bytes) -> None:
-        draft = self._at(f"progcache-{os.urandom(8).hex()}.draft")
+        draft = self._at(new_draft())
         with self._errors():
             self._check_folder()
-            with suppress(FileExistsError):
-                os.mkdir(self._path)
+            _make_folder(self._path)
             try:
                 with open(draft, "xb") as file:
                     file.write(data)
@@ -62,10 +78,7 @@ class Folder(Objects):
                 with suppress(OSError):  # whoever may use the folder may use this, under any umask
                     folder = os.stat(self._path).st_mode
                     os.chmod(draft, folder & (0o644 if folder & stat.S_ISVTX else 0o664))
-                try:
-                    os.replace(draft, self._at(name))
-                except PermissionError:  # a sticky folder keeps another user's
-                    os.stat(self._at(name))
+                os.replace(draft, self._at(name))
             finally:
                 with suppress(OSError):
                     os.unlink(draft)
@@ -81,12 +94,13 @@ class Folder(Objects):
             for name in os.listdir(self._path) if os.path.exists(self._path) else ():
                 with suppress(FileNotFoundError):
                     status = os.lstat(self._at(name))
-                    found.append(Object(name, status.st_size, status.st_mtime))
+                    if stat.S_ISREG(status.st_mode):
+                        found.append(Object(name, status.st_size, status.st_mtime))
         return found
 
     def _note_use(self, name: str) -> None:
         with suppress(OSError):  # most readers may not
-            if os.path.getmtime(self._at(name)) < time.time() - limits.TOUCH_SECONDS:
+            if abs(time.time() - os.path.getmtime(self._at(name))) > limits.TOUCH_SECONDS:
                 os.utime(self._at(name))
 
     def _check_folder(self) -> None:
@@ -104,7 +118,23 @@ class Folder(Objects):
         except OSError as error:
             if error.errno in _NO_RIGHT:
                 raise self._fault(str(error.strerror), Denied) from None
-            raise self._fault(str(error.strerror)) from None
+            kind = Passing if error.errno in _PASSING else Fault
+            raise self._fault(str(error.strerror), kind) from None
+
+
+def _make_folder(path: str) -> None:
+    """Inside a group's folder it is that group's too, under any umask."""
+    if os.path.isdir(path):
+        return
+    if (parent := os.path.dirname(path)) != path:
+        _make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path)
+        above, made = os.stat(parent), os.stat(path)
+        is_a_groups = above.st_mode & (stat.S_IWGRP | stat.S_ISVTX) == stat.S_IWGRP
+        if is_a_groups and made.st_gid == above.st_gid:
+            with suppress(OSError):  # some network file systems have no modes
+                os.chmod(path, stat.S_IMODE(made.st_mode) | (above.st_mode & 0o2775))
 
 
 def _without_blocking(path: str, flags: int) -> int:

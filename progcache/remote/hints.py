@@ -11,6 +11,8 @@ from progcache.store.catalog import Catalog
 
 _KEY_LENGTH = 32
 MOST_BYTES = limits.USED_TOGETHER * _KEY_LENGTH
+# It shows that an object is ours. Readers skip it, as it is shorter than a key.
+ENDING = b"progcache hint 1\n"
 
 Hints = dict[str, bytes]  # by key
 

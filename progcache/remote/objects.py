@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import os
 import re
+import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from progcache.model import limits, reasons
 from progcache.model.entry import Entry
-from progcache.model.errors import Error, Fault
+from progcache.model.errors import Fault
 from progcache.model.record import Listed, Record
 from progcache.model.text import matches
 from progcache.remote import hints, object_format, threads
 from progcache.remote.ahead import Ahead, Check
-from progcache.remote.tier import Fetched, Summary, Tier
+from progcache.remote.tier import Denied, Fetched, Passing, Summary, Tier, persistently
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 ENTRY, HINT = "1-{}.entry", "1-{}.hint"
-# Writing it shows that we may write, and reading it that a server tells the truth.
+# Reading it shows that a server tells the truth, and does not answer with some web page.
 MARKER, _MARKER_TEXT = "progcache-1", b"This is a shared store of progcache, in format 1.\n"
 _OURS = re.compile(r"1-([0-9a-f]{64})\.(entry|hint)")
+_DRAFT = re.compile(r"progcache-[0-9a-f]{16}\.draft")
 _DAMAGED = Fetched(Entry("", b"", b"", b"", b"", b"", 0.0))  # no checksum is empty
 
 
@@ -35,8 +41,8 @@ class Object(NamedTuple):
     modified: float
 
 
-class Denied(Fault):
-    """We have no right to do that."""
+class Refused(Fault):
+    """The server does not take this object, perhaps because it has one of that name."""
 
 
 class CannotList(Fault):
@@ -46,7 +52,7 @@ class CannotList(Fault):
 class Objects(Tier):
     def __init__(self, name: str) -> None:
         self.name = name
-        self._writable: bool | None = None
+        self._is_marked = self._has_written = False
         self._ahead = Ahead(self._entry)
 
     # What each kind supplies. Several threads call these at once.
@@ -57,7 +63,7 @@ class Objects(Tier):
 
     @abstractmethod
     def _put(self, name: str, data: bytes) -> None:
-        """Atomically. An object that we may not replace counts as written."""
+        """Atomically. Raises Denied or Refused if we may not."""
 
     @abstractmethod
     def _delete(self, name: str) -> None:
@@ -86,15 +92,18 @@ class Objects(Tier):
         self._ahead.begin(keys)
 
     def listing(self, pattern: str) -> Iterator[Listed]:
-        def listed(found: Object) -> Listed:
-            head = object_format.head_of(self._start(found.name, limits.OBJECT_HEAD_BYTES) or b"")
+        def listed(found: Object) -> Listed | None:
+            start = self._start(found.name, limits.OBJECT_HEAD_BYTES) or b""
+            if not start.startswith(object_format.FIRST_LINE):  # only named like ours
+                return None
+            head = object_format.head_of(start)
             shown = (head.module, head.name, head.device) if head else ("(damaged)",) * 3
             size, seconds = (sum(head.sizes), head.compile_seconds) if head else (found.size, 0.0)
             key = _key_of(found.name, "entry")
             return Listed(key, *shown, "stored", None, size, 0, seconds, found.modified)
 
-        entries = [each for each in self._list() if _key_of(each.name, "entry")]
-        everything = threads.each(listed, entries)
+        entries = [each for each in persistently(self._list) if _key_of(each.name, "entry")]
+        everything = filter(None, _each(listed, entries))
         return (each for each in everything if matches(pattern, each.module, each.name))
 
     def some_keys(self, most: int) -> list[str]:
@@ -114,51 +123,118 @@ class Objects(Tier):
         """What was read ahead stays: a program may work for long between two builds."""
 
     def may_write(self) -> bool:
-        if self._writable is None:
-            try:
-                self._put(MARKER, _MARKER_TEXT)
-            except Denied:
-                self._check_marker()  # raises if we may not read either
-                self._writable = False
-            else:
-                if not self._check_marker():
-                    raise self._fault("it does not keep what it is sent")
-                self._writable = True
-        return self._writable
+        """Only commands ask, since it takes a write to tell. An upload just tries."""
+        with suppress(Denied):
+            persistently(self._put_marker)
+            if not self._has_written:
+                persistently(self._write_something)
+        return self._has_written
 
     def init(self) -> None:
         if not self.may_write():
-            raise Error(f"this role may only read {self.name}")
+            raise self._read_only()
 
-    def upload(self, batch: Sequence[Record]) -> None:
-        def send(record: Record) -> None:
-            self._put(ENTRY.format(record.label.key), object_format.encode(record))
-
-        list(threads.each(send, batch))
+    def upload(self, batch: Sequence[Record]) -> int:
+        try:
+            persistently(self._put_marker)
+            # One alone goes first, so that a reader sends no more in vain.
+            by_size = sorted(batch, key=lambda record: record.size)
+            return sum(_each(self._send, by_size[:1])) + sum(_each(self._send, by_size[1:]))
+        except Denied as fault:
+            if self._has_written:  # so we are no reader, and this must be told
+                raise Fault(fault.reason, fault.detail) from None
+            raise self._read_only() from None
 
     def upload_hints(self, new: hints.Hints) -> None:
-        with suppress(Denied):  # without them, readers are only slower
-            list(threads.each(lambda key: self._put(HINT.format(key), new[key]), list(new)))
+        def send(key: str) -> None:
+            with suppress(Denied, Refused):  # without them, readers are only slower
+                self._put(HINT.format(key), new[key] + hints.ENDING)
+
+        list(_each(send, list(new)))
 
     def remove(self, keys: Sequence[str]) -> None:
-        list(threads.each(self._delete, [ENTRY.format(key) for key in keys]))
+        list(_each(self._delete, [kind.format(key) for key in keys for kind in (HINT, ENTRY)]))
 
     def tidy(self) -> None:
-        names = {each.name for each in self._list()}
-        hinted = filter(None, (_key_of(name, "hint") for name in names))
-        orphans = [HINT.format(key) for key in hinted if ENTRY.format(key) not in names]
-        list(threads.each(self._delete, orphans))
+        def delete_if_ours(name: str) -> None:
+            start = self._start(name, 2 * hints.MOST_BYTES)
+            is_ours = start is not None and start.endswith(hints.ENDING)
+            if start is not None and _DRAFT.fullmatch(name):  # which may have been cut short
+                firsts = (object_format.FIRST_LINE, _MARKER_TEXT)
+                is_ours |= not start or start.startswith(firsts)
+            if is_ours:
+                self._delete(name)
+
+        modified = {each.name: each.modified for each in persistently(self._list)}
+        left = [
+            name
+            for name in modified
+            if ((key := _key_of(name, "hint")) and ENTRY.format(key) not in modified)
+            or (_DRAFT.fullmatch(name) and modified[name] < time.time() - limits.DRAFT_SECONDS)
+        ]
+        list(_each(delete_if_ours, left))
 
     def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
         def summary(key: str) -> Summary | None:
-            entry = self.fetch(key)  # all of it, so that a damaged one counts as absent
-            is_whole = entry and entry.is_whole(key)
-            return (
-                Summary(bool(entry.machine_code), entry.provenance) if entry and is_whole else None
-            )
+            entry = self._whole(key)
+            return Summary(bool(entry.machine_code), entry.provenance) if entry else None
 
-        found = zip(keys, threads.each(summary, keys), strict=True)
+        with suppress(Denied):
+            persistently(self._put_marker)  # without it, a denial cannot be told from an absence
+        found = zip(keys, _each(summary, keys), strict=True)
         return {key: each for key, each in found if each}
+
+    def _send(self, record: Record) -> bool:
+        """False if the server has a whole entry already, and keeps that one."""
+        key, data = record.label.key, object_format.encode(record)
+        try:
+            self._put(ENTRY.format(key), data)
+        except (Denied, Refused):
+            if self._whole(key):
+                return False
+            raise
+        self._has_written = True
+        with self._get(ENTRY.format(key), limits.OBJECT_HEAD_BYTES) as body:
+            start = self._take(body, limits.OBJECT_HEAD_BYTES) if body else b""
+            if body and start and body.size == len(data) and data.startswith(start):
+                return True
+        if self._whole(key):  # another machine has sent its own
+            return False
+        raise self._fault("it does not keep what it is sent", Passing)
+
+    def _whole(self, key: str) -> Entry | None:
+        return entry if (entry := self.fetch(key)) and entry.is_whole(key) else None
+
+    def _put_marker(self) -> None:
+        """Unless it is there. Raises Denied only if we may read."""
+        hidden = None
+        try:
+            if self._is_marked or self._check_marker():
+                self._is_marked = True
+                return
+        except Denied as fault:  # as some servers answer for what is not there
+            hidden = Fault(fault.reason, fault.detail)
+        try:
+            self._put(MARKER, _MARKER_TEXT)
+        except (Denied, Refused):
+            if hidden:
+                raise hidden from None
+            if not self._check_marker():  # or else another machine was first
+                raise
+            return
+        self._is_marked = self._has_written = True
+        if not self._check_marker():
+            self._is_marked = False
+            raise self._fault("it does not keep what it is sent")
+
+    def _write_something(self) -> None:
+        try:
+            self._put(MARKER, _MARKER_TEXT)
+        except (Denied, Refused):  # perhaps only because the server forbids overwriting
+            self._put(draft := new_draft(), _MARKER_TEXT)
+            with suppress(Denied):
+                self._delete(draft)
+        self._has_written = True
 
     def _entry(self, key: str, check: Check | None = None) -> Fetched | None:
         with self._get(ENTRY.format(key)) as body:
@@ -193,7 +269,7 @@ class Objects(Tier):
 
     def _check_marker(self) -> bool:
         """Whether it is there. Raises if something else comes in its place."""
-        with self._get(MARKER) as body:
+        with self._get(MARKER, 2 * len(_MARKER_TEXT)) as body:
             if body and self._take(body, len(_MARKER_TEXT) + 1) != _MARKER_TEXT:
                 raise self._fault("it answers with something else, such as a web page")
             return body is not None
@@ -206,3 +282,11 @@ def _key_of(name: str, kind: str) -> str:
     """Empty for what is not ours, which is never touched."""
     match = _OURS.fullmatch(name)
     return match[1] if match and match[2] == kind else ""
+
+
+def new_draft() -> str:
+    return f"progcache-{os.urandom(8).hex()}.draft"
+
+
+def _each(request: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
+    return threads.each(lambda item: persistently(lambda: request(item)), items)

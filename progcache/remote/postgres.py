@@ -5,24 +5,24 @@ No statement leans on session state, so all of it works through a transaction po
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import quote
+
+import psycopg
 
 from progcache.model import limits, reasons
 from progcache.model.entry import Entry, provenance_in
 from progcache.model.errors import Fault
 from progcache.model.record import Listed, Record
 from progcache.model.text import matches
-from progcache.remote.tier import Fetched, Summary, Tier
+from progcache.remote import postgres_url
+from progcache.remote.tier import Fetched, Passing, Summary, Tier
 from progcache.store.files import FORMAT
 
 if TYPE_CHECKING:
-    import psycopg
-
     from progcache.remote.hints import Hints
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's: the machines' may disagree
@@ -51,7 +51,6 @@ _RIGHTS = """
            has_table_privilege(to_regclass('signatures'), 'SELECT'),
            has_table_privilege(to_regclass('hints'), 'SELECT'),
            has_table_privilege(to_regclass('hints'), 'UPDATE')"""
-_SECRET = ("password", "sslpassword")
 
 
 class _Row(NamedTuple):
@@ -63,14 +62,7 @@ class Postgres(Tier):
     has_leases = True
 
     def __init__(self, url: str) -> None:
-        try:
-            import psycopg
-        except ImportError:
-            raise Fault(
-                reasons.REMOTE_DOWN, "the shared store needs psycopg: install progcache[postgres]"
-            ) from None
-        self._psycopg = psycopg
-        self._parameters = where = _parameters(url)
+        self._parameters = where = postgres_url.parameters_of(url)
         port = f":{where['port']}" if where.get("port", "").strip(",") else ""
         self.name = f"the shared store at {where.get('host', '')}{port}/{where.get('dbname', '')}"
         self._connection: psycopg.Connection[Any] | None = None
@@ -81,7 +73,7 @@ class Postgres(Tier):
 
     def read(self, key: str) -> Fetched | None:
         row = self._ahead.pop(key, None) or self._select([key], limits.OBJECT_BYTES).get(key)
-        if row and self._writes and row.last_used < time.time() - limits.TOUCH_SECONDS:
+        if row and self._writes and abs(time.time() - row.last_used) > limits.TOUCH_SECONDS:
             self._run(f"UPDATE entries SET last_used = {_NOW} WHERE key = %s", key)
         return row.found if row else None
 
@@ -131,10 +123,13 @@ class Postgres(Tier):
                 migrate.upgrade(transaction)
         self.close()
 
-    def upload(self, batch: Sequence[Record]) -> None:
+    def upload(self, batch: Sequence[Record]) -> int:
+        if not self.may_write():
+            raise self._read_only()
+        ((now,),) = self._run(f"SELECT {_NOW}")
         batch = sorted(batch, key=lambda record: record.label.key)  # so no two writers deadlock
         tables: dict[str, list[dict[str, object]]] = {
-            "entries": [record._replace(last_used=None).entry_row(time.time()) for record in batch],
+            "entries": [record._replace(last_used=None).entry_row(now) for record in batch],
             "binaries": [record.binary_row() for record in batch],
             "signatures": [
                 {"key": record.label.key, "signature": record.signature}
@@ -154,6 +149,7 @@ class Postgres(Tier):
                 )
             keys = [record.label.key for record in batch]
             connection.execute("DELETE FROM leases WHERE key = ANY(%s)", [keys])
+        return len(batch)
 
     def upload_hints(self, new: Hints) -> None:
         if new and self._writes_hints:
@@ -224,9 +220,8 @@ class Postgres(Tier):
     @contextmanager
     def _connected(self, initialised: bool = True) -> Iterator[psycopg.Connection[Any]]:
         try:
-            self._connection = connection = self._connection or self._psycopg.connect(
-                autocommit=True, prepare_threshold=None, **self._parameters
-            )
+            connection = self._connection or postgres_url.connect(self._parameters)
+            self._connection = connection
             if initialised and self._rights is None:
                 self._learn_rights(connection)
             yield connection
@@ -234,7 +229,13 @@ class Postgres(Tier):
             raise
         except Exception as error:  # whichever library raised it, it may quote the password
             self.close()
-            raise Fault(reasons.REMOTE_DOWN, f"{self.name}: {self._in_words(error)}") from None
+            # A wrong password is not tried again, as that could lock its account.
+            is_lasting = isinstance(error, psycopg.errors.ConnectionTimeout) or (
+                "password" in str(error)
+            )
+            is_passing = isinstance(error, psycopg.OperationalError) and not is_lasting
+            words = f"{self.name}: {self._in_words(error)}"
+            raise (Passing if is_passing else Fault)(reasons.REMOTE_DOWN, words) from None
 
     def _learn_rights(self, connection: psycopg.Connection[Any]) -> None:
         ((needed, privileged, standby, read_only, *sees),) = connection.execute(_RIGHTS)
@@ -250,38 +251,6 @@ class Postgres(Tier):
         if getattr(cause, "sqlstate", None) == "42P01":  # undefined table
             return "it is not set up; run `progcache remote init`"
         words = str(cause).strip().partition("\n")[0] or type(cause).__name__
-        for secret in filter(None, map(self._parameters.get, _SECRET)):
+        for secret in filter(None, map(self._parameters.get, postgres_url.SECRETS)):
             words = words.replace(secret, "***").replace(quote(secret, safe=""), "***")
         return words
-
-
-def _parameters(url: str) -> dict[str, Any]:
-    """libpq reads the URL, but is more exacting about a password than we have been."""
-    from psycopg import ProgrammingError, conninfo
-
-    user, password, rest = re.split(r"(?s)^[^:]*://(?:([^:/?]*)(?::([^@]*))?@)?", url)[1:]
-    place, _, query = rest.partition("?")
-    given: dict[str, list[str]] = {}
-    for name, value in parse_qsl(query):
-        if name == "host" and (match := re.fullmatch(r"([\w.-]+):(\d+)", value)):
-            value = match[1]
-            given.setdefault("port", []).append(match[2])
-        given.setdefault(name, []).append(value)
-    extra: dict[str, Any] = {name: ",".join(values) for name, values in given.items()}
-    # An unescaped @ leaves the rest of the password where messages would show it.
-    # So does a mistyped separator before password=.
-    shown = f"{place}{user}{[value for name, value in extra.items() if name not in _SECRET]}"
-    try:
-        if "@" in place or "password=" in shown.lower():
-            raise ValueError
-        login = {"user": user, "password": password}
-        extra = {name: unquote(value) for name, value in login.items() if value} | extra
-        found = conninfo.conninfo_to_dict(f"postgresql://{place}", **extra)
-    except (ValueError, TypeError, ProgrammingError):
-        raise Fault(
-            reasons.REMOTE_DOWN,
-            "the shared store's URL is malformed; write it as postgresql://user:password@host/"
-            "database, with @, : and / in the password as %40, %3A and %2F",
-        ) from None
-    # Under the server's own encoding, if that is SQL_ASCII, text would come back as bytes.
-    return {"connect_timeout": limits.REMOTE_CONNECT_SECONDS} | found | {"client_encoding": "UTF8"}

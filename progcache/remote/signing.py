@@ -3,35 +3,45 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
 from contextlib import ExitStack, suppress
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from progcache.model import reasons
+from progcache.model import reasons, trust
 from progcache.model.digest import digest
 from progcache.model.entry import Entry
 from progcache.model.errors import BadValue, Error, Untrusted
 from progcache.model.record import Record
-from progcache.model.settings import PUBLIC_KEY_PREFIX, key_file_text
+from progcache.model.settings import key_file_text
 
 _PUBLIC_LENGTH = 32  # with which a signature begins
 
 
 class Signer:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, trusted: trust.Trusted = None) -> None:
         from cryptography.hazmat.primitives import serialization  # slow, and no reader needs it
 
         text, private = key_file_text(path, "PROGCACHE_SIGNING_KEY"), None
+        is_of_openssh = "OPENSSH PRIVATE KEY" in text
+        load = (
+            serialization.load_ssh_private_key
+            if is_of_openssh
+            else serialization.load_pem_private_key
+        )
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            private = serialization.load_pem_private_key(text.encode(), None)
+            private = load(text.encode(), None)
         if not isinstance(private, Ed25519PrivateKey):
             raise BadValue(
                 f"PROGCACHE_SIGNING_KEY: {path} is not an Ed25519 private key without a "
                 "passphrase; `progcache keygen` makes one"
             )
         self._private, self._public = private, private.public_key().public_bytes_raw()
+        self._trusted = (self._public, *(trusted or ()))
+
+    def vouches_for(self, record: Record) -> bool:
+        """Only what was built here, or verified as our own or a trusted key's."""
+        return trust.passes(record.origin, record.signer, self._trusted)
 
     def signed(self, record: Record) -> Record:
         assert record.entry
@@ -39,36 +49,33 @@ class Signer:
         return record._replace(signature=self._public + self._private.sign(message))
 
     def has_signed(self, key: str, entry: Entry, signature: bytes) -> bool:
-        with suppress(Untrusted):
-            check([self._public], "", key, entry, signature)
-            return True
-        return False
+        return signer_of(key, entry, signature) == self._public.hex()
+
+
+def signer_of(key: str, entry: Entry, signature: bytes, recipe: bytes | None = None) -> str | None:
+    """The public key that signed just this entry and recipe for this key, if one did."""
+    public, proof = signature[:_PUBLIC_LENGTH], signature[_PUBLIC_LENGTH:]
+    with suppress(InvalidSignature, ValueError):
+        Ed25519PublicKey.from_public_bytes(public).verify(proof, _message(key, entry, recipe))
+        return public.hex()
+    return None
 
 
 def check(
-    trusted: Collection[bytes],
-    origin: str,
+    trusted: trust.Trusted,
+    place: str,
     key: str,
     entry: Entry,
     signature: bytes,
     recipe: bytes | None = None,
-) -> None:
-    """Raises unless one of the trusted keys signed just this entry and recipe for this key."""
-    public, proof = signature[:_PUBLIC_LENGTH], signature[_PUBLIC_LENGTH:]
-    if not signature:
-        raise Untrusted(reasons.UNSIGNED, f"an entry in {origin} is not signed")
-    if public not in trusted:
-        whose = f"{PUBLIC_KEY_PREFIX}{public.hex()}, which is not in PROGCACHE_TRUSTED_KEYS"
-        raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {origin} names the signer {whose}")
-    try:
-        Ed25519PublicKey.from_public_bytes(public).verify(proof, _message(key, entry, recipe))
-    except InvalidSignature:
-        detail = f"an entry in {origin} is not what was signed"
-        raise Untrusted(reasons.BAD_SIGNATURE, detail) from None
-
-
-def signer_of(signature: bytes) -> str:
-    return signature[:_PUBLIC_LENGTH].hex()
+) -> str | None:
+    """Returns the signer. Where keys are trusted, it raises unless the signer is one of them."""
+    signer = signer_of(key, entry, signature, recipe)
+    if trust.passes(None, signer, trusted):
+        return signer
+    if signature and not signer and trusted:
+        raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {place} is not what was signed")
+    raise trust.refusal(place, signer, trusted, "is not signed")
 
 
 def make_pair(path: str) -> str:
@@ -76,7 +83,7 @@ def make_pair(path: str) -> str:
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
     private = Ed25519PrivateKey.generate()
-    public = PUBLIC_KEY_PREFIX + private.public_key().public_bytes_raw().hex()
+    public = trust.PUBLIC_KEY_PREFIX + private.public_key().public_bytes_raw().hex()
     secret = private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     files = ((path, secret, 0o600), (path + ".pub", f"{public}\n".encode(), 0o644))
     with ExitStack() as undo:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from progcache.model import limits
+from progcache.model import limits, reasons
 from progcache.model.entry import Entry, Provenance
-from progcache.model.errors import Error
+from progcache.model.errors import Error, Fault
 from progcache.model.recipe import Recipe
 from progcache.model.record import Listed, Record
 from progcache.store import format_1
@@ -18,6 +19,16 @@ from progcache.store import format_1
 if TYPE_CHECKING:
     from progcache.remote.hints import Hints
     from progcache.remote.signing import Signer
+
+T = TypeVar("T")
+
+
+class Denied(Fault):
+    """We have no right to do that. For an upload this is ordinary: we are a reader."""
+
+
+class Passing(Fault):
+    """The same request may well succeed in a moment."""
 
 
 class Fetched(NamedTuple):
@@ -73,11 +84,18 @@ class Tier(ABC):
         """Why, with that right, we cannot write just now."""
         return None
 
+    def doubt(self) -> str | None:
+        """Why this may not be the store that the user means."""
+        return None
+
     def init(self) -> None:
         raise self._read_only()
 
-    def upload(self, batch: Sequence[Record]) -> None:
-        """Replaces what is there, which is how a damaged entry gets mended, and ends its lease."""
+    def upload(self, batch: Sequence[Record]) -> int:
+        """Returns how many were written. The others were there, and may not be replaced.
+
+        Replacing is how a damaged entry gets mended. An upload ends the entry's lease.
+        """
         raise self._read_only()
 
     def upload_hints(self, new: Hints) -> None:
@@ -113,11 +131,24 @@ class Tier(ABC):
             self.moved, self._unnoted = time.monotonic(), 0
 
     def _read_only(self) -> Error:
-        return Error(f"{self.name} can only be read")
+        return Denied(reasons.REMOTE_DOWN, f"this role may only read {self.name}")
+
+
+def persistently(request: Callable[[], T]) -> T:
+    """For uploads and commands. A build does not wait for a second try."""
+    for pause in limits.REMOTE_RETRY_SECONDS:
+        with suppress(Passing):
+            return request()
+        time.sleep(pause)
+    try:
+        return request()
+    except Passing as fault:  # so that no caller goes through the same tries again
+        raise Fault(fault.reason, fault.detail) from None
 
 
 def portable(record: Record, signer: Signer | None = None) -> Record:
-    """As it may leave the machine: without what is true only here."""
+    """As it may leave the machine: without what holds only here, and signed if we vouch for it."""
+    signer = signer if signer and signer.vouches_for(record) else None
     if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
         recipe = Recipe(*recipe[:5], {}, recipe.headers)
     record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)

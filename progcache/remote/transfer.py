@@ -5,16 +5,19 @@ from __future__ import annotations
 import hashlib
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache.model import limits
-from progcache.model.errors import Error
+from progcache.model.errors import Error, Fault
 from progcache.model.record import Record
+from progcache.model.trust import Trusted
 from progcache.remote.bundle import APPLICATION_ID, Bundle
 from progcache.remote.tier import portable
 from progcache.store import Store, files, format_1, scratch
+from progcache.store.catalog import Catalog
 from progcache.store.upkeep import Imported
 
 if TYPE_CHECKING:
@@ -29,87 +32,139 @@ class Exported(NamedTuple):
     entries: int
     size_bytes: int
     skipped: list[str]  # matching programs that have no whole binary
+    kept: int  # of the entries, those that only the old bundle had
+    unsigned: list[str]  # programs for which the signer cannot vouch
 
 
 def export(
     store: Store, path: str, pattern: str, with_recipes: bool, signer: Signer | None
 ) -> Exported:
+    """A bundle that is there already keeps its entries, its mode and its group."""
     path = os.path.realpath(path)
     try:
-        if os.path.exists(path) and not _was_a_bundle(path):
-            raise Error(f"{path} exists and is not a bundle; remove it or choose another name")
         with scratch.temporary(os.path.dirname(path)) as work:
-            draft = os.path.join(work, "bundle")
-            count, skipped = _write(store, draft, pattern, with_recipes, signer)
-            if not count and os.path.exists(path) and os.path.getsize(path):
-                raise Error(f"there is no entry to export, so {path} is left as it is")
-            with open(draft, "r+b") as file:
-                file.write(_digest(file, os.path.getsize(draft)))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
+            while True:
+                old = _status_of(path)
+                draft = os.path.join(work, os.urandom(4).hex())
+                with closing(_Writer(draft, signer)) as writer:
+                    if old and (old.st_size or not stat.S_ISREG(old.st_mode)):
+                        _check_replaceable(path, with_recipes)
+                        writer.keep(_records([path], None))
+                    writer.add(store.catalog, pattern, with_recipes)
+                    exported = writer.finish(path)
+                _seal(draft, old)
+                now = _status_of(path)
+                if (old and old.st_ino) == (now and now.st_ino):  # or another export came between
+                    os.replace(draft, path)
+                    return exported._replace(size_bytes=os.path.getsize(path))
     except (OSError, sqlite3.Error) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
-    return Exported(path, count, os.path.getsize(path), skipped)
 
 
-def _was_a_bundle(path: str) -> bool:
+def _status_of(path: str) -> os.stat_result | None:
+    return os.stat(path) if os.path.exists(path) else None
+
+
+def _check_replaceable(path: str, with_recipes: bool) -> None:
     """A mistyped name must not cost the user a file."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        header = file.read(72)
-    return not header or header[68:] == APPLICATION_ID.to_bytes(4, "big")
+    try:
+        check(path)
+    except Fault as fault:
+        advice = "it is left as it is; remove it or choose another name"
+        raise Error(f"{fault.detail}, and {advice}") from None
+    with closing(Bundle(path)) as bundle:
+        if not with_recipes and any(bundle.catalog.listing(only_with_recipes=True)):
+            raise Error(f"{path} holds source text; add --recipes to keep that, or remove the file")
 
 
-def _write(
-    store: Store, path: str, pattern: str, with_recipes: bool, signer: Signer | None
-) -> tuple[int, list[str]]:
-    count, skipped, catalog = 0, [], store.catalog
-    with closing(files.connect(path, "mode=rwc")) as bundle:
-        bundle.executescript(
+class _Writer:
+    def __init__(self, path: str, signer: Signer | None) -> None:
+        self._signer = signer
+        self._kept: dict[str, bool] = {}  # whether each is signed, by key
+        self._skipped: list[str] = []
+        self._bundle = files.connect(path, "mode=rwc")
+        self._bundle.executescript(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = OFF; "
             f"PRAGMA synchronous = OFF;\n{files.snapshot()}\nBEGIN"
         )
+
+    def keep(self, records: Iterable[Record]) -> None:
+        """With the signatures that they have."""
+        for record in records:
+            self._write(record._replace(origin=None, signer=None))
+            self._kept[record.label.key] = bool(record.signer)
+
+    def add(self, catalog: Catalog, pattern: str, with_recipes: bool) -> None:
         for listed in catalog.listing(pattern):
             record = next(catalog.records([listed.key], with_recipes), None)
             if record and record.is_whole:
-                files.write_record(bundle, record := portable(record, signer))
-                if record.signature:
-                    row = (listed.key, record.signature)
-                    bundle.execute("INSERT INTO signatures VALUES (?, ?)", row)
-                count += 1
-            else:
+                record = portable(record, self._signer)
+                # An unsigned entry would take a signed one from every reader that checks.
+                if record.signature or not self._kept.get(listed.key):
+                    self._write(record)
+                    self._kept.pop(listed.key, None)
+            elif listed.key not in self._kept:
                 why = "damaged-entry" if record else listed.reason or listed.state
-                skipped.append(f"{listed.module}/{listed.name} ({why})")
-        bundle.commit()
-    return count, skipped
+                self._skipped.append(f"{listed.module}/{listed.name} ({why})")
+
+    def finish(self, file: str) -> Exported:
+        ((count,),) = self._bundle.execute("SELECT count(*) FROM entries")
+        rows = self._bundle.execute(
+            "SELECT module || '/' || name FROM entries "
+            "WHERE key NOT IN (SELECT key FROM signatures) ORDER BY 1"
+        )
+        unsigned = [label for (label,) in rows if self._signer]
+        self._bundle.commit()
+        return Exported(file, count, 0, self._skipped, len(self._kept), unsigned)
+
+    def close(self) -> None:
+        self._bundle.close()
+
+    def _write(self, record: Record) -> None:
+        key = record.label.key
+        files.write_record(self._bundle, record)
+        self._bundle.execute("DELETE FROM signatures WHERE key = ?", (key,))
+        if record.signature:
+            self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
 
 
-def check(path: str, trusted: Collection[bytes] = ()) -> None:
+def _seal(draft: str, old: os.stat_result | None) -> None:
+    with open(draft, "r+b") as file:
+        file.write(_digest(file, os.path.getsize(draft)))
+        file.flush()
+        os.fsync(file.fileno())
+    if old and hasattr(os, "chown"):
+        for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(draft, *owner)
+        # Another group must not gain what the old one was allowed.
+        lost = 0 if os.stat(draft).st_gid == old.st_gid else stat.S_IRWXG
+        with suppress(PermissionError):  # some file systems have no modes
+            os.chmod(draft, stat.S_IMODE(old.st_mode) & ~lost)
+
+
+def check(path: str, trusted: Trusted = None) -> None:
     """Raises unless every byte of the bundle is as it was written, and every entry is trusted."""
     with closing(Bundle(path)) as bundle, bundle.reading(), open(path, "rb") as file:
         if _digest(file, os.path.getsize(path) - _SEAL_LENGTH) != file.read():
             raise bundle.refusal("is damaged")
-    for _ in _records([path], trusted) if trusted else ():
+    for _ in () if trusted is None else _records([path], trusted):
         pass
 
 
-def merge(store: Store, paths: Sequence[str], trusted: Collection[bytes] = ()) -> Imported:
+def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Imported:
     for path in paths:
         check(path, trusted)
     return store.upkeep.merge(_records(paths, trusted))
 
 
-def _records(paths: Sequence[str], trusted: Collection[bytes]) -> Iterator[Record]:
+def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
             for record in filter(None, (bundle.record(each.key) for each in bundle.listing("*"))):
-                recipe = record.recipe and format_1.masked_recipe(record.recipe)
-                signer = (
-                    record.signer if trusted else None
-                )  # a bundle's own word counts for nothing
-                yield record._replace(recipe=recipe, origin="imported", signer=signer)
+                yield record._replace(
+                    recipe=record.recipe and format_1.masked_recipe(record.recipe)
+                )
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache.model import limits, reasons
@@ -10,7 +11,7 @@ from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Error, Fault
 from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
 from progcache.remote import hints
-from progcache.remote.tier import Summary, Tier, portable
+from progcache.remote.tier import Summary, Tier, persistently, portable
 from progcache.store import Store
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 class Pushed(NamedTuple):
     uploaded: int
     present: int
+    unsigned: list[str]  # programs for which the signer cannot vouch
 
 
 class SharedStats(NamedTuple):
@@ -31,19 +33,18 @@ class SharedStats(NamedTuple):
 
 
 def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hints) -> int:
-    """Returns how many were sent. A reader sends nothing, which is ordinary."""
+    """Returns how many were written. Raises Denied for a reader."""
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)
-    if not tier.may_write():
-        return 0
-    whole = {record.label.key: record for record in batch if record.is_whole}
-    for key in () if signer else tier.summaries(list(whole)):
+    whole = {each.label.key: portable(each, signer) for each in batch if each.is_whole}
+    for key in tier.summaries([key for key, record in whole.items() if not record.signature]):
         # Replacing a signed entry would take it from every reader that checks.
-        if (found := tier.read(key)) and found.signature and found.entry.is_whole(key):
+        found = persistently(partial(tier.read, key))
+        if found and found.signature and found.entry.is_whole(key):
             del whole[key]
-    tier.upload([portable(record, signer) for record in whole.values()])
+    written = tier.upload(list(whole.values()))
     tier.upload_hints(new)
-    return len(whole)
+    return written
 
 
 def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signer | None) -> Pushed:
@@ -53,24 +54,31 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         is_better = entry.machine_code and not there.has_machine_code
         if is_better or is_of_another_build(entry.provenance, there.provenance):
             return False
-        if not signer:
+        if not signer or not signer.vouches_for(record):
             return True
-        found = tier.read(key := record.label.key)
+        found = persistently(partial(tier.read, key := record.label.key))
         return bool(found and signer.has_signed(key, found.entry, found.signature))
 
-    _require_writing(tier)
-    uploaded = present = 0
-    matching = {listed.key for listed in store.catalog.listing(pattern)}
-    for batch in in_batches(store.catalog.records(sorted(matching))):
+    def send(batch: list[Record]) -> int:
         keys = [record.label.key for record in batch]
         held = tier.summaries(keys)
         new = [record for record in batch if not is_there(record, held.get(record.label.key))]
-        sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
+        return upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
+
+    uploaded = present = 0
+    unsigned: list[str] = []
+    matching = {listed.key for listed in store.catalog.listing(pattern)}
+    for batch in in_batches(store.catalog.records(sorted(matching))):
+        sent = persistently(partial(send, batch))
         uploaded += sent
         present += len(batch) - sent
+        strangers = (each.label for each in batch if signer and not signer.vouches_for(each))
+        unsigned += (f"{label.module}/{label.name}" for label in strangers)
         if not store.readonly:
             store.tasks.finish_uploads(destination, batch, ours_only=False)
-    return Pushed(uploaded, present)
+    if not matching:
+        _require_writing(tier)
+    return Pushed(uploaded, present, sorted(unsigned))
 
 
 def stats(tier: Tier) -> SharedStats:
@@ -92,12 +100,12 @@ def purge(
     cutoff = time.time() - older_than if older_than is not None else 0.0
     everything = older_than is None and max_size is None
     doomed, freed = [], 0
-    for last_used, size, key in sorted(
-        (each.last_used, each.size_bytes, each.key) for each in tier.listing(pattern)
-    ):
-        if everything or last_used <= cutoff or freed < excess:
-            doomed.append(key)
-            freed += size
+    # Times from a clock that was ahead go first, or they would outlast every real use.
+    latest = time.time() + limits.TOUCH_SECONDS
+    for each in sorted(tier.listing(pattern), key=lambda e: (e.last_used < latest, e.last_used)):
+        if everything or each.last_used <= cutoff or freed < excess:
+            doomed.append(each.key)
+            freed += each.size_bytes
     if not dry_run:
         for start in range(0, len(doomed), limits.BATCH_ROWS):
             tier.remove(doomed[start : start + limits.BATCH_ROWS])

@@ -13,7 +13,7 @@ from progcache.model import limits, reasons
 from progcache.model.entry import Entry
 from progcache.model.errors import Fault, Uncacheable
 from progcache.model.settings import Settings
-from progcache.store import files, location
+from progcache.store import location
 from progcache.store.scans import ScanLists
 from progcache.store.tables import BUILD, Tables, upload_kind
 
@@ -46,8 +46,8 @@ class Store:
         """
         chosen = settings.directory
         self.directory = chosen if located and chosen else location.store_directory(chosen)
-        self.max_size = settings.max_size
-        self._swept, self._owner = False, owner
+        self.max_size, self.trusted, self.owner = settings.max_size, settings.trusted_keys, owner
+        self._swept = False
         self._tables = Tables(
             self.directory,
             settings.max_size,
@@ -61,7 +61,7 @@ class Store:
     # What a hit needs.
 
     def fetch(self, key: str) -> Entry | None:
-        entry = self._tables.reader.entry(key)
+        entry = self._tables.reader.entry(key, self.trusted)
         if entry and not entry.is_whole(key):
             raise Fault(reasons.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
         return entry
@@ -78,8 +78,12 @@ class Store:
 
     def overdue_tasks(self, destination: str) -> tuple[bool, bool]:
         """Whether there are such builds, and uploads to this shared store."""
-        query = "SELECT DISTINCT kind FROM tasks WHERE due < ?"
-        rows = self._tables.reader.select(query, time.time() - limits.QUIET_SECONDS)
+        now = time.time()
+        rows = self._tables.reader.select(
+            "SELECT DISTINCT kind FROM tasks WHERE due NOT BETWEEN ? AND ?",
+            now - limits.QUIET_SECONDS,
+            now + 2 * limits.WARM_SECONDS,  # no task is put off for longer, unless by a wrong clock
+        )
         kinds = {kind for (kind,) in rows if not self.readonly}
         return BUILD in kinds, upload_kind(destination) in kinds
 
@@ -116,25 +120,19 @@ class Store:
         if not self._swept:
             self._swept = True
             locks.sweep(self.directory)
-        return locks.Lock(self.directory, name)
-
-    def is_locked(self, name: str) -> bool:
-        if not os.path.exists(os.path.join(self.directory, name + files.LOCK)):
-            return False
-        with self.lock(name) as lock:
-            return not lock.acquire()
+        return locks.Lock(locks.path_of(self.directory, name), self.owner)
 
     @property
     def catalog(self) -> Catalog:
         from progcache.store.catalog import Catalog
 
-        return Catalog(self._tables.reader)
+        return Catalog(self._tables.reader, self.trusted)
 
     @property
     def tasks(self) -> Tasks:
         from progcache.store.tasks import Tasks
 
-        return Tasks(self._tables, self._owner or os.getpid())
+        return Tasks(self._tables, self.owner or os.getpid())
 
     @property
     def history(self) -> History:
@@ -146,7 +144,7 @@ class Store:
     def upkeep(self) -> Upkeep:
         from progcache.store.upkeep import Upkeep
 
-        return Upkeep(self._tables)
+        return Upkeep(self._tables, self.trusted)
 
     def close(self) -> None:
         """Later use opens it again."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from progcache.model import limits, reasons
+from progcache.model import limits, reasons, trust
 from progcache.model.entry import Entry
+from progcache.model.errors import Untrusted
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
 from progcache.model.record import Label, Listed, Record
@@ -31,39 +32,58 @@ class Progress(NamedTuple):
 
     state: str  # stored, pending or failed
     failure: Reason | None
-    refusals: int
+    refusals: int  # failures in a row to get a binary that the driver takes
 
 
 class Catalog:
-    def __init__(self, file: Readable) -> None:
-        self._file = file
+    def __init__(self, file: Readable, trusted: trust.Trusted = None) -> None:
+        self._file, self._trusted = file, trusted
 
     def progress(self, key: str) -> Progress | None:
-        for state, reason, refusals, recent in self._file.select(
-            "SELECT state, reason, CAST(refusals AS INTEGER), created > ? "
-            "FROM entries WHERE key = ?",
-            time.time() - limits.FAILURE_MEMORY_SECONDS,
-            key,
-        ):
-            failure = reasons.BY_NAME.get(reason) if recent else None
-            return Progress(state, failure, (refusals or 0) if recent else 0)
+        query = "SELECT state, reason, refusals, created FROM entries WHERE key = ?"
+        for state, reason, refusals, created in self._file.select(query, key):
+            failure, count = reasons.BY_NAME.get(reason), int(number(refusals))
+            memory = limits.FAILURE_MEMORY_SECONDS
+            seconds = max(memory[: max(count, 1)] if failure in reasons.LASTING else memory)
+            is_recent = -limits.CLOCK_SLACK_SECONDS < time.time() - number(created) < seconds
+            return Progress(state, failure if is_recent else None, count)
         return None
 
     def whole_entry(self, key: str) -> Entry | None:
-        entry = self._file.entry(key)
-        return entry if entry and entry.is_whole(key) else None
+        """Only one that may be used."""
+        with suppress(Untrusted):
+            entry = self._file.entry(key, self._trusted)
+            return entry if entry and entry.is_whole(key) else None
+        return None
+
+    def has_proven_origin(self, key: str, must_be_built: bool = False) -> bool:
+        """Whether its binary was built here or, unless that is required, has a known signer."""
+        return any(
+            origin == "built" or (signer and not must_be_built)
+            for origin, signer in self._origins(key)
+        )
+
+    def _origins(self, key: str) -> list[tuple[str | None, str | None]]:
+        with self._file.reading():
+            query = f"SELECT {self._file.origin_columns} FROM binaries WHERE key = ?"
+        return self._file.select(query, key)
 
     def encoded_recipe(self, key: str) -> bytes | None:
         rows = self._file.select("SELECT CAST(recipe AS BLOB) FROM recipes WHERE key = ?", key)
         return rows[0][0] if rows else None
 
     def recipe(self, key: str) -> Recipe | None:
+        """Raises Untrusted as its entry would, since a recipe is code too."""
+        for origin, signer in () if self._trusted is None else self._origins(key):
+            if origin != "fetched":  # whose recipe was written here
+                self._file.check_origin(origin, signer, self._trusted)
         return Recipe.decode(self.encoded_recipe(key))
 
     def records(self, keys: Iterable[str], with_recipes: bool = False) -> Iterator[Record]:
         """Of those that are stored. Their checksums are the caller's to check."""
-        query = _RECORD.format("NULL, NULL" if self._file.format == 1 else "origin, signer")
         for key in keys:
+            with self._file.reading():
+                query = _RECORD.format(self._file.origin_columns)
             for row in self._file.select(query, key):
                 entry, (last_used, origin, signer) = Entry._make(row[:7]), row[7:10]
                 label = Label._make(map(str, row[10:]))
@@ -124,9 +144,11 @@ class Catalog:
                     key, module, name, device, state, reason, int(size), int(hits), seconds, used
                 )
 
-    def drivers(self) -> Iterator[tuple[str, str]]:
-        """Each key with its driver."""
-        return self._rows("key, driver", "1")
+    def of_other_versions(self, drivers: Mapping[str, str]) -> set[str]:
+        """The keys of these drivers' platforms that none of them made. Platforms are by driver."""
+        current = {key for key, driver in self._rows("key, driver", "1") if driver in drivers}
+        found = self._parsed(self._rows("key, ingredients", "1"))
+        return {key for key, each in found if each.get("platform") in drivers.values()} - current
 
     def _parsed(self, rows: Iterable[Any]) -> Iterator[tuple[str, dict[str, str]]]:
         for key, text in rows:

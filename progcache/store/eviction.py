@@ -14,6 +14,7 @@ from progcache.store.files import DAMAGED, size_on_disk
 
 _SHARED_MEMORY = 32 << 10
 _EMPTY_DATABASE = 96 << 10
+_OLDEST_AFTER = "SELECT key FROM entries WHERE last_used >= ? ORDER BY last_used LIMIT 1"
 
 
 class Budget:
@@ -35,7 +36,13 @@ def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) ->
     for table in ("events", "removals"):
         trim(connection, table, max(budget.record // 16384, 8))
     while _used(connection) > budget.database:
-        oldest = connection.execute("SELECT key FROM entries ORDER BY last_used LIMIT 1").fetchone()
+        # Times from a clock that was ahead go first, or they would outlast every real use.
+        oldest = (
+            connection.execute(
+                _OLDEST_AFTER, (time.time() + limits.CLOCK_SLACK_SECONDS,)
+            ).fetchone()
+            or connection.execute(_OLDEST_AFTER, (float("-inf"),)).fetchone()
+        )
         if oldest is None:
             return
         if not remove(connection, oldest, reasons.EVICTED):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
 import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from progcache.model import limits, trust
 from progcache.model.entry import Entry
-from progcache.model.forks import ForkAware
 from progcache.store import location
 
 if TYPE_CHECKING:
@@ -21,12 +21,14 @@ if TYPE_CHECKING:
 FORMAT = 2
 
 DATABASE = "store.sqlite"
-DAMAGED = "damaged.sqlite"
-JOURNAL = "uses-1.log"
+SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's
+MARKER = "progcache-store"
+DRAFT = "progcache-draft.sqlite"
+DAMAGED = "progcache-damaged.sqlite"
+JOURNAL = "progcache-uses.log"
 OLD_JOURNAL = JOURNAL + ".old"
-SCANS = "scans-1.log"
-LOCK = ".lock"  # after its name
-ALL = (DATABASE, DATABASE + "-wal", DATABASE + "-shm", DAMAGED, JOURNAL, OLD_JOURNAL, SCANS)
+SCANS = "progcache-scans.log"
+ALL = (DATABASE, *SIDE_FILES, DAMAGED, JOURNAL, OLD_JOURNAL, SCANS)
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 for _name in ("O_NOFOLLOW", "O_BINARY", "O_NONBLOCK"):
@@ -43,10 +45,11 @@ ENTRY_COLUMNS = (
     )
     + "CAST(ifnull(compile_seconds, 0) AS REAL)"
 )
-_ENTRY = f"SELECT {ENTRY_COLUMNS} FROM binaries JOIN entries USING (key) WHERE key = ?"
+_ENTRY = f"SELECT {ENTRY_COLUMNS}, {{}} FROM binaries JOIN entries USING (key) WHERE key = ?"
 
 
-class Readable(ForkAware, ABC):
+class Readable(ABC):
+    path: str
     _format = FORMAT  # set when the file is opened
 
     @property
@@ -62,29 +65,51 @@ class Readable(ForkAware, ABC):
         with self.reading() as connection:
             return connection.execute(query, parameters).fetchall() if connection else []
 
-    def entry(self, key: str) -> Entry | None:
-        """Its checksum is the caller's to check."""
-        rows = self.select(_ENTRY, key)
-        return Entry._make(rows[0]) if rows else None
+    @property
+    def origin_columns(self) -> str:
+        """As of the last read."""
+        return "NULL, NULL" if self._format == 1 else "origin, signer"
+
+    def entry(self, key: str, trusted: trust.Trusted = None) -> Entry | None:
+        """Raises Untrusted if its origin does not pass. Its checksum is the caller's to check."""
+        with self.reading() as connection:
+            query = _ENTRY.format(self.origin_columns)
+            rows = connection.execute(query, (key,)).fetchall() if connection else []
+        for *parts, origin, signer in rows:
+            self.check_origin(origin, signer, trusted)
+            return Entry._make(parts)
+        return None
+
+    def check_origin(self, origin: str | None, signer: str | None, trusted: trust.Trusted) -> None:
+        if not trust.passes(origin, signer, trusted):
+            how = f"was {origin} with no check of a signature" if origin else "is of unknown origin"
+            raise trust.refusal(self.path, signer, trusted, how)
 
 
 def connect(path: str, mode: str, wait: float = 0.0) -> sqlite3.Connection:
-    place = Path(path).as_uri().removeprefix("file://")
-    connection = sqlite3.connect(
-        # SQLite takes no host, so the server of a UNC path goes into the path.
-        f"file://{place if place[0] == '/' else '//' + place}?{mode}",
-        uri=True,
-        timeout=wait,
-        isolation_level=None,
-        check_same_thread=False,
-    )
+    # Not `Path.as_uri`, which on Python 3.14 imports `http`, and so perhaps a file of the user's.
+    place = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
+    try:
+        connection = sqlite3.connect(
+            f"file://{'' if place[0] == '/' else '/'}{place}?{mode}",  # for a Windows drive
+            uri=True,
+            timeout=wait,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+    except sqlite3.OperationalError:
+        if (length := len(os.fsencode(os.path.realpath(path)))) > limits.SQLITE_PATH_BYTES:
+            cause = f"the path has {length} bytes, and SQLite takes {limits.SQLITE_PATH_BYTES}"
+            raise OSError(errno.ENAMETOOLONG, cause) from None
+        raise
     connection.text_factory = lambda text: text.decode("utf-8", "replace")
     return connection
 
 
 def snapshot() -> str:
     """The SQL that makes an empty store. Alembic would take half a second to import."""
-    return Path(__file__).with_name("snapshot.sql").read_text("ascii")
+    with open(os.path.join(os.path.dirname(__file__), "snapshot.sql"), encoding="ascii") as file:
+        return file.read()
 
 
 def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
@@ -97,18 +122,31 @@ def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
     raise sqlite3.DatabaseError("its format is unreadable")
 
 
+def last_use_before(now: float) -> str:
+    """SQL for an entry's last use. One in the future came from a wrong clock, and counts as 0."""
+    return f"last_used * (last_used <= {now + limits.CLOCK_SLACK_SECONDS:f})"
+
+
 def write_record(connection: sqlite3.Connection, record: Record) -> None:
     key = record.label.key
-    row = record.entry_row(time.time())
+    row = record.entry_row(now := time.time())
     replaced = ("state", "reason", "size", "created", "ingredients")
     connection.execute(
         f"INSERT INTO entries ({', '.join(row)}) VALUES (:{', :'.join(row)}) "
         "ON CONFLICT (key) DO UPDATE SET refusals = max(refusals, :refusals), "
         # A later compile is quicker only because the driver's own cache is behind it.
         "compile_seconds = max(compile_seconds, :compile_seconds), "
-        "last_used = max(last_used, :last_used), " + ", ".join(f"{n} = :{n}" for n in replaced),
+        f"last_used = max({last_use_before(now)}, :last_used), "
+        + ", ".join(f"{name} = :{name}" for name in replaced),
         row,
     )
+    if not record.recipe and (record.signer or record.origin != "imported"):
+        # A recipe that came from outside must not gain the trust of the entry that follows it.
+        connection.execute(
+            "DELETE FROM recipes WHERE key = ?1 AND EXISTS (SELECT 1 FROM binaries WHERE key = ?1 "
+            "AND ifnull(origin, 'imported') = 'imported' AND ifnull(signer != ?2, 1))",
+            (key, record.signer),
+        )
     connection.execute("DELETE FROM binaries WHERE key = ?", (key,))
     if record.entry:
         row = record.binary_row() | {"origin": record.origin, "signer": record.signer}

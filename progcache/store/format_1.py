@@ -1,4 +1,4 @@
-"""Taking secrets out of what format 1 holds.
+"""The names of format 1's files, and taking secrets out of what it holds.
 
 The first release stored the value of every variable that began like a driver's, such as
 NEO4J_PASSWORD. The migration masks them once. A store or bundle that is read in place is masked as
@@ -11,6 +11,9 @@ import re
 from progcache import drivers
 from progcache.model import reasons
 from progcache.model.recipe import Recipe
+
+JOURNALS = ("uses-1.log.old", "uses-1.log")
+FILES = (*JOURNALS, "scans-1.log", "damaged.sqlite")
 
 
 def masked_ingredients(text: str) -> str:

@@ -13,7 +13,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from progcache.store.files import JOURNAL, OLD_JOURNAL, append
+from progcache.model import limits
+from progcache.store.files import JOURNAL, OLD_JOURNAL, append, last_use_before
 
 _COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
 
@@ -35,15 +36,20 @@ def add(
     return append(directory + os.sep + JOURNAL, line.encode(), 1.5 * limit) > limit
 
 
-def fold(connection: sqlite3.Connection, directory: str, limit: int) -> None:
+def fold(
+    connection: sqlite3.Connection,
+    directory: str,
+    limit: int,
+    names: tuple[str, str] = (OLD_JOURNAL, JOURNAL),
+) -> None:
     """Within a write transaction. A full journal is renamed, and read once more for stragglers."""
     query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?)"
-    known = dict(connection.execute(query, (OFFSET + JOURNAL, OFFSET + OLD_JOURNAL)))
+    known = dict(connection.execute(query, [OFFSET + name for name in names]))
     offsets, lines = {}, []
-    for name in (OLD_JOURNAL, JOURNAL):
+    for name in names:
         text, offsets[name] = _tail(os.path.join(directory, name), known.get(OFFSET + name) or 0)
         lines += text.split("\n")
-    if offsets[JOURNAL] > limit:
+    if offsets.get(JOURNAL, 0) > limit:
         with suppress(OSError):
             os.replace(os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL))
             offsets = {OLD_JOURNAL: offsets[JOURNAL], JOURNAL: 0}
@@ -70,7 +76,7 @@ def _tail(path: str, offset: int) -> tuple[str, int]:
             if not 0 <= offset <= os.fstat(file.fileno()).st_size:
                 offset = 0
             file.seek(offset)
-            data = file.read()
+            data = file.read(2 * limits.JOURNAL_BYTES)
     except OSError:
         return "", 0
     whole = data.rfind(b";") + 1
@@ -98,7 +104,7 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
         uses += [(min(when, now), hit, not hit, key) for key in keys.split()[:-1]]
     count(connection, amounts.items())
     connection.executemany(
-        "UPDATE entries SET last_used = max(last_used, ?), hits = hits + ?, "
+        f"UPDATE entries SET last_used = max({last_use_before(now)}, ?), hits = hits + ?, "
         "refusals = refusals * ? WHERE key = ?",
         uses,
     )

@@ -20,13 +20,22 @@ _NETWORK_TYPES = (
 def store_directory(chosen: str | None) -> str:
     """SQLite's locks cannot be trusted across hosts, so on a network each host has its own."""
     directory = chosen or _default_directory()
-    real = os.path.realpath(directory)
-    is_unc = real.startswith("\\\\") or directory.startswith("\\\\")
-    if is_unc or is_on_network(real, mount_table()):
+    if _is_shared_by_hosts(directory):
         import socket
 
         return os.path.join(directory, HOSTS, re.sub(r"[^\w.-]", "_", socket.gethostname()))
     return directory
+
+
+def is_per_host(directory: str) -> bool:
+    """Whether `store_directory` made this path. On a local disk, `hosts` is the user's folder."""
+    return os.path.basename(os.path.dirname(directory)) == HOSTS and _is_shared_by_hosts(directory)
+
+
+def _is_shared_by_hosts(directory: str) -> bool:
+    real = os.path.realpath(directory)
+    is_unc = real.startswith("\\\\") or directory.startswith("\\\\")
+    return is_unc or is_on_network(real, mount_table())
 
 
 def _default_directory() -> str:
@@ -42,7 +51,7 @@ def mount_table() -> bytes:
     try:
         with open("/proc/self/mounts", "rb") as table:
             return table.read()
-    except OSError:
+    except (FileNotFoundError, PermissionError):
         from progcache.model import system
 
         lines = (b"- %s %s" % (_escaped(point), kind.encode()) for point, kind in system.mounts())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -10,7 +12,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from progcache.store import files
+from progcache.store import files, format_1, journal
 
 VERSION_TABLE = "progcache_version"
 
@@ -25,7 +27,7 @@ def upgrade(connection: sa.Connection) -> None:
     command.upgrade(config, "head")
 
 
-def upgrade_store(database: sqlite3.Connection) -> None:
+def upgrade_store(database: sqlite3.Connection, directory: str) -> None:
     """In one transaction, so a kill leaves the old store or the new. Closes the connection."""
     engine = sa.create_engine("sqlite://", creator=lambda: database, poolclass=sa.NullPool)
     try:
@@ -34,6 +36,10 @@ def upgrade_store(database: sqlite3.Connection) -> None:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             if files.formats_of(database)[0] < files.FORMAT:  # or another process was first
                 upgrade(connection)
+                journal.fold(database, directory, 0, format_1.JOURNALS)
+                for name in (files.DATABASE, *files.SIDE_FILES):  # format 1 let anyone read them
+                    with suppress(OSError):
+                        os.chmod(os.path.join(directory, name), 0o600)
     except sa.exc.DBAPIError as error:
         raise error.orig or error from None
     except CommandError as error:

@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from progcache.model.digest import digest
+
 PREFIX = ".progcache-"
 _MARKER = PREFIX + "held"  # only a directory that has it is ours to sweep
 
@@ -56,12 +58,18 @@ def sweep(parent: str | None = None) -> None:
         for each in found:
             if each.is_symlink() and parent is None and not os.path.exists(each):
                 with suppress(OSError):
-                    os.unlink(each)
+                    if each.name == link_name(os.readlink(each)):
+                        os.unlink(each)
             elif each.is_dir(follow_symlinks=False) and (
                 not parent or each.name.startswith(PREFIX)
             ):
                 with suppress(OSError):
                     _remove_unless_held(each.path)
+
+
+def link_name(directory: str) -> str:
+    """For a link to it in `root`. The name shows that we made the link."""
+    return digest(os.fsencode(directory))[:32]
 
 
 def root() -> str:
@@ -79,9 +87,9 @@ def root() -> str:
 
 
 @cache
-def private_root() -> str:
+def private_root(parent: str | None = None) -> str:
     """For when the usual one cannot be had."""
-    ours = tempfile.mkdtemp(prefix="progcache-")
+    ours = tempfile.mkdtemp(prefix="progcache-", dir=parent)
     atexit.register(shutil.rmtree, ours, ignore_errors=True)
     return ours
 

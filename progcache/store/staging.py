@@ -29,13 +29,19 @@ def directory_of(files: Files) -> str:
     name = digest(*(part for name, text in files for part in (os.fsencode(name), text)))[:32]
     try:
         directory = _held.get(name)
-        if directory is None or not os.path.isdir(directory):
-            directory = _held[name] = _hold(name)
-        for name, text in files:
-            if not _holds(path := Path(directory, name), text):
-                _write(path, text)
+        return _filled(directory if directory and os.path.isdir(directory) else _hold(name), files)
     except OSError as error:
+        with suppress(OSError):  # Linux has a folder in memory, for when the disk is full
+            in_memory = os.path.join(scratch.private_root("/dev/shm"), name)
+            return _filled(scratch.Held(in_memory), files)
         raise Error(f"cannot write headers for the driver to read: {error}") from None
+
+
+def _filled(directory: scratch.Held, files: Files) -> str:
+    for name, text in files:
+        if not _holds(path := Path(directory, name), text):
+            _write(path, text)
+    _held[os.path.basename(directory)] = directory
     return directory
 
 
@@ -59,7 +65,7 @@ def without_links(text: str) -> str:
 
 
 def _link_to(directory: str) -> str:
-    link = os.path.join(scratch.root(), digest(os.fsencode(directory))[:32])
+    link = os.path.join(scratch.root(), scratch.link_name(directory))
     with suppress(FileExistsError):
         os.symlink(directory, link, target_is_directory=True)
         scratch.sweep()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -39,8 +40,9 @@ class Tables:
         self.directory = directory
         self.max_size = max_size
         # Two, so that a hit never queues behind a thread that waits to write.
+        busy = threading.Event()
         self.reader, self.writer = (
-            Database(directory, readonly=readonly, create=create, repair=repair, wait=wait)
+            Database(directory, busy, readonly=readonly, create=create, repair=repair, wait=wait)
             for _ in range(2)
         )
         self.budget = eviction.Budget(max_size)

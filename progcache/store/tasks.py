@@ -78,8 +78,9 @@ class Tasks:
             for module, name in connection.execute(query, (key,)).fetchall():
                 drop(connection, [key])
                 connection.execute(
-                    "UPDATE entries SET state = 'failed', reason = ?, created = ? WHERE key = ?",
-                    (verdict.reason_name, time.time(), key),
+                    "UPDATE entries SET state = 'failed', reason = ?, created = ?, "
+                    "refusals = refusals + ? WHERE key = ?",
+                    (verdict.reason_name, time.time(), verdict.reason in reasons.LASTING, key),
                 )
                 journal.count(connection, [(journal.REASON + verdict.reason_name, 1)])
                 history.add_event(connection, str(module), str(name), key, verdict)
@@ -119,13 +120,17 @@ class Tasks:
             )
             connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (kind, printable(why)))
 
-    def check_uploads(self, destination: str) -> None:
-        """Raises what the last attempt met, if that has put uploads off."""
-        for (why,) in self._tables.reader.select(
+    def upload_problem(self, destination: str) -> str | None:
+        """What the last attempt met, if that has put uploads off."""
+        rows = self._tables.reader.select(
             "SELECT value FROM meta WHERE name = ?1 "
             "AND EXISTS (SELECT 1 FROM tasks WHERE kind = ?1)",
             upload_kind(destination),
-        ):
+        )
+        return str(rows[0][0]) if rows else None
+
+    def check_uploads(self, destination: str) -> None:
+        if why := self.upload_problem(destination):
             raise Fault(reasons.REMOTE_DOWN, f"uploads are waiting: {why}")
 
     def count_uploads(self, but_to: str | None = None) -> int:

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from progcache.model import limits, reasons
+from progcache.model import limits, reasons, trust
 from progcache.model.entry import is_of_another_build
 from progcache.model.errors import Fault
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
 from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
-from progcache.store import eviction, files, journal, location, locks, scratch, tasks
+from progcache.store import (
+    damage,
+    eviction,
+    files,
+    format_1,
+    journal,
+    location,
+    locks,
+    replacing,
+    scratch,
+    tasks,
+)
 from progcache.store.catalog import Catalog, number
+from progcache.store.database import DiskFull
 from progcache.store.tables import BUILD, Tables
 
 
@@ -56,9 +67,9 @@ class Verified(NamedTuple):
 
 
 class Upkeep:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, trusted: trust.Trusted) -> None:
         self._tables, self._directory = tables, tables.directory
-        self._select, self._catalog = tables.reader.select, Catalog(tables.reader)
+        self._select, self._catalog = tables.reader.select, Catalog(tables.reader, trusted)
 
     def stats(self) -> Stats:
         counted = {str(n): number(v) for n, v in self._select("SELECT name, value FROM counters")}
@@ -67,7 +78,7 @@ class Upkeep:
         modules, devices = totals_of(self._catalog.listing())
         return Stats(
             directory=self._directory,
-            per_host=os.path.basename(os.path.dirname(self._directory)) == location.HOSTS,
+            per_host=location.is_per_host(self._directory),
             size_bytes=files.size_on_disk(self._directory),
             max_size_bytes=self._tables.max_size,
             entries=sum(totals["entries"] for totals in modules.values()),
@@ -121,27 +132,24 @@ class Upkeep:
         self,
         pattern: str,
         older_than: float | None,
-        drivers_here: Collection[str] | None,
+        drivers_here: Mapping[str, str] | None,
         dry_run: bool,
     ) -> Purged:
+        """With `drivers_here`, which gives each one's platform, only stale entries go."""
         cutoff = None if older_than is None else time.time() - older_than
-        drivers = self._catalog.drivers() if drivers_here else ()
-        current = {key for key, driver in drivers if driver in (drivers_here or ())}
+        stale = None if drivers_here is None else self._catalog.of_other_versions(drivers_here)
         doomed = {
             listed.key: listed.size_bytes
             for listed in self._catalog.listing(pattern)
-            if listed.key not in current and (cutoff is None or listed.last_used <= cutoff)
+            if (stale is None or listed.key in stale)
+            and (cutoff is None or listed.last_used <= cutoff)
         }
         whole_stores = pattern == "*" and drivers_here is None
         hosts = _unseen_hosts(self._directory, cutoff) if cutoff and whole_stores else []
         if not dry_run:
             scratch.sweep()
         if not dry_run and (hosts or self._tables.in_use):
-            self._remove(list(doomed), reasons.PURGED)
-            for host in hosts:
-                shutil.rmtree(host, ignore_errors=True)
-            for name in (files.DAMAGED, files.SCANS):
-                Path(self._directory, name).unlink(missing_ok=True)
+            self._purge(set(doomed), hosts)
         return Purged(len(doomed), sum(doomed.values()), [host.name for host in hosts], dry_run)
 
     def verify(self, repair: bool) -> Verified:
@@ -161,6 +169,20 @@ class Upkeep:
             self._remove(list(damaged), reasons.DAMAGED_ENTRY)
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
 
+    def _purge(self, keys: set[str], hosts: list[Path]) -> None:
+        if not self._tables.writer.readonly:  # first, since a full disk needs the room
+            replacing.remove(self._directory, files.DAMAGED, files.SCANS)
+            for host in hosts:
+                locks.sweep(str(host), older_than=0.0)
+                with suppress(OSError):  # the folder stays if anything else is in it
+                    replacing.remove(str(host), *files.ALL, *format_1.FILES, files.MARKER)
+                    host.rmdir()
+        try:
+            self._remove(list(keys), reasons.PURGED)
+        except DiskFull:
+            if keys:
+                self._tables.writer.rewrite_without(keys)
+
     def _check(self) -> tuple[int, dict[str, str]]:
         for (verdict,) in self._select("PRAGMA integrity_check(1)"):
             if verdict != "ok":
@@ -179,6 +201,8 @@ class Upkeep:
         ours = self._catalog.whole_entry(record.label.key)
         if not ours or (record.entry and record.entry.machine_code and not ours.machine_code):
             return True
+        if record.signer and not self._catalog.has_proven_origin(record.label.key):
+            return True
         if record.entry and is_of_another_build(record.entry.provenance, ours.provenance):
             return True
         return bool(record.recipe and not self._catalog.encoded_recipe(record.label.key))
@@ -196,13 +220,21 @@ class Upkeep:
 
 def _unseen_hosts(directory: str, cutoff: float) -> list[Path]:
     ours = Path(directory)
-    if ours.parent.name != location.HOSTS or not ours.parent.is_dir():
+    if not location.is_per_host(directory) or not ours.parent.is_dir():
         return []
     unseen = []
     for host in sorted(ours.parent.iterdir()):
         with suppress(OSError, ValueError):
             # Every build on a host touches its journal.
-            seen = max(os.path.getmtime(path) for path in host.iterdir() if path.name in files.ALL)
-            if host != ours and seen <= cutoff:
+            names = (*files.ALL, *format_1.JOURNALS)
+            seen = max(os.path.getmtime(path) for path in host.iterdir() if path.name in names)
+            if host != ours and seen <= cutoff and not host.is_symlink() and _holds_a_store(host):
                 unseen.append(host)
     return unseen
+
+
+def _holds_a_store(folder: Path) -> bool:
+    path = str(folder / files.DATABASE)
+    with suppress(*files.ERRORS), closing(files.connect(path, "immutable=1")) as connection:
+        return bool(files.formats_of(connection)) and not damage.has_only_foreign_tables(connection)
+    return replacing.is_marked(str(folder))

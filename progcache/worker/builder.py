@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import queue
+import signal
 import subprocess
 import threading
 import time
@@ -13,17 +14,21 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import IO, Literal, NamedTuple
 
-import psutil
-
 from progcache import drivers
 from progcache.core.faults import Faults
-from progcache.model import environment, limits, reasons, system
+from progcache.model import environment, limits, reasons, settings, system
 from progcache.model.errors import Uncacheable
 from progcache.model.outcomes import Reason
 from progcache.model.recipe import Recipe
-from progcache.store import Store, scratch
+from progcache.store import Store, locks, scratch
 from progcache.store.catalog import Catalog
 from progcache.worker import launch
+from progcache.worker.child_clock import ChildClock
+
+# A driver that crashes ends with another signal. These come from a user or the system.
+_FROM_OUTSIDE = {
+    -getattr(signal, name) for name in ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP") if os.name != "nt"
+}
 
 
 class Job(NamedTuple):
@@ -59,7 +64,7 @@ class Job(NamedTuple):
 
 
 class Answer(NamedTuple):
-    status: Literal["started", "stored", "present", "failed", "stopped"]
+    status: Literal["started", "stored", "present", "failed", "stopped", "interrupted"]
     key: str | None = None
     reason: str = ""
     detail: str = ""
@@ -81,9 +86,17 @@ class Builder:
 
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
         """Builds and stores the binary, or records in the store why not."""
-        child = self._child_for(job.environment(), job.start_directory())
-        threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
-        answer = self._await(child, job.key, time.monotonic() + seconds, memory)
+        variables = job.environment() | settings.trust_variables(self._store.trusted)
+        for pause in (*limits.WORKER_RETRY_SECONDS, None):
+            child = self._child_for(variables, job.start_directory())
+            threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
+            answer = self._await(child, job.key, seconds, memory)
+            if answer.status != "interrupted":
+                break
+            if pause is None:
+                cause = "its process was killed or stopped again and again"
+                answer = Answer.failure(answer.key, reasons.WORKER_CRASH, cause)
+            time.sleep(pause or 0.0)
         if answer.status == "failed" and answer.key and not job.ahead:
             verdict = reasons.BY_NAME[answer.reason].bypass(answer.detail)
             self._store.tasks.give_up(answer.key, verdict)
@@ -96,16 +109,23 @@ class Builder:
             child.wait()
             with suppress(OSError):
                 child.stdin and child.stdin.close()
+            if self._store.exists:
+                locks.sweep(self._store.directory, older_than=0.0, kinds="export-")
         self._scratch.close()
 
     def _await(
-        self, child: subprocess.Popen[bytes], key: str | None, deadline: float, memory: int
+        self, child: subprocess.Popen[bytes], key: str | None, seconds: float, memory: int
     ) -> Answer:
+        clock = ChildClock(child.pid)
         while not self._should_stop():
             with suppress(queue.Empty):
                 answer = self._answers.get(timeout=6 * limits.POLL_SECONDS)
                 if answer is None:
+                    with suppress(subprocess.TimeoutExpired):  # or our own kill would be its end
+                        child.wait(limits.STOPPED_SECONDS)
                     self.close()
+                    if child.returncode in _FROM_OUTSIDE:
+                        return Answer("interrupted", key)
                     # Above zero, it was Python that gave up, not the driver that crashed.
                     reason = (
                         reasons.WORKER_FAILED if child.returncode == 1 else reasons.WORKER_CRASH
@@ -114,8 +134,11 @@ class Builder:
                 if answer.status != "started":
                     return answer._replace(key=key)
                 key = answer.key
-            late = time.monotonic() > deadline
-            if late or _memory_of(child) > memory:
+            clock.look()
+            if clock.is_stopped:
+                self.close()
+                return Answer("interrupted", key)
+            if (late := clock.seconds > seconds) or clock.memory > memory:
                 self.close()
                 return Answer.failure(
                     key, reasons.WORKER_TIMEOUT if late else reasons.WORKER_MEMORY
@@ -204,10 +227,3 @@ def _receive(pipe: IO[bytes], answers: queue.SimpleQueue[Answer | None]) -> None
             with suppress(ValueError, TypeError):  # printed by a start-up file of the site's
                 answers.put(Answer(*json.loads(line)))
     answers.put(None)
-
-
-def _memory_of(child: subprocess.Popen[bytes]) -> int:
-    try:
-        return psutil.Process(child.pid).memory_info().rss
-    except psutil.Error:
-        return 0

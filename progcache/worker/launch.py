@@ -10,11 +10,11 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from progcache.core.faults import Faults
-from progcache.model import layers, limits, reasons
+from progcache.model import layers, limits, reasons, settings
+from progcache.model.backoff import Backoff
 from progcache.model.errors import Fault
 from progcache.model.import_path import import_path
-from progcache.model.settings import Settings
-from progcache.remote import destination_of, uploader_variables
+from progcache.remote import destination_of, has_expiring_token, uploader_variables
 from progcache.store import BUILD, Store, upload_kind
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ def command(module: str, *arguments: object) -> list[str]:
 
 def store_in_arguments() -> Store:
     """In a process started with a store's directory and its cap. It never recreates the store."""
-    return Store(Settings(sys.argv[1], int(sys.argv[2])), patient=True, create=False, located=True)
+    chosen = settings.Settings(sys.argv[1], int(sys.argv[2]), trusted_keys=settings.trusted_keys())
+    return Store(chosen, patient=True, create=False, located=True)
 
 
 def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
@@ -62,6 +63,9 @@ def upload_lock(destination: str) -> str:
 
 def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None]) -> None:
     """The life of the one process of a store that takes this kind of task."""
+    import signal
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that its lock and child go with it
     # A fault means that the store is gone or unusable. Whatever is pending stays so.
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
         while True:
@@ -77,11 +81,21 @@ def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None])
                 return
 
 
+class _Start:
+    """Our last start of the worker, or of an uploader."""
+
+    def __init__(self) -> None:
+        self.keys: set[str] = set()  # that were waiting for it
+        self.pause = Backoff(limits.WORKER_START_SECONDS)
+
+
 class Launcher:
     def __init__(self, store: Store, remote: str | None) -> None:
         self._store = store
         self._destination, self._for_uploader = destination_of(remote), uploader_variables(remote)
-        self._started: dict[str, float] = {}  # by lock
+        self._has_expiring_token = bool(remote and has_expiring_token(remote))
+        self._starts: dict[str, _Start] = {}  # by kind of task
+        self._ran_ahead = float("-inf")
 
     @property
     def can_start(self) -> bool:
@@ -90,29 +104,30 @@ class Launcher:
         is_python = name.startswith(("python", "pypy")) and bool(sys.orig_argv)
         return is_python and not getattr(sys, "frozen", False)
 
-    def start(self, builds: bool, uploads: bool) -> bool:
-        """Returns whether those that are asked for were running already."""
-        wanted = [("service", WORKER_LOCK)] * builds
-        wanted += [("uploader", upload_lock(self._destination))] * uploads
-        idle = [(module, lock) for module, lock in wanted if not self._is_running(lock)]
-        for module, lock in idle if self.can_start else ():
-            if time.monotonic() >= self._started.get(lock, -1e9) + limits.WORKER_START_SECONDS:
-                self._started[lock] = time.monotonic()
-                self._spawn(module)
-        return not idle
+    def start(self, builds: bool, uploads: bool) -> None:
+        """Those that are asked for, unless they are running."""
+        if builds and self.can_start:
+            self._start("service", WORKER_LOCK, BUILD)
+        if uploads and self.can_start:
+            lock, kind = upload_lock(self._destination), upload_kind(self._destination)
+            if kind not in self._starts and (
+                self._has_expiring_token or self._store.tasks.upload_problem(self._destination)
+            ):  # an earlier program's uploader has that program's credentials, and ours are newer
+                self._store.lock(lock).take_away()
+            self._start("uploader", lock, kind)
 
     def run_ahead(self, identity: str, keys: Sequence[str]) -> None:
-        recent = (
-            time.monotonic() < self._started.get(AHEAD_LOCK, -1e9) + limits.USED_TOGETHER_SECONDS
-        )
+        recent = time.monotonic() < self._ran_ahead + limits.USED_TOGETHER_SECONDS
         if self.can_start and spare_cores() and not recent and not self._store.readonly:
-            self._started[AHEAD_LOCK] = time.monotonic()
+            self._ran_ahead = time.monotonic()
             self._spawn("ahead", os.getpid(), identity, self._destination, *keys)
 
     def flush(self, keys: Collection[str], timeout: float | None) -> bool:
-        """Raises a Fault if uploads had to be put off."""
+        """Raises a Fault if uploads had to be put off, or the worker comes to nothing."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        tasks, hurried, seen = self._store.tasks, False, time.monotonic()
+        tasks, hurried = self._store.tasks, False
+        for start in self._starts.values():
+            start.pause.reset()
         while True:
             builds = tasks.among(keys, BUILD)
             uploads = tasks.among(keys, upload_kind(self._destination))
@@ -123,28 +138,34 @@ class Launcher:
             if not hurried:
                 tasks.hurry(task.key for task in builds + uploads)
                 hurried = True
-            elif not builds and all(task.due > time.time() for task in uploads):
+            elif not builds and all(task.due > 0 for task in uploads):
                 tasks.check_uploads(self._destination)
-            if self.start(bool(builds), bool(uploads)):
-                seen = time.monotonic()
-            now = time.monotonic()
-            if now - seen > limits.WORKER_STARTS * limits.WORKER_START_SECONDS:
-                raise Fault(reasons.WORKER_FAILED, "the worker does not start")
-            if deadline is not None and now >= deadline:
+            self.start(bool(builds), bool(uploads))
+            if any(start.pause.failures > limits.WORKER_STARTS for start in self._starts.values()):
+                raise Fault(reasons.WORKER_FAILED, "the worker does not start, or cannot go on")
+            if deadline is not None and time.monotonic() >= deadline:
                 return False
             time.sleep(limits.POLL_SECONDS)
 
-    def _is_running(self, lock: str) -> bool:
-        running = self._store.is_locked(lock)
-        if running:
-            self._started.pop(lock, None)
-        return running
+    def _start(self, module: str, lock_name: str, kind: str) -> None:
+        """While starts finish none of their tasks, the pause between them grows."""
+        start = self._starts.setdefault(kind, _Start())
+        if self._store.lock(lock_name).has_live_holder():
+            return
+        waiting = {task.key for task in self._store.tasks.of_kind(kind, limit=-1)}
+        if start.keys - waiting:
+            start.pause.reset()
+        if start.pause.is_over:
+            start.keys = waiting
+            start.pause.fail()  # until we see that it has done something
+            self._spawn(module)
 
     def _spawn(self, module: str, *arguments: object) -> None:
         """One that finds another at work exits."""
         from progcache.model import system
 
-        store, environment = self._store, unhooked(os.environ)
+        store = self._store
+        environment = unhooked(os.environ) | settings.trust_variables(store.trusted)
         argv = command(f"progcache.worker.{module}", store.directory, store.max_size, *arguments)
         if module == "uploader":
             environment |= self._for_uploader

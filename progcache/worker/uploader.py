@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 
 from progcache.core.faults import Faults
 from progcache.model import limits, settings
 from progcache.model.record import Record, in_batches
 from progcache.remote import destination_of, hints, open_tier, signer_of, upkeep
-from progcache.remote.client import Client
+from progcache.remote.line import Line
+from progcache.remote.tier import Denied, Tier, persistently
 from progcache.store import Store, upload_kind
 from progcache.store.locks import Lock
 from progcache.worker import launch
@@ -27,29 +29,29 @@ class Uploader:
     def __init__(self, url: str) -> None:
         self.destination = destination_of(url)
         self._url = url
-        self._client: Client | None = None
+        self._line: Line | None = None
         self._singly = False
 
     def serve(self, store: Store, lock: Lock) -> None:
         failures, changed, before = 0, time.monotonic(), None
+        is_first = True  # what another uploader has put off may work with our credentials
         while lock.is_in_place and failures < len(_RETRIES):
             waiting, now = store.tasks.of_kind(upload_kind(self.destination)), time.time()
-            if failures and any(task.due == 0 for task in waiting):
-                # A program waits in `flush`. It starts its own, perhaps with a better password.
-                raise SystemExit
             if waiting != before:
                 changed, before = time.monotonic(), waiting
             # Entries that are not ready wait for the worker, which may have been killed.
-            longest = limits.PUT_OFF_SECONDS + limits.WORKER_SECONDS
+            longest = limits.PUT_OFF_SECONDS + limits.WORKER_SECONDS + max(_RETRIES)
             if time.monotonic() - changed > (longest if waiting else limits.WORKER_IDLE_SECONDS):
                 return
             # Further off than any task is ever put: the clock has been set back.
-            due = [t.key for t in waiting if t.ready and not now < t.due < now + 2 * max(_RETRIES)]
-            due = due[:1] if self._singly else due
+            latest = now if is_first else now + 2 * max(_RETRIES)
+            due = [task.key for task in waiting if task.ready and not now < task.due < latest]
+            due, is_first = due[:1] if self._singly else due, False
             if not (batch := next(in_batches(store.catalog.records(due)), None)):
                 time.sleep(limits.POLL_SECONDS)
             elif problem := self._send(store, batch):
-                store.tasks.put_off_uploads(self.destination, _RETRIES[failures], problem)
+                if lock.is_in_place:  # or else the tasks are our successor's
+                    store.tasks.put_off_uploads(self.destination, _RETRIES[failures], problem)
                 failures += 1
                 self._singly = True  # smallest first: one that is too large holds up no other
             else:
@@ -60,10 +62,15 @@ class Uploader:
         """Returns what went wrong."""
         size = sum(record.size for record in batch)
         seconds = limits.PATIENT_WAIT_SECONDS + size / limits.REMOTE_BYTES_A_SECOND
+
+        def upload(tier: Tier) -> None:
+            with suppress(Denied):  # a reader sends nothing, which is ordinary
+                persistently(lambda: upkeep.upload(tier, batch, signer, new))
+
         with Faults().guard(quiet=True) as guard:
-            signer = signer_of(settings.signing_key())
+            signer = signer_of(settings.signing_key(), store.trusted)
             new = hints.with_upload(store.catalog, (r.label.key for r in batch), self.destination)
-            client, self._client = self._client or Client(lambda: open_tier(self._url)), None
-            client.call(lambda tier: upkeep.upload(tier, batch, signer, new), seconds)
-            self._client = client  # after a failure its thread may be stuck
+            line, self._line = self._line or Line(open_tier(self._url)), None
+            line.call(upload, seconds)
+            self._line = line  # after a failure its thread may be stuck
         return guard.problem

@@ -19,6 +19,7 @@ STRUCK = tuple(
     os.path.join(os.path.dirname(progcache.__file__), part)
     for part in ("store", "remote", "key", "worker")
 )
+OF_OTHER_PROCESSES = ("progcache-worker", "progcache-upload", "progcache-export")
 ERRORS = (TypeError, KeyError, MemoryError, RecursionError, OSError, sqlite3.InterfaceError)
 
 
@@ -43,7 +44,7 @@ def traced(action, strike=None, error=None):
 def held_locks():
     held = []
     for path in Path(os.environ["PROGCACHE_DIR"]).glob("*.lock"):
-        if not path.name.startswith(("worker", "upload", "export")):  # those are other processes'
+        if not path.name.startswith(OF_OTHER_PROCESSES):
             with path.open("a") as file:
                 if raised(fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     held.append(path.name)
@@ -92,7 +93,7 @@ def test_an_unexpected_exception_in_any_function_costs_only_the_cache(machine, a
     assert (problems, kept) == ([], [(1, "hit")] * 2)
     assert parts == {"store", "remote", "key", "worker"} and places > 80
     assert machine.json("verify")["damaged"] == []
-    assert not (machine.store / "damaged.sqlite").exists()
+    assert not (machine.store / "progcache-damaged.sqlite").exists()
     # Each lease was given back, which leaves it with no time to run, or ended by its upload.
     machine.wait_for_worker()
     # One that was granted after the upload holds up nobody: readers look for the entry first.

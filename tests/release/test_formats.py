@@ -233,12 +233,12 @@ def test_todays_files_follow_the_format(on):
         b'"k":{"attributes":"","group":{"4531":1,"4532":0},"arguments":{"4502":[4507,[-49]],'
         b'"4503":[4515,[-49]],"4505":[0,[-49]],"4504":["int*",[-49]],"4506":["out",[-49]]}}}'
     )
-    journal = (machine.store / "uses-1.log").read_text()
+    journal = (machine.store / "progcache-uses.log").read_text()
     assert re.sub(r"-?\d+\.\d{6}", "N", journal) == (
         f"\nmiss first-seen N N N {key} ;\nhit  N N N {key} ;\nbypass clock N N N  ;"
     )
     machine.cli("export", "app.bundle")
     assert_is_a_bundle(machine.work / "app.bundle", 2)
     counters = dict(machine.sql("SELECT name, value FROM counters"))
-    names = ("hits", "misses", "bypasses", "reason clock", "journal uses-1.log")
+    names = ("hits", "misses", "bypasses", "reason clock", "journal progcache-uses.log")
     assert [counters[name] for name in names] == [1, 1, 1, 1, len(journal)]

@@ -193,7 +193,7 @@ def test_no_token_is_shown_or_stored_though_the_server_repeats_it(another, nginx
     shown.append(machine.cli("remote", "stats", status=1).stderr)
     assert "401" in shown[0] and "401" in shown[-1]
     assert not any("Pa55" in text for text in shown)
-    assert b"Pa55" not in b"".join(path.read_bytes() for path in machine.store.glob("[su]*"))
+    assert b"Pa55" not in b"".join(path.read_bytes() for path in machine.store.glob("*[!k]"))
 
 
 @pytest.mark.parametrize(
@@ -209,14 +209,16 @@ def test_a_mistyped_url_shows_no_password(url):
     assert "Pa55" not in str(caught.value)
 
 
-def test_a_forked_child_is_told_at_once(on, nginx):
-    def forking(url):
+def test_a_forked_child_has_the_shared_store_too(on, nginx):
+    def forking(url, key):
         from progcache.remote import open_tier
-        from tests.inside import raised
+        from progcache.remote.client import Client
 
-        open_tier(url).read("0")
+        client = Client(lambda: open_tier(url))
+        assert client.fetch(key, False, False, print)
         if child := os.fork():
             return os.waitpid(child, 0)[1]
-        return os._exit("after a fork" not in raised(open_tier(url).read, "0"))
+        return os._exit(not client.fetch(key, False, False, print))
 
-    assert on().call(forking, nginx.url("open")) == 0
+    open_tier(url := nginx.url(nginx.new_path())).upload([ENTRY])
+    assert on().call(forking, url, KEY) == 0

@@ -1,6 +1,7 @@
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -118,10 +119,45 @@ def test_a_miss_is_compared_with_the_bundles_entries(bundle, another):
     assert new.build(kernel_of(1), "-DN=2") == (1, "miss options-changed")
 
 
-def test_an_empty_export_replaces_no_bundle(bundle, on):
+def test_an_export_keeps_what_the_bundle_had(bundle, another, on):
+    def app():
+        return [seen(build(kernel_of(number))) for number in (1, 2)]
+
+    bundle.chmod(0o600)
+    assert on().json("export", bundle)["entries"] == 1
+    new = another(PROGCACHE_BUNDLES=bundle)
+    assert new.call(app) == [(1, "hit"), (2, "miss source-changed")]
+    exported = new.json("export", bundle)
+    assert (exported["entries"], exported["kept"], bundle.stat().st_mode & 0o777) == (2, 1, 0o600)
+    assert another(PROGCACHE_BUNDLES=bundle).call(app) == [(1, "hit"), (2, "hit")]
+
+
+@pytest.mark.parametrize("how", ["is damaged", "is too new", "holds source text"])
+def test_an_export_leaves_a_bundle_that_it_cannot_keep_whole(machine, bundle, how):
+    machine.cli("export", "--recipes", bundle) if "source" in how else spoil(bundle, how)
     before = bundle.read_bytes()
-    assert "no entry" in on().cli("export", bundle, status=1).stderr
+    assert how in machine.cli("export", bundle, status=1).stderr
     assert bundle.read_bytes() == before
+
+
+def test_a_bundle_that_comes_late_is_used(bundle, another):
+    def app():
+        first = seen(build(kernel_of(2)))
+        shutil.copy(bundle, "late")
+        time.sleep(1)
+        return first, miss()
+
+    new = another(PROGCACHE_BUNDLES="late")
+    assert new.call(app) == ((2, "miss first-seen"), (1, "hit"))
+
+
+def test_odd_and_long_paths(bundle, another):
+    odd = shutil.copy(bundle, bundle.with_name("50%25 #1? é"))
+    assert another(PROGCACHE_BUNDLES=odd).call(miss) == (1, "hit")
+    (deep := bundle.parent.joinpath(*["d" * 200] * 3)).mkdir(parents=True)
+    new = another(PROGCACHE_BUNDLES=shutil.copy(bundle, deep))
+    assert new.call(miss) == (1, "miss first-seen")
+    assert "bytes, and SQLite takes 504" in new.warnings[0]
 
 
 def test_an_entry_keeps_its_age_through_a_bundle(machine, another):

@@ -47,7 +47,7 @@ def test_one_machine_compiles_and_another_fetches_keeps_and_manages(another, new
 
     second.call(builds, 2, 3, env={"PROGCACHE_REMOTE": None})
     assert second.json("remote", "init") == {"format": 2}
-    assert second.json("remote", "push") == {"uploaded": 2, "present": 1}
+    assert second.json("remote", "push") == {"uploaded": 2, "present": 1, "unsigned": []}
     assert second.json("remote", "purge", "test/2")["entries"] == 1
     stats = second.json("remote", "stats")
     assert (stats["entries"], stats["writable"], list(stats["modules"])) == (2, True, ["test"])
@@ -64,7 +64,7 @@ def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, 
         read_ahead, clients = Client.read_ahead, []
         Client.read_ahead = lambda client, keys: (clients.append(client), read_ahead(client, keys))
         first = builds(0)
-        clients[0].call(lambda tier: None, 100)  # which is served after the reading ahead
+        clients[0]._line().call(lambda tier: None, 100)  # which is served after the reading ahead
         Path("asked").touch()
         wait_for("emptied")
         return first + builds(1, 2, 3, 4, 5)
@@ -77,7 +77,7 @@ def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, 
     if kind == "http":
         wait_until(lambda: nginx.requests()[before:].count('.entry HTTP/1.1" 200') == 6)
         assert "PROPFIND" not in nginx.requests()[before:]
-    assert new.json("remote", "purge")["entries"] == 6
+    assert new.json("remote", "purge", "--all")["entries"] == 6
     new.write("emptied", "")
     assert new.end(process) == [(number, "hit") for number in range(6)]
 
@@ -127,7 +127,9 @@ def test_two_projects_on_one_machine_keep_apart(machine, tmp_path):
     first, other, last = (key for (key,) in machine.sql("SELECT key FROM entries ORDER BY name"))
     assert {path.name for path in (machine.work / "b").glob("1-*")} == {f"1-{other}.entry"}
     assert len(list((machine.work / "a").glob("*.entry"))) == 2
-    assert (machine.work / "a" / f"1-{first}.hint").read_bytes().hex() == last
+    assert (machine.work / "a" / f"1-{first}.hint").read_bytes() == (
+        bytes.fromhex(last) + b"progcache hint 1\n"
+    )
 
 
 def test_damaged_objects_and_wrong_hints_are_not_used_and_are_mended(another, tmp_path):
@@ -246,5 +248,8 @@ def test_a_destination_tells_stores_and_roles_apart_but_not_secrets(monkeypatch)
         *map(named, ["http://h:1/p", "http://h:2/p", "http://h/q", "s3://b", "/a", "/b"]),
         named("s3://b", AWS_ENDPOINT_URL="http://127.0.0.1:1"),
         named("/a", PROGCACHE_SIGNING_KEY="/key"),
+        *(named("s3://b", AWS_PROFILE=name) for name in "ab"),
+        *(named(f"postgresql://db:{port}/c?password=a&user=ci@corp") for port in (1, 2)),
+        *(named("postgresql:///c", **{n: v}) for n in ("PGSERVICEFILE", "PGOPTIONS") for v in "ab"),
     ]
     assert len(set(different)) == len(different)

@@ -76,8 +76,8 @@ def test_init_push_stats_and_purge(machine, server):
     assert "remote init" in machine.cli("remote", "stats", status=1).stderr
     machine.cli("remote", "init")
     machine.cli("remote", "init")
-    assert machine.json("remote", "push", "test/1") == {"uploaded": 1, "present": 0}
-    assert machine.json("remote", "push") == {"uploaded": 2, "present": 1}
+    assert machine.json("remote", "push", "test/1") == {"uploaded": 1, "present": 0, "unsigned": []}
+    assert machine.json("remote", "push") == {"uploaded": 2, "present": 1, "unsigned": []}
     assert server.sql(name, "SELECT count(*) FROM recipes") == [(0,)]
     size = machine.json("remote", "stats")["size_bytes"]
     server.sql(name, "UPDATE entries SET last_used = last_used - 86400 * name::int")
@@ -132,7 +132,7 @@ def test_the_documented_roles(node, server, database):
     assert reader.build(kernel_of(2)) == (2, "miss source-changed")
     assert reader.warnings == [] and reader.stats("uploads") == (0,)
     assert uploaded(server, database) == 1
-    assert "only read" in reader.cli("remote", "purge", status=1).stderr
+    assert "only read" in reader.cli("remote", "purge", "--all", status=1).stderr
 
 
 @contextmanager
@@ -239,7 +239,7 @@ def test_no_password_is_shown_or_stored(another, server, database, password):
         shown += [done.stdout, done.stderr]
     assert "remote-down" in machine.stderr
     assert not any("Pa55" in text for text in shown)
-    assert b"Pa55" not in b"".join(path.read_bytes() for path in machine.store.glob("[su]*"))
+    assert b"Pa55" not in b"".join(path.read_bytes() for path in machine.store.glob("*[!k]"))
 
 
 @pytest.mark.parametrize("tail", ["?sslmode=disable?password=", "&password=", ";PASSWORD="])
@@ -314,7 +314,6 @@ def test_a_database_with_no_encoding(another, server):
     "place",
     [
         "/{name}?host=127.0.0.1,127.0.0.1&port={port}",
-        "/{name}?host=127.0.0.1:{closed}&host=127.0.0.1:{port}",
         "127.0.0.1:{closed},127.0.0.1:{port}/{name}",
         "{socket}:{port}/{name}",
     ],

@@ -65,7 +65,7 @@ def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
     pushed = careful.json(
         "remote", "push", "*/[13]", env={"PROGCACHE_SIGNING_KEY": tmp_path / "ours"}
     )
-    assert pushed == {"uploaded": 1, "present": 1}
+    assert pushed == {"uploaded": 1, "present": 1, "unsigned": []}
     both = another(PROGCACHE_TRUSTED_KEYS=os.pathsep.join(keys.values()), **remote)
     assert both.call(builds, 1, 2, 3) == [(number, "hit") for number in (1, 2, 3)]
 
@@ -112,6 +112,7 @@ def forge(on, keys, tmp_path):
     """Changes a signed bundle, and mends every checksum, as a forger would."""
     machine, path = on(PROGCACHE_SIGNING_KEY=tmp_path / "ours"), tmp_path / "bundle"
     machine.cli("import", FIXTURES / "recipes.bundle")
+    machine.sql("UPDATE binaries SET origin = 'built'")
     machine.cli("export", "--recipes", path)
     whole = path.read_bytes()[:-32]
 

@@ -37,7 +37,7 @@ def test_a_journal_that_cannot_be_folded_stops_growing(machine, why):
         else:
             (machine.store / "store.sqlite").chmod(0o444)
         assert machine.call(app, prefix=WITHOUT_PRIVILEGE) == {"hit"}
-    assert (machine.store / "uses-1.log").stat().st_size < 10_000
+    assert (machine.store / "progcache-uses.log").stat().st_size < 10_000
 
 
 def with_header(cache, number):

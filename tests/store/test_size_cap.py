@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import timedelta
 
@@ -117,14 +118,27 @@ def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path):
         assert purging.result().entries == 1
 
 
-def test_purge_stale_keeps_the_drivers_that_are_here(on):
-    old, new = on("oclgrind"), on("intel")
-    new.env["PROGCACHE_DIR"] = old.env["PROGCACHE_DIR"]
-    old.build(kernel_of(1))
-    new.build(kernel_of(1))
+def test_purge_stale_takes_only_other_versions_of_the_drivers_that_are_here(on):
+    out_of_sight, old, new = on("oclgrind"), on("pocl"), on("pocl7")
+    for machine in (out_of_sight, old, new):
+        machine.env |= {"PROGCACHE_DIR": new.store, "PROGCACHE_BACKGROUND": 0}
+        machine.call(lambda: bool(build(kernel_of(1))))
     assert new.json("purge", "--stale")["entries"] == 1
-    assert new.build(kernel_of(1)) == (1, "hit")
-    assert old.build(kernel_of(1)) == (1, "miss purged")
+    left = [entry["device"] for entry in new.json("list")["entries"]]
+    assert len(left) == 2 and "oclgrind" in str(left) and "pocl cpu 7" in str(left)
+
+
+def test_a_clock_that_was_ahead_leaves_no_entry_that_outlasts_all_others(tmp_path, monkeypatch):
+    store, real = store_in(tmp_path, 1_000_000), time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 365 * 86400)
+    for number in range(20):
+        store.put(filler(number, 50_000))
+    monkeypatch.undo()
+    store.count("hit", "", [used := filler(12, 0).label.key])
+    for record in (new := [filler(number, 50_000) for number in range(20, 28)]):
+        store.put(record)
+    assert all(store.fetch(key) for key in (used, *(record.label.key for record in new)))
+    assert not store.fetch(filler(13, 0).label.key)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ def test_the_worker_is_aloof_from_a_running_program(pocl):
         return psutil.Process().children(recursive=True)
 
     process = pocl.begin(app)
-    worker = wait_until(lambda: (pocl.store / "worker.lock").exists() and workers_of(pocl.store))[0]
+    worker = wait_until(
+        lambda: (pocl.store / "progcache-worker.lock").exists() and workers_of(pocl.store)
+    )[0]
     wait_until(lambda: worker.nice() > 0)
     assert {os.readlink(f"/proc/{worker.pid}/fd/{number}") for number in range(3)} == {os.devnull}
     wait_until(lambda: stored(pocl))  # once the program has been quiet for a moment
@@ -67,7 +69,9 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
         wait_for("done")
 
     process = pocl.begin(app)
-    wait_until(lambda: (pocl.store / "worker.lock").exists() and workers_of(pocl.store))[0].kill()
+    wait_until(lambda: (pocl.store / "progcache-worker.lock").exists() and workers_of(pocl.store))[
+        0
+    ].kill()
     pocl.write("done", "")
     pocl.end(process)
     assert pocl.stats("entries", "pending") == (0, 1)
@@ -92,7 +96,7 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
             shutil.rmtree(store)
             store.mkdir()
             (store / "store.sqlite").write_bytes(b"junk")  # whoever opens this sets it aside
-            (store / "worker.lock").touch()
+            (store / "progcache-worker.lock").touch()
 
         sys.argv[1:], time.sleep = [str(store), "1000000000"], replace_the_store
         service.main()
@@ -100,7 +104,7 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
 
     machine.build(kernel_of(1))
     machine.wait_for_worker()
-    assert machine.call(worker) == ["store.sqlite", "worker.lock"]
+    assert machine.call(worker) == ["progcache-worker.lock", "store.sqlite"]
 
 
 @pytest.mark.parametrize("why", ["setting", "frozen"])

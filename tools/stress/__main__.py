@@ -5,6 +5,7 @@ from time import perf_counter
 from tools import drivers, stress
 
 AMOUNTS = {"crowd": 60, "kills": 1000, "exceptions": 1000, "corruptions": 1000}  # 60 seconds
+AMOUNTS |= {"outages": 30, "shortages": 30}  # seconds; rounds
 
 
 def main():

@@ -6,7 +6,6 @@ import random
 import shutil
 import signal
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,18 +18,26 @@ import progcache
 from progcache.key import headers
 from progcache.key.recall import Found
 from progcache.model.entry import Entry
+from progcache.remote import open_tier, upkeep
 from tools.machine import workers_of
-from tools.stress import SECRET, users
+from tools.stress import SECRET, strangers, users
+from tools.stress.faults import outages, shortages
+from tools.stress.store import STORE, command, sql, stored_keys
 from tools.stress.users import Tally, at_random, build_all, start
 
-STORE = Path(os.environ["PROGCACHE_DIR"])
+SHARED = Path("shared").absolute()
+STRANGERS = strangers.Strangers()
 _SHORT = 12  # characters of a key that the audit keeps: it shares the size cap
 
 
 def crowd(seconds, chance, tally):
     """Sixteen processes under a cap that forces evictions, and one that purges."""
     os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"
-    tally.join(start(build_all, [0]))
+    # On PoCL a binary comes from the worker, which gives way to such a crowd. So the usual programs
+    # are stored and shared beforehand, and come back from the shared folder after an eviction.
+    tally.join(start(build_all, range(12)))
+    command("remote", "push")
+    tally.collect()
     sql("CREATE TABLE gone (key, reason)")
     sql(
         "CREATE TRIGGER audit AFTER INSERT ON removals "
@@ -72,7 +79,9 @@ def kills(amount, chance, tally):
     while tally["kills"] < amount:
         if chance.random() < 0.5:
             with progcache.Cache() as cache:
-                cache.purge(f"stress/{chance.randrange(programs // users.HEADERS)}")
+                cache.purge(pattern := f"stress/{chance.randrange(programs // users.HEADERS)}")
+            with closing(open_tier(str(SHARED))) as shared:
+                upkeep.purge(shared, pattern, None, None, dry_run=False)
         tally.collect()
         before, ready = stored_keys(), users.processes.Semaphore(0)
         builders = [start(build_all, at_random(chance.random(), programs), ready) for _ in range(3)]
@@ -110,21 +119,28 @@ def exceptions(amount, chance, tally):
         tally.join(process)
     builds = tally.collect()
     tally["survived"] += sum(build["reason"] == "internal-error" for build in builds)
-    tally["lost"] += len(before - stored_keys()) + (STORE / "damaged.sqlite").exists()
+    tally["lost"] += len(before - stored_keys()) + (STORE / "progcache-damaged.sqlite").exists()
     tally["unmended"] += command("verify").returncode
 
 
 def leftovers(tally):
     """Whatever has happened, the secret is nowhere, and a purge leaves nothing but the database."""
     command("export", "--recipes", "all.bundle")
-    while workers_of(STORE):
-        time.sleep(0.1)
-    for path in (*STORE.iterdir(), Path("all.bundle")):
+    users.wait_for_workers()
+    for path in (*STORE.iterdir(), *SHARED.iterdir(), Path("all.bundle")):
         tally["leaked"] += path.is_file() and SECRET.encode() in path.read_bytes()
     command("purge")
-    kept_files = ("store.sqlite", "uses-")
-    tally["littered"] += sum(not path.name.startswith(kept_files) for path in STORE.iterdir())
-    tally["littered"] += len(list(Path(os.environ["TMPDIR"]).glob("progcache*/*")))
+    command("purge", "--older-than", "0")
+    for draft in SHARED.glob("*.draft"):  # of killed uploads, which go after a day
+        os.utime(draft, (1e9, 1e9))
+    os.environ["PROGCACHE_REMOTE"] = str(SHARED)
+    command("remote", "purge", "--all")
+    left = [*STORE.iterdir(), *SHARED.iterdir(), *Path(os.environ["TMPDIR"]).glob("progcache*/*")]
+    kept_files = ("store.sqlite", "progcache-uses.", "progcache-store")
+    litter = [path for path in left if not (path in STRANGERS or path.name.startswith(kept_files))]
+    tally["littered"] += len(litter)
+    if litter:
+        print("left behind:", *litter, file=sys.stderr)
 
 
 def corruptions(amount, chance, tally):
@@ -132,13 +148,13 @@ def corruptions(amount, chance, tally):
     numbers, whole = range(4), Path("whole")
     tally.join(start(build_all, numbers))
     command("warm")
-    while workers_of(STORE):
-        time.sleep(0.1)
+    users.wait_for_workers()
+    command("remote", "purge", "--all")  # or it would make good what is damaged
     os.environ["PROGCACHE_BACKGROUND"] = "0"
     with closing(sqlite3.connect(STORE / "store.sqlite")) as holder:
         holder.execute("UPDATE entries SET hits = hits + 1")
         holder.commit()
-        tally.join(start(os.execv, "/bin/cp", ["cp", "-r", STORE, whole]))  # with its log
+        tally.join(start(os.execv, "/bin/cp", ["cp", "-a", STORE, whole]))  # with its log
     tally.collect()
     for number in range(amount):
         shutil.rmtree(STORE)
@@ -150,6 +166,7 @@ def corruptions(amount, chance, tally):
         first, second = builds[: len(numbers)], builds[len(numbers) :]
         missed = sum(build["status"] != "hit" for build in first)
         tally.update({"corruptions": 1, "noticed": int(missed > 0)})
+        tally["touched"] += len(STRANGERS.touched())
         tally["lost"] += max(missed - 1, 0) * one_entry
         tally["unmended"] += sum(build["status"] == "bypass" for build in second)
 
@@ -164,7 +181,9 @@ def damage_one_binary(chance):
 
 
 def damage_a_file(chance):
-    files = sorted(path for path in STORE.iterdir() if path.stat().st_size)
+    files = sorted(
+        path for path in STORE.iterdir() if path not in STRANGERS and path.stat().st_size
+    )
     path = chance.choice(files + [STORE / "store.sqlite"] * len(files))
     data = bytearray(path.read_bytes())
     # Half of the time near the start of a page, where SQLite keeps its structure.
@@ -189,30 +208,24 @@ def kept(builds):
     return {key for build in builds if build["status"] == "miss" for key in build["keys"]}
 
 
-def stored_keys():
-    return {key for (key,) in sql("SELECT key FROM entries")}
-
-
-def sql(statement, *parameters):
-    with closing(sqlite3.connect(STORE / "store.sqlite", timeout=60)) as database, database:
-        return database.execute(statement, parameters).fetchall()
-
-
-def command(*words):
-    return subprocess.run([sys.executable, "-m", "progcache", *words], stdout=subprocess.DEVNULL)
-
-
 def main(name, amount, seed, without):
     if without == "checksum":
         Entry.is_whole = lambda entry, key: True
     if without == "header-scan":
         headers.find = lambda *_: (Found({}, (), (), ""), b"")
     os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.getcwd())
+    os.environ["PROGCACHE_REMOTE"] = str(SHARED)
+    STRANGERS.strew(STORE, strangers.IN_THE_STORE)
+    STRANGERS.strew(SHARED, strangers.IN_THE_SHARED_FOLDER)
+    STRANGERS.strew(os.environ["TMPDIR"], strangers.IN_THE_TEMPORARY_FOLDER)
     users.write_headers()
     tally = Tally()
-    globals()[name](int(amount), random.Random(seed), tally)
+    scenarios = (crowd, kills, exceptions, corruptions, outages, shortages)
+    {each.__name__: each for each in scenarios}[name](int(amount), random.Random(seed), tally)
     if name != "corruptions":
         leftovers(tally)
+    tally["touched"] += len(STRANGERS.touched())
+    tally["without a hit"] += not tally["hits"]
     print(json.dumps(tally))
 
 

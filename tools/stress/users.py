@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import sys
+import time
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -14,6 +15,8 @@ import pyopencl as cl
 
 import progcache
 from progcache.opencl.programs import built_of
+from tools.machine import workers_of
+from tools.stress.store import STORE
 
 BASE = 0x5EED0000  # easy to find in machine code
 HEADERS = 3
@@ -86,6 +89,11 @@ def at_random(seed, programs, going=lambda: True):
     chance = random.Random(seed)
     while going():
         yield chance.randrange(programs)
+
+
+def wait_for_workers():
+    while workers_of(STORE):
+        time.sleep(0.1)
 
 
 def start(target, *arguments):

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,7 +18,10 @@ static const struct buffer *first_variables;
 static char *python, *imports, *report;
 static int control = -1;
 static struct stat control_identity;
-static int failures;
+static pid_t helper;
+static double pause_seconds, paused_until; // before the next helper is started
+static unsigned channels;
+static bool descriptors_are_short;
 
 static void take_lock(void) {
     pthread_mutex_lock(&lock);
@@ -25,6 +29,11 @@ static void take_lock(void) {
 
 static void give_lock(void) {
     pthread_mutex_unlock(&lock);
+}
+
+static void begin_as_child(void) {
+    channels = 0; // they were other threads'
+    give_lock();
 }
 
 static char *setting(const char *name) {
@@ -37,7 +46,7 @@ static void prepare(void) {
     imports = setting("_PROGCACHE_IMPORTS");
     report = setting("_PROGCACHE_REPORT");
     first_variables = prepare_steering();
-    pthread_atfork(take_lock, give_lock, give_lock);
+    pthread_atfork(take_lock, give_lock, begin_as_child);
 }
 
 bool prepare_helper(void) {
@@ -53,13 +62,14 @@ table_entry driver_function(cl_device_id device) {
 void report_uncached(void) {
     static const char line[] =
         "{\"program\": \"a program under the layer\", \"why\": \"the layer's helper did not "
-        "answer\", \"directory\": \"\", \"keys\": []}\n";
+        "answer, or few descriptors were left\", \"directory\": \"\", \"keys\": []}\n";
     int file = report ? open(report, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    if (file >= 0) {
-        while (write(file, line, sizeof line - 1) < 0 && errno == EINTR) {
-        }
+    ssize_t size = sizeof line - 1;
+    bool is_told = file >= 0 && TEMP_FAILURE_RETRY(write(file, line, (size_t)size)) == size;
+    if (file >= 0)
         close(file);
-    }
+    if (report && !is_told)
+        chmod(report, S_IRUSR); // which tells `run` that its report is incomplete
 }
 
 // Not among the low numbers: a program that closed its standard output would write to us.
@@ -93,17 +103,15 @@ static void start(int socket) {
         if (strncmp(variable, "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0) // meant for the program
             append(&variables, &variable, sizeof variable);
     if (extend(&variables, sizeof(char *)))
-        spawn_unseen(arguments, (char **)variables.data, socket);
+        helper = spawn_unseen(arguments, (char **)variables.data, socket);
     discard(&variables);
 }
 
 static bool ensure_helper(void) {
     int pair[2];
-    if (failures >= LAYER_HELPER_DEATHS)
-        return false;
     if (control_is_ours())
         return true;
-    if (!make_pair(SOCK_SEQPACKET, pair))
+    if (now() < paused_until || !make_pair(SOCK_SEQPACKET, pair))
         return false;
     control = pair[0];
     fstat(control, &control_identity);
@@ -135,23 +143,44 @@ static bool hand_over(int socket) {
     return sendmsg(control, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
+// The first failure costs no pause: a helper that was killed is replaced at once.
+static void give_helper_up(bool has_cost_a_wait) {
+    if (control_is_ours())
+        close(control); // at which it exits, if it ever runs again
+    control = -1;
+    if (has_cost_a_wait && pause_seconds < LAYER_FIRST_PAUSE_SECONDS)
+        pause_seconds = LAYER_FIRST_PAUSE_SECONDS;
+    paused_until = now() + pause_seconds;
+    pause_seconds = pause_seconds > 0 ? 4 * pause_seconds : LAYER_FIRST_PAUSE_SECONDS;
+    if (pause_seconds > LAYER_LONGEST_PAUSE_SECONDS)
+        pause_seconds = LAYER_LONGEST_PAUSE_SECONDS;
+}
+
+// New descriptors get the lowest free number, so a high one shows that few are left.
+static bool is_among_the_last(int descriptor) {
+    struct rlimit limit;
+    return !getrlimit(RLIMIT_NOFILE, &limit) &&
+           (rlim_t)descriptor + LAYER_SPARE_DESCRIPTORS >= limit.rlim_cur;
+}
+
 bool open_channel(struct channel *channel) {
     int pair[2];
     bool open = false;
     take_lock(); // also against a fork, whose copy of the far end would hide the helper's death
-    if (make_pair(SOCK_STREAM, pair)) {
+    if (!(channels && descriptors_are_short) && make_pair(SOCK_STREAM, pair)) {
+        descriptors_are_short = is_among_the_last(pair[0]); // the driver needs the rest
         while (!open && ensure_helper()) {
             open = hand_over(pair[1]);
-            if (!open) {
-                close(control);
-                control = -1;
-                failures++;
-            }
+            if (!open && errno == EAGAIN) // it has many builds to take, so this one goes without
+                break;
+            if (!open)
+                give_helper_up(false);
         }
         close(pair[1]);
         if (!open)
             close(pair[0]);
-        *channel = (struct channel){.socket = pair[0]};
+        channels += open;
+        *channel = (struct channel){.socket = pair[0], .helper = helper};
     }
     give_lock();
     return open;
@@ -160,9 +189,11 @@ bool open_channel(struct channel *channel) {
 void close_channel(struct channel *channel) {
     shutdown(channel->socket, SHUT_RDWR); // a forked process may have a copy
     close(channel->socket);
-    if (channel->timed_out) { // one such wait is all that a program pays
-        take_lock();
-        failures = LAYER_HELPER_DEATHS;
-        give_lock();
-    }
+    take_lock();
+    channels -= channels > 0;
+    if (channel->timed_out && channel->helper == helper && control >= 0)
+        give_helper_up(true);
+    else if (channel->has_answered)
+        pause_seconds = 0;
+    give_lock();
 }

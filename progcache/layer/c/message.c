@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
+
+enum { STEP_MILLISECONDS = 100 };
 
 struct header {
     uint32_t protocol, kind, size;
@@ -110,15 +113,26 @@ bool is_finished(const struct reader *reader) {
     return !reader->size && !reader->failed;
 }
 
-static double now(void) {
+double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-// Never blocks for longer than the limit, however often a signal interrupts it.
+static bool is_stopped(pid_t process) {
+    char path[32];
+    struct buffer status = {0};
+    if (process && snprintf(path, sizeof path, "/proc/%d/stat", process) > 0)
+        append_file(&status, path);
+    const char *name_end = extend(&status, 3) ? strrchr(status.data, ')') : NULL;
+    bool found = name_end && (name_end[2] == 'T' || name_end[2] == 't');
+    discard(&status);
+    return found;
+}
+
+// Waits in short steps and counts those, so that time in which we were frozen too does not count.
 static bool transfer(struct channel *channel, char *data, size_t size, short direction) {
-    double deadline = now() + LAYER_SILENCE_SECONDS;
+    double silence = 0, stopped = 0;
     while (size) {
         ssize_t moved = direction == POLLIN
                             ? recv(channel->socket, data, size, MSG_DONTWAIT)
@@ -130,11 +144,17 @@ static bool transfer(struct channel *channel, char *data, size_t size, short dir
         }
         if (!moved || (errno != EAGAIN && errno != EINTR))
             return false;
-        double left = deadline - now();
-        channel->timed_out = left <= 0;
+        channel->timed_out = silence > LAYER_SILENCE_SECONDS || stopped > LAYER_STOPPED_SECONDS;
         if (channel->timed_out)
             return false;
-        poll(&(struct pollfd){channel->socket, direction, 0}, 1, (int)(left * 1000) + 1);
+        double start = now();
+        int ready = poll(&(struct pollfd){channel->socket, direction, 0}, 1, STEP_MILLISECONDS);
+        double step = now() - start;
+        step = step < 2e-3 * STEP_MILLISECONDS ? step : 2e-3 * STEP_MILLISECONDS;
+        silence += step;
+        channel->waited += step;
+        if (!ready)
+            stopped = is_stopped(channel->helper) ? stopped + step : 0;
     }
     return true;
 }
@@ -146,15 +166,16 @@ bool send_message(struct channel *channel, enum message_kind kind, const struct 
 }
 
 uint32_t receive_message(struct channel *channel, struct buffer *body) {
-    double deadline = now() + LAYER_WAIT_SECONDS;
+    channel->waited = 0;
     struct header header;
     do {
         discard(body);
-        channel->timed_out = now() > deadline;
+        channel->timed_out = channel->waited > LAYER_WAIT_SECONDS;
         if (channel->timed_out || !transfer(channel, (char *)&header, sizeof header, POLLIN) ||
             header.protocol != PROTOCOL || !extend(body, header.size) ||
             !transfer(channel, body->data, body->size, POLLIN))
             return 0;
     } while (header.kind == WAIT);
+    channel->has_answered |= header.kind == DONE;
     return header.kind;
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 enum { PROTOCOL = 0x70630002 }; // "pc", and the version
 
@@ -52,8 +53,12 @@ bool is_finished(const struct reader *reader);
 
 struct channel {
     int socket;
-    bool timed_out;
+    pid_t helper; // or 0
+    bool timed_out, has_answered;
+    double waited; // seconds in which we were awake, for the message that is under way
 };
+
+double now(void); // monotonic, in seconds
 
 bool send_message(struct channel *channel, enum message_kind kind, const struct buffer *body);
 // The kind of the next message that is not a WAIT, or 0.

@@ -17,6 +17,7 @@ struct plan {
     char **arguments, **environment;
     int socket;
     bool stays;
+    pid_t helper; // comes back only where the go-between shares our memory
     posix_spawnattr_t attributes;
 };
 
@@ -45,12 +46,11 @@ static void keep_only(int socket) {
 // So this one stands between the program and the helper.
 static int go_between(void *argument) {
     struct plan *plan = argument;
-    pid_t helper = 0;
     setsid(); // Ctrl-C is for the program
     keep_only(plan->socket);
     if (plan->stays)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
-    posix_spawn(&helper, plan->arguments[0], NULL, &plan->attributes, plan->arguments,
+    posix_spawn(&plan->helper, plan->arguments[0], NULL, &plan->attributes, plan->arguments,
                 plan->environment);
     close_from(STDIN_FILENO);
     while (plan->stays && wait(NULL) > 0) {
@@ -65,14 +65,14 @@ static bool adopts_orphans(void) {
     return adopts || getpid() == 1;
 }
 
-void spawn_unseen(char **arguments, char **environment, int socket) {
+pid_t spawn_unseen(char **arguments, char **environment, int socket) {
     struct plan plan = {.arguments = arguments,
                         .environment = environment,
                         .socket = socket,
                         .stays = adopts_orphans()};
     char *stack = malloc(STACK_BYTES);
     if (!stack)
-        return;
+        return 0;
     sigset_t all, none, before;
     sigfillset(&all);
     sigemptyset(&none);
@@ -90,4 +90,5 @@ void spawn_unseen(char **arguments, char **environment, int socket) {
 
     posix_spawnattr_destroy(&plan.attributes);
     free(stack);
+    return plan.helper;
 }

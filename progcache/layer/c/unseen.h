@@ -2,5 +2,8 @@
 // handlers, and none of its files held open.
 #pragma once
 
+#include <sys/types.h>
+
 // The socket becomes the new process's standard input. If it cannot start, the socket just closes.
-void spawn_unseen(char **arguments, char **environment, int socket);
+// Returns its process id, or 0 if that is not known.
+pid_t spawn_unseen(char **arguments, char **environment, int socket);

@@ -1,0 +1,201 @@
+"""HTTP requests to one server, through urllib3.
+
+We follow redirects ourselves, so that credentials go only to the origin that the user named. Errors
+are told in our own words, since a server's may quote a password.
+"""
+
+from __future__ import annotations
+
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+import urllib3
+from urllib3 import exceptions
+
+from progcache.model import limits, reasons
+from progcache.model.errors import Fault
+from progcache.remote import addresses
+from progcache.remote.tier import Passing
+
+# From a request's method, URL and body to the headers that prove who sends it.
+Authorize = Callable[[str, str, bytes], dict[str, str]]
+
+_PIECE = limits.REMOTE_BYTES_A_SECOND
+_KEEPING_THE_METHOD = (301, 307, 308)  # after 302 or 303, an upload would go to a login page
+_REDIRECTS = (*_KEEPING_THE_METHOD, 302, 303)
+
+
+class Answer:
+    def __init__(self, response: urllib3.BaseHTTPResponse, elsewhere: str) -> None:
+        self.status, self.headers = response.status, response.headers
+        self.elsewhere = elsewhere  # the origin that gave it, if a redirect led to another
+        self._response = response
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def in_words(self) -> str:
+        phrase = ""
+        with suppress(ValueError):
+            phrase = f" {HTTPStatus(self.status).phrase}"
+        who = f"it redirects to {self.elsewhere}, which gets no credentials and"
+        return f"{who if self.elsewhere else 'it'} answered {self.status}{phrase}"
+
+    def pieces(self) -> Iterator[bytes]:
+        deadline = time.monotonic() + limits.REMOTE_TRANSFER_SECONDS
+        while piece := self._response.read1(8 * _PIECE):
+            if time.monotonic() > (deadline := deadline + len(piece) / _PIECE):
+                raise exceptions.TimeoutError  # a trickle
+            yield piece
+
+    @cached_property
+    def start(self) -> bytes:
+        """Of the body, which for an error is all of it."""
+        return self.body(limits.OBJECT_HEAD_BYTES)
+
+    def body(self, most: int) -> bytes:
+        data = bytearray()
+        for piece in self.pieces():
+            data += piece
+            if len(data) >= most:
+                break
+        return bytes(data)
+
+    def close(self) -> None:
+        """Keeps the connection for the next request, unless much is still to come."""
+        left = self._response.length_remaining
+        if left is not None and left <= limits.OBJECT_HEAD_BYTES:
+            self._response.drain_conn()
+        self._response.close()
+        self._response.release_conn()
+
+
+class Session:
+    def __init__(
+        self, name: str, url: str, authorize: Authorize, authorities: str | None = None
+    ) -> None:
+        """`authorities` is a file of certificates to trust in place of the system's."""
+        self._name, self._origin = name, addresses.origin_of(url)
+        self._authorize, self._authorities = authorize, authorities
+        self._managers: dict[str, urllib3.PoolManager] = {}  # by origin
+        self._opening = threading.Lock()
+
+    @contextmanager
+    def request(
+        self,
+        method: str,
+        url: str,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+        seconds: float = limits.REMOTE_TRANSFER_SECONDS,
+    ) -> Iterator[Answer]:
+        """`seconds` bounds each silence of the server."""
+        try:
+            for _ in range(limits.REDIRECTS + 1):
+                answer = self._send(method, url, body, dict(headers or {}), seconds)
+                try:
+                    followed = _REDIRECTS if method == "GET" else _KEEPING_THE_METHOD
+                    if answer.status not in followed or "Location" not in answer.headers:
+                        yield answer
+                        return
+                finally:
+                    answer.close()
+                url = self._redirected(url, answer.headers["Location"])
+            raise self._fault("it redirects without end")
+        except (exceptions.HTTPError, ValueError) as error:
+            raise self._fault(*_in_words(error)) from None
+
+    def close(self) -> None:
+        for manager in list(self._managers.values()):
+            manager.clear()
+
+    def _send(
+        self, method: str, url: str, body: bytes, headers: dict[str, str], seconds: float
+    ) -> Answer:
+        elsewhere = "" if (origin := addresses.origin_of(url)) == self._origin else origin
+        if not elsewhere:
+            headers |= self._authorize(method, url, body)
+        if body:
+            headers["Content-Length"] = str(len(body))
+        # urllib3 sends under its limit for connecting, which holds for each piece.
+        connect = seconds if body else limits.REMOTE_CONNECT_SECONDS
+        pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
+        response = self._manager(origin, url).urlopen(
+            method,
+            url,
+            body=pieces if body else None,
+            headers=headers,
+            redirect=False,
+            retries=False,
+            timeout=urllib3.Timeout(connect=connect, read=seconds),
+            preload_content=False,
+            decode_content=False,
+        )
+        return Answer(response, elsewhere)
+
+    def _redirected(self, url: str, location: str) -> str:
+        target = urljoin(url, location)
+        if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):  # others could alter it
+            raise self._fault(f"it redirects to {addresses.origin_of(target)}, which is not https")
+        return target
+
+    def _manager(self, origin: str, url: str) -> urllib3.PoolManager:
+        with self._opening:
+            if origin not in self._managers:
+                options: dict[str, Any] = {"maxsize": 2 * limits.REMOTE_REQUESTS}
+                if origin.startswith("https"):  # one for all connections, as it is slow to make
+                    options["ssl_context"] = self._tls()
+                self._managers[origin] = _through_any_proxy(url, options)
+            return self._managers[origin]
+
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self._authorities)
+        except OSError:
+            raise self._fault(f"{self._authorities} is not a file of certificates") from None
+
+    def _fault(self, words: str, kind: type[Fault] = Fault) -> Fault:
+        return kind(reasons.REMOTE_DOWN, f"{self._name}: {words}")
+
+
+def _through_any_proxy(url: str, options: dict[str, Any]) -> urllib3.PoolManager:
+    """Never to loopback, where a password goes in clear, and so would be read on its way."""
+    parts = urlsplit(url)
+    is_set = any(name.lower().endswith("_proxy") for name in os.environ)
+    if is_set and not addresses.is_loopback(parts.hostname):
+        from urllib.request import getproxies, proxy_bypass  # slow to load
+
+        proxy = getproxies().get(parts.scheme) or getproxies().get("all")
+        if proxy and not proxy_bypass(parts.netloc):
+            address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+            login = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+            return urllib3.ProxyManager(address.url, proxy_headers=login, **options)
+    return urllib3.PoolManager(**options)
+
+
+def _in_words(error: Exception) -> tuple[str, type[Fault]]:
+    if isinstance(error, exceptions.SSLError):
+        if isinstance(error.args[0], ssl.SSLCertVerificationError):
+            return "its certificate is not trusted; name its authority in SSL_CERT_FILE", Fault
+        return "the TLS connection failed", Passing
+    if isinstance(error, exceptions.ProxyError):
+        return "the proxy cannot be used", Passing
+    if isinstance(error, exceptions.NameResolutionError):
+        return "its name is unknown", Passing
+    if isinstance(error, exceptions.NewConnectionError):
+        return f"cannot connect: {getattr(error.__cause__, 'strerror', 'no way to it')}", Passing
+    if isinstance(error, exceptions.TimeoutError):
+        return "it did not answer in time", Fault  # to ask again at once would double the wait
+    if isinstance(error, exceptions.ProtocolError):
+        return "its answer was cut short", Passing
+    return f"the request cannot be made ({type(error).__name__})", Fault

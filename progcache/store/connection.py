@@ -1,0 +1,112 @@
+"""A connection to the local store, kept safe from what the program around us does.
+
+A child that inherits a connection loses committed rows, so each is closed before a fork.
+
+SQLite's locks belong to the process, and all of them end when the program closes any descriptor of
+the file, as it does when it copies the store. Another process would then think itself alone, and
+delete the log that we still write to. So we repeat those locks in a kind that stays.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import struct
+import sys
+import threading
+from contextlib import suppress
+
+from progcache.model import limits
+from progcache.model.forks import ForkAware
+from progcache.store import files
+
+# What an open connection locks, as SQLite's file format has it: a file's ending, start and length.
+_IN_USE = (("", 0x40000002, 510), ("-shm", 128, 1))
+
+
+class _Users:
+    """This process's connections to one file. The last of them closes the locks' descriptors."""
+
+    def __init__(self) -> None:
+        self.connections: set[Connection] = set()
+        self.locks: list[int] = []
+
+
+_users: dict[int, _Users] = {}  # by inode
+_counting = threading.RLock()  # only taken with a connection's own lock, so never during a fork
+
+
+class Connection(ForkAware):
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        self.sqlite: sqlite3.Connection | None = None
+        self.may_write = False
+        self._inode = 0
+        super().__init__()
+
+    def open(self, mode: str, wait: float, inode: int) -> sqlite3.Connection:
+        with _counting:
+            users = _users.get(inode) or _Users()
+            self.sqlite = files.connect(self.path, mode, wait)
+            self.may_write, self._inode = mode == "mode=rw", inode
+            _users.setdefault(inode, users).connections.add(self)
+        return self.sqlite
+
+    def keep_locks(self) -> None:
+        """Call it after the first read, which is when SQLite takes them."""
+        with _counting, suppress(OSError):
+            locks = _users[self._inode].locks
+            for ending, start, length in _IN_USE[len(locks) :] if sys.platform == "linux" else ():
+                locks.append(os.open(self.path + ending, os.O_RDONLY))
+                _set_lock(locks[-1], True, start, length)
+
+    def close(self) -> None:
+        with self.lock, _counting:
+            if self.sqlite is None:
+                return
+            sqlite, self.sqlite = self.sqlite, None
+            (others := _users[self._inode].connections).remove(self)
+            locks = [] if others else _users.pop(self._inode).locks
+            try:
+                for file in locks:  # first, so that SQLite can tidy up if it is the last user
+                    with suppress(OSError):
+                        _set_lock(file, False, 0, 0)
+            finally:
+                sqlite.close()
+                for file in locks:
+                    os.close(file)
+
+    def close_if_idle(self) -> None:
+        """Another thread may be in the middle of a statement, even at exit."""
+        if self.lock.acquire(timeout=5 * limits.BRIEF_WAIT_SECONDS):
+            try:
+                with suppress(sqlite3.Error):
+                    self.close()
+            finally:
+                self.lock.release()
+
+    def to_the_same_file(self) -> list[Connection]:
+        """This process's open ones, with this one among them."""
+        with _counting:
+            everyone = [
+                each for users in list(_users.values()) for each in users.connections.copy()
+            ]
+        return [each for each in everyone if each.path == self.path]
+
+    def before_fork(self) -> None:
+        self.lock.acquire()
+        with suppress(sqlite3.Error):
+            self.close()
+
+    def after_fork(self, in_child: bool) -> None:
+        self.lock.release()
+
+
+def _set_lock(file: int, held: bool, start: int, length: int) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        kind = fcntl.F_RDLCK if held else fcntl.F_UNLCK
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
+        fcntl.fcntl(file, getattr(fcntl, "F_OFD_SETLK", 37), request)  # old builds lack the name

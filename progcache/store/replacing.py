@@ -1,0 +1,164 @@
+"""Making, setting aside and removing a store's database. The caller holds the write lock.
+
+The folder may be a project's, with files of its own. Ours have `progcache-` in front, but for the
+database. The marker beside it shows that we made that one, even when damage has left no sign in it.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import sqlite3
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+
+from progcache.model import reasons, system
+from progcache.model.errors import Fault
+from progcache.store import eviction, files, format_1
+from progcache.store.files import DAMAGED, DATABASE, DRAFT, MARKER, SIDE_FILES
+
+_MARKER_TEXT = b"progcache made the store.sqlite in this folder. Writers lock this file.\n"
+_NO_SYNC = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+
+
+def is_marked(directory: str) -> bool:
+    return bool(files.size_on_disk(directory, (MARKER,)))
+
+
+def mark(directory: str) -> None:
+    if not is_marked(directory):
+        with suppress(OSError), open(path := os.path.join(directory, MARKER), "r+b") as file:
+            file.write(_MARKER_TEXT)
+            if not system.WINDOWS:  # after `sudo`, the store's owner must still be able to lock it
+                os.chown(path, os.stat(os.path.join(directory, DATABASE)).st_uid, -1)
+
+
+def may_move_database(directory: str) -> bool:
+    """Whether it is ours, or the folder at least holds nothing of anyone else's."""
+    known = {DATABASE, *SIDE_FILES, *format_1.FILES}
+    return is_marked(directory) or all(
+        name in known or name.startswith("progcache-") for name in os.listdir(directory)
+    )
+
+
+def not_ours(path: str) -> Fault:
+    advice = "move it away, or set PROGCACHE_DIR to another folder"
+    return Fault(reasons.STORE_UNUSABLE, f"{path} is not a file of progcache's; {advice}")
+
+
+def create(directory: str) -> None:
+    """Whole, under another name, so that no one ever opens half a store."""
+    for path in (os.path.join(directory, name) for name in SIDE_FILES):
+        if os.path.lexists(path) and not may_move_database(directory):
+            raise not_ours(path)
+    script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{files.snapshot()}"
+    try:
+        _write_draft(directory, lambda draft: draft.executescript(script))
+        _put_draft_in_place(directory)
+    finally:
+        remove(directory, DRAFT)
+
+
+def set_aside(directory: str, is_ours: bool) -> str:
+    """Returns its new name. Others keep the old file open until they see that it has moved.
+
+    A file that may not be ours gets a name that we never remove.
+    """
+    name = DAMAGED if is_ours or is_marked(directory) else f"{DATABASE}.{os.urandom(4).hex()}"
+    path = os.path.join(directory, DATABASE)
+    try:
+        system.patiently(os.replace, path, os.path.join(directory, name))
+    except PermissionError:
+        if not system.WINDOWS:
+            raise
+        advice = "it can be set aside once no other program has it open"
+        raise Fault(reasons.STORE_UNUSABLE, f"{path} is damaged; {advice}") from None
+    remove(directory, *SIDE_FILES)
+    with suppress(PermissionError):  # on Windows, while a hit is being counted
+        remove(directory, files.JOURNAL, files.OLD_JOURNAL)
+    return name
+
+
+def copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:
+    """A database in memory, with all but these entries."""
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    copy.executescript("PRAGMA auto_vacuum = FULL; BEGIN")
+    schema = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC"
+    for kind, name, sql in old.execute(schema).fetchall():
+        copy.execute(sql)
+        if kind == "table":
+            rows = old.execute(f'SELECT * FROM "{name}"')
+            places = ", ".join("?" * len(rows.description))
+            kept = (row for row in rows if row[0] not in keys)  # an entry's rows begin with its key
+            copy.executemany(f'INSERT INTO "{name}" VALUES ({places})', kept)
+    eviction.remove(copy, list(keys), reasons.PURGED)
+    copy.commit()
+    return copy
+
+
+def replace_with(directory: str, copy: sqlite3.Connection) -> None:
+    """If the disk has no room for both, the old database goes first."""
+
+    def fill(draft: sqlite3.Connection) -> None:
+        draft.executescript(_NO_SYNC)
+        copy.backup(draft)
+
+    try:
+        try:
+            _write_draft(directory, fill)
+        except files.ERRORS:
+            if not is_full(directory):
+                raise
+            _remove_database(directory)
+            _write_draft(directory, fill)
+        with open(os.path.join(directory, DRAFT), "r+b") as file:
+            os.fsync(file.fileno())
+        _remove_database(directory)
+        _put_draft_in_place(directory)
+    finally:
+        remove(directory, DRAFT)
+
+
+def is_full(directory: str) -> bool:
+    """Asked by writing, since a quota does not show in the disk's free space."""
+    from tempfile import TemporaryFile
+
+    try:
+        with TemporaryFile(prefix="progcache-", dir=directory) as file:
+            file.write(os.urandom(1 << 17))
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False
+
+
+def remove(directory: str, *names: str) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(directory, name))
+
+
+def _write_draft(directory: str, fill: Callable[[sqlite3.Connection], object]) -> None:
+    remove(directory, DRAFT)
+    path = os.path.join(directory, DRAFT)
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    with closing(files.connect(path, "mode=rw")) as draft:
+        fill(draft)
+        draft.execute("PRAGMA journal_mode = WAL").fetchall()
+
+
+def _put_draft_in_place(directory: str) -> None:
+    remove(directory, *SIDE_FILES)  # a deleted store's log must not pass for the new one's
+    system.patiently(os.replace, *(os.path.join(directory, name) for name in (DRAFT, DATABASE)))
+
+
+def _remove_database(directory: str) -> None:
+    """A running program may have the files open, so only emptying them gives their space back."""
+    for path in (os.path.join(directory, name) for name in (DATABASE, DATABASE + "-wal")):
+        with suppress(FileNotFoundError):
+            if system.WINDOWS:
+                os.unlink(path)
+                continue
+            with open(path, "r+b") as file:
+                os.unlink(path)
+                if not os.fstat(file.fileno()).st_nlink:  # or else a backup links to it
+                    file.truncate()

@@ -65,9 +65,10 @@ class Client(ForkAware):
                 tier.renew([key], line.holder, 0.0)
 
         for line in self._lines:
-            if key in line.leases or line.is_stuck:  # in a request that may yet take the lease
+            may_yet_take_it = line.tier.has_leases and line.is_at_work
+            if may_yet_take_it or key in line.leases:
                 answer = line.send(partial(give_back, line))
-                if not self._pause.failures and not line.is_stuck:
+                if key in line.leases and not line.is_stuck:
                     self._await(line, answer)
 
     def _ask(self, request: Callable[[Line], T]) -> T:

@@ -32,7 +32,12 @@ class Line:
         )
         self._lock = threading.Lock()
         self._serving = False
+        self._last: Future[Any] | None = None
         self._given_up: Future[Any] | None = None
+
+    @property
+    def is_at_work(self) -> bool:
+        return self._last is not None and not self._last.done()
 
     @property
     def is_stuck(self) -> bool:
@@ -49,6 +54,7 @@ class Line:
                 threading.Thread(target=self._serve, daemon=True).start()
                 self._serving = True
             self._requests.put((request, answer))
+            self._last = answer
         return answer
 
     def result_of(self, answer: Future[T], patience: float) -> T:

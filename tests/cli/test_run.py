@@ -13,7 +13,7 @@ import pytest
 
 from tests.harness import result_of
 from tests.inside import context, kernel_of, seen
-from tools.machine import finish
+from tools.machine import ROOT, finish
 
 FLAGS = pytest.mark.parametrize("flags", [(), ("--wait",)], ids=["exec", "supervised"])
 LOOK_AROUND = """
@@ -148,3 +148,14 @@ def test_disable_is_the_way_out_of_a_bad_setting(machine):
     assert machine.build(kernel_of(1)) == (1, "bypass disabled")
     assert machine.cli("run", machine.write("app.py", "print('ran')")).stdout == "ran\n"
     assert "is not a size" in machine.cli("purge", status=2).stderr
+
+
+def test_a_program_that_uninstalls_us_keeps_its_status(machine):
+    def app():
+        cl.Program(context(), kernel_of(1)).build()
+        shutil.rmtree("progcache")
+        os._exit(7)
+
+    shutil.copytree(ROOT / "progcache", machine.work / "progcache")  # which `python -m` finds first
+    done = machine.cli("run", "--wait", "--summary", machine.script(app), status=7)
+    assert "Traceback" not in done.stderr and "ModuleNotFoundError" in done.stderr

@@ -51,12 +51,17 @@ def test_a_killed_builder_frees_its_lock_and_leaves_no_litter(machine, holder):
     assert not list(machine.store.glob("*.lock"))
 
 
-def test_a_stopped_builder_is_waited_for_only_so_long(machine, holder):
+def test_nobody_waits_for_a_stopped_builder(machine, holder):
+    psutil.Process(holder.pid).suspend()
+    assert machine.call(never_waits, 1) == (1, "miss first-seen")
+    assert machine.build(kernel_of(1)) == (1, "hit")
+
+
+def test_a_builder_that_takes_long_is_waited_for_only_so_long(machine, holder):
     def app():
         limits.LOCK_WAIT_SECONDS = 0.5
         return seen(build(kernel_of(1)))
 
-    psutil.Process(holder.pid).suspend()
     assert machine.call(app) == (1, "miss first-seen")
     assert machine.build(kernel_of(1)) == (1, "hit")
     assert limits.LOCK_WAIT_SECONDS <= 60

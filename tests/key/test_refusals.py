@@ -103,3 +103,11 @@ def test_a_key_for_another_directory_is_the_key_from_inside_it(tmp_path, monkeyp
     assert list(outside) == inside
     assert inside[0].paths == (b"inc/v.h", b"./w.h", b"inc/../up.h")
     assert "header paths" in inside[0].headers and len(inside[0].stamps) == 3
+
+
+@pytest.mark.parametrize("need", ["#define J(a) _##a", QUOTE + "#include Q(v.h)", 'asm(".inc");'])
+def test_too_many_macros_are_refused_only_where_they_must_be_followed(need):
+    macros = "".join(f"#define M{number} {number}\n" for number in range(20_001))
+    assert whole_key(macros)
+    with pytest.raises(Uncacheable, match="more than 20000 macros"):
+        whole_key(macros + need)

@@ -2,12 +2,15 @@
 
 import json
 import signal
+import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from progcache.layer import messages
+from progcache.model import limits
 from progcache.model.digest import digest
 from progcache.model.settings import Settings
 from progcache.store import Store
@@ -106,29 +109,75 @@ def test_a_killed_helper_is_replaced(machine, habits):
     assert counts(machine) == (1, 1, 0)
 
 
-def test_a_stopped_helper_is_waited_for_once(machine, habits, impatient):
+def next_value(process):
+    """Lets a paused program go on."""
+    print(file=process.stdin, flush=True)
+    lines = iter(process.stdout.buffer.raw.readline, b"")
+    return values(next(line for line in lines if line.startswith(b"value")).decode())[0]
+
+
+def test_a_stopped_helper_is_not_waited_for_and_is_replaced(machine, habits, variant):
+    patient = str(variant("patient", LAYER_SILENCE_SECONDS=1e6))  # so a wait would hang the test
     situations = ("one", "pause_here", "two", "pause_here", "one")
-    process = paused(machine, habits, *situations, OPENCL_LAYERS=impatient)
+    process = paused(machine, habits, *situations, OPENCL_LAYERS=patient)
     (helper,) = helpers_of(machine)
     helper.send_signal(signal.SIGSTOP)
     try:
-        print(file=process.stdin, flush=True)
-        lines = iter(process.stdout.buffer.raw.readline, b"")
-        assert next(line for line in lines if line.startswith(b"value")).endswith(b": 2\n")
+        assert next_value(process) == 2
+        time.sleep(limits.LAYER_FIRST_PAUSE_SECONDS)
+        assert values(finish(process).stdout) == [1]
     finally:
         helper.send_signal(signal.SIGCONT)
+    assert counts(machine) == (1, 1, 0)
+    wait_until(lambda: not helpers_of(machine), 30)
+
+
+def test_a_program_that_was_frozen_with_its_helper_goes_on_with_the_cache(
+    machine, habits, impatient
+):
+    process, lock = waiting_for_a_compile(machine, habits, OPENCL_LAYERS=impatient)
+    both = [psutil.Process(process.pid), *helpers_of(machine)]
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for each in both:
+            each.send_signal(number)
+        time.sleep(2.5 * (number == signal.SIGSTOP))
+    lock.release()
     assert values(finish(process).stdout) == [1]
-    assert counts(machine) == (0, 1, 0)  # it would have been a hit
+    assert machine.stats("entries") == (1,)
 
 
-def test_a_helper_that_waits_for_another_compile_is_not_given_up(machine, habits, impatient):
+def test_a_helper_holds_no_one_up_for_a_program_that_is_stopped(tmp_path):
+    with subprocess.Popen(["sleep", "60"]) as program:
+        program.send_signal(signal.SIGSTOP)
+        with Store(Settings(str(tmp_path)), owner=program.pid).lock("a") as of_the_helper:
+            assert of_the_helper.acquire()
+            assert not Store(Settings(str(tmp_path))).lock("a").acquire(1e6, silence=0.1)
+        program.kill()
+
+
+def test_threads_with_few_descriptors_left_all_build(on, habits):
+    machine = on("rusticl")
+    machine.write("v.h", "")
+    assert run(machine, habits, "crowding") == plain(machine, habits, "crowding")
+    assert "failures: 0" in run(machine, habits, "crowding") and counts(machine)[1]
+
+
+def waiting_for_a_compile(machine, habits, **variables):
+    """A program, and the lock that its helper waits for."""
     run(machine, habits, "one")
     ((key,),) = machine.sql("SELECT key FROM entries")
     machine.cli("purge")
     lock = Store(Settings(str(machine.store))).lock(digest(key.encode())[:32])
     assert lock.acquire()
-    process = start(machine, habits, "one", OPENCL_LAYERS=impatient)
-    time.sleep(3.5)
+    wait_until(lambda: not helpers_of(machine))
+    process = start(machine, habits, "one", **variables)
+    wait_until(lambda: [helper for helper in helpers_of(machine) if helper.num_threads() > 2])
+    return process, lock
+
+
+def test_a_helper_that_waits_for_another_compile_is_not_given_up(machine, habits, impatient):
+    process, lock = waiting_for_a_compile(machine, habits, OPENCL_LAYERS=impatient)
+    time.sleep(3)
     assert process.poll() is None
     lock.release()
     assert values(finish(process).stdout) == [1]

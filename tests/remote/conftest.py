@@ -9,6 +9,15 @@ from tools import servers
 from tools.machine import ROOT
 from tools.postgres import PASSWORD
 
+DAV = "dav_methods PUT DELETE; dav_ext_methods PROPFIND;"
+NO_OVERWRITING = f"""
+    location /once%d/ {{
+        {DAV}
+        set $what $request_method;
+        if (-f $request_filename) {{ set $what "$what again"; }}
+        if ($what = "PUT again") {{ return %d; }}
+    }}
+"""
 LOCATIONS = f"""
     location /private/ {{
         dav_methods PUT; auth_basic cache; auth_basic_user_file readers;
@@ -24,6 +33,18 @@ LOCATIONS = f"""
     location /loop/ {{ return 302 $request_uri; }}
     location /page/ {{ return 200 "<html>Please log in</html>"; }}
     location /full/ {{ if ($request_method = PUT) {{ return 507; }} }}
+    location ~ ^/loses/.*entry$ {{ if ($request_method = PUT) {{ return 201; }} }}
+    location ~ ^/login/.*entry$ {{ if ($request_method = PUT) {{ return 303 /page/; }} }}
+    location ~ ^/(loses|login)/ {{ dav_methods PUT; }}
+    location /hidden/ {{ dav_methods PUT; log_not_found off; error_page 404 =403 /403/; }}
+    location /whole/ {{ {DAV} max_ranges 0; }}
+    location ~ ^/moved/(.*) {{ return 307 /open/moved/$1; }}
+    location /to-http/ {{ return 302 http://127.0.0.1:1/; }}
+    location /session/ {{
+        dav_methods PUT;
+        if ($http_x_amz_security_token != renewed) {{ return 400 "<Code>ExpiredToken</Code>"; }}
+    }}
+    {" ".join(NO_OVERWRITING % (status, status) for status in (400, 403, 409))}
     location /forgetful/ {{ if ($request_method = PUT) {{ return 201; }} }}
     {" ".join(f"location /{status}/ {{ return {status}; }}" for status in (403, 404, 429, 500))}
 """
@@ -38,6 +59,19 @@ def nginx():
     documented = documented.replace("/srv", "root").replace("/etc/nginx/", "")
     with closing(servers.Nginx(LOCATIONS + documented)) as started:
         yield started
+
+
+@pytest.fixture
+def use_minio(minio, monkeypatch):
+    """Sets this process's variables for it, but for those that are given."""
+
+    def use(**variables):
+        for name, value in (minio.variables() | variables).items():
+            monkeypatch.delenv(name, False) if value is None else monkeypatch.setenv(
+                name, str(value)
+            )
+
+    return use
 
 
 @pytest.fixture

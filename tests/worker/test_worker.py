@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,7 @@ from progcache.store import Store
 from progcache.store.tasks import Task
 from progcache.worker import service
 from progcache.worker.builder import Builder, Job
+from progcache.worker.child_clock import ChildClock
 from progcache.worker.service import is_at_work
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
 from tools.machine import ROOT, wait_until, workers_of
@@ -77,6 +79,57 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
     assert pocl.stats("entries", "pending") == (0, 1)
     assert pocl.build(kernel_of(1)) == (1, "miss pending")
     assert pocl.call(miss) == (1, "hit")
+
+
+@pytest.mark.parametrize(
+    ("whom", "name"),
+    [
+        *(("child", "SIGTERM"), ("worker", "SIGTERM"), ("worker", "SIGSTOP")),
+        pytest.param("child", "SIGSTOP", marks=pytest.mark.slow),
+    ],
+)
+def test_after_a_signal_to_the_worker_the_entry_is_still_stored(pocl, whom, name):
+    def is_the_one(process):
+        return ("worker.child" in str(process.info["cmdline"])) == (whom == "child")
+
+    pocl.call(miss)
+    wait_until(lambda: len(workers_of(pocl.store)) == 2)
+    (victim,) = filter(is_the_one, workers_of(pocl.store))
+    victim.send_signal(getattr(signal, name))
+    assert pocl.json("export", "b")["entries"] == 1  # which waits for what is pending
+    with suppress(psutil.NoSuchProcess):
+        victim.resume()
+    wait_until(lambda: not workers_of(pocl.store))
+    assert not list(pocl.store.glob("*.lock"))
+
+
+def test_a_child_is_not_charged_for_time_in_which_it_cannot_run():
+    def seconds_charged():
+        clock = ChildClock(child.pid)
+        for _ in range(10):
+            time.sleep(0.02)
+            clock.look()
+        return clock.seconds
+
+    with subprocess.Popen(["sleep", "60"]) as child:
+        assert seconds_charged() > 0
+        child.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
+        assert seconds_charged() == 0
+        child.kill()
+
+
+def test_a_worker_that_cannot_start_is_tried_again_and_flush_ends(pocl):
+    def app():
+        from progcache.model import limits, system
+
+        starts, limits.WORKER_START_SECONDS = [], 0.05
+        system.detach = lambda *_, **__: starts.append(1)
+        miss()
+        return progcache.default_cache().flush(), len(starts)
+
+    assert pocl.call(app) == (False, 5)
+    assert len(pocl.warnings) == 1 and "worker-failed" in pocl.warnings[0]
 
 
 def test_the_worker_never_recreates_a_deleted_cache(pocl):
@@ -154,6 +207,12 @@ def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
     assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.name
     assert pocl.call(miss) == (1, f"bypass {reason.name}")
     assert not workers_of(pocl.store)
+    if reason is reasons.WORKER_MEMORY:  # for a minute at first, and longer each time
+        pocl.sql("UPDATE entries SET created = created - 61, refusals = refusals + 1")
+        assert pocl.call(miss) == (1, "bypass worker-memory")
+        pocl.sql("UPDATE entries SET refusals = refusals - 1")
+        assert pocl.build(kernel_of(1)) == (1, "miss pending")
+        assert pocl.call(miss) == (1, "hit")
     if reason is reasons.WORKER_TIMEOUT:
         assert pocl.json("warm")["stored"] == 1  # which tries again
         assert pocl.call(miss) == (1, "hit")

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -170,12 +171,42 @@ static void changing_for_one_call(void) {
     one();
 }
 
+static void *build_with_a_header(void *argument) {
+    int *number = argument;
+    char options[32];
+    snprintf(options, sizeof options, "-I . -DV=%d", *number);
+    cl_program program = from_source("#include \"v.h\"\nkernel void k(global int *o) { *o = V; }");
+    *number = clBuildProgram(program, 0, NULL, options, NULL, NULL);
+    clReleaseProgram(program);
+    return NULL;
+}
+
+// More threads build at once than there are descriptors left.
+static void crowding(void) {
+    pthread_t started[24];
+    int numbers[COUNT(started)], failures = 0;
+    one();
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256});
+    while (dup(STDIN_FILENO) < 243) {
+    }
+    for (size_t place = 0; place < COUNT(started); place++) {
+        numbers[place] = (int)place;
+        pthread_create(&started[place], NULL, build_with_a_header, &numbers[place]);
+    }
+    for (size_t place = 0; place < COUNT(started); place++) {
+        pthread_join(started[place], NULL);
+        failures += numbers[place] != CL_SUCCESS;
+    }
+    SHOW(failures);
+}
+
 int main(int count, char **words) {
     static const struct situation all[] = {
         SITUATION(one),
         SITUATION(two),
         SITUATION(pause_here),
         SITUATION(threads),
+        SITUATION(crowding),
         SITUATION(forking),
         SITUATION(executing),
         SITUATION(closing_everything),

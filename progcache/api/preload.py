@@ -135,7 +135,7 @@ class WarmUp:
         return found[: limits.READY_PROGRAMS][::-1]
 
     def _recalled(self, catalog: Catalog, key: str) -> PyopenclCompiler | None:
-        if (recipe := catalog.recipe(key)) is None:
+        if (recipe := catalog.recipe_to_build(key)) is None:
             raise Uncacheable(reasons.EVICTED)
         request = recipes.request_here(recipe, self._context)
         if request.kind == "text" and request.label in self._registry:

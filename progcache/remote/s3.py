@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from urllib.parse import quote, unquote, urlencode
 
@@ -42,8 +43,9 @@ class S3(Web):
                 key, size, modified = (
                     each.findtext(f"{{*}}{field}", "") for field in ("Key", "Size", "LastModified")
                 )
-                when = datetime.fromisoformat(f"{modified[:19]}+00:00").timestamp()
-                found.append(Object(key.rpartition("/")[2], int(size), when))
+                with suppress(ValueError):
+                    when = datetime.fromisoformat(f"{modified[:19]}+00:00").timestamp()
+                    found.append(Object(key.rpartition("/")[2], int(size), when))
             token = page.findtext("{*}NextContinuationToken")
             if token in (None, "", query.get("continuation-token")):
                 return found

@@ -49,8 +49,11 @@ class Web(Objects):
                 yield Body(int(size), answer.pieces())
             elif self._is_absence(name, answer):
                 yield None
+            elif isinstance(fault := self._failure(answer), Denied) and answer.status == 403:
+                advice = "if the store is new, run `progcache remote init` as a writer"
+                raise Denied(fault.reason, f"{fault.detail}; {advice}")
             else:
-                raise self._failure(answer)
+                raise fault
 
     def _put(self, name: str, data: bytes) -> None:
         with self._request("PUT", name, data) as answer:

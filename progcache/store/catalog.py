@@ -73,11 +73,14 @@ class Catalog:
         return rows[0][0] if rows else None
 
     def recipe(self, key: str) -> Recipe | None:
+        return Recipe.decode(self.encoded_recipe(key))
+
+    def recipe_to_build(self, key: str) -> Recipe | None:
         """Raises Untrusted as its entry would, since a recipe is code too."""
         for origin, signer in () if self._trusted is None else self._origins(key):
             if origin != "fetched":  # whose recipe was written here
                 self._file.check_origin(origin, signer, self._trusted)
-        return Recipe.decode(self.encoded_recipe(key))
+        return self.recipe(key)
 
     def records(self, keys: Iterable[str], with_recipes: bool = False) -> Iterator[Record]:
         """Of those that are stored. Their checksums are the caller's to check."""

@@ -270,9 +270,8 @@ class Database(files.Readable):
             advice = "run `progcache verify --repair`"
             return Fault(reasons.DAMAGED_STORE, f"{self.path} is damaged ({error}); {advice}")
         cause = "out of memory" if isinstance(error, MemoryError) else error
-        if "disk is full" in str(error) or (
-            damage.may_be_lack_of_space(error) and replacing.is_full(self.directory)
-        ):
+        may_be_full = damage.may_be_lack_of_space(error) and not self.readonly
+        if may_be_full and ("disk is full" in str(error) or replacing.is_full(self.directory)):
             return DiskFull(reasons.STORE_UNUSABLE, f"the disk of {self.directory} is full")
         return Fault(reasons.STORE_UNUSABLE, f"cannot use the store in {self.directory}: {cause}")
 

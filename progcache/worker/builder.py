@@ -210,7 +210,7 @@ def run_all(
 
 
 def recipe_in(catalog: Catalog, key: str) -> Recipe:
-    if (recipe := catalog.recipe(key)) is None:
+    if (recipe := catalog.recipe_to_build(key)) is None:
         raise Uncacheable(reasons.EVICTED)
     return recipe
 

@@ -50,7 +50,7 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
     for listed, catalog, its_destination in known:
         recipe = None
         with faults.guard():  # which tells of one that is not trusted
-            recipe = catalog.recipe(listed.key)
+            recipe = catalog.recipe_to_build(listed.key)
         if recipe is None:  # or else it is for `verify` to report
             continue
         label, ours = f"{listed.module}/{listed.name}", None

@@ -77,7 +77,8 @@ def test_warm_builds_no_strangers_recipe_and_trusts_no_strangers_binary(another,
         machine.cli("export", "b", *words)
     node.cli("import", stranger.work / "b")
     assert "(unsigned)" in node.cli("warm", env=trusts).stderr
-    assert node.sql("SELECT origin FROM binaries") == [("imported",)]
+    ((key, origin),) = node.sql("SELECT key, origin FROM binaries")
+    assert origin == "imported" and "__kernel" in node.json("show", key, env=trusts)["source"]
     # The signed entry takes its place, and does not lend its trust to the stranger's recipe.
     assert node.json("import", signer.work / "b")["added"] == 1
     assert node.sql("SELECT count(*) FROM recipes") == [(0,)]

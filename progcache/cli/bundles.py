@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections import Counter
 
 from progcache.cli import OK, output
 from progcache.cli.common import finish_pending, local_store
@@ -26,9 +27,13 @@ def export(arguments: Namespace) -> int:
     return OK
 
 
+def say_each(what: str, programs: list[str]) -> None:
+    for program, count in Counter(programs).items():
+        output.say(f"{what}: {program}" + f" ({count} entries)" * (count > 1))
+
+
 def say_unsigned(programs: list[str]) -> None:
-    for program in programs:
-        output.say(f"not signed: {program}")
+    say_each("not signed", programs)
     if programs:
         output.say("Only what this machine built or verified is signed. To build those here, set")
         output.say("PROGCACHE_TRUSTED_KEYS to your own public key, and run the program again.")

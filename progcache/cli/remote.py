@@ -5,7 +5,7 @@ from contextlib import closing
 
 from progcache.cli import OK, output
 from progcache.cli import upkeep as local
-from progcache.cli.bundles import say_unsigned
+from progcache.cli.bundles import say_each, say_unsigned
 from progcache.cli.common import finish_pending, local_store, nothing_matches
 from progcache.cli.stats import groups
 from progcache.model import settings
@@ -39,6 +39,10 @@ def push(arguments: Namespace) -> int:
     else:
         output.say(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
         say_unsigned(pushed.unsigned)
+        say_each("not replaced", pushed.not_replaced)
+        if pushed.not_replaced:
+            output.say("The server forbids overwriting, or its entry is signed and ours is not.")
+            output.say("To replace such an entry, run `progcache remote purge` on it first.")
     return OK
 
 

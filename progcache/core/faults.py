@@ -79,7 +79,7 @@ class Guard:
             self.decide(error.reason.bypass(error.detail))
         elif isinstance(error, Untrusted):
             self.decide(error.reason.miss(error.detail))
-            self._faults.warn_once(Untrusted, f"{error}; carrying on without it")
+            self._faults.warn_once(Untrusted, f"{error}; carrying on without that entry")
         elif not self._quiet and isinstance(error, Fault):
             self._survive(error, None)
         elif not self._quiet:

@@ -59,7 +59,8 @@ class Bundle(files.Readable, Tier, ForkAware):
             if not record.is_whole or record.label.key != key:
                 raise self.refusal("is damaged")
             entry, recipe = record.entry, record.recipe
-            signer = signing.check(self._trusted, self.name, key, entry, signature, recipe)
+            place = f"{self.name}, for {record.label.module}/{record.label.name},"
+            signer = signing.check(self._trusted, place, key, entry, signature, recipe)
         return record._replace(origin="imported", signer=signer, signature=signature)
 
     def listing(self, pattern: str) -> Iterable[Listed]:

@@ -1,7 +1,7 @@
 """A shared store as builds see it: never waited for long, and never given up for good.
 
 After a failure builds leave it alone for a pause that grows. Time that was lost in the last minute
-is taken from the next wait. When none is left a build still asks, but does not wait for the answer.
+is taken from the next wait. When none is left a build still asks, but waits only for a moment.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class Client(ForkAware):
         self._lost = [each for each in self._lost if each[0] > start - limits.REMOTE_MINUTE_SECONDS]
         left = max(limits.REMOTE_WAIT_SECONDS - sum(seconds for _, seconds in self._lost), 0.0)
         free = 0.0 if self._pause.failures else limits.REMOTE_PROMPT_SECONDS
-        patience = min(free + left, limits.REMOTE_SILENCE_SECONDS)
+        patience = min(max(free + left, limits.BRIEF_WAIT_SECONDS), limits.REMOTE_SILENCE_SECONDS)
         try:
             return line.result_of(answer, patience)
         finally:

@@ -8,6 +8,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from progcache.model import limits, reasons
@@ -134,12 +135,13 @@ class Objects(Tier):
         if not self.may_write():
             raise self._read_only()
 
-    def upload(self, batch: Sequence[Record]) -> int:
+    def upload(self, batch: Sequence[Record]) -> set[str]:
         try:
             persistently(self._put_marker)
             # One alone goes first, so that a reader sends no more in vain.
             by_size = sorted(batch, key=lambda record: record.size)
-            return sum(_each(self._send, by_size[:1])) + sum(_each(self._send, by_size[1:]))
+            sent = [*_each(self._send, by_size[:1]), *_each(self._send, by_size[1:])]
+            return {record.label.key for record in compress(by_size, sent)}
         except Denied as fault:
             if self._has_written:  # so we are no reader, and this must be told
                 raise Fault(fault.reason, fault.detail) from None
@@ -185,12 +187,12 @@ class Objects(Tier):
         return {key: each for key, each in found if each}
 
     def _send(self, record: Record) -> bool:
-        """False if the server has a whole entry already, and keeps that one."""
+        """False if the server keeps an object of that name, which then no upload can replace."""
         key, data = record.label.key, object_format.encode(record)
         try:
             self._put(ENTRY.format(key), data)
         except (Denied, Refused):
-            if self._whole(key):
+            if self._start(ENTRY.format(key), 1) is not None:
                 return False
             raise
         self._has_written = True

@@ -64,7 +64,8 @@ class Postgres(Tier):
     def __init__(self, url: str) -> None:
         self._parameters = where = postgres_url.parameters_of(url)
         port = f":{where['port']}" if where.get("port", "").strip(",") else ""
-        self.name = f"the shared store at {where.get('host', '')}{port}/{where.get('dbname', '')}"
+        place = where.get("host") or where.get("service", "")
+        self.name = f"the shared store at {place}{port}/{where.get('dbname', '')}"
         self._connection: psycopg.Connection[Any] | None = None
         self._rights: tuple[bool, bool] | None = None  # may write; can do so now
         self._writes = self._sees_signatures = self._sees_hints = self._writes_hints = False
@@ -123,7 +124,7 @@ class Postgres(Tier):
                 migrate.upgrade(transaction)
         self.close()
 
-    def upload(self, batch: Sequence[Record]) -> int:
+    def upload(self, batch: Sequence[Record]) -> set[str]:
         if not self.may_write():
             raise self._read_only()
         ((now,),) = self._run(f"SELECT {_NOW}")
@@ -149,7 +150,7 @@ class Postgres(Tier):
                 )
             keys = [record.label.key for record in batch]
             connection.execute("DELETE FROM leases WHERE key = ANY(%s)", [keys])
-        return len(batch)
+        return set(keys)
 
     def upload_hints(self, new: Hints) -> None:
         if new and self._writes_hints:

@@ -19,7 +19,6 @@ _DEFAULTS = {
     "connect_timeout": limits.REMOTE_CONNECT_SECONDS,
     "keepalives_idle": int(limits.REMOTE_TRANSFER_SECONDS),  # ends the wait for a vanished server
 }
-_NOT_IN_CLEAR = "!password"  # of `require_auth`: any way to log in but the bare password
 
 
 def parameters_of(url: str) -> dict[str, Any]:
@@ -47,18 +46,30 @@ def connect(parameters: dict[str, Any]) -> psycopg.Connection[Any]:
     chosen = _as_libpq_completes(parameters)
     hosts = (chosen["hostaddr"] or chosen["host"]).split(",")
     is_local = all(not h or os.path.isabs(h) or addresses.is_loopback(h) for h in hosts)
-    if is_local or chosen["sslmode"].startswith(("require", "verify")) or chosen["require_auth"]:
+    if is_local or chosen["sslmode"].startswith(("require", "verify")):
+        return attempt()
+    allowed = chosen["require_auth"]
+    if (safe := _without_bare_password(allowed)) == allowed:
         return attempt()
     try:
-        return attempt(require_auth=_NOT_IN_CLEAR)
+        if safe:
+            return attempt(require_auth=safe)
     except psycopg.OperationalError as error:
-        if _NOT_IN_CLEAR not in str(error):
+        if f'"{safe}"' not in str(error):  # libpq quotes the rule that it was held to
             raise
     try:
         return attempt(sslmode="require")
     except psycopg.OperationalError as error:
         words = f"it asks for the password in clear, so we need TLS: {error}"
         raise psycopg.OperationalError(words) from None
+
+
+def _without_bare_password(rule: str) -> str:
+    """`require_auth` lists either the ways to log in that are allowed, or with ! the others."""
+    ways = [way for way in rule.split(",") if way]
+    if ways and not ways[0].startswith("!"):
+        return ",".join(way for way in ways if way != "password")
+    return ",".join(dict.fromkeys([*ways, "!password"]))
 
 
 def _as_libpq_completes(parameters: dict[str, Any]) -> dict[str, str]:

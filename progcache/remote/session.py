@@ -186,7 +186,8 @@ def _through_any_proxy(url: str, options: dict[str, Any]) -> urllib3.PoolManager
 def _in_words(error: Exception) -> tuple[str, type[Fault]]:
     if isinstance(error, exceptions.SSLError):
         if isinstance(error.args[0], ssl.SSLCertVerificationError):
-            return "its certificate is not trusted; name its authority in SSL_CERT_FILE", Fault
+            advice = "SSL_CERT_FILE, or for S3 in AWS_CA_BUNDLE"
+            return f"its certificate is not trusted; name its authority in {advice}", Fault
         return "the TLS connection failed", Passing
     if isinstance(error, exceptions.ProxyError):
         return "the proxy cannot be used", Passing

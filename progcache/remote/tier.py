@@ -91,8 +91,8 @@ class Tier(ABC):
     def init(self) -> None:
         raise self._read_only()
 
-    def upload(self, batch: Sequence[Record]) -> int:
-        """Returns how many were written. The others were there, and may not be replaced.
+    def upload(self, batch: Sequence[Record]) -> set[str]:
+        """Returns the keys that were written. The others were there, and may not be replaced.
 
         Replacing is how a damaged entry gets mended. An upload ends the entry's lease.
         """

@@ -11,13 +11,15 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache.model import limits
-from progcache.model.errors import Error, Fault
+from progcache.model.digest import digest
+from progcache.model.errors import Error, Fault, Untrusted
 from progcache.model.record import Record
 from progcache.model.trust import Trusted
 from progcache.remote.bundle import APPLICATION_ID, Bundle
 from progcache.remote.tier import portable
 from progcache.store import Store, files, format_1, scratch
 from progcache.store.catalog import Catalog
+from progcache.store.locks import Lock, path_of
 from progcache.store.upkeep import Imported
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ def export(
     """A bundle that is there already keeps its entries, its mode and its group."""
     path = os.path.realpath(path)
     try:
-        with scratch.temporary(os.path.dirname(path)) as work:
+        with scratch.temporary(os.path.dirname(path)) as work, _turn_to_write(path):
             while True:
                 old = _status_of(path)
                 draft = os.path.join(work, os.urandom(4).hex())
@@ -53,12 +55,24 @@ def export(
                     writer.add(store.catalog, pattern, with_recipes)
                     exported = writer.finish(path)
                 _seal(draft, old)
-                now = _status_of(path)
-                if (old and old.st_ino) == (now and now.st_ino):  # or another export came between
+                if _version(old) == _version(_status_of(path)):  # or another export came between
                     os.replace(draft, path)
                     return exported._replace(size_bytes=os.path.getsize(path))
     except (OSError, sqlite3.Error) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _turn_to_write(path: str) -> Lock:
+    """We go on without it where the file system has no locks, or the holder is stopped."""
+    folder, name = os.path.split(path)
+    lock = Lock(path_of(folder, f"export-{digest(os.fsencode(name))[:32]}"))
+    with suppress(Fault):
+        lock.acquire(limits.WARM_SECONDS)
+    return lock
+
+
+def _version(status: os.stat_result | None) -> tuple[int, int] | None:
+    return status and (status.st_ino, status.st_mtime_ns)
 
 
 def _status_of(path: str) -> os.stat_result | None:
@@ -146,7 +160,7 @@ def _seal(draft: str, old: os.stat_result | None) -> None:
 def check(path: str, trusted: Trusted = None) -> None:
     """Raises unless every byte of the bundle is as it was written, and every entry is trusted."""
     with closing(Bundle(path)) as bundle, bundle.reading(), open(path, "rb") as file:
-        if _digest(file, os.path.getsize(path) - _SEAL_LENGTH) != file.read():
+        if _digest(file, os.fstat(file.fileno()).st_size - _SEAL_LENGTH) != file.read():
             raise bundle.refusal("is damaged")
     for _ in () if trusted is None else _records([path], trusted):
         pass
@@ -154,7 +168,10 @@ def check(path: str, trusted: Trusted = None) -> None:
 
 def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Imported:
     for path in paths:
-        check(path, trusted)
+        try:
+            check(path, trusted)
+        except Untrusted as error:
+            raise Untrusted(error.reason, f"nothing was imported: {error.detail}") from None
     return store.upkeep.merge(_records(paths, trusted))
 
 

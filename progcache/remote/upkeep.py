@@ -22,6 +22,7 @@ class Pushed(NamedTuple):
     uploaded: int
     present: int
     unsigned: list[str]  # programs for which the signer cannot vouch
+    not_replaced: list[str]  # programs whose entry there is damaged, unsigned or otherwise not ours
 
 
 class SharedStats(NamedTuple):
@@ -32,8 +33,8 @@ class SharedStats(NamedTuple):
     devices: Totals
 
 
-def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hints) -> int:
-    """Returns how many were written. Raises Denied for a reader."""
+def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hints) -> set[str]:
+    """Returns the keys that were written. Raises Denied for a reader."""
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)
     whole = {each.label.key: portable(each, signer) for each in batch if each.is_whole}
@@ -59,26 +60,32 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         found = persistently(partial(tier.read, key := record.label.key))
         return bool(found and signer.has_signed(key, found.entry, found.signature))
 
-    def send(batch: list[Record]) -> int:
+    def send(batch: list[Record]) -> tuple[set[str], list[Record]]:
         keys = [record.label.key for record in batch]
         held = tier.summaries(keys)
         new = [record for record in batch if not is_there(record, held.get(record.label.key))]
-        return upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
+        sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
+        return sent, [record for record in new if record.is_whole and record.label.key not in sent]
 
     uploaded = present = 0
     unsigned: list[str] = []
+    not_replaced: list[str] = []
     matching = {listed.key for listed in store.catalog.listing(pattern)}
     for batch in in_batches(store.catalog.records(sorted(matching))):
-        sent = persistently(partial(send, batch))
-        uploaded += sent
-        present += len(batch) - sent
-        strangers = (each.label for each in batch if signer and not signer.vouches_for(each))
-        unsigned += (f"{label.module}/{label.name}" for label in strangers)
+        sent, left = persistently(partial(send, batch))
+        uploaded += len(sent)
+        present += len(batch) - len(sent)
+        unsigned += (_name_of(each) for each in batch if signer and not signer.vouches_for(each))
+        not_replaced += map(_name_of, left)
         if not store.readonly:
             store.tasks.finish_uploads(destination, batch, ours_only=False)
     if not matching:
         _require_writing(tier)
-    return Pushed(uploaded, present, sorted(unsigned))
+    return Pushed(uploaded, present, sorted(unsigned), sorted(not_replaced))
+
+
+def _name_of(record: Record) -> str:
+    return f"{record.label.module}/{record.label.name}"
 
 
 def stats(tier: Tier) -> SharedStats:

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 _NO_RIGHT = (401, 403, 405, 501)
 _NO_OVERWRITING = (400, 409, 412)
 _PASSING = (408, 423, 425, 429, 500, 502, 503, 504)
+_ADVICE = {
+    **dict.fromkeys((302, 303), "; an upload follows only the redirects 301, 307 and 308"),
+    401: "; the password or token is wrong or missing",
+    413: "; raise the server's limit on the size of a request",
+}
 
 
 class Web(Objects):
@@ -80,7 +85,7 @@ class Web(Objects):
         return answer.status in (404, 410, 416)  # 416: it is empty
 
     def _failure(self, answer: Answer, more: str = "") -> Fault:
-        more = more or "; the password or token is wrong or missing" * (answer.status == 401)
+        more = more or _ADVICE.get(answer.status, "")
         kind = Passing if answer.status in _PASSING else Fault
         if answer.status in _NO_RIGHT and not answer.elsewhere:
             kind = Denied

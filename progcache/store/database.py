@@ -221,6 +221,10 @@ class Database(files.Readable):
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # its own index of the log
         self._check_format(connection)
         self._is_ours = True
+        if self._format == 1 and self._connection.may_write:  # which let anyone read the sources
+            for name in (DATABASE, *files.SIDE_FILES):
+                with suppress(OSError):
+                    os.chmod(os.path.join(self.directory, name), 0o600)
         if self._connection.may_write or mode == "mode=ro":
             self._connection.keep_locks()
         return connection

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from progcache.model import limits, reasons
 from progcache.model.outcomes import Reason
-from progcache.store.files import DAMAGED, size_on_disk
+from progcache.store.files import DAMAGED, remove_if_stamped, size_on_disk
 
 _SHARED_MEMORY = 32 << 10
 _EMPTY_DATABASE = 96 << 10
@@ -30,8 +28,7 @@ def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) ->
     """Within a write transaction; the file shrinks when it commits."""
     if _used(connection) + size_on_disk(directory, (DAMAGED,)) <= budget.database:
         return
-    with suppress(OSError):
-        os.unlink(os.path.join(directory, DAMAGED))
+    remove_if_stamped(directory, DAMAGED)
     # In a small store, history must not crowd out binaries.
     for table in ("events", "removals"):
         trim(connection, table, max(budget.record // 16384, 8))

@@ -23,14 +23,17 @@ FORMAT = 2
 DATABASE = "store.sqlite"
 SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's
 MARKER = "progcache-store"
-DRAFT = "progcache-draft.sqlite"
+MARKER_TEXT = b"progcache made the store.sqlite in this folder. Writers lock this file.\n"
 DAMAGED = "progcache-damaged.sqlite"
 JOURNAL = "progcache-uses.log"
 OLD_JOURNAL = JOURNAL + ".old"
 SCANS = "progcache-scans.log"
 ALL = (DATABASE, *SIDE_FILES, DAMAGED, JOURNAL, OLD_JOURNAL, SCANS)
 
-_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+# A name alone does not show that a file is ours. Logs begin with this, and DAMAGED ends with it.
+STAMP = b"\nprogcache wrote this ;"
+
+_APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
 for _name in ("O_NOFOLLOW", "O_BINARY", "O_NONBLOCK"):
     _APPEND |= getattr(os, _name, 0)
 
@@ -170,6 +173,11 @@ def append(path: str, data: bytes, limit: float) -> int:
                 from progcache.model import system
 
                 system.wait_to_append(file)
+            os.lseek(file, 0, os.SEEK_SET)
+            if not (start := os.read(file, len(STAMP))):
+                data = STAMP + data
+            elif not _begins_a_log(start):
+                return 0
             size = os.lseek(file, 0, os.SEEK_END) + len(data)
             if size <= limit:
                 os.write(file, data)
@@ -178,6 +186,27 @@ def append(path: str, data: bytes, limit: float) -> int:
             os.close(file)
     except OSError:  # what is appended is worth no warning
         return 0
+
+
+def is_stamped(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path) and not os.path.islink(path):
+            with open(path, "rb", buffering=0) as file:
+                if path.endswith(DAMAGED):
+                    file.seek(-len(STAMP), os.SEEK_END)
+                    return file.read() == STAMP
+                return _begins_a_log(file.read(len(STAMP)))
+    return False
+
+
+def remove_if_stamped(directory: str, *names: str) -> None:
+    for path in filter(is_stamped, (os.path.join(directory, name) for name in names)):
+        with suppress(FileNotFoundError, PermissionError):  # Windows, while a hit is being counted
+            os.unlink(path)
+
+
+def _begins_a_log(start: bytes) -> bool:
+    return start in (STAMP, b"", bytes(len(STAMP)))  # a power cut can leave zeros
 
 
 def size_on_disk(directory: str, names: tuple[str, ...] = ALL) -> int:

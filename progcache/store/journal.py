@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from progcache.model import limits
-from progcache.store.files import JOURNAL, OLD_JOURNAL, append, last_use_before
+from progcache.store.files import JOURNAL, OLD_JOURNAL, append, is_stamped, last_use_before
 
 _COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
 
@@ -49,9 +49,10 @@ def fold(
     for name in names:
         text, offsets[name] = _tail(os.path.join(directory, name), known.get(OFFSET + name) or 0)
         lines += text.split("\n")
-    if offsets.get(JOURNAL, 0) > limit:
+    new, old = os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL)
+    if offsets.get(JOURNAL, 0) > limit and is_stamped(new):
         with suppress(OSError):
-            os.replace(os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL))
+            os.unlink(new) if os.path.lexists(old) and not is_stamped(old) else os.replace(new, old)
             offsets = {OLD_JOURNAL: offsets[JOURNAL], JOURNAL: 0}
     connection.executemany(
         "INSERT OR REPLACE INTO counters VALUES (?, ?)",

@@ -16,6 +16,7 @@ from contextlib import suppress
 from progcache.model import limits, reasons, system
 from progcache.model.errors import Fault
 from progcache.model.forks import ForkAware
+from progcache.store.files import MARKER_TEXT
 
 _FILE = r"progcache-(worker|worker-ahead|upload-[0-9a-f]{16}|(export-)?[0-9a-f]{32})\.lock"
 
@@ -135,6 +136,12 @@ class Lock(ForkAware):
         assert self._held is not None
         self._released = threading.Event()
         with suppress(OSError, RuntimeError):  # without a thread, others wait less long for us
+            os.lseek(self._held, 0, os.SEEK_SET)
+            if os.read(self._held, len(MARKER_TEXT)) not in (
+                b"",
+                MARKER_TEXT,
+            ):  # it only has our name
+                return
             os.utime(self._path)
             arguments = (self._path, os.fstat(self._held), self._owner, self._released)
             threading.Thread(target=_pulse, args=arguments, daemon=True).start()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -37,9 +35,6 @@ def upgrade_store(database: sqlite3.Connection, directory: str) -> None:
             if files.formats_of(database)[0] < files.FORMAT:  # or another process was first
                 upgrade(connection)
                 journal.fold(database, directory, 0, format_1.JOURNALS)
-                for name in (files.DATABASE, *files.SIDE_FILES):  # format 1 let anyone read them
-                    with suppress(OSError):
-                        os.chmod(os.path.join(directory, name), 0o600)
     except sa.exc.DBAPIError as error:
         raise error.orig or error from None
     except CommandError as error:

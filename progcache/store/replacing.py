@@ -1,34 +1,36 @@
 """Making, setting aside and removing a store's database. The caller holds the write lock.
 
-The folder may be a project's, with files of its own. Ours have `progcache-` in front, but for the
-database. The marker beside it shows that we made that one, even when damage has left no sign in it.
+The folder may be a project's, with files of its own. The marker shows that we made the
+database, even when damage has left no sign of that in it.
 """
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import sqlite3
-from collections.abc import Callable, Collection
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from progcache.model import reasons, system
+from progcache.model.environment import content_of
 from progcache.model.errors import Fault
 from progcache.store import eviction, files, format_1
-from progcache.store.files import DAMAGED, DATABASE, DRAFT, MARKER, SIDE_FILES
+from progcache.store.files import DAMAGED, DATABASE, MARKER, MARKER_TEXT, SIDE_FILES
 
-_MARKER_TEXT = b"progcache made the store.sqlite in this folder. Writers lock this file.\n"
+_DRAFT = r"progcache-[0-9a-f]{16}\.sqlite"
 _NO_SYNC = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
 
 
 def is_marked(directory: str) -> bool:
-    return bool(files.size_on_disk(directory, (MARKER,)))
+    return content_of(os.path.join(directory, MARKER), len(MARKER_TEXT)) == MARKER_TEXT
 
 
 def mark(directory: str) -> None:
-    if not is_marked(directory):
+    if not files.size_on_disk(directory, (MARKER,)):
         with suppress(OSError), open(path := os.path.join(directory, MARKER), "r+b") as file:
-            file.write(_MARKER_TEXT)
+            file.write(MARKER_TEXT)
             if not system.WINDOWS:  # after `sudo`, the store's owner must still be able to lock it
                 os.chown(path, os.stat(os.path.join(directory, DATABASE)).st_uid, -1)
 
@@ -52,11 +54,9 @@ def create(directory: str) -> None:
         if os.path.lexists(path) and not may_move_database(directory):
             raise not_ours(path)
     script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{files.snapshot()}"
-    try:
-        _write_draft(directory, lambda draft: draft.executescript(script))
-        _put_draft_in_place(directory)
-    finally:
-        remove(directory, DRAFT)
+    with _draft_in(directory) as path:
+        _write_draft(path, lambda draft: draft.executescript(script))
+        _put_in_place(path)
 
 
 def set_aside(directory: str, is_ours: bool) -> str:
@@ -64,8 +64,10 @@ def set_aside(directory: str, is_ours: bool) -> str:
 
     A file that may not be ours gets a name that we never remove.
     """
-    name = DAMAGED if is_ours or is_marked(directory) else f"{DATABASE}.{os.urandom(4).hex()}"
-    path = os.path.join(directory, DATABASE)
+    name, path = f"{DATABASE}.{os.urandom(4).hex()}", os.path.join(directory, DATABASE)
+    if is_ours or is_marked(directory):
+        files.remove_if_stamped(directory, DAMAGED)
+        name = name if os.path.lexists(os.path.join(directory, DAMAGED)) else DAMAGED
     try:
         system.patiently(os.replace, path, os.path.join(directory, name))
     except PermissionError:
@@ -74,8 +76,10 @@ def set_aside(directory: str, is_ours: bool) -> str:
         advice = "it can be set aside once no other program has it open"
         raise Fault(reasons.STORE_UNUSABLE, f"{path} is damaged; {advice}") from None
     remove(directory, *SIDE_FILES)
-    with suppress(PermissionError):  # on Windows, while a hit is being counted
-        remove(directory, files.JOURNAL, files.OLD_JOURNAL)
+    files.remove_if_stamped(directory, files.JOURNAL, files.OLD_JOURNAL)
+    if name == DAMAGED:
+        with suppress(OSError), open(os.path.join(directory, DAMAGED), "ab") as file:
+            file.write(files.STAMP)
     return name
 
 
@@ -103,20 +107,18 @@ def replace_with(directory: str, copy: sqlite3.Connection) -> None:
         draft.executescript(_NO_SYNC)
         copy.backup(draft)
 
-    try:
+    with _draft_in(directory) as path:
         try:
-            _write_draft(directory, fill)
+            _write_draft(path, fill)
         except files.ERRORS:
             if not is_full(directory):
                 raise
             _remove_database(directory)
-            _write_draft(directory, fill)
-        with open(os.path.join(directory, DRAFT), "r+b") as file:
+            _write_draft(path, fill)
+        with open(path, "r+b") as file:
             os.fsync(file.fileno())
         _remove_database(directory)
-        _put_draft_in_place(directory)
-    finally:
-        remove(directory, DRAFT)
+        _put_in_place(path)
 
 
 def is_full(directory: str) -> bool:
@@ -137,18 +139,35 @@ def remove(directory: str, *names: str) -> None:
             os.unlink(os.path.join(directory, name))
 
 
-def _write_draft(directory: str, fill: Callable[[sqlite3.Connection], object]) -> None:
-    remove(directory, DRAFT)
-    path = os.path.join(directory, DRAFT)
-    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+def _remove_drafts(directory: str) -> None:
+    """Those of processes that were killed."""
+    for name in filter(re.compile(_DRAFT).fullmatch, os.listdir(directory)):
+        start = content_of(os.path.join(directory, name), 1 << 16)
+        if not start or b"CREATE TABLE progcache_version" in start:
+            remove(directory, name)
+
+
+@contextmanager
+def _draft_in(directory: str) -> Iterator[str]:
+    _remove_drafts(directory)
+    name = f"progcache-{os.urandom(8).hex()}.sqlite"
+    try:
+        yield os.path.join(directory, name)
+    finally:
+        remove(directory, name)
+
+
+def _write_draft(path: str, fill: Callable[[sqlite3.Connection], object]) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
     with closing(files.connect(path, "mode=rw")) as draft:
         fill(draft)
         draft.execute("PRAGMA journal_mode = WAL").fetchall()
 
 
-def _put_draft_in_place(directory: str) -> None:
+def _put_in_place(draft: str) -> None:
+    directory = os.path.dirname(draft)
     remove(directory, *SIDE_FILES)  # a deleted store's log must not pass for the new one's
-    system.patiently(os.replace, *(os.path.join(directory, name) for name in (DRAFT, DATABASE)))
+    system.patiently(os.replace, draft, os.path.join(directory, DATABASE))
 
 
 def _remove_database(directory: str) -> None:

@@ -171,7 +171,7 @@ class Upkeep:
 
     def _purge(self, keys: set[str], hosts: list[Path]) -> None:
         if not self._tables.writer.readonly:  # first, since a full disk needs the room
-            replacing.remove(self._directory, files.DAMAGED, files.SCANS)
+            files.remove_if_stamped(self._directory, files.DAMAGED, files.SCANS)
             for host in hosts:
                 locks.sweep(str(host), older_than=0.0)
                 with suppress(OSError):  # the folder stays if anything else is in it

@@ -235,6 +235,7 @@ def test_todays_files_follow_the_format(on):
     )
     journal = (machine.store / "progcache-uses.log").read_text()
     assert re.sub(r"-?\d+\.\d{6}", "N", journal) == (
+        "\nprogcache wrote this ;"
         f"\nmiss first-seen N N N {key} ;\nhit  N N N {key} ;\nbypass clock N N N  ;"
     )
     machine.cli("export", "app.bundle")

@@ -2,13 +2,17 @@ import os
 import shutil
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 import progcache
+from progcache.remote import transfer
 from tests.harness import WITHOUT_PRIVILEGE
 from tests.inside import build, context, kernel_of, seen
+from tests.store.test_size_cap import filler, store_in
 
 
 def miss():
@@ -138,6 +142,18 @@ def test_an_export_leaves_a_bundle_that_it_cannot_keep_whole(machine, bundle, ho
     before = bundle.read_bytes()
     assert how in machine.cli("export", bundle, status=1).stderr
     assert bundle.read_bytes() == before
+
+
+def test_exports_that_run_together_lose_nothing(tmp_path):
+    stores = [store_in(tmp_path / str(number), 1 << 30) for number in range(6)]
+    for number, store in enumerate(stores):
+        store.put(filler(number, 1000))
+    export = partial(
+        transfer.export, path=tmp_path / "b", pattern="*", with_recipes=False, signer=None
+    )
+    with ThreadPoolExecutor(6) as threads:
+        assert sorted(each.entries for each in threads.map(export, stores)) == [1, 2, 3, 4, 5, 6]
+    assert not list(tmp_path.glob("*.lock"))
 
 
 def test_a_bundle_that_comes_late_is_used(bundle, another):

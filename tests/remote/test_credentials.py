@@ -83,7 +83,7 @@ def test_a_profile_and_its_authority_are_honoured(minio, nginx, use_minio, tmp_p
     )
     unset = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"))
     use_minio(AWS_CONFIG_FILE=tmp_path / "config", AWS_PROFILE="lab", **unset)
-    assert open_tier(f"s3://{minio.new_bucket()}/é b").upload([ENTRY]) == 1
+    assert open_tier(f"s3://{minio.new_bucket()}/é b").upload([ENTRY]) == {KEY}
     use_minio(AWS_PROFILE="absent")
     with pytest.raises(Error, match="AWS_PROFILE=absent"):
         open_tier("s3://bucket")
@@ -134,7 +134,7 @@ def test_a_url_that_libpq_would_send_astray_is_refused(place):
     assert "Pa55" not in str(caught.value)
 
 
-def test_postgresql_gets_a_bare_password_only_on_loopback_or_through_tls(nginx):
+def test_postgresql_gets_a_bare_password_only_on_loopback_or_through_tls(nginx, monkeypatch):
     def may_write(host, port):
         with closing(
             open_tier(server.url("postgres", port=port).replace("127.0.0.1", host))
@@ -152,8 +152,10 @@ def test_postgresql_gets_a_bare_password_only_on_loopback_or_through_tls(nginx):
         assert may_write("127.0.0.1", server.port)
         sent = []
         with relay.delayed(server.port, 0, lambda _, data: not sent.append(data)) as port:
-            with pytest.raises(Error, match="in clear"):
-                may_write("127.1", port)
+            for rule in ("", "password", "md5,password", "!md5"):
+                monkeypatch.setenv("PGREQUIREAUTH", rule)
+                with pytest.raises(Error, match="in clear"):
+                    may_write("127.1", port)
             for name, source in (("server.crt", "certificate.pem"), ("server.key", "key.pem")):
                 shutil.copy(nginx.directory / source, data / name)
             subprocess.run(["chown", "-R", f"--reference={data}", data], check=True)

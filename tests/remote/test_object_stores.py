@@ -27,6 +27,10 @@ def builds_and_flush(*numbers):
     return builds(*numbers), flush()
 
 
+def pushed(uploaded, present):
+    return {"uploaded": uploaded, "present": present, "unsigned": [], "not_replaced": []}
+
+
 def record(number, size=10):
     key = f"{number:064x}"
     entry = Entry("", b"k", b"", b"{}", os.urandom(size), b"", 1.0).sealed(key)
@@ -47,7 +51,7 @@ def test_one_machine_compiles_and_another_fetches_keeps_and_manages(another, new
 
     second.call(builds, 2, 3, env={"PROGCACHE_REMOTE": None})
     assert second.json("remote", "init") == {"format": 2}
-    assert second.json("remote", "push") == {"uploaded": 2, "present": 1, "unsigned": []}
+    assert second.json("remote", "push") == pushed(2, 1)
     assert second.json("remote", "purge", "test/2")["entries"] == 1
     stats = second.json("remote", "stats")
     assert (stats["entries"], stats["writable"], list(stats["modules"])) == (2, True, ["test"])

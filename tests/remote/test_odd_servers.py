@@ -68,9 +68,9 @@ def url_of(request, nginx, use_minio):
 )
 def test_entries_arrive_and_are_found(url_of, server, place, overwrites, lists):
     url = url_of(server, place)
-    assert open_tier(url).upload([FIRST]) == 1
+    assert open_tier(url).upload([FIRST]) == {FIRST.label.key}
     assert open_tier(url).read(SECOND.label.key) is None
-    assert open_tier(url).upload([FIRST, SECOND]) == 1 + overwrites
+    assert len(open_tier(url).upload([FIRST, SECOND])) == 1 + overwrites
     assert open_tier(url).may_write()
     tier = open_tier(url)
     assert [tier.fetch(each.label.key) for each in (FIRST, SECOND)] == [FIRST.entry, SECOND.entry]
@@ -80,11 +80,15 @@ def test_entries_arrive_and_are_found(url_of, server, place, overwrites, lists):
         assert [listed.name for listed in tier.listing("*")] == ["2"]
 
 
-def test_a_server_that_forbids_overwriting_gets_each_machines_uploads(another, nginx):
-    url = nginx.url(nginx.new_path("once403"))
-    for number in (1, 2):
-        another(PROGCACHE_REMOTE=url).call(builds_and_flush, number)
-    assert another(PROGCACHE_REMOTE=url).call(builds, 1, 2) == [(1, "hit"), (2, "hit")]
+@pytest.mark.parametrize("place", ["once403", "once409"])
+def test_an_entry_that_cannot_be_mended_holds_up_no_other(another, nginx, place):
+    url = nginx.url(path := nginx.new_path(place))
+    another(PROGCACHE_REMOTE=url).call(builds_and_flush, 1)
+    os.truncate(next((nginx.root / path).glob("*.entry")), 300)
+    second = another(PROGCACHE_REMOTE=url, PROGCACHE_BACKGROUND=0)  # so they go in one batch
+    second.call(builds_and_flush, 1, 2, 3)
+    assert another(PROGCACHE_REMOTE=url).call(builds, 2, 3) == [(2, "hit"), (3, "hit")]
+    assert second.json("remote", "push")["not_replaced"] == ["test/1"]
 
 
 @pytest.mark.parametrize(("place", "words"), [("login", "303"), ("loses", "does not keep")])

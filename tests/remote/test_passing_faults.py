@@ -13,7 +13,7 @@ from progcache.model import backoff, limits
 from progcache.remote import client, line, open_tier
 from tests.inside import wait_for
 from tests.remote.test_bad_servers import KEY
-from tests.remote.test_object_stores import builds, builds_and_flush
+from tests.remote.test_object_stores import builds, builds_and_flush, pushed
 from tools import relay
 from tools.machine import finish, wait_until
 
@@ -79,7 +79,7 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
     while clock.now < 1600:
         assert one_build() is None
     minutes = [sum(s for at, s in clock.waits if t <= at < t + 60) for t, _ in clock.waits]
-    assert limits.REMOTE_SILENCE_SECONDS <= max(minutes) <= 1.65
+    assert limits.REMOTE_SILENCE_SECONDS <= max(minutes) <= 1.8
     assert 10 <= len(clock.waits) <= 40
     clock.is_back = True
     while not one_build():
@@ -99,7 +99,7 @@ def test_an_upload_that_fails_for_a_moment_is_retried_and_awaited(another, reque
         assert machine.cli("run", "--wait", machine.script(builds, 1)).stderr == ""
         machine.call(builds, 2, 3, env={"PROGCACHE_REMOTE": None})
         link.faults += ["503", "cut"]
-        assert machine.json("remote", "push") == {"uploaded": 2, "present": 1, "unsigned": []}
+        assert machine.json("remote", "push") == pushed(2, 1)
         assert not link.faults and machine.json("remote", "stats")["entries"] == 3
 
 

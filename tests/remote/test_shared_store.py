@@ -20,6 +20,7 @@ from progcache.model.entry import Entry
 from progcache.remote import open_tier
 from tests.harness import need
 from tests.inside import before_each_compile, build, context, kernel_of, raised, seen, wait_for
+from tests.remote.test_object_stores import pushed
 from tools import postgres
 from tools.machine import wait_until
 
@@ -76,8 +77,8 @@ def test_init_push_stats_and_purge(machine, server):
     assert "remote init" in machine.cli("remote", "stats", status=1).stderr
     machine.cli("remote", "init")
     machine.cli("remote", "init")
-    assert machine.json("remote", "push", "test/1") == {"uploaded": 1, "present": 0, "unsigned": []}
-    assert machine.json("remote", "push") == {"uploaded": 2, "present": 1, "unsigned": []}
+    assert machine.json("remote", "push", "test/1") == pushed(1, 0)
+    assert machine.json("remote", "push") == pushed(2, 1)
     assert server.sql(name, "SELECT count(*) FROM recipes") == [(0,)]
     size = machine.json("remote", "stats")["size_bytes"]
     server.sql(name, "UPDATE entries SET last_used = last_used - 86400 * name::int")

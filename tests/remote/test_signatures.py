@@ -14,7 +14,7 @@ from progcache.remote import open_tier, signing, transfer
 from progcache.remote.bundle import Bundle
 from progcache.store import damage
 from tests.inside import context
-from tests.remote.test_object_stores import builds, builds_and_flush, record
+from tests.remote.test_object_stores import builds, builds_and_flush, pushed, record
 from tools.machine import ROOT
 
 FIXTURES = ROOT / "tests" / "release" / "fixtures"
@@ -62,10 +62,10 @@ def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
     ]
 
     # Its unsigned upload has not replaced the signed one, and a push signs what is there.
-    pushed = careful.json(
+    said = careful.json(
         "remote", "push", "*/[13]", env={"PROGCACHE_SIGNING_KEY": tmp_path / "ours"}
     )
-    assert pushed == {"uploaded": 1, "present": 1, "unsigned": []}
+    assert said == pushed(1, 1)
     both = another(PROGCACHE_TRUSTED_KEYS=os.pathsep.join(keys.values()), **remote)
     assert both.call(builds, 1, 2, 3) == [(number, "hit") for number in (1, 2, 3)]
 

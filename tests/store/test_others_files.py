@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import progcache
-from progcache.store import location
+from progcache.store import files, location
 from tests.inside import build, kernel_of
 from tests.release.reading import FIXTURES
 from tools.machine import wait_until, workers_of
@@ -30,6 +30,19 @@ def test_a_projects_files_outlast_damage_a_repair_and_a_purge(machine):
     assert machine.build(kernel_of(1)) == (1, "miss damaged-store")
     machine.cli("purge", "--older-than", "0")
     assert not (machine.store / "progcache-damaged.sqlite").exists()
+    assert others.touched() == []
+
+
+def test_files_with_our_very_names_are_left_alone(machine):
+    names = [name for name in (*files.ALL, files.MARKER) if name.startswith("progcache-")]
+    (others := strangers.Strangers()).strew(machine.store, dict.fromkeys(names, b"mine\n" * 9000))
+    machine.env["PROGCACHE_MAX_SIZE"] = "400KiB"  # so that a journal of that size is full
+    assert machine.build(kernel_of(1)) == (1, "miss first-seen")
+    assert machine.build(kernel_of(1)) == (1, "hit")
+    wait_until(lambda: not workers_of(machine.store))
+    machine.sql("DROP TABLE binaries")
+    assert machine.build(kernel_of(1)) == (1, "miss damaged-store")
+    machine.cli("purge")
     assert others.touched() == []
 
 
@@ -82,7 +95,7 @@ def test_the_store_is_private_in_a_folder_that_anyone_reads(machine):
     assert machine.call(app, umask=0) == {0o600}
 
 
-def test_the_migration_makes_an_old_store_private(on):
+def test_an_old_store_becomes_private(on):
     machine = on()
     machine.store.mkdir(0o755)
     shutil.copyfile(FIXTURES / "store" / "store.sqlite", machine.store / "store.sqlite")

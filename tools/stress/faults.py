@@ -47,8 +47,8 @@ def outages(seconds, chance, tally):
         for service in services:
             tally.join(service)
         builds = tally.collect()
-        tally["unmended"] += sum(b["status"] != "hit" for b in builds if b["number"] in fetched)
-        tally["unmended"] += sum(build["status"] == "bypass" for build in builds[-len(fetched) :])
+        # A service that has lost its seconds of that minute hardly waits for its first answer.
+        tally["unmended"] += sum(b["status"] != "hit" for b in builds if b["number"] in fetched[4:])
         arrived = {path.name[2:66] for path in (nginx.root / "open/a").glob("*.entry")}
         tally["lost"] += len(stored_keys() - arrived)
         users.wait_for_workers()

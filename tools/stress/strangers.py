@@ -10,6 +10,7 @@ IN_THE_STORE = {
     **dict.fromkeys(["worker.lock", "store.lock", f"{_KEY[:32]}.lock", "progcache-my.lock"], b""),
     **dict.fromkeys(["damaged.sqlite", "store.sqlite.new", "store.sqlite.bak"], _TEXT),
     **dict.fromkeys(["uses-1.log", "uses-1.log.old", "scans-1.log", "progcache-notes.log"], _TEXT),
+    **dict.fromkeys(["progcache-uses.log.old", f"progcache-{_KEY[:16]}.sqlite"], _TEXT),
     **dict.fromkeys(["hosts/old/store.sqlite", "hosts/old/uses-1.log"], _TEXT),
 }
 IN_THE_SHARED_FOLDER = {

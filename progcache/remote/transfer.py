@@ -94,7 +94,7 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
 class _Writer:
     def __init__(self, path: str, signer: Signer | None) -> None:
         self._signer = signer
-        self._kept: dict[str, bool] = {}  # whether each is signed, by key
+        self._kept: dict[str, set[str]] = {}  # by key, what each has beside its binary
         self._skipped: list[str] = []
         self._bundle = files.connect(path, "mode=rwc")
         self._bundle.executescript(
@@ -106,15 +106,14 @@ class _Writer:
         """With the signatures that they have."""
         for record in records:
             self._write(record._replace(origin=None, signer=None))
-            self._kept[record.label.key] = bool(record.signer)
+            self._kept[record.label.key] = _extras_of(record)
 
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool) -> None:
         for listed in catalog.listing(pattern):
             record = next(catalog.records([listed.key], with_recipes), None)
             if record and record.is_whole:
                 record = portable(record, self._signer)
-                # An unsigned entry would take a signed one from every reader that checks.
-                if record.signature or not self._kept.get(listed.key):
+                if _extras_of(record) >= self._kept.get(listed.key, set()):  # so none is lost
                     self._write(record)
                     self._kept.pop(listed.key, None)
             elif listed.key not in self._kept:
@@ -140,6 +139,10 @@ class _Writer:
         self._bundle.execute("DELETE FROM signatures WHERE key = ?", (key,))
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
+
+
+def _extras_of(record: Record) -> set[str]:
+    return {name for name in ("signature", "recipe") if getattr(record, name)}
 
 
 def _seal(draft: str, old: os.stat_result | None) -> None:

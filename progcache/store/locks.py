@@ -68,7 +68,7 @@ class Lock(ForkAware):
     def _holder_is_stopped(self, silence: float) -> bool:
         with suppress(OSError):
             touched = os.path.getmtime(self._path)
-            if abs(time.time() - touched) > silence:  # or else the clock has just been set
+            if abs(time.time() - touched) > silence:  # perhaps only as the clock was set
                 deadline = time.monotonic() + limits.LOCK_WATCH_SECONDS
                 while os.path.getmtime(self._path) == touched:
                     if time.monotonic() > deadline:
@@ -137,10 +137,8 @@ class Lock(ForkAware):
         self._released = threading.Event()
         with suppress(OSError, RuntimeError):  # without a thread, others wait less long for us
             os.lseek(self._held, 0, os.SEEK_SET)
-            if os.read(self._held, len(MARKER_TEXT)) not in (
-                b"",
-                MARKER_TEXT,
-            ):  # it only has our name
+            content = os.read(self._held, len(MARKER_TEXT))
+            if content not in (b"", MARKER_TEXT):  # someone else's file, which only has our name
                 return
             os.utime(self._path)
             arguments = (self._path, os.fstat(self._held), self._owner, self._released)
@@ -165,11 +163,8 @@ def sweep(
     with suppress(OSError), os.scandir(directory) as files:
         for file in files:
             with suppress(OSError):
-                is_ours = file.name.startswith(f"progcache-{kinds}") and file.name.endswith(".lock")
-                if (
-                    is_ours
-                    and re.fullmatch(_FILE, file.name)
-                    and abs(time.time() - file.stat().st_mtime) >= older_than
-                ):
+                is_a_lock = file.name.endswith(".lock") and re.fullmatch(_FILE, file.name)
+                is_wanted = is_a_lock and file.name.startswith(f"progcache-{kinds}")
+                if is_wanted and abs(time.time() - file.stat().st_mtime) >= older_than:
                     with Lock(file.path) as lock:
                         lock._try()

@@ -41,6 +41,14 @@ def test_a_signer_does_not_sign_a_strangers_entry(another, ours, tmp_path, way):
     ]
 
 
+def test_an_export_takes_no_signature_from_a_bundle(machine, ours):
+    signs, trusts = ours
+    machine.call(builds, 1)
+    machine.cli("export", "b", env=signs)
+    assert machine.json("export", "b")["kept"] == 1
+    machine.cli("import", "b", env=trusts)  # which refuses what is unsigned
+
+
 def test_what_the_local_store_has_from_outside_needs_a_trusted_signer(another, ours, tmp_path):
     def app(*numbers):
         return [outcome for _, outcome in builds(*numbers)], "cryptography" in sys.modules

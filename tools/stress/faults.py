@@ -34,15 +34,20 @@ def outages(seconds, chance, tally):
         end = time.monotonic() + seconds
 
         def numbers(place):
-            yield from at_random(chance.random() + place, 90, lambda: time.monotonic() < end)
+            for number in at_random(chance.random() + place, 24, lambda: time.monotonic() < end):
+                second = int(end - time.monotonic())  # each has a new program, to keep uploading
+                yield from (number, (2000 + 4 * second + place) * users.HEADERS)
             time.sleep(min(2 * seconds, 61))  # no pause after a failure is longer
             yield from fetched[place::4]
 
         services = [start(_build_and_flush, numbers(place)) for place in range(4)]
         while time.monotonic() < end:
-            link.faults.extend([chance.choice(["503", "cut", "late", "mute"])] * 3)
+            if not link.faults:
+                link.faults.extend([chance.choice(["503", "cut", "late", "mute"])] * 3)
+                tally["faults of the server"] += 3
             _stop_for_a_while(chance.choice([*services, *workers_of(STORE)]).pid, chance)
-            tally.update(["faults of the server", "stops"])
+            tally["stops"] += 1
+        tally["faults of the server"] -= len(link.faults)
         link.faults.clear()
         for service in services:
             tally.join(service)

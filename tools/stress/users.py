@@ -75,7 +75,8 @@ def an_exception_somewhere(chance):
         # Not into a generator that goes on: its `finally` could not run.
         if frame.f_code.co_filename.startswith(folders) and frame.f_lasti < 3:
             left -= 1
-            if left < 0 and frame.f_code.co_name not in ("<module>", "_close"):
+            # Nor into a finalizer, whose exception Python would only print.
+            if left < 0 and frame.f_code.co_name not in ("<module>", "_close", "_forget"):
                 raise chance.choice([TypeError, KeyError, MemoryError, OSError])("injected")
 
     sys.settrace(trace)

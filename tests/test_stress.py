@@ -26,6 +26,9 @@ def test_nothing_goes_wrong(on, scenario, amount, drivers):
     assert counts["builds"] > counts["hits"] > 0
 
 
-@pytest.mark.parametrize("safeguard", ["checksum", "header-scan"])
-def test_the_checks_fail_without_a_safeguard(on, safeguard):
-    assert stress.run("corruptions", on("intel").driver, 6, without=safeguard)["wrong"]
+@pytest.mark.parametrize(
+    ("safeguard", "rounds", "failure"),
+    [("checksum", 6, "wrong"), ("header-scan", 6, "wrong"), ("lock-names", 1, "touched")],
+)
+def test_the_checks_fail_without_a_safeguard(on, safeguard, rounds, failure):
+    assert stress.run("corruptions", on("intel").driver, rounds, without=safeguard)[failure]

@@ -18,7 +18,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--without",
-        choices=("checksum", "header-scan"),
+        choices=("checksum", "header-scan", "lock-names"),
         default="",
         help="take a safeguard out, to see the checks fail",
     )

@@ -19,6 +19,7 @@ from progcache.key import headers
 from progcache.key.recall import Found
 from progcache.model.entry import Entry
 from progcache.remote import open_tier, upkeep
+from progcache.store import locks
 from tools.machine import workers_of
 from tools.stress import SECRET, strangers, users
 from tools.stress.faults import outages, shortages
@@ -213,6 +214,8 @@ def main(name, amount, seed, without):
         Entry.is_whole = lambda entry, key: True
     if without == "header-scan":
         headers.find = lambda *_: (Found({}, (), (), ""), b"")
+    if without == "lock-names":
+        locks._FILE = ".*"
     os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.getcwd())
     os.environ["PROGCACHE_REMOTE"] = str(SHARED)
     STRANGERS.strew(STORE, strangers.IN_THE_STORE)

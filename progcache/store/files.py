@@ -146,8 +146,8 @@ def write_record(connection: sqlite3.Connection, record: Record) -> None:
     if not record.recipe and (record.signer or record.origin != "imported"):
         # A recipe that came from outside must not gain the trust of the entry that follows it.
         connection.execute(
-            "DELETE FROM recipes WHERE key = ?1 AND EXISTS (SELECT 1 FROM binaries WHERE key = ?1 "
-            "AND ifnull(origin, 'imported') = 'imported' AND ifnull(signer != ?2, 1))",
+            "DELETE FROM recipes WHERE key IN (SELECT key FROM binaries WHERE key = ? "
+            "AND ifnull(origin, 'imported') = 'imported' AND ifnull(signer != ?, 1))",
             (key, record.signer),
         )
     connection.execute("DELETE FROM binaries WHERE key = ?", (key,))

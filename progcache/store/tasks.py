@@ -123,8 +123,8 @@ class Tasks:
     def upload_problem(self, destination: str) -> str | None:
         """What the last attempt met, if that has put uploads off."""
         rows = self._tables.reader.select(
-            "SELECT value FROM meta WHERE name = ?1 "
-            "AND EXISTS (SELECT 1 FROM tasks WHERE kind = ?1)",
+            "SELECT value FROM meta WHERE name = ? "
+            "AND EXISTS (SELECT 1 FROM tasks WHERE kind = meta.name)",
             upload_kind(destination),
         )
         return str(rows[0][0]) if rows else None

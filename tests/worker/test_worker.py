@@ -84,7 +84,8 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
 @pytest.mark.parametrize(
     ("whom", "name"),
     [
-        *(("child", "SIGTERM"), ("worker", "SIGTERM"), ("worker", "SIGSTOP")),
+        *(("child", "SIGTERM"), ("worker", "SIGSTOP")),
+        pytest.param("worker", "SIGTERM", marks=pytest.mark.slow),
         pytest.param("child", "SIGSTOP", marks=pytest.mark.slow),
     ],
 )

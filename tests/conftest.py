@@ -27,7 +27,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-LESSER = ("pocl7", "rusticl", "oclgrind")
+LESSER = ("rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
 # Named, so that `make test-gpu-drivers` fails if one is missing.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
@@ -47,19 +47,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--brief",
         action="store_true",
-        help="for CI: no slow tests or workloads, and fewer on the slow and lesser drivers",
+        help="for CI: no slow tests, one workload, and fewer tests on the slow and lesser drivers",
     )
 
 
 def pytest_collection_modifyitems(config, items):
     def is_brief(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        if item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow") or "pocl7" in given.values():
             return False
-        if given.get("each") == "pocl" or any(value in LESSER for value in given.values()):
+        repeats_on_pocl = "pocl" in (given.get("each"), given.get("major"))
+        if repeats_on_pocl or any(value in LESSER for value in given.values()):
             return item.get_closest_marker("core")
-        workload = given.get("workload", "loopy")
-        return workload == "loopy" or (workload, given["major"]) == ("algorithms", "intel")
+        return given.get("workload", "loopy") == "loopy"
 
     if config.getoption("brief"):
         config.hook.pytest_deselected(items=[item for item in items if not is_brief(item)])
@@ -77,7 +77,10 @@ def on(tmp_path_factory):
         here = [known[name] for name in names if name in known]
         need(here or not names, f"the driver {' or '.join(names)}")
         home = tmp_path_factory.mktemp(f"m{next(_HOMES)}", numbered=False)
-        quiet = {"PYTHONWARNINGS": "ignore::UserWarning"}  # pyopencl's, of a build log
+        quiet = {
+            "PYTHONWARNINGS": "ignore::UserWarning",  # pyopencl's, of a build log
+            "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads cost each process 0.2 s of CPU
+        }
         machines.append(Computer(home, next(iter(here), None), **(quiet | variables)))
         return machines[-1]
 

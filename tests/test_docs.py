@@ -25,7 +25,10 @@ def blocks(name, language):
 
 
 def with_examples(language):
-    return [name for name in PAGES if blocks(name, language)]
+    slow = {"fleets.md": pytest.mark.slow}
+    return [
+        pytest.param(page, marks=slow.get(page, ())) for page in PAGES if blocks(page, language)
+    ]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tools import servers, stress
         ("kills", 12, ("intel", "oclgrind", "nvidia")),
         pytest.param("kills", 12, ("pocl", "pocl7"), marks=pytest.mark.slow),
         ("exceptions", 80, ("oclgrind", "intel", "nvidia")),
-        ("corruptions", 20, ("intel", "oclgrind", "nvidia")),
+        pytest.param("corruptions", 20, ("intel", "oclgrind", "nvidia"), marks=pytest.mark.slow),
         ("shortages", 3, ("oclgrind", "intel", "nvidia")),
         pytest.param("outages", 5, ("oclgrind", "intel"), marks=pytest.mark.slow),
         pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.slow),

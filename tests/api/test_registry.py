@@ -46,6 +46,7 @@ def test_a_directory_of_sources_notices_edits(major):
 
 
 @pytest.mark.parametrize("zipped", [False, True], ids=["plain", "zipped"])
+@pytest.mark.slow
 def test_a_package_of_sources(pocl, zipped):
     files = {"shop/__init__.py": "", "shop/cl/k.cl": INCLUDING, "shop/cl/v.h": "#define V 4\n"}
     with zipfile.ZipFile(pocl.work / "shop.zip", "w") as archive:

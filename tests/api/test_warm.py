@@ -191,6 +191,7 @@ def test_ctrl_c_keeps_what_is_finished(machine):
     assert machine.json("verify")["damaged"] == [] and 2 < machine.stats("entries")[0] < 5000
 
 
+@pytest.mark.slow
 def test_warm_after_a_driver_upgrade(on):
     old, new = on("pocl"), on("pocl7")
     new.env["PROGCACHE_DIR"] = old.env["PROGCACHE_DIR"]

@@ -61,6 +61,7 @@ def test_a_sitecustomize_of_the_users_still_runs(on):
     assert machine.cli("run", "app.py", env=path).stdout == "mine\n"
 
 
+@pytest.mark.slow
 def test_a_script_may_set_driver_variables_before_it_imports_pyopencl(pocl):
     pocl.write(
         "app.py",

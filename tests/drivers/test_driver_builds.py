@@ -56,6 +56,7 @@ def append(path, text):
         file.write(text)
 
 
+@pytest.mark.slow
 def test_a_mended_header_of_the_driver_is_a_miss_at_home_and_in_the_fleet(pocl_copy, on, tmp_path):
     machine, header = pocl_copy
     machine.env["PROGCACHE_REMOTE"] = tmp_path
@@ -100,6 +101,7 @@ def test_a_library_that_is_replaced_after_it_was_loaded_is_a_bypass(pocl_copy):
     assert machine.call(app) == (1, "bypass unknown-driver")
 
 
+@pytest.mark.slow
 def test_a_compiler_without_a_build_id_counts_by_every_byte_at_both_doors(intel_copy, on, program):
     machine, library = intel_copy
     compiler = next(p for p in library.parent.glob("libcommon_clang.so.*") if not p.is_symlink())
@@ -119,6 +121,7 @@ def test_a_compiler_without_a_build_id_counts_by_every_byte_at_both_doors(intel_
     assert counts(machine) == (2, 4, 0)
 
 
+@pytest.mark.slow
 def test_settings_beside_the_driver_also_outdate_a_releases_entry(intel_copy, releases, program):
     machine, library = intel_copy
     old = history.importing_from(releases[history.LAST], machine)

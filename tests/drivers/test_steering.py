@@ -44,6 +44,7 @@ def test_a_settings_file_that_comes_or_goes_inside_the_process_is_a_bypass(on, c
 
 
 @pytest.mark.parametrize("call", ["get_platforms", "get_devices", "build", "compile"])
+@pytest.mark.slow
 def test_a_variable_that_is_set_only_around_a_call_past_the_cache_is_a_bypass(pocl, call):
     def app():
         calls = {
@@ -145,6 +146,7 @@ def test_nothing_is_cached_on_a_driver_that_we_do_not_know(machine):
     assert machine.stats("entries") == (0,)
 
 
+@pytest.mark.slow
 def test_a_mistake_of_pocls_own_cache_is_not_spread(on):
     machine, clean = on("pocl7"), on("pocl7")
     codes = ["\n" * lines + kernel_of("__builtin_LINE()") for lines in (20, 40)]

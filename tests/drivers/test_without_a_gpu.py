@@ -29,6 +29,7 @@ def test_queries_and_options_read_back(gpu, program):
     compare(gpu, program("same"), "queries", "header_on_the_path")
 
 
+@pytest.mark.slow
 def test_errors_callbacks_and_building_again(gpu, program):
     compare(gpu, program("same"), "errors", "callbacks", "building_again", bypasses=2)
 
@@ -78,6 +79,7 @@ def test_a_header_in_cpath_is_followed(on, driver):
     assert found == ["miss first-seen", "hit", "miss header-changed"]
 
 
+@pytest.mark.slow
 def test_a_link_keeps_the_language_of_its_objects(on, program):
     """With OpenCL C 3.0, the last work group may be cut short."""
     machine, same = on("intel-gpu"), program("same")
@@ -91,6 +93,7 @@ def test_a_link_keeps_the_language_of_its_objects(on, program):
     assert_same(run(machine, same, "uneven_groups"), expected)
 
 
+@pytest.mark.slow
 def test_intels_debug_keys_and_their_file_count_and_strangers_do_not(on):
     machine = on("intel-gpu")
     strangers = {"NEO4J_PASSWORD": "hunter2", "NEO_API_KEY": "hunter2", "DbPassword": "hunter2"}

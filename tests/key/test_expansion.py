@@ -60,7 +60,7 @@ def program(rng):
     return "\n".join(source) + "\n", "\n".join(header) + "\n", options
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_every_file_that_clang_reads_is_in_the_key(tmp_path, seed):
     clang = need(shutil.which("clang-15") or shutil.which("clang"), "clang")
     rng, checked = random.Random(seed), 0

@@ -37,6 +37,7 @@ def test_a_folder_named_include_is_searched_unasked(on, driver):
     assert edited(on(driver), "include/v.h") == NOTICED
 
 
+@pytest.mark.slow
 def test_the_top_of_pocls_cache_is_searched(on):
     machine = on("pocl", "pocl7")
     assert edited(machine, machine.home / "caches/pocl/kcache/v.h") == NOTICED
@@ -90,6 +91,7 @@ def header_map(name, path):
 
 
 @pytest.mark.parametrize("name", ["v.h", "deep/er/v.h"])
+@pytest.mark.slow
 def test_a_header_map(machine, name):
     machine.write("map", header_map(name.encode(), bytes(machine.work / "real.h")))
     found = edited(machine, "real.h", f'#include "{name}"\n{KERNEL}', "-I map")
@@ -98,6 +100,7 @@ def test_a_header_map(machine, name):
     assert found == [(number, f"bypass {reason}") for number in (1, 2, 2)]
 
 
+@pytest.mark.slow
 def test_a_drivers_macro_in_a_computed_name(on):
     machine = on("intel")
     code = (
@@ -108,6 +111,7 @@ def test_a_drivers_macro_in_a_computed_name(on):
     assert found == [(number, "bypass computed-include") for number in (1, 2, 2)]
 
 
+@pytest.mark.slow
 def test_a_macro_from_the_drivers_own_header(pocl):
     pocl.write("dot/v.h", "#define V 0\n")
     found = edited(pocl, "_cl_dot/v.h", f"{QUOTE}#include Q(dot/v.h)\n{KERNEL}")
@@ -145,6 +149,7 @@ def test_tokens_that_reach_no_operator_cost_no_hit():
     assert whole_key(f"{PASTE}{QUOTE}{letters}\n{uses}").headers == {}
 
 
+@pytest.mark.slow
 def test_assembly_that_is_pasted_together(on):
     machine = on("pocl", "pocl7")
     need(platform.machine() == "x86_64", "an x86-64 CPU")

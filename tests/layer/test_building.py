@@ -38,6 +38,7 @@ def installed(checkout, machine, **variables):
     return wheel.name, json.loads(asked.stdout)
 
 
+@pytest.mark.slow
 def test_the_wheel_carries_a_layer_that_works(checkout, machine, program):
     name, variables = installed(checkout, machine)
     assert "-py3-none-linux_" in name
@@ -49,6 +50,7 @@ def test_the_wheel_carries_a_layer_that_works(checkout, machine, program):
     assert counts(machine) == (1, 1, 0)
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_rest_is_installed(checkout, machine):
     name, variables = installed(checkout, machine, CC="no-such-compiler")
     assert name.endswith("-py3-none-any.whl") and variables == {}

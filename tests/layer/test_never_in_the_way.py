@@ -132,6 +132,7 @@ def test_a_stopped_helper_is_not_waited_for_and_is_replaced(machine, habits, var
     wait_until(lambda: not helpers_of(machine), 30)
 
 
+@pytest.mark.slow
 def test_a_program_that_was_frozen_with_its_helper_goes_on_with_the_cache(
     machine, habits, impatient
 ):

@@ -61,17 +61,20 @@ def test_the_binary_of_a_hit_loads_without_the_layer(each, program):
 
 
 @pytest.mark.parametrize(("driver", "devices"), [("pocl", "pthread pthread"), ("pocl7", "cpu cpu")])
+@pytest.mark.slow
 def test_two_devices(on, program, driver, devices):
     machine = on(driver, POCL_DEVICES=devices)
     situations = ("subsets", "one_device_after_another")
     assert compare(machine, program("same"), *situations, bypasses=1) == [11, 12, 12, 13]
 
 
+@pytest.mark.slow
 def test_a_nul_at_the_end_is_cached_and_one_inside_is_not(pocl, program):
     assert compare(pocl, program("same"), "counted_nuls", bypasses=1) == [16, 16]
 
 
 @pytest.mark.parametrize("driver", ["intel", "pocl", "pocl7"])
+@pytest.mark.slow
 def test_sub_devices(on, program, driver):
     need(os.cpu_count() > 1, "two cores")
     assert compare(on(driver), program("same"), "sub_devices") == [14, 15]

@@ -90,7 +90,7 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
             "building_a_link libraries kernels_of_objects saving",
         ),
         ("address,undefined", "oclgrind", "habits", "forking closing_everything"),
-        ("thread", "pocl", "habits", "threads"),
+        pytest.param("thread", "pocl", "habits", "threads", marks=pytest.mark.slow),
     ],
     ids=["address", "address-habits", "thread"],
 )
@@ -115,6 +115,7 @@ def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situat
     assert counts(machine)[0] > 2
 
 
+@pytest.mark.slow
 def test_damaged_conversations(make):
     def message(kind, body=b""):
         return numbers(messages.PROTOCOL, kind, len(body)) + body

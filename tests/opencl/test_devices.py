@@ -11,6 +11,7 @@ PAIRS = [("pocl", "pthread basic"), ("pocl", "pthread pthread"), ("pocl7", "cpu 
 
 
 @pytest.mark.parametrize(("driver", "devices"), PAIRS)
+@pytest.mark.slow
 def test_the_second_device_only_then_both_in_either_order(on, driver, devices):
     machine = on(driver, POCL_DEVICES=devices)
 

@@ -50,6 +50,7 @@ def test_a_releases_store_hits_before_and_after_its_migration(both):
     assert machine.sql(origins) == [(None, BUILDS), ("built", BUILDS)]
 
 
+@pytest.mark.slow
 def test_a_releases_entry_that_was_made_with_intels_options_variable_does_not_serve(both):
     machine, release = both("intel")
     added = {"OPENCL_PROGRAM_COMPILE_OPTIONS": "-D V=2"}
@@ -60,6 +61,7 @@ def test_a_releases_entry_that_was_made_with_intels_options_variable_does_not_se
     assert runs == [(1, "miss variable-changed"), (1, "hit"), (1, "hit")]
 
 
+@pytest.mark.slow
 def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
     machine, release = both(*QUICK, PROGCACHE_STRICT=0)
     machine.call(build_one, 1)
@@ -68,6 +70,7 @@ def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
     assert machine.call(build_one, 1) == (1, "hit")
 
 
+@pytest.mark.slow
 def test_a_releases_bundle_and_shared_store_hit_and_take_new_entries(both, on, server):
     machine, release = both(*QUICK)
     remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
@@ -88,6 +91,7 @@ def test_a_releases_bundle_and_shared_store_hit_and_take_new_entries(both, on, s
     assert new.json("remote", "push")["uploaded"] == 5  # to a database that is still in format 1
 
 
+@pytest.mark.slow
 def test_a_releases_pending_recipe_is_finished(both, shared_caches):
     machine, release = both("pocl", "pocl7", **shared_caches("pocl"))
     with_headers = (0, "pending", programs.INCLUDING, "-I inc -DN=6")
@@ -106,6 +110,7 @@ def test_a_releases_pending_recipe_is_finished(both, shared_caches):
 
 
 @pytest.mark.parametrize("prefix", ["__TI, M, E, __", "__has, _inc, lu, de"])
+@pytest.mark.slow
 def test_an_entry_that_a_releases_scan_should_not_have_allowed_is_not_served(both, prefix):
     machine, release = both(*QUICK)
     use = "#if J4({})(<v.h>)\n#endif\n" if "has" in prefix else "constant char t[] = J4({});\n"

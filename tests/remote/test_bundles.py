@@ -100,6 +100,7 @@ def spoil(bundle, how):
 
 
 @pytest.mark.parametrize("how", ["is damaged", "is too new", "is not a bundle", "does not exist"])
+@pytest.mark.slow
 def test_a_bad_bundle_is_refused_by_import_and_skipped_by_builds(bundle, another, how):
     good = shutil.copy(bundle, bundle.with_name("good"))
     spoil(bundle, how)
@@ -176,6 +177,7 @@ def test_odd_and_long_paths(bundle, another):
     assert "bytes, and SQLite takes 504" in new.warnings[0]
 
 
+@pytest.mark.slow
 def test_an_entry_keeps_its_age_through_a_bundle(machine, another):
     machine.build(kernel_of(1))
     machine.build(kernel_of(2), door="hooked")
@@ -189,6 +191,7 @@ def test_an_entry_keeps_its_age_through_a_bundle(machine, another):
     assert "unused for 1 minute " in new.cli("purge", "--older-than", "1m").stdout
 
 
+@pytest.mark.slow
 def test_doctor_says_when_a_bundle_has_nothing_for_this_machine(on):
     maker = on("oclgrind")
     maker.build(kernel_of(1))

@@ -58,6 +58,7 @@ def test_one_machine_compiles_and_another_fetches_keeps_and_manages(another, new
 
 
 @pytest.mark.parametrize("kind", ["http", "postgres"])
+@pytest.mark.slow
 def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, request, kind):
     def one_upload_after_another():
         return [builds_and_flush(number) for number in range(6)]
@@ -157,6 +158,7 @@ def test_damaged_objects_and_wrong_hints_are_not_used_and_are_mended(another, tm
 
 
 @pytest.mark.parametrize("kind", ["folder", "static", "private", "progcache", "s3"])
+@pytest.mark.slow
 def test_a_reader_is_ordinary_and_silent(another, nginx, request, tmp_path, kind):
     if kind == "folder":
         writing = reading = {"PROGCACHE_REMOTE": tmp_path}

@@ -81,6 +81,7 @@ def test_entries_arrive_and_are_found(url_of, server, place, overwrites, lists):
 
 
 @pytest.mark.parametrize("place", ["once403", "once409"])
+@pytest.mark.slow
 def test_an_entry_that_cannot_be_mended_holds_up_no_other(another, nginx, place):
     url = nginx.url(path := nginx.new_path(place))
     another(PROGCACHE_REMOTE=url).call(builds_and_flush, 1)

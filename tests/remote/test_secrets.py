@@ -46,6 +46,7 @@ def test_it_changes_the_key_and_is_neither_stored_nor_shown(on, server):
 
 
 @pytest.mark.parametrize("readonly", [0, 1], ids=["migrated", "read in place"])
+@pytest.mark.slow
 def test_what_the_first_release_stored_does_not_get_out(on, server, releases, readonly):
     machine = secretive(on, "oclgrind", "OCLGRIND_", "OCLGRIND_BUILD_OPTIONS")
     old = history.importing_from(releases[history.FIRST], machine)

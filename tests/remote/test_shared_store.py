@@ -182,6 +182,7 @@ def test_a_failing_server_costs_one_warning(node, server, database, allowed):
         assert machine.stats("entries", "misses") == (3, 3)
 
 
+@pytest.mark.slow
 def test_uploads_survive_an_outage(another):
     need(postgres.programs_directory(), "PostgreSQL")
     with closing(postgres.Server()) as server:
@@ -250,6 +251,7 @@ def test_a_mistyped_url_shows_no_password(tail):
     assert "Pa55" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_each_project_uploads_to_its_own_shared_store(on, server, database):
     def app(number):
         builds(number)
@@ -272,6 +274,7 @@ def test_each_project_uploads_to_its_own_shared_store(on, server, database):
     assert names == [[("k",)], [("2",)]]
 
 
+@pytest.mark.slow
 def test_uploads_to_a_standby_wait_and_say_so(another):
     need(postgres.programs_directory(), "PostgreSQL")
     with closing(postgres.Server()) as server:
@@ -343,6 +346,7 @@ def test_a_failed_link_gives_up_its_lease(on, server, database):
     assert server.sql(database, f"SELECT expires <= {now} FROM leases") == [(True,)]
 
 
+@pytest.mark.slow
 def test_a_large_entry_arrives_over_a_slow_link(node, server, database):
     for number in (1, 2):
         node().build(kernel_of(number))

@@ -71,6 +71,7 @@ def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
 
 
 @pytest.mark.parametrize("kind", ["folder", "postgres"])
+@pytest.mark.slow
 def test_doctor_notes_a_shared_store_that_no_trusted_key_signed(
     another, new_remote, keys, tmp_path, kind
 ):

@@ -70,6 +70,7 @@ def test_what_the_local_store_has_from_outside_needs_a_trusted_signer(another, o
     assert len(node.warnings) == 1 and "nobody is trusted" in node.warnings[0]
 
 
+@pytest.mark.slow
 def test_an_untrusted_entry_is_replaced_where_the_binary_comes_late(pocl, ours):
     pocl.build(kernel_of(1))
     pocl.sql("UPDATE binaries SET origin = NULL")  # as the migration leaves it

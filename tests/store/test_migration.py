@@ -85,6 +85,7 @@ def migrated(machine):
     return dump(whole / "store.sqlite")
 
 
+@pytest.mark.slow
 def test_a_kill_before_every_statement(old_store):
     before, after = dump(old_store.store / "store.sqlite"), migrated(old_store)
     steps = old_store.call(migrate_copies, old_store.store, old_store.work)

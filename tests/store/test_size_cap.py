@@ -118,6 +118,7 @@ def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path):
         assert purging.result().entries == 1
 
 
+@pytest.mark.slow
 def test_purge_stale_takes_only_other_versions_of_the_drivers_that_are_here(on):
     out_of_sight, old, new = on("oclgrind"), on("pocl"), on("pocl7")
     for machine in (out_of_sight, old, new):

@@ -194,6 +194,7 @@ def test_headers_that_changed_before_the_worker_came(pocl, reason):
 @pytest.mark.parametrize(
     "reason", [reasons.WORKER_TIMEOUT, reasons.WORKER_MEMORY, reasons.WORKER_CRASH]
 )
+@pytest.mark.slow
 def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
     pocl.call(miss, env=NO_WORKER)
     ((key, recipe),) = pocl.sql("SELECT key, recipe FROM recipes")

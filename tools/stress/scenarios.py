@@ -33,12 +33,12 @@ _SHORT = 12  # characters of a key that the audit keeps: it shares the size cap
 
 def crowd(seconds, chance, tally):
     """Sixteen processes under a cap that forces evictions, and one that purges."""
-    os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"
     # On PoCL a binary comes from the worker, which gives way to such a crowd. So the usual programs
     # are stored and shared beforehand, and come back from the shared folder after an eviction.
     tally.join(start(build_all, range(12)))
     command("remote", "push")
     tally.collect()
+    os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"  # only now: what is evicted first is not shared
     sql("CREATE TABLE gone (key, reason)")
     sql(
         "CREATE TRIGGER audit AFTER INSERT ON removals "

@@ -1,6 +1,6 @@
 """Builds the OpenCL layer into the wheel. Without a C compiler, the wheel has all the rest."""
 
-import runpy
+import sys
 import sysconfig
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,8 +11,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class LayerHook(BuildHookInterface):
     def initialize(self, version, build_data):
         package = Path(self.root, "progcache", "layer")
-        name = runpy.run_path(str(package.parent / "model" / "layers.py"))["LIBRARY_NAME"]
-        build = runpy.run_path(str(package / "compiling.py"))["build"]
+        sys.path.insert(0, self.root)  # these modules need none of our dependencies
+        from progcache.layer.compiling import build
+        from progcache.system.environment import LAYER_LIBRARY as name
+
         self.scratch = TemporaryDirectory()
         target = str(Path(package if version == "editable" else self.scratch.name, name))
         if problem := build(target):

@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import ahead, fleet, imports, native, overhead, release, warm_start, whole_programs
+from benchmarks import ahead, fleet, native, overhead, release, start, warm_start, whole_programs
 from benchmarks.common import WORKLOADS, Bench
 from tools import drivers
 from tools.machine import ROOT
@@ -15,7 +15,7 @@ SECTIONS = {
     "ahead": ahead.measure,
     "overhead": overhead.measure,
     "release": release.measure,
-    "imports": imports.measure,
+    "start": start.measure,
     "warm": warm_start.measure,
     "jobs": warm_start.measure_jobs,
     "fleet": fleet.measure,

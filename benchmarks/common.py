@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from progcache.store.files import SCANS
+from progcache.store.journal import SCANS
 from tools.machine import Machine
 
 HERE = Path(__file__).parent

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from time import perf_counter
 
 from benchmarks.common import HERE, middle
-from progcache.model import layers
+from progcache.system.environment import LAYERS_VARIABLE
 from tools.machine import ROOT
 
 NATIVE_WORKLOADS = ("CLBlast", "OpenMM", "FFmpeg")
@@ -112,7 +112,7 @@ def _workload(bench, workload, command):
 def _with_other_layer(bench):
     """It gets the loader that ours gets, and keeps its files under XDG_CACHE_HOME, if it will."""
     loader = {k: v for k, v in bench.machine().json("env").items() if k == "LD_LIBRARY_PATH"}
-    return loader | {layers.VARIABLE: os.path.abspath(bench.options.other_layer)}
+    return loader | {LAYERS_VARIABLE: os.path.abspath(bench.options.other_layer)}
 
 
 def _without_opencl(bench):

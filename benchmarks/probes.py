@@ -64,14 +64,13 @@ def own_work():
 def pad(total):
     """Fills the store up to a number of entries, with 1 kB stand-ins that no driver sees."""
     import progcache
-    from progcache.model.digest import digest
-    from progcache.model.entry import Entry
-    from progcache.model.record import Label, Record
-    from progcache.store.files import write_record
+    from progcache.store.write import write_record
+    from progcache.values.entry import Entry, digest
+    from progcache.values.record import Label, Record
 
     cache = progcache.default_cache()
     for first in range(cache.stats().entries, int(total), 5000):
-        with cache._flow.store._tables.writing() as connection:
+        with cache._flow.misses.store.writing() as connection:
             for number in range(first, min(first + 5000, int(total))):
                 key = digest(b"%d" % number)
                 entry = Entry("", b"k", b"", b"{}", os.urandom(1000), b"", 0.1).sealed(key)
@@ -130,9 +129,9 @@ def long_kernel():
 def remote_rate():
     """Fetches a second, for one client and entries of the store's real sizes."""
     import progcache
-    from progcache.remote import open_tier
+    from progcache.remote.urls import open_tier
 
-    keys = [each.key for each in progcache.default_cache()._flow.store.catalog.listing()]
+    keys = [each.key for each in progcache.default_cache()._flow.misses.store.catalog.listing()]
     shared = open_tier(os.environ["PROGCACHE_REMOTE"])
     size = sum(shared.fetch(key).size for key in keys)
     start = perf_counter()

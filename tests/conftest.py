@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from progcache.layer import compiling
-from progcache.model.layers import LIBRARY_NAME
+from progcache.system.environment import LAYER_LIBRARY
 from tests.harness import WINDOWS, Computer, need
 from tests.layer.native import PROGRAMS, WARNINGS
 from tests.release import history
@@ -128,10 +128,9 @@ def pocl(on, shared_caches):
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
     """The folder of each one's package."""
-    folders = {name: tmp_path_factory.mktemp("release") for name in history.COMMITS}
-    if not all(history.unpack(folder, name) for name, folder in folders.items()):
-        pytest.skip("needs the releases in git's history")
-    return folders
+    return {
+        name: history.unpack(tmp_path_factory.mktemp("release"), name) for name in history.COMMITS
+    }
 
 
 @pytest.fixture(scope="session")
@@ -185,6 +184,6 @@ def variant(make):
 
     def compiled(name, *flags, **limits):
         arguments = (*compiling.flags(**limits), *compiling.LIBRARY_FLAGS, *compiling.files(".c"))
-        return make(f"{name}/{LIBRARY_NAME}", *flags, *arguments)
+        return make(f"{name}/{LAYER_LIBRARY}", *flags, *arguments)
 
     return compiled

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import progcache
-from progcache.model import reasons
+from progcache.values import reasons
 from tests.harness import need
 from tools.machine import ROOT
 

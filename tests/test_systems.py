@@ -15,9 +15,13 @@ import pytest
 
 import progcache
 from progcache import drivers
-from progcache.model import system
-from progcache.model.settings import Settings
-from progcache.store import Store, location, scratch
+from progcache.settings import Settings
+from progcache.store import location
+from progcache.store.journal import count_build
+from progcache.store.upkeep import Upkeep
+from progcache.store.write import Store
+from progcache.system import scratch
+from progcache.system.processes import detach
 from tests.harness import WINDOWS, need
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
 from tools.machine import finish, wait_until, workers_of
@@ -59,12 +63,13 @@ def test_a_damaged_store_that_another_program_has_open_is_set_aside_after_it(mac
 def test_processes_that_count_and_lock_at_once_lose_nothing_and_leave_no_lock(on):
     code = """if True:
         import os, pathlib
-        from progcache.model.settings import load
-        from progcache.store import Store
+        from progcache.settings import load
+        from progcache.store.journal import count_build
+        from progcache.store.write import Store
         store, total = Store(load()), pathlib.Path("total")
         print(flush=True), input()
         for _ in range(300):
-            store.count("hit")
+            count_build(store.reader, "hit")
         for _ in range(30):
             with store.lock("turn") as lock:
                 assert lock.acquire(60)
@@ -72,7 +77,7 @@ def test_processes_that_count_and_lock_at_once_lose_nothing_and_leave_no_lock(on
     """
     machine = on()
     total = machine.write("total", "")
-    with closing(Store(Settings(str(machine.store)))) as store:
+    with closing(Store(Settings(directory=str(machine.store)))) as store:
         store.ensure()
     processes = [machine.start("-c", code) for _ in range(3)]
     for process in processes:
@@ -86,15 +91,20 @@ def test_processes_that_count_and_lock_at_once_lose_nothing_and_leave_no_lock(on
 
 
 def test_a_journal_that_is_open_elsewhere_is_renamed_later(tmp_path):
-    with closing(Store(Settings(str(tmp_path), 400_000))) as store:
-        store.count("hit")
+    with closing(Store(Settings(directory=str(tmp_path), max_size=400_000))) as store:
+
+        def count():
+            if count_build(store.reader, "hit"):
+                store.fold_journal()
+
+        count()
         with open(tmp_path / "progcache-uses.log", "rb"):
             for _ in range(150):  # past the journal's 6 kB
-                store.count("hit")
+                count()
         for _ in range(10):
-            store.count("hit")
+            count()
         store.catch_up()
-        assert store.upkeep.stats().hits == 161
+        assert Upkeep(store).stats().hits == 161
     assert (tmp_path / "progcache-uses.log.old").exists()
 
 
@@ -190,7 +200,7 @@ def test_doctor_does_not_wait_for_a_process_that_a_probe_leaves_behind(on):
     code = f"""if True:
         from progcache.cli import doctor
         doctor.limits.PROBE_SECONDS = 30
-        doctor.launch.command = lambda *_: [{sys.executable!r}, "-c", {start + "; print({})"!r}]
+        doctor.python_command = lambda *_: [{sys.executable!r}, "-c", {start + "; print({})"!r}]
         print(doctor._probe("it failed"))
     """
     assert machine.python("-c", code).stdout == "{}\n"
@@ -225,5 +235,5 @@ def test_the_worker_gets_the_variables_that_apples_shell_loses(tmp_path, monkeyp
 
     monkeypatch.setattr(subprocess, "Popen", purging)
     code = "import os; os.mkdir(os.environ['DYLD_LIBRARY_PATH'])"
-    system.detach([sys.executable, "-c", code], {"DYLD_LIBRARY_PATH": f"{tmp_path}/a b"}, True)
+    detach([sys.executable, "-c", code], {"DYLD_LIBRARY_PATH": f"{tmp_path}/a b"}, True)
     assert wait_until((tmp_path / "a b").exists, 30)

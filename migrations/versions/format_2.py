@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from progcache.store import format_1
-from progcache.store.tables import UNADDRESSED_UPLOAD
+from progcache.store.read import UNADDRESSED_UPLOAD
 
 revision = "3"
 down_revision = "2"

@@ -6,34 +6,33 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from progcache.core.faults import Faults, logger
-from progcache.core.flow import Flow
-from progcache.model import limits, settings, spelling
-from progcache.model.errors import BadType, Error
-from progcache.store import Store
+import progcache
+from progcache import limits, settings
+from progcache.core.faults import Faults
+from progcache.core.hit import Flow
+from progcache.errors import BadType, Error
+from progcache.settings import PathLike, misspellings
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-    from datetime import timedelta
-
     import pyopencl as cl
 
-    from progcache.api.pool import Pool
     from progcache.api.preload import Warmed
     from progcache.api.registry import Registry
     from progcache.api.source import Options, ProgramSource
-    from progcache.core.interfaces import Worker
-    from progcache.model.record import Purged
-    from progcache.model.settings import PathLike
-    from progcache.opencl.compiler import PyopenclCompiler
     from progcache.opencl.internals import Devices
     from progcache.store.upkeep import Stats
+    from progcache.store.write import Store
+    from progcache.system.threads import Pool
+    from progcache.values.record import Purged
 
-# What needs pyopencl is imported by its method: `install` may come before that is wanted.
+# Like a command, each method imports what only it needs. The hook needs none of that, and a Cache
+# may be made before the program is ready to import pyopencl.
 
 
 class Cache:
@@ -50,11 +49,8 @@ class Cache:
         bundles: PathLike | Sequence[PathLike] | None = None,
         remote: PathLike | None = None,
     ) -> None:
-        if registry is not None:
-            from progcache.api.registry import Registry
-
-            if not isinstance(registry, Registry):
-                raise BadType("registry", "a Registry", registry)
+        if registry is not None and not isinstance(registry, progcache.Registry):
+            raise BadType("registry", "a Registry", registry)
         self._settings = chosen = settings.load(
             directory,
             max_size=max_size,
@@ -64,8 +60,8 @@ class Cache:
             remote=remote,
             for_builds=True,
         )
-        self._faults = Faults(chosen.strict, logger(chosen.log_level))
-        for complaint in spelling.complaints():
+        self._faults = Faults(chosen.strict, chosen.log_level)
+        for complaint in misspellings():
             self._faults.warn_once(complaint, complaint)
         self._registry = registry
         self._lock = threading.RLock()
@@ -75,10 +71,8 @@ class Cache:
     @property
     def registry(self) -> Registry:
         if self._registry is None:
-            from progcache.api.registry import Registry
-
             with self._lock:
-                self._registry = Registry() if self._registry is None else self._registry
+                self._registry = progcache.Registry() if self._registry is None else self._registry
         return self._registry
 
     def build(
@@ -89,9 +83,11 @@ class Cache:
         devices: Devices = None,
     ) -> cl.Program:
         """The built program. `source` is a ProgramSource or a "module/name" in the registry."""
+
         from progcache.api import requests
 
-        return self._obtain(requests.for_source(self.registry, context, source, options, devices))
+        compiler = requests.for_source(self.registry, context, source, options, devices)
+        return requests.obtain(self, compiler)
 
     def submit(
         self,
@@ -101,11 +97,12 @@ class Cache:
         devices: Devices = None,
     ) -> Future[cl.Program]:
         """`build` on another thread. Bad arguments raise here, the compiler's errors there."""
+
         from progcache.api import requests
 
         compiler = requests.for_source(self.registry, context, source, options, devices)
         threads = min(os.cpu_count() or 1, limits.PARALLEL_BUILDS)
-        return self._pool("submit", threads).submit(partial(self._obtain, compiler))
+        return self._pool("submit", threads).submit(partial(requests.obtain, self, compiler))
 
     def compile(
         self,
@@ -117,12 +114,14 @@ class Cache:
         headers: Mapping[str, str | bytes] | None = None,
     ) -> cl.Program:
         """A compiled object for `link`. `headers` are embedded: a text for each name."""
+
         from progcache.api import requests
 
-        return self._obtain(
+        return requests.obtain(
+            self,
             requests.for_source(
                 self.registry, context, source, options, devices, "compile", headers
-            )
+            ),
         )
 
     def link(
@@ -133,9 +132,10 @@ class Cache:
         devices: Devices = None,
     ) -> cl.Program:
         """An executable, or with -create-library a library, from objects and libraries."""
+
         from progcache.api import requests
 
-        return self._obtain(requests.for_link(context, programs, options, devices))
+        return requests.obtain(self, requests.for_link(context, programs, options, devices))
 
     def kernels(
         self,
@@ -145,47 +145,36 @@ class Cache:
         devices: Devices = None,
     ) -> dict[str, cl.Kernel]:
         """All of a program's kernels by name, ready to call with plain Python numbers."""
-        from progcache.api import requests
-        from progcache.opencl import kernels
 
-        compiler = requests.for_kernels(self.registry, context, source, options, devices)
-        program = self._obtain(compiler)
-        if compiler.equivalents and not kernels.has_signatures(program):  # stored without them
-            compiler.equivalents = None
-            program = self._obtain(compiler)
-        return kernels.typed_kernels(program)
+        from progcache.api import requests
+
+        return requests.obtain_kernels(self, context, source, options, devices)
 
     def warm(self, context: cl.Context, pattern: str = "*") -> Future[Warmed]:
         """Readies, in the background, the registered and remembered programs that match."""
-        from progcache.opencl.devices import chosen_among
+        from progcache.api import preload
 
-        chosen_among(context, None)
         _check_pattern(pattern)
-        pool = self._pool("warm", 1)
-
-        def run() -> Warmed:
-            from progcache.api.preload import WarmUp
-
-            return WarmUp(self._flow, self.registry, context, pool.stopping).run(pattern)
-
-        return pool.submit(run)
+        return preload.begin(self, context, pattern, self._pool("warm", 1))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Waits until all that this cache built is stored or given up; False if time runs out."""
         if not isinstance(timeout, int | float | None):
             raise BadType("timeout", "a number of seconds or None", timeout)
         start = time.monotonic()
-        if building := [f for pool in list(self._pools.values()) for f in pool.unfinished()]:
-            from concurrent.futures import wait
 
-            if wait(building, timeout).not_done:
-                return False
-        left = None if timeout is None else timeout - (time.monotonic() - start)
-        return self._made_flow is None or self._made_flow.flush(left)
+        def left() -> float | None:
+            return None if timeout is None else timeout - (time.monotonic() - start)
+
+        if not all(pool.wait(left()) for pool in list(self._pools.values())):
+            return False
+        return self._made_flow is None or self._made_flow.flush(left())
 
     def stats(self) -> Stats:
         """The fields of `progcache stats --json`, as attributes."""
-        return self._caught_up(self._flow.store).upkeep.stats()
+        from progcache.store.upkeep import Upkeep
+
+        return Upkeep(self._caught_up(self._flow.misses.store)).stats()
 
     def purge(
         self,
@@ -196,6 +185,9 @@ class Cache:
         dry_run: bool = False,
     ) -> Purged:
         """Removes the entries that meet every condition given."""
+        from progcache.store.upkeep import Upkeep
+        from progcache.store.write import Store
+
         _check_pattern(pattern)
         age = None if older_than is None else settings.parse_duration(older_than, "older_than")
         drivers_here = None
@@ -208,14 +200,14 @@ class Cache:
                 raise Error("no OpenCL driver found, so it cannot be told which entries are stale")
         # Builds give up on a busy store, but a purge must not.
         with closing(Store(self._settings, patient=True)) as store:
-            return self._caught_up(store).upkeep.purge(pattern, age, drivers_here, dry_run)
+            return Upkeep(self._caught_up(store)).purge(pattern, age, drivers_here, dry_run)
 
     def close(self) -> None:
         """Cancels queued builds and lets go of ready programs and files. Later use reopens them."""
         with self._lock:
             pools, self._pools = self._pools, {}
         for pool in pools.values():
-            pool.stop()
+            pool.close()
         if self._made_flow:
             self._made_flow.close()
 
@@ -226,23 +218,15 @@ class Cache:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<progcache.Cache in {self._flow.store.directory}>"
+        return f"<progcache.Cache in {self._flow.reader.directory}>"
 
     @property
     def _flow(self) -> Flow:
         if self._made_flow is None:
-            store = Store(self._settings)
-            flow = Flow(
-                self._settings, store, partial(_launcher, store, self._settings), self._faults
-            )
+            flow = Flow(self._settings, self._faults)
             with self._lock:
                 self._made_flow = self._made_flow or flow
         return self._made_flow
-
-    def _obtain(self, compiler: PyopenclCompiler, into: cl.Program | None = None) -> cl.Program:
-        from progcache.opencl import programs
-
-        return programs.obtain(lambda: self._flow, self._faults, compiler, into)
 
     def _caught_up(self, store: Store) -> Store:
         with self._faults.guard(quiet=True):
@@ -250,11 +234,12 @@ class Cache:
         return store
 
     def _pool(self, purpose: str, size: int) -> Pool:
-        from progcache.api.pool import Pool
+
+        from progcache.system.threads import Pool
 
         with self._lock:
             if purpose not in self._pools:
-                self._pools[purpose] = Pool(size)
+                self._pools[purpose] = Pool(size, awaited_at_exit=True)
             return self._pools[purpose]
 
 
@@ -276,12 +261,6 @@ def build(
 ) -> cl.Program:
     """`Cache.build` on the default cache."""
     return default_cache().build(context, source, options, devices)
-
-
-def _launcher(store: Store, chosen: settings.Settings) -> Worker:
-    from progcache.worker.launch import Launcher
-
-    return Launcher(store, chosen.remote)
 
 
 def _check_pattern(pattern: object) -> None:

@@ -5,23 +5,29 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from progcache import limits
 from progcache.api import requests
+from progcache.api.cache import Cache
 from progcache.api.registry import Registry
 from progcache.core.build import Result
-from progcache.core.faults import logger
-from progcache.core.flow import Flow
+from progcache.core.faults import WARNING
+from progcache.core.hit import Flow
 from progcache.core.preloaded import Preloaded
-from progcache.model import limits, reasons
-from progcache.model.errors import Error, Uncacheable
-from progcache.model.text import matches, printable
+from progcache.errors import Error
 from progcache.opencl import programs
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
-from progcache.opencl.devices import described
+from progcache.opencl.devices import chosen_among, described
 from progcache.opencl.internals import Raw
+from progcache.remote.transfer import catalog_of
 from progcache.store.catalog import Catalog
+from progcache.system.threads import Pool
+from progcache.values import reasons
+from progcache.values.record import matches
+from progcache.values.verdict import Uncacheable
 from progcache.worker import recipes
 
 if TYPE_CHECKING:
@@ -41,6 +47,13 @@ class Warmed(NamedTuple):
 class _Wanted(NamedTuple):
     label: str
     compiler: Callable[[], PyopenclCompiler | None]  # None: it is outdated
+
+
+def begin(cache: Cache, context: cl.Context, pattern: str, pool: Pool) -> Future[Warmed]:
+    chosen_among(context, None)  # a wrong argument raises here, and not on the thread
+    return pool.submit(
+        lambda: WarmUp(cache._flow, cache.registry, context, pool.stopping).run(pattern)
+    )
 
 
 class WarmUp:
@@ -70,14 +83,14 @@ class WarmUp:
         for label, error in self._warmed.failed.items():
             if label in self._registry:  # others are left over from earlier runs
                 words = f"{label}: {' '.join(str(error).split())[:500]}"
-                logger().warning("progcache: warm failed for %s", printable(words))
+                self._flow.faults.log(WARNING, f"warm failed for {words}")
         return self._warmed
 
     def _try(self, wanted: _Wanted, may_compile: bool) -> bool:
         """False if it is left for the round that compiles."""
         # Drivers compile one program at a time, so the app's own builds go first.
         deadline = time.monotonic() + limits.GIVE_WAY_SECONDS
-        while self._flow.under_way and time.monotonic() < deadline:
+        while self._flow.building_threads and time.monotonic() < deadline:
             time.sleep(0.002)
         try:
             compiler = None if self._stopping.is_set() else wanted.compiler()
@@ -125,7 +138,7 @@ class WarmUp:
         """What earlier runs built on this kind of device, in the order in which they needed it."""
         flow, kind = self._flow, described(self._context.devices[0]).identity.kind
         found: list[_Wanted] = []
-        for catalog in (flow.store.catalog, *(bundle.catalog for bundle in flow.tiers.bundles)):
+        for catalog in (flow.misses.store.catalog, *map(catalog_of, flow.bundles)):
             with flow.faults.guard():
                 found += [
                     _Wanted(f"{module}/{name}", partial(self._recalled, catalog, key))

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from progcache.api.source import Options, ProgramSource, check_module, checked_options, text_bytes
-from progcache.model.errors import BadType, BadValue, UnknownName
-from progcache.model.request import Files
-from progcache.model.settings import absolute
-from progcache.model.text import matches
-from progcache.store import staging
-
-if TYPE_CHECKING:
-    from progcache.model.settings import PathLike
+from progcache.errors import BadType, BadValue, UnknownName
+from progcache.settings import PathLike, absolute
+from progcache.system import staging
+from progcache.values.record import matches
+from progcache.values.request import Files
 
 Variants = Sequence[Options] | None
 
@@ -89,8 +87,6 @@ class Registry(Mapping[str, ProgramSource]):
 
     def __getitem__(self, label: str) -> ProgramSource:
         if label not in self._sources:
-            from difflib import get_close_matches
-
             near = [known for known in self._sources if known.endswith(f"/{label}")]
             near = near or get_close_matches(str(label), self._sources, n=1, cutoff=0.5)
             hint = f"; did you mean {near[0]!r}?" if near else ""

@@ -9,19 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from progcache.api.cache import Cache
 from progcache.api.registry import Registered, Registry
 from progcache.api.source import Options, ProgramSource, checked_options, text_bytes
-from progcache.core.build import ARGUMENT_INFO, Keys
-from progcache.model import reasons
-from progcache.model.digest import digest
-from progcache.model.errors import BadType, BadValue, Error
-from progcache.model.request import BuildRequest, Files, Step
-from progcache.opencl import internals, patches, spir
+from progcache.core.build import ARGUMENT_INFO_OPTION, Keys
+from progcache.errors import BadType, BadValue, Error
+from progcache.opencl import internals, kernels, patches, prebuilt, programs
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import chosen_among, query
 from progcache.opencl.internals import Devices
+from progcache.opencl.prebuilt import check_spir, with_spir_options
 from progcache.opencl.programs import linker
-from progcache.store import staging
+from progcache.system import staging
+from progcache.values import reasons
+from progcache.values.entry import digest
+from progcache.values.request import BuildRequest, Files, Step
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -54,8 +56,8 @@ def for_source(
     else:
         code = b"".join(part for part in content.parts if isinstance(part, bytes))
     if content.kind == "spir":
-        spir.check(f"{source.module}/{source.name}", code, chosen or context.devices)
-        words = spir.with_spir_options(words)
+        check_spir(f"{source.module}/{source.name}", code, chosen or context.devices)
+        words = with_spir_options(words)
     whole_text = (content.kind, step) == ("text", "build")
     request = BuildRequest(
         source.module,
@@ -68,7 +70,8 @@ def for_source(
         content.constants,
         tuple((str(name), text_bytes("a header", text)) for name, text in (headers or {}).items()),
         staged,
-        argument_info=whole_text and ARGUMENT_INFO not in words,  # so that `kernels` can use it too
+        argument_info=whole_text
+        and ARGUMENT_INFO_OPTION not in words,  # so that `kernels` can use it too
     )
     compiler = _for_kind(PyopenclCompiler(request, context, chosen), source)
     if whole_text:
@@ -76,7 +79,7 @@ def for_source(
     return compiler
 
 
-def for_kernels(
+def _for_kernels(
     registry: Registry,
     context: cl.Context,
     source: ProgramSource | str,
@@ -84,7 +87,9 @@ def for_kernels(
     devices: Devices,
 ) -> PyopenclCompiler:
     """With the option for argument info. What was built without it may have that too."""
-    compiler = for_source(registry, context, source, [*split(options), ARGUMENT_INFO], devices)
+    compiler = for_source(
+        registry, context, source, [*split(options), ARGUMENT_INFO_OPTION], devices
+    )
     if own := compiler.equivalents:
 
         def equivalents(keys: Keys) -> Iterator[BuildRequest]:
@@ -102,6 +107,25 @@ def for_link(
 ) -> PyopenclCompiler:
     check_pyopencl()
     return linker(context, programs, split(options), chosen_among(context, devices))
+
+
+def obtain(cache: Cache, compiler: PyopenclCompiler) -> cl.Program:
+    return programs.obtain(lambda: cache._flow, cache._faults, compiler)
+
+
+def obtain_kernels(
+    cache: Cache,
+    context: cl.Context,
+    source: ProgramSource | str,
+    options: Options,
+    devices: Devices,
+) -> dict[str, cl.Kernel]:
+    compiler = _for_kernels(cache.registry, context, source, options, devices)
+    program = obtain(cache, compiler)
+    if compiler.equivalents and not kernels.has_signatures(program):  # it was stored without them
+        compiler.equivalents = None
+        program = obtain(cache, compiler)
+    return kernels.typed_kernels(program)
 
 
 def check_pyopencl() -> None:
@@ -197,7 +221,6 @@ def _for_kind(compiler: PyopenclCompiler, source: ProgramSource) -> PyopenclComp
                 raise BadValue(f"{request.label} is SPIR-V, which {device.name} does not take")
     if request.kind not in ("binary", "builtin"):
         return compiler
-    from progcache.opencl import prebuilt
 
     if request.kind == "builtin":
         raw = prebuilt.from_builtins(context, compiler.devices, content.kernel_names)

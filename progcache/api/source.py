@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.model.errors import BadType, BadValue
-from progcache.model.request import Kind
+from progcache.errors import BadType, BadValue
+from progcache.values.request import Kind
 
 if TYPE_CHECKING:
     import numpy as np

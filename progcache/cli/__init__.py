@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
+import signal
 import sys
+from collections.abc import Sequence
 
-from progcache.cli.stderr import say
-from progcache.model import spelling
-from progcache.model.errors import BadType, BadValue, Error
-
-TYPE_CHECKING = False  # `run` must start quickly
-if TYPE_CHECKING:
-    from collections.abc import Sequence
+from progcache.errors import BadType, BadValue, Error
+from progcache.settings import misspellings
+from progcache.values.text import printable
 
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -24,15 +22,13 @@ def _terminate(number: int, _: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    for complaint in spelling.complaints():
+    for complaint in misspellings():
         say(complaint)
     try:
         if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
-            from progcache.cli.run import run  # whose arguments are mostly the program's
+            from progcache.cli.run import run
 
             return run(words[1:])
-        import signal
-
         from progcache.cli.arguments import parser
 
         arguments = parser().parse_args(words)
@@ -53,3 +49,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it may be what is full
         return FAILED
     return status
+
+
+def say(text: str, start: str = "progcache: ") -> None:
+    """Writes to the standard error. A terminal gets wrapped lines, and a pipe whole ones."""
+    if not sys.stderr:
+        return
+    line = start + printable(text)
+    if sys.stderr.isatty() and os.name == "posix":
+        import textwrap
+
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)
+    print(line, file=sys.stderr, flush=True)

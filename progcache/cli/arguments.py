@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from progcache import __version__
-from progcache.model import limits
+from progcache import __version__, limits, settings
 
 _EPILOG = """\
 examples:
@@ -18,8 +17,9 @@ exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
 130 interrupted. `run` exits as its program does, or with 3 if --require-hits
 saw a compile.
 
-settings: PROGCACHE_DIR, _MAX_SIZE, _DISABLE, _READONLY, _STRICT, _BACKGROUND,
-_BUNDLES, _REMOTE, _SIGNING_KEY, _TRUSTED_KEYS and _LOG"""
+
+settings:
+""" + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -42,11 +42,11 @@ def parser() -> argparse.ArgumentParser:
     _command(commands, "disable", "switch:disable", "undo `enable`", "")
     _command(commands, "env", "switch:env", "print the variables that turn it on", "> on.sh")
 
-    stats = _command(commands, "stats", "stats:stats", "hits, size and time saved", "--json")
+    stats = _command(commands, "stats", "contents:stats", "hits, size and time saved", "--json")
     _flag(stats, "--reset", "set the counters to zero first")
 
     listing = _command(
-        commands, "list", "listing:entries", "what is stored", "'silx/*' --sort size"
+        commands, "list", "contents:entries", "what is stored", "'silx/*' --sort size"
     )
     _pattern(listing)
     listing.add_argument(
@@ -57,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
         help="use: the most recently used first",
     )
 
-    show = _command(commands, "show", "show:show", "one entry in full", "3fa9c01")
+    show = _command(commands, "show", "contents:show", "one entry in full", "3fa9c01")
     show.add_argument("key", metavar="KEY", help="or its beginning, as `list` shows it")
 
     explain = _command(commands, "explain", "explain:explain", "why builds missed", "imgproc/blur")
@@ -84,17 +84,17 @@ def parser() -> argparse.ArgumentParser:
     )
 
     export = _command(
-        commands, "export", "bundles:export", "write a bundle, or add to one", "app.bundle 'app/*'"
+        commands, "export", "sharing:export", "write a bundle, or add to one", "app.bundle 'app/*'"
     )
     export.add_argument("file", metavar="FILE")
     _pattern(export)
     _flag(export, "--recipes", "include source text, for `warm` on other hardware")
 
-    merge = _command(commands, "import", "bundles:merge", "merge bundles in", "app.bundle")
+    merge = _command(commands, "import", "sharing:merge", "merge bundles in", "app.bundle")
     merge.add_argument("files", metavar="FILE", nargs="+")
 
     _remote(_command(commands, "remote", "", "manage the shared store in PROGCACHE_REMOTE", "init"))
-    keygen = _command(commands, "keygen", "keygen:keygen", "make a key for signing", "ci.key")
+    keygen = _command(commands, "keygen", "sharing:keygen", "make a key for signing", "ci.key")
     keygen.add_argument("file", metavar="FILE", help="for the private key; FILE.pub is the public")
     _command(commands, "devices", "devices:devices", "describe each OpenCL device", "--json")
     _command(commands, "doctor", "doctor:doctor", "try a miss and a hit on each device", "--json")
@@ -103,10 +103,12 @@ def parser() -> argparse.ArgumentParser:
 
 def _remote(remote: argparse.ArgumentParser) -> None:
     commands = remote.add_subparsers(metavar="COMMAND", required=True)
-    _command(commands, "init", "remote:init", "set it up, or upgrade it", "")
-    _pattern(_command(commands, "push", "remote:push", "upload the local entries", "'app/*'"))
-    _command(commands, "stats", "remote:stats", "what it holds", "--json")
-    purge = _command(commands, "purge", "remote:purge", "remove entries", "--max-size 20GB")
+    _command(commands, "init", "sharing:remote_init", "set it up, or upgrade it", "")
+    _pattern(
+        _command(commands, "push", "sharing:remote_push", "upload the local entries", "'app/*'")
+    )
+    _command(commands, "stats", "sharing:remote_stats", "what it holds", "--json")
+    purge = _command(commands, "purge", "sharing:remote_purge", "remove entries", "--max-size 20GB")
     _purge_flags(purge)
     purge.add_argument("--max-size", metavar="SIZE", help="the least recently used, down to SIZE")
     _flag(purge, "--all", "every entry, for all who share the store")

@@ -1,25 +1,25 @@
-"""The store and the tiers, as commands open them."""
+"""What several commands share: opening the store, selecting entries, and showing totals."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterable
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
+from progcache import settings
+from progcache.cli import OK, output, say
 from progcache.core.faults import Faults
-from progcache.model import settings
-from progcache.model.errors import Error
-from progcache.model.record import Listed
-from progcache.model.text import printable
-from progcache.store import Store
-from progcache.worker.launch import Launcher
+from progcache.core.launch import Launcher
+from progcache.errors import Error
+from progcache.store.write import Store
+from progcache.values.record import Listed, Purged
 
 
 def local_store(repair: bool = False) -> Store:
     """Commands that only look leave a damaged store as it is."""
-    store = Store(settings.load(), patient=True, repair=repair)
+    store = Store(settings.load(), patient=True, may_repair=repair)
     places = (Path(store.directory), *Path(store.directory).parents)
     if any(os.path.exists(place) and not os.path.isdir(place) for place in places):
         raise Error(f"{store.directory} cannot be a directory; set PROGCACHE_DIR")
@@ -29,7 +29,20 @@ def local_store(repair: bool = False) -> Store:
 
 
 def finish_pending(store: Store, pattern: str) -> None:
-    Launcher(store, None).flush(matching(store, pattern), None)
+    Launcher(store).flush(matching(store, pattern), None, uploads=False)
+
+
+def wait_for_entries(keys: Mapping[str, set[str]], everything: bool) -> None:
+    """For `run --wait`. The keys are listed by their store's folder.
+
+    With `everything`, some builds were not reported, so any entry may be the program's.
+    """
+    chosen = settings.load(for_builds=True)
+    for directory in {*keys, ""} if everything else keys:
+        with Faults(chosen.strict).guard():
+            store = Store(chosen, patient=True, directory=directory)
+            listed = (each.key for each in store.catalog.listing())
+            Launcher(store).flush(set(listed) if everything else keys[directory], None)
 
 
 def matching(store: Store, pattern: str) -> set[str]:
@@ -44,4 +57,37 @@ def nothing_matches(pattern: str, everything: Iterable[Listed] = ()) -> None:
     if pattern != "*":
         names = {name for e in everything for name in (e.module, f"{e.module}/{e.name}")}
         nearest = "".join(f"; the nearest is {n}" for n in get_close_matches(pattern, names, 1))
-        print(printable(f"progcache: nothing matches {pattern}{nearest}"), file=sys.stderr)
+        say(f"nothing matches {pattern}{nearest}")
+
+
+def show_totals(
+    modules: dict[str, dict[str, int]], devices: dict[str, dict[str, int]], hits: bool = True
+) -> None:
+    for title, totals in (("Module", modules), ("Device", devices)):
+        if totals:
+            rows = [
+                (n, t["entries"], output.size(t["size_bytes"]), t.get("hits"))
+                for n, t in totals.items()
+            ]
+            columns = 3 + hits
+            output.say()
+            header = (title, "Entries", "Size", "Hits")[:columns]
+            output.table(header, (row[:columns] for row in rows), numbers=columns - 1)
+
+
+def age(arguments: Namespace) -> float | None:
+    given = arguments.older_than
+    return None if given is None else settings.parse_duration(given, "--older-than")
+
+
+def show_purged(arguments: Namespace, purged: Purged) -> int:
+    if arguments.json:
+        output.as_json(purged._asdict())
+    else:
+        verb = "Would remove" if purged.dry_run else "Removed"
+        unused = "" if (seconds := age(arguments)) is None else f" unused for {output.age(seconds)}"
+        size = output.size(purged.size_bytes)
+        output.say(f"{verb} {output.entries(purged.entries)}{unused} ({size}).")
+        for host in purged.hosts:
+            output.say(f"{verb} the store of host {host}.")
+    return OK

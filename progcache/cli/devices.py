@@ -1,10 +1,18 @@
+"""`devices`, and the trials that `doctor` runs in other processes, where a crash does no harm."""
+
 from __future__ import annotations
 
+import json
+import sys
+import warnings
 from argparse import Namespace
 
+from progcache.api.cache import Cache
+from progcache.api.source import ProgramSource
 from progcache.cli import OK, output
-from progcache.opencl.device_info import DeviceInfo
-from progcache.opencl.devices import all_devices, described
+from progcache.opencl import internals, programs
+from progcache.opencl.device_info import TRIAL_CODE, DeviceInfo, computes_right
+from progcache.opencl.devices import all_devices, context_of, described
 
 
 def devices(arguments: Namespace) -> int:
@@ -32,3 +40,28 @@ def devices(arguments: Namespace) -> int:
             output.say()
         output.table(("", ""), rows)
     return OK
+
+
+def main() -> None:
+    """With a scratch store and a device's place it builds there; else it lists the devices."""
+
+    warnings.simplefilter("ignore")
+    answer: dict[str, object]
+    if len(sys.argv) > 1:
+        answer = _try_device(sys.argv[1], int(sys.argv[2]))
+    else:
+        found = [described(device).identity for device in all_devices()]
+        named = [(identity.description, identity.fields) for identity in found]
+        answer = {"devices": named, "unrecognised": internals.unrecognised()}
+    print("\n" + json.dumps(answer))
+
+
+def _try_device(directory: str, place: int) -> dict[str, object]:
+
+    context = context_of(all_devices()[place])
+    with Cache(directory, strict=True) as cache:
+        program = cache.build(context, ProgramSource("doctor", "probe", TRIAL_CODE))
+        right = computes_right(context, program)
+        cache.flush()
+    outcome = programs.outcome(program)
+    return {"right": right} | (outcome._asdict() if outcome else {})

@@ -1,3 +1,5 @@
+"""`doctor`: tries each device, the layer, the store, the bundles and the shared store."""
+
 from __future__ import annotations
 
 import json
@@ -10,18 +12,27 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
-from progcache import drivers
-from progcache.cli import FAILED, OK, doors, output, switch
+from progcache import drivers, limits, settings
+from progcache.cli import FAILED, OK, output, switch
 from progcache.cli.common import local_store
+from progcache.cli.run import door_variables
+from progcache.errors import Error
 from progcache.layer import loaders
-from progcache.model import limits, reasons, settings, system, trust
-from progcache.model.errors import Error, Untrusted
-from progcache.remote import destination_of, open_tier, signer_of, transfer
+from progcache.remote import transfer
 from progcache.remote.bundle import Bundle
-from progcache.remote.line import Line
+from progcache.remote.client import Line
 from progcache.remote.tier import Tier
-from progcache.store import scratch
-from progcache.worker import launch
+from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.settings import Trusted
+from progcache.store.catalog import Catalog
+from progcache.store.queue import Tasks
+from progcache.store.upkeep import Upkeep
+from progcache.system import scratch
+from progcache.system.processes import output_of, python_command, unhooked
+from progcache.values import reasons
+from progcache.values.entry import NOBODY_IS_TRUSTED
+from progcache.values.text import duration
+from progcache.values.verdict import Untrusted
 
 _GET_A_DRIVER = (
     "Install your GPU vendor's driver or, for the CPU, PoCL (`sudo apt install pocl-opencl-icd`). "
@@ -53,7 +64,7 @@ def doctor(arguments: Namespace) -> int:
         ("store", _MEND_THE_STORE, _store(chosen)),
         *(("bundle", _MEND_THE_BUNDLE, _bundle(p, identities, chosen)) for p in chosen.bundles),
         ("signing", "Until then nothing is uploaded or exported.", _signing(chosen)),
-        ("shared store", _MEND_THE_SERVER, _shared_store(chosen.remote, chosen.trusted_keys)),
+        ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
     ):
         for check in _reported(part, subject, advice):
             checks.append(check)
@@ -110,13 +121,13 @@ def _round_trip(name: str, place: int) -> Iterator[Check]:
         advice = "Programs still run, built from source. docs/guarantees.md explains the reason."
         yield Check(name, "problem", f"the second run did not hit ({second['reason']})", advice)
     else:
-        miss, hit = (output.seconds(run["seconds"]) for run in (first, second))
+        miss, hit = (duration(run["seconds"]) for run in (first, second))
         yield Check(name, "ok", f"a miss in {miss}, then a hit in {hit}")
 
 
 def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
     """Runs a program that calls the system's loader, as a user would: twice, under `run`."""
-    variables, obstacle = doors.variables()
+    variables, obstacle = door_variables()
     if obstacle:
         yield Check("layer", "note", f"only pyopencl's builds are cached: {obstacle}")
         return
@@ -141,22 +152,22 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
     elif not first["right"] or not second["right"]:
         raise Error(f"a native program computed a wrong value on {first['device']}")
     else:
-        miss, hit = (output.seconds(run["seconds"]) for run in (first, second))
+        miss, hit = (duration(run["seconds"]) for run in (first, second))
         yield Check("layer", "ok", f"a miss in {miss}, then a hit in {hit}, {through}")
 
 
 def _under_run(*words: str) -> list[str]:
-    return launch.command("progcache.cli.probe", "run", *words)
+    return python_command("progcache.cli", "run", *words)
 
 
 def _probe(failure: str, *arguments: object) -> Any:
-    return _answer(failure, launch.command("progcache.cli.probe", *arguments), {})
+    return _answer(failure, python_command("progcache.cli.devices", *arguments), {})
 
 
 def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
-    environment = launch.unhooked(os.environ) | variables
+    environment = unhooked(os.environ) | variables
     try:
-        status, said, errors = system.output_of(command, environment, limits.PROBE_SECONDS)
+        status, said, errors = output_of(command, environment, limits.PROBE_SECONDS)
     except subprocess.TimeoutExpired:
         raise Error(f"{failure}: no answer in {limits.PROBE_SECONDS:.0f} s") from None
     answers = [line for line in said.splitlines() if line.startswith("{")]
@@ -181,8 +192,8 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         advice = "Hits are served, but nothing new is kept."
         yield Check("store", "note", f"{store.directory} is read-only", advice)
     else:
-        store.upkeep.try_writing()
-    verified, found = store.upkeep.verify(repair=False), store.upkeep.stats()
+        Upkeep(store).try_writing()
+    verified, found = Upkeep(store).verify(repair=False), Upkeep(store).stats()
     if verified.damaged or verified.store_damage:
         detail = verified.store_damage or f"{output.entries(len(verified.damaged))} damaged"
         yield Check("store", "problem", detail, "Run `progcache verify --repair`.")
@@ -192,7 +203,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
     if found.pending or found.failed:
         detail = f"{found.pending} pending, {found.failed} given up"
         yield Check("store", "note", detail, "`progcache warm` builds them; `list` says which.")
-    if others := store.tasks.count_uploads(but_to=destination_of(chosen.remote)):
+    if others := Tasks(store).count_uploads(but_to=destination_of(chosen)):
         detail = f"{output.entries(others)} to upload to a shared store other than PROGCACHE_REMOTE"
         yield Check("store", "note", detail, "Run `progcache remote push` with that one set.")
 
@@ -200,8 +211,8 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
 def _signing(chosen: settings.Settings) -> Iterator[Check]:
     if chosen.trusted_keys == ():
         advice = "Give it the signers' public keys, or unset it to check no signatures."
-        yield Check("signing", "problem", trust.NOBODY, advice)
-    if signer_of(chosen.signing_key):
+        yield Check("signing", "problem", NOBODY_IS_TRUSTED, advice)
+    if open_signer(chosen):
         yield Check("signing", "ok", f"uploads and exports are signed with {chosen.signing_key}")
 
 
@@ -210,10 +221,10 @@ def _bundle(
 ) -> Iterator[Check]:
     transfer.check(path, chosen.trusted_keys)
     with closing(Bundle(path)) as bundle:
-        held = Counter(listed.device for listed in bundle.listing("*"))
+        held = Counter(listed.device for listed in Catalog(bundle).listing())
         serves = any(
             _is_for(each, identity)
-            for each in bundle.catalog.ingredients()
+            for each in Catalog(bundle).ingredients()
             for identity in identities
         )
     contents = "; ".join(f"{output.entries(count)} for {device}" for device, count in held.items())
@@ -230,11 +241,11 @@ def _is_for(ingredients: dict[str, str], identity: dict[str, str]) -> bool:
     return own == identity
 
 
-def _shared_store(url: str | None, trusted: trust.Trusted) -> Iterator[Check]:
+def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
     def look(tier: Tier) -> tuple[bool, str | None, int | None, str | None]:
         return tier.may_write(), tier.hindrance(), tier.count(), tier.doubt()
 
-    if url:
+    if url := chosen.remote:
         line = Line(open_tier(url))
         writable, hindrance, count, doubt = line.call(look, limits.DOCTOR_WAIT_SECONDS)
         if hindrance:
@@ -245,18 +256,18 @@ def _shared_store(url: str | None, trusted: trust.Trusted) -> Iterator[Check]:
         if doubt or count == 0:
             advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
             yield Check("shared store", "note", doubt or f"{line.tier.name} is empty", advice)
-        if trusted and count:
-            yield from _signatures(line, trusted)
+        if chosen.trusted_keys and count:
+            yield from _signatures(line, chosen.trusted_keys)
         try:
-            local_store().tasks.check_uploads(destination_of(url))
+            Tasks(local_store()).check_uploads(destination_of(chosen))
         except Error as error:
             advice = "That was at the last attempt. `progcache remote push` tries again now."
             yield Check("shared store", "problem", str(error), advice)
 
 
-def _signatures(line: Line, trusted: trust.Trusted) -> Iterator[Check]:
+def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
     """A reader with the wrong key compiles everything, and would otherwise look healthy."""
-    from progcache.remote import signing  # its library is an extra
+    from progcache.remote import signing
 
     def refusals(tier: Tier) -> list[str]:
         refused = []

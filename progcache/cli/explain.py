@@ -1,25 +1,33 @@
-"""The history of misses and bypasses, made ready for reading."""
+"""`explain`: the history of misses and bypasses, with the lines that changed."""
 
 from __future__ import annotations
 
+import difflib
+import os
 import re
 from argparse import Namespace
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import Any
 
-from progcache.cli import OK, changes, output
+from progcache import limits
+from progcache.cli import OK, output
 from progcache.cli.common import local_store, matching
-from progcache.model import limits, reasons
-from progcache.store import Store
-from progcache.store.history import Event
-from progcache.store.staging import without_links
+from progcache.key import options
+from progcache.store.history import Event, recorded_events
+from progcache.store.write import Store
+from progcache.system.staging import without_links
+from progcache.values import reasons
+from progcache.values.recipe import Recipe
+from progcache.values.text import readable
 
 _VARYING = {reasons.SOURCE_CHANGED.name: "text", reasons.OPTIONS_CHANGED.name: "options"}
 
 
 def explain(arguments: Namespace) -> int:
     store = local_store()
-    history = store.history.events(arguments.pattern)
+    history = recorded_events(store.reader, arguments.pattern)
     events = [_shown(store, event) for event in history[: limits.SHOWN_EVENTS]]
     never_hits = _never_hits(history)
     if not events:
@@ -77,7 +85,54 @@ def _diff(store: Store, event: Event, detail: str) -> list[str]:
     old, new = map(store.catalog.recipe, (event.nearest, event.key))
     if old is None or new is None:
         return []
-    lines = changes.of_source(old, new) if "source changed" in detail else []
+    lines = _source_changes(old, new) if "source changed" in detail else []
     for name in re.findall(r"header (.+?) changed(?:;|,|$)", detail):
-        lines += changes.of_header(name, old, new)
+        lines += _header_changes(name, old, new)
     return lines
+
+
+def _source_changes(old: Recipe, new: Recipe) -> list[str]:
+    are_text = old.request.kind == new.request.kind == "text"
+    return _changed_lines(old.request.code, new.request.code) if are_text else []
+
+
+def _header_changes(name: str, old: Recipe, new: Recipe) -> Iterator[str]:
+    """Between the files that drivers take first, as far as the recipes have kept their texts."""
+    before, after = _candidates(name, old), _candidates(name, new)
+    if before and after:
+        first, *hidden = after
+        if hidden and (first not in before or len(before) < len(after)):
+            yield f"{first} shadows {', '.join(hidden)}"
+        if (was := next(iter(before.values()))) and (now := after[first]):
+            yield from _changed_lines(was, now, f"{first} ")
+
+
+def _candidates(name: str, recipe: Recipe) -> dict[str, bytes]:
+    """By path, in the order of the search for a name in quotes."""
+    directories = options.parse(recipe.request.options).directories
+    on_the_path = [os.path.join(os.fsdecode(directory), name) for directory in directories]
+
+    def rank(path: str) -> int:
+        if path in on_the_path:
+            return on_the_path.index(path)
+        return len(on_the_path) if path.startswith("/usr/") else -1
+
+    texts = dict(recipe.request.headers + recipe.header_texts)
+    paths = [path for path in texts if f"/{path.replace(os.sep, '/')}".endswith(f"/{name}")]
+    return {path: texts[path] for path in sorted(paths, key=rank)}
+
+
+def _changed_lines(before: bytes, after: bytes, title: str = "") -> list[str]:
+    if before != after and before.splitlines() == after.splitlines():
+        return [f"{title or 'it '}differs only in its line endings"]
+    old, new = (readable(text).split("\n") for text in (before, after))
+    # Only a window from the first difference on: difflib's time grows with the square.
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
+    window, most = slice(same, same + 200), limits.SHOWN_DIFF_LINES
+    changes = islice(difflib.unified_diff(old[window], new[window], n=0, lineterm=""), 2, None)
+    lines = [line[:200] for line in changes if not line.startswith("@@")]
+    return lines and [
+        f"{title}from line {same + 1}:",
+        *lines[:most],
+        *["..."] * (len(lines) > most),
+    ]

@@ -8,14 +8,11 @@ import sys
 import textwrap
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
 
-from progcache.model.text import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from progcache.values.text import counted, printable
 
 
 def as_json(value: object) -> None:
@@ -97,10 +94,6 @@ def size(count: float) -> str:
     return f"{count:.1f} TiB"
 
 
-def seconds(amount: float) -> str:
-    return f"{amount * 1000:.0f} ms" if amount < 1 else f"{amount:.1f} s"
-
-
 def age(amount: float) -> str:
     unit, length = _unit_for(amount)
     return f"{amount / length:g} {unit}{'s' * (amount != length)}"
@@ -118,10 +111,6 @@ def _unit_for(amount: float) -> tuple[str, int]:
 
 def moment(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(when, 1e10)))
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def entries(count: int) -> str:

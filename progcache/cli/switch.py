@@ -9,16 +9,16 @@ import sys
 import sysconfig
 from argparse import Namespace
 
-from progcache.cli import OK, doors, output
-from progcache.cli.stderr import say
-from progcache.model.errors import BadValue, Error
+from progcache.cli import OK, output, say
+from progcache.cli.run import BOOT, door_variables, settled_paths
+from progcache.errors import BadValue, Error
+from progcache.system.files import Draft
 
-_COLUMNS = 80
 _NAME = "progcache-enabled.pth"
 # It names the file by its path, since importing the package takes too long for every Python's
 # start. `site` may run it twice.
 _LINE = (
-    "import os, sys, _frozen_importlib_external as i; "
+    "import os, sys, importlib.machinery as i; "
     "'progcache_boot' in sys.modules or not os.path.exists({0}) or exec({1})\n"
 )
 _LOAD = (
@@ -29,15 +29,12 @@ _LOAD = (
 
 def enable(arguments: Namespace) -> int:
     path = _files()[0]
-    draft = f"{path}.{os.getpid()}"  # no Python may start with half a line
     try:
-        with open(draft, "w", encoding="ascii") as file:
-            file.write(_line())
-        os.chmod(draft, 0o644)
-        os.replace(draft, path)
+        with Draft(path) as draft:  # no Python may start with half a line
+            draft.write(_line().encode("ascii"))
+            os.chmod(draft.path, 0o644)
+            draft.put_in_place()
     except OSError as error:
-        if os.path.exists(draft):
-            os.unlink(draft)
         raise Error(
             f"cannot write {path}: {error.strerror}; ask the environment's owner, "
             'or use `eval "$(progcache env)"`'
@@ -73,45 +70,31 @@ def state(enabled: bool) -> str:
 
 
 def env(arguments: Namespace) -> int:
-    paths = doors.settled()
+    paths = settled_paths("directory", "bundles")  # the other settings may hold a secret
     if paths is None:
         raise BadValue("env cannot turn the cache on while PROGCACHE_DISABLE is set")
-    variables, obstacle = doors.variables()
-    for name in ("PROGCACHE_DIR", "PROGCACHE_BUNDLES"):  # the others may hold a secret
-        if name in paths and paths[name] != os.environ[name]:
-            variables[name] = paths[name]
+    variables, obstacle = door_variables()
+    variables |= {name: path for name, path in paths.items() if path != os.environ[name]}
     if obstacle:
         say(f"only pyopencl's builds are cached: {obstacle}")
     if arguments.json:
         output.as_json(variables)
     else:
         for name, value in variables.items():
-            sys.stdout.buffer.write(os.fsencode(_export(name, value, sys.stdout.isatty())))
+            sys.stdout.buffer.write(os.fsencode(f"export {name}={shlex.quote(value)}\n"))
     return OK
-
-
-def _export(name: str, value: str, fold: bool) -> str:
-    """Folded, it is still one word to a shell."""
-    lines, start = [], f"export {name}="
-    while value:
-        size = min(len(value), _COLUMNS) if fold else len(value)
-        while fold and len(start + shlex.quote(value[:size])) >= _COLUMNS:
-            size -= 1
-        lines.append(start + shlex.quote(value[:size]))
-        start, value = "", value[size:]
-    return "\\\n".join(lines) + "\n"
 
 
 def _files() -> list[str]:
     """The first is the one to write: the user's own, if that is where progcache is installed."""
     folders = [sysconfig.get_path("purelib")]
     if site.ENABLE_USER_SITE and (own := site.getusersitepackages()):
-        folders.insert(0 if doors.BOOT.startswith(own + os.sep) else 1, own)
+        folders.insert(0 if BOOT.startswith(own + os.sep) else 1, own)
     return [os.path.join(folder, _NAME) for folder in folders]
 
 
 def _boot_file() -> str:
-    return os.path.join(doors.BOOT, "progcache_boot.py")
+    return os.path.join(BOOT, "progcache_boot.py")
 
 
 def _line() -> str:

@@ -1,12 +1,13 @@
+"""`purge` and `verify`."""
+
 from __future__ import annotations
 
 from argparse import Namespace
 
 from progcache.api.cache import Cache
 from progcache.cli import FAILED, OK, output
-from progcache.cli.common import local_store, matching
-from progcache.model import settings
-from progcache.model.record import Purged
+from progcache.cli.common import age, local_store, matching, show_purged
+from progcache.store.upkeep import Upkeep
 
 
 def purge(arguments: Namespace) -> int:
@@ -20,29 +21,11 @@ def purge(arguments: Namespace) -> int:
     )
     if not purged.entries:
         matching(store, arguments.pattern)
-    return report(arguments, purged)
-
-
-def age(arguments: Namespace) -> float | None:
-    given = arguments.older_than
-    return None if given is None else settings.parse_duration(given, "--older-than")
-
-
-def report(arguments: Namespace, purged: Purged) -> int:
-    if arguments.json:
-        output.as_json(purged._asdict())
-    else:
-        verb = "Would remove" if purged.dry_run else "Removed"
-        unused = "" if (seconds := age(arguments)) is None else f" unused for {output.age(seconds)}"
-        size = output.size(purged.size_bytes)
-        output.say(f"{verb} {output.entries(purged.entries)}{unused} ({size}).")
-        for host in purged.hosts:
-            output.say(f"{verb} the store of host {host}.")
-    return OK
+    return show_purged(arguments, purged)
 
 
 def verify(arguments: Namespace) -> int:
-    verified = local_store().upkeep.verify(arguments.repair)
+    verified = Upkeep(local_store()).verify(arguments.repair)
     damaged = bool(verified.damaged or verified.store_damage)
     if arguments.json:
         output.as_json(verified._asdict())

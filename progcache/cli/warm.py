@@ -1,3 +1,5 @@
+"""`warm`: builds remembered and registered programs for the devices that are here."""
+
 from __future__ import annotations
 
 import importlib
@@ -12,19 +14,23 @@ from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from progcache import limits, settings
 from progcache.api import requests
 from progcache.api.registry import Registry
 from progcache.cli import FAILED, INTERRUPTED, OK, output
 from progcache.cli.common import local_store
-from progcache.core.compilation import recipe_of
 from progcache.core.faults import Faults
-from progcache.model import limits, reasons, settings
-from progcache.model.errors import BadValue, Error
+from progcache.core.keeping import recipe_of
+from progcache.core.launch import Launcher
+from progcache.errors import BadValue, Error
 from progcache.opencl import devices
-from progcache.remote import Tiers
+from progcache.remote.bundle import Bundle
+from progcache.remote.urls import destination_of
+from progcache.values import reasons
+from progcache.values.text import duration
 from progcache.worker import rebuild
-from progcache.worker.builder import Job, run_all
-from progcache.worker.launch import Launcher
+from progcache.worker.builder import run_all
+from progcache.worker.jobs import Job, Rebuild
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -45,9 +51,9 @@ def warm(arguments: Namespace) -> int:
     chosen, store = settings.load(), local_store(repair=True)
     registry = _registry(arguments.registry) if arguments.registry else Registry()
     start = time.monotonic()
-    tiers = Tiers(chosen)
-    planned = rebuild.plan(store, tiers.bundles, arguments.pattern, tiers.destination)
-    planned += _registered(registry, arguments.pattern, tiers.destination)
+    bundles = [Bundle(path, chosen.trusted_keys) for path in chosen.bundles]
+    planned = rebuild.plan(store, bundles, arguments.pattern, destination_of(chosen))
+    planned += _registered(registry, arguments.pattern, destination_of(chosen))
     if not planned and not devices.all_devices():
         raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
     store.ensure()
@@ -73,7 +79,7 @@ def warm(arguments: Namespace) -> int:
         interrupted = True
     if chosen.remote and not interrupted:
         with Faults(chosen.strict).guard():
-            Launcher(store, chosen.remote).flush(set(filter(None, done)), None)
+            Launcher(store).flush(set(filter(None, done)), None)
 
     stored, present = (list(done.values()).count(status) for status in ("stored", "present"))
     seconds = time.monotonic() - start
@@ -91,7 +97,7 @@ def warm(arguments: Namespace) -> int:
         output.say(
             f"{'Interrupted: ' * interrupted}{stored} stored, {present} already there, "
             + f"{len(skipped)} skipped, " * bool(skipped)
-            + f"{len(failed)} failed, in {output.seconds(seconds)}."
+            + f"{len(failed)} failed, in {duration(seconds)}."
         )
         if failed or skipped:
             output.say("`progcache purge MODULE/NAME` forgets a program that is out of use.")
@@ -101,7 +107,7 @@ def warm(arguments: Namespace) -> int:
 def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[rebuild.Planned]:
     def job(context: cl.Context, place: int, label: str, options: str | tuple[str, ...]) -> Job:
         build = requests.for_source(registry, context, label, options, None).build()
-        return Job(recipe_of(build, build.devices[0], 0, destination), device=place)
+        return Rebuild(recipe_of(build, build.devices[0], 0, destination), place)
 
     variants = list(registry._variants(pattern))
     for place, device in rebuild.distinct_devices().items() if variants else ():

@@ -1,15 +1,15 @@
-"""What a door tells the core about a build, and its answer."""
+"""What a door tells the core about a build, how the core reaches the driver, and the result."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.core.device import Device
 from progcache.key import Key
-from progcache.model import reasons
-from progcache.model.entry import Entry
-from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Verdict
-from progcache.model.request import BuildRequest
+from progcache.values import reasons
+from progcache.values.answers import KernelAnswers
+from progcache.values.entry import Entry
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Uncacheable, Verdict
 
 P = TypeVar("P")  # a door's handle of a program
 Keys = tuple[Key, ...]  # one for each device
@@ -17,7 +17,7 @@ Keys = tuple[Key, ...]  # one for each device
 Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 
 # The options that we may append to a build's own, in this order.
-ARGUMENT_INFO = "-cl-kernel-arg-info"
+ARGUMENT_INFO_OPTION = "-cl-kernel-arg-info"
 SALT = " -DPROGCACHE_HEADERS="
 _UNIFORM = b"-cl-uniform-work-group-size"
 
@@ -33,12 +33,14 @@ class Build(NamedTuple):
     bypass: Verdict | None = None
     place: Hashable = None  # the context and its devices, for programs that were preloaded
     equivalents: Equivalents | None = None
+    # The first release put the calling package into the key. It had no layer.
+    may_be_keyed_by_caller: bool = True
 
     @property
     def options(self) -> bytes:
         request = self.request
         if request.argument_info and any(device.driver.hides_arguments for device in self.devices):
-            return request.options + f" {ARGUMENT_INFO}".encode()
+            return request.options + f" {ARGUMENT_INFO_OPTION}".encode()
         return request.options
 
     def keys(self, scan: bool = True) -> Keys:
@@ -101,3 +103,38 @@ class Result(Generic[P]):
         self.entries = entries  # that it was loaded from, less their binaries
         self.compile_seconds = 0.0
         self.seconds = 0.0
+
+    @property
+    def seconds_avoided(self) -> float:
+        return max((entry.compile_seconds for entry in self.entries), default=0.0)
+
+
+class Compiler(Protocol[P]):
+    """The driver, for one build."""
+
+    def compile(self, options: bytes) -> P:
+        """From source. What it raises, such as the compiler's error, passes through the flow."""
+
+    def compile_input(self, request: BuildRequest, options: bytes, inputs: Sequence[P]) -> P | None:
+        """An object or a library for this link, from source. None if that fails."""
+
+    def replace_input(self, place: int, program: P) -> None:
+        """For the next `compile` of this link."""
+
+    def load(self, binaries: Sequence[bytes], options: bytes) -> P | None:
+        """From a binary for each device; None if the driver refuses."""
+
+    def kernel_names(self, program: P) -> bytes | None:
+        """Joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""
+
+    def options_read_back(self, program: P) -> bytes:
+        """What the driver says that the program was built with."""
+
+    def describe(self, program: P, kernel: bytes, arguments: bool) -> KernelAnswers | None:
+        """For a program of one device, with its arguments or not; None if there is no such."""
+
+    def log(self, program: P) -> bytes:
+        """The build log of a program that has one device."""
+
+    def binary(self, program: P) -> bytes:
+        """The binary of a program that has one device. Empty if the driver gives none."""

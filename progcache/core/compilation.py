@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Generic
+from typing import Generic
 
-from progcache import drivers
-from progcache.core import provenance
-from progcache.core.build import SALT, Build, Keys, P, as_keyed
+from progcache import limits
+from progcache.core.build import SALT, Build, Compiler, Keys, P
 from progcache.core.device import Device
-from progcache.core.lookup import load
-from progcache.key import Key, options
-from progcache.model import answers, limits, reasons
-from progcache.model.digest import digest, digest_named
-from progcache.model.entry import Entry, Provenance
-from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
-from progcache.model.recipe import Recipe
-from progcache.model.record import Label, Record
-from progcache.model.request import Files
-from progcache.model.text import printable
-from progcache.store.scans import ScanLists
-
-if TYPE_CHECKING:
-    from progcache.core.interfaces import Compiler
+from progcache.core.hit import load_binaries
+from progcache.key import Key, recall
+from progcache.store.journal import ScanLists
+from progcache.values import answers, reasons
+from progcache.values.entry import Entry, Provenance, digest, digest_named
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Reason, Uncacheable
 
 Bindings = dict[bytes, list[answers.Answer] | None]  # by kernel
 
@@ -46,6 +35,8 @@ class Compilation(Generic[P]):
 
     def check(self) -> None:
         """Raises Uncacheable unless the compiler has read what the keys say."""
+        for device in self.build.devices:
+            device.build.digest(self._remembered)  # raises if the driver's files have changed
         with suppress(Uncacheable):
             if self._files_are_unchanged() or self.build.keys() == self.keys:
                 return
@@ -58,25 +49,18 @@ class Compilation(Generic[P]):
         again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
         return again == [key._replace(scan=None) for key in self.keys]
 
-    def record(self, place: int, destination: str, export: bool) -> Record:
-        """For one device: pending or, with `export`, its entry or the reason why there is none."""
-        record = record_of(self.build, place, self.keys[place], destination)
-        made_with = provenance.here(self.build.devices[place], self.keys[place], self._remembered)
-        found = self._export(self.keys[place].digest, made_with) if export else None
-        if isinstance(found, Reason):
-            return record._replace(failure=found)
-        return record._replace(entry=found, compile_seconds=self.seconds, origin="built")
-
-    def _export(self, key: str, made_with: Provenance) -> Entry | Reason:
-        """An entry that is known to load, and to behave the same."""
-        compiler, program = self.compiler, self.program
+    def export(self, place: int) -> Entry | Reason:
+        """One device's entry, which is known to load and to behave the same. Or why there is none."""
+        compiler, program, key = self.compiler, self.program, self.keys[place]
+        driver_build = self.build.devices[place].build.digest(self._remembered)
+        made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION)
         names = compiler.kernel_names(program) if self.build.request.executable else b""
         if names is None:
             return reasons.UNRESTORABLE
         kernels = {
             name: compiler.describe(program, name, True) for name in names.split(b";") if name
         }
-        binary, log = compiler.export(program)
+        log, binary = compiler.log(program), compiler.binary(program)
         if not binary or len(binary) > limits.BINARY_BYTES:
             return reasons.TOO_LARGE if binary else reasons.NO_BINARY
         # Drivers drop some of a link's options. Those of other builds hold paths, which may move.
@@ -86,9 +70,9 @@ class Compilation(Generic[P]):
         facts = answers.encode(made_with, link_options, kernels)
         entry = Entry("", names, log, facts, binary, b"", self.seconds)
         loaded = _bindings_as_loaded(self.build, compiler, entry, binary)
-        if loaded != {name: kernel and kernel.binding for name, kernel in kernels.items()}:
+        if loaded != {name: answers.binding(kernel) for name, kernel in kernels.items()}:
             return reasons.KEEPS_REFUSING if loaded is None else reasons.UNRESTORABLE
-        return entry.sealed(key)
+        return entry.sealed(key.digest)
 
 
 def salt_of(build: Build, keys: Keys) -> bytes:
@@ -121,10 +105,6 @@ def binary_is_free(build: Build) -> bool:
     return build.alone and (build.devices[0].driver.binary_is_free or not build.request.executable)
 
 
-def wants_machine_code(build: Build) -> bool:
-    return build.request.executable and build.devices[0].driver.makes_machine_code
-
-
 def with_machine_code(
     build: Build, compiler: Compiler[P], entry: Entry, key: str, codes: Iterable[bytes]
 ) -> Entry:
@@ -136,56 +116,53 @@ def with_machine_code(
     return entry
 
 
-def record_of(build: Build, place: int, key: Key, destination: str) -> Record:
-    identity = key.identity
-    label = Label(
-        key.digest,
-        printable(build.request.shown_module),
-        printable(build.request.name),
-        printable(identity.description),
-        identity.kind,
-        identity.driver,
-        json.dumps(key.ingredients, separators=(",", ":")),
-    )
-    build = build._replace(request=as_keyed(build.request, [key]))
-    recipe = recipe_of(build, build.devices[place], len(key.stamps), destination)
-    return Record(label, None, recipe._replace(header_texts=_header_texts(build, key)).encode())
-
-
-def _header_texts(build: Build, key: Key) -> Files:
-    texts, room = [], limits.KEPT_HEADERS_BYTES
-    pyopencls_own = options.parse(build.local_options).directories
-    for path in key.paths:
-        text, whole = b"", os.path.join(os.fsencode(build.directory), path)
-        if not path.startswith(pyopencls_own):
-            with suppress(OSError), open(whole, "rb") as file:
-                text = file.read(room + 1)
-        texts.append((os.fsdecode(path), text if len(text) <= room else b""))
-        room -= len(texts[-1][1])
-    return tuple(texts)
-
-
-def recipe_of(build: Build, device: Device, headers: int, destination: str) -> Recipe:
-    directory = build.directory
-    with suppress(OSError):  # it has been deleted
-        directory = directory or os.getcwd()
-    return Recipe(
-        build.request,
-        directory,
-        build.local_options,
-        device.identity.digest,
-        drivers.masked(device.steering.variables),
-        device.steering.loader_variables,
-        headers,
-        destination=destination,
-    )
-
-
 def _bindings_as_loaded(
     build: Build, compiler: Compiler[P], entry: Entry, binary: bytes
 ) -> Bindings | None:
-    program = load(build, compiler, [entry], [binary])
+    program = load_binaries(build, compiler, [entry], [binary])
     if program is None:
         return None
     kernels = {name: compiler.describe(program, name, False) for name in entry.kernel_names}
-    return {name: kernel.binding if kernel else None for name, kernel in kernels.items()}
+    return {name: answers.binding(kernel) for name, kernel in kernels.items()}
+
+
+def replace_loaded_inputs(
+    link: Build, compiler: Compiler[P], was_built_here: Callable[[Key, Device], bool] | None = None
+) -> None:
+    """Raises Uncacheable if an input can no longer be compiled as it was. It then stays loaded.
+
+    On some drivers a loaded object has lost what the linker needs. And a stored link counts as built
+    here and may be signed, so it must hold no object from another machine. `was_built_here` is given
+    for a link that will be stored.
+    """
+    for place, request in link.loaded_inputs:
+        if all(
+            not device.driver.loaded_objects_differ
+            and (not was_built_here or (key and was_built_here(key, device)))
+            for key, device in zip(link.input_keys[place], link.devices, strict=True)
+        ):
+            continue
+        program, keys = _from_source(request, link, compiler)
+        for key, then in zip(keys, link.input_keys[place], strict=True):
+            digests = (key.digest, key.in_format_1(request.module).digest)
+            if then is None or then.digest not in digests or then.c_library != key.c_library:
+                raise _changed(request)
+        compiler.replace_input(place, program)
+
+
+def _from_source(request: BuildRequest, link: Build, compiler: Compiler[P]) -> tuple[P, Keys]:
+    inputs = [_from_source(each, link, compiler) for each in request.inputs]
+    input_keys = tuple(keys for _, keys in inputs)
+    build = Build(request, link.devices, input_keys=input_keys, directory=link.directory)
+    keys = build.keys()
+    options = build.options + salt_of(build, keys)
+    program = compiler.compile_input(request, options, [program for program, _ in inputs])
+    if program is None or build.keys() != keys:
+        raise _changed(request)
+    return program, keys
+
+
+def _changed(request: BuildRequest) -> Uncacheable:
+    return Uncacheable(
+        reasons.INPUT_CHANGED, f"a header of {request.label} changed before the link"
+    )

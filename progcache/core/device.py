@@ -1,20 +1,23 @@
 """From what a device says of itself to its driver and its identity."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from progcache import drivers
 from progcache.core.driver_build import DriverBuild, Loaded
-from progcache.core.steering import Steering
+from progcache.drivers import Driver
 from progcache.key.identity import Identity, Includes, host_cpu
-from progcache.model import reasons
-from progcache.model.digest import digest
-from progcache.model.environment import Start
-from progcache.model.errors import Uncacheable
+from progcache.system.environment import Start
+from progcache.system.files import content_of
+from progcache.values import reasons
+from progcache.values.entry import digest
+from progcache.values.verdict import Uncacheable
 
 _CPU, _GPU = 2, 4
-IP_VERSION_QUERY = 0x4250  # CL_DEVICE_IP_VERSION_INTEL
 
 
 class DeviceAnswers(NamedTuple):
@@ -41,7 +44,7 @@ class DeviceAnswers(NamedTuple):
     endian_little: int | None
     image_support: int | None
     max_work_group_size: int | None
-    max_work_item_sizes: Sequence[int] | None
+    max_work_item_sizes: tuple[int, ...] | None
     local_mem_size: int | None
     max_parameter_size: int | None
     single_fp_config: int | None
@@ -107,3 +110,101 @@ def _written(answer: str | int | Sequence[int] | None) -> str:
     if isinstance(answer, str):
         return answer
     return f"{answer:d}" if isinstance(answer, int) else f"[{', '.join(map(_written, answer))}]"
+
+
+class Steering:
+    def __init__(
+        self, driver: Driver, loaded: Loaded, at_start: Start, now: Callable[[], dict[str, str]]
+    ) -> None:
+        """`now` brings `at_start.changed` up to date, and gives the program's variables."""
+        self._driver, self._at_start, self._now = driver, at_start, now
+        self._is_in_library = partial(_is_in_library, loaded.library)
+        self.variables = driver.code_variables(at_start.variables, self._is_in_library)
+        self.include_dirs = driver.include_dirs(at_start.variables)
+        added = (self.variables.get(name, "") for name in driver.option_variables.split())
+        self.extra_options = os.fsencode(" ".join(added).strip())
+        self.files = self._settings_files(loaded)
+        self._opaque = self._opaque_setting()
+        was_loaded = os.fsencode(loaded.library) in at_start.memory_map
+        self._judged = set(at_start.earlier if was_loaded else ())
+        self._unsettled = self._first_that_counts(self._judged)
+
+    @property
+    def loader_variables(self) -> dict[str, str]:
+        return self._driver.loader_variables(self._at_start.variables | self._now())
+
+    def check(self, directory: str) -> None:
+        """Raises Uncacheable unless we know what steers a build in this working directory."""
+        self._now()
+        if changed := self._at_start.changed - self._judged:
+            if first := self._first_that_counts(changed):
+                self._unsettled = first
+            self._judged |= changed
+        if self._unsettled:
+            cause = f"{self._unsettled} changed after the driver may have read it"
+            raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)
+        opaque = self._opaque
+        for path in self._driver.opaque_files:
+            if os.path.exists(os.path.join(directory, path)):
+                opaque = path
+                self._opaque = path if os.path.isabs(path) else self._opaque  # it is read once
+        if opaque:
+            raise Uncacheable(
+                reasons.OPAQUE_SETTING, f"{opaque} may make the driver read other files"
+            )
+
+    def _first_that_counts(self, changed: set[str]) -> str:
+        """Of these variables and files, whatever their values were."""
+        driver = self._driver
+        if driver.settings_file in changed - {""}:
+            return f"{driver.settings_file} in the working directory"
+        variables = self._at_start.variables | dict.fromkeys(changed, "\0")
+        if names := changed.intersection(driver.code_variables(variables, self._is_in_library)):
+            return min(names)
+        if driver.include_dirs(variables) != self.include_dirs:
+            return "a variable that names a folder of the driver's"
+        return ""
+
+    def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
+        """By the name that each has among a key's ingredients. One as it is shipped has none."""
+        driver, files = self._driver, {}
+        if name := driver.settings_file:
+            if name in self._at_start.settings:
+                files[f"file {name} in the working directory"] = self._at_start.settings[name]
+            beside = content_of(os.path.join(os.path.dirname(loaded.library), name))
+            harmless = tuple(map(str.encode, driver.harmless))
+            if changed := [
+                line
+                for line in _settings_lines(beside)
+                if not line.endswith(driver.default_settings) and not line.startswith(harmless)
+            ]:
+                files[f"file {name} beside the driver"] = b"\n".join(changed)
+        return files
+
+    def _opaque_setting(self) -> str:
+        opaque = self._driver.opaque_variables.split()
+        for name, value in self.variables.items():
+            # Newer Intel drivers take each name with a prefix too.
+            if name.endswith(tuple(opaque)) or (os.sep in value and not drivers.is_known(name)):
+                return name
+        for file, content in self.files.items():
+            names = (*opaque, *self._driver.option_variables.split())
+            lines = b" ".join(_settings_lines(content))
+            if name := next((name for name in names if name.encode() in lines), ""):
+                return f"{name} in the {file}"
+        return ""
+
+    @property
+    def ingredients(self) -> dict[str, str]:
+        return {name: digest(content)[:16] for name, content in self.files.items()}
+
+
+@lru_cache(maxsize=1024)
+def _is_in_library(path: str, name: str) -> bool:
+    return os.fsencode(name) + b"\0" in content_of(path)
+
+
+def _settings_lines(content: bytes) -> list[bytes]:
+    """Without blanks and comments."""
+    lines = content.translate(None, b" \t").splitlines()
+    return [line for line in lines if line and not line.startswith(b"#")]

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
 
 from progcache import drivers
 from progcache.drivers import VARIABLE
-from progcache.key import Key, difference
-from progcache.model import reasons
-from progcache.model.outcomes import Verdict
-from progcache.model.request import BuildRequest
-from progcache.store import Store
+from progcache.key import Key
+from progcache.remote.bundle import Bundle
+from progcache.remote.transfer import catalog_of
+from progcache.store import history
+from progcache.store.write import Store
+from progcache.values import reasons
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Verdict
 
-if TYPE_CHECKING:
-    from progcache.remote.bundle import Bundle
+Ingredients = dict[str, str]
+_SOURCE = {
+    "source": "source changed",
+    "kind": "the kind of source changed",
+    "code hash": "code_hash changed",
+    "constants": "a specialization constant changed",
+    "inputs": "an input of the link changed",
+}
+_LAYOUT = {
+    "header layout": "a header is found in another place",
+    "header order": "the embedded headers are in another order",
+    "header paths": "a header that may use __FILE__ has moved",
+}
+_SHOWN = ("driver", "device", "platform")
+_NOT_IDENTITY = ("module", "name", "step", "options", *_SOURCE)
 
 
-def of(
+def diagnose(
     key: Key,
     request: BuildRequest,
     store: Store,
@@ -31,7 +47,7 @@ def of(
         return failure.bypass() if failure in reasons.LASTING else failure.miss()
     verdict = (
         outdated
-        or store.history.removal(key.digest)
+        or history.removal(store.reader, key.digest)
         or _against_namesakes(key, request, store, bundles)
     )
     if store.readonly:
@@ -46,7 +62,7 @@ def outdated_with(key: Key, verdict: Verdict, store: Store) -> list[str]:
     later = catalog.used_after(nearest)
     if verdict.reason is reasons.HEADER_CHANGED and later:
         old = catalog.ingredients_of(nearest)
-        files = (name for name in difference.header_names(old) if name.startswith("header "))
+        files = (name for name in header_names(old) if name.startswith("header "))
         gone = {(name, old[name]) for name in files if key.headers.get(name) != old[name]}
         return [each for each in later if not gone.isdisjoint(catalog.ingredients_of(each).items())]
     return later
@@ -57,10 +73,82 @@ def _against_namesakes(
 ) -> Verdict:
     stored = {
         other: ingredients
-        for catalog in (store.catalog, *(bundle.catalog for bundle in bundles))
+        for catalog in (store.catalog, *map(catalog_of, bundles))
         for other, ingredients in catalog.namesakes(request.shown_module, request.name)
         if other != key.digest
     }
     fields = key.identity.fields
     hidden = [name.removeprefix(VARIABLE) for name in fields if fields[name] == drivers.HIDDEN]
-    return difference.diagnose(key.ingredients, stored, hidden)
+    return _against_nearest(key.ingredients, stored, hidden)
+
+
+def _against_nearest(
+    new: Ingredients, stored: dict[str, Ingredients], hidden: list[str]
+) -> Verdict:
+    """Against the key that differs least, the earliest given among equals.
+
+    `hidden` are the variables whose values the ingredients do not show.
+    """
+    unseen = [reasons.VARIABLE_CHANGED.miss(f"{' or '.join(hidden)} changed")] if hidden else []
+    causes = {
+        key: list(_differences(old, new)) or unseen
+        for key, old in stored.items()
+        if old.get("step") == new["step"]
+    }
+    key = min(filter(causes.get, causes), key=lambda key: len(causes[key]), default=None)
+    if key is None:
+        return reasons.FIRST_SEEN.miss()
+    detail = "; ".join(cause.detail for cause in causes[key][:6])
+    return causes[key][0]._replace(detail=detail, nearest=key)
+
+
+def header_names(ingredients: Iterable[str]) -> list[str]:
+    """Those that stand for a header's content."""
+    return [n for n in ingredients if n.startswith(("header ", "embedded ")) and n not in _LAYOUT]
+
+
+def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
+    changed = [name for name in new | old if old.get(name) != new.get(name)]
+    headers = header_names(changed)
+    variables = [name for name in changed if name.startswith(("variable ", "file "))]
+    identity = [n for n in changed if n not in (*_NOT_IDENTITY, *_LAYOUT, *headers, *variables)]
+
+    for name in variables:
+        words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
+        if name.startswith("file "):
+            # The driver's own file is an ingredient only while it is not as it was shipped.
+            verb = "changed" if name.endswith("beside the driver") else _verb(name, old, new)
+            words = f"the {name} {verb}"
+        yield reasons.VARIABLE_CHANGED.miss(words)
+    if identity:
+        shown = [f"{n} {old.get(n)} became {new.get(n)}" for n in _SHOWN if n in identity]
+        yield reasons.DRIVER_CHANGED.miss(", ".join(shown) or f"{', '.join(identity)} changed")
+    yield from (reasons.SOURCE_CHANGED.miss(_SOURCE[n]) for n in changed if n in _SOURCE)
+    if "options" in changed:
+        yield reasons.OPTIONS_CHANGED.miss(_option_changes(old.get("options", ""), new["options"]))
+    for name in headers:
+        yield reasons.HEADER_CHANGED.miss(f"{name} {_verb(name, old, new)}")
+    if not headers and not {"source", "options"}.intersection(changed):
+        yield from (reasons.HEADER_CHANGED.miss(_LAYOUT[n]) for n in changed if n in _LAYOUT)
+
+
+def _verb(name: str, old: Ingredients, new: Ingredients) -> str:
+    return "appeared" if name not in old else "changed" if name in new else "is gone"
+
+
+def _change(name: str, old: str | None, new: str | None) -> str:
+    if old is None:
+        return f"{name} was set"
+    return f"{name} was unset" if new is None else f"{name} {old!r} became {new!r}"
+
+
+def _option_changes(old: str, new: str) -> str:
+    before, after = (text.replace("-D ", "-D").split()[:200] for text in (old, new))
+    phrases = []
+    for tag, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        was, now = " ".join(before[i:j]), " ".join(after[k:m])
+        if tag == "replace":
+            phrases.append(f"option {was} became {now}")
+        elif tag != "equal":
+            phrases.append(f"option {now} was added" if now else f"option {was} was removed")
+    return ", ".join(phrases) or reasons.OPTIONS_CHANGED.meaning

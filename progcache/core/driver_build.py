@@ -12,11 +12,14 @@ from contextlib import suppress
 
 from xxhash import xxh3_128
 
-from progcache.drivers.driver import Driver
-from progcache.model import libraries, limits, reasons
-from progcache.model.digest import digest
-from progcache.model.errors import Uncacheable, raise_if_shortage
-from progcache.store.scans import ScanLists
+from progcache import limits
+from progcache.drivers import Driver
+from progcache.errors import raise_if_shortage
+from progcache.store.journal import ScanLists
+from progcache.system import libraries
+from progcache.values import reasons
+from progcache.values.entry import digest
+from progcache.values.verdict import Uncacheable
 
 # Libraries that drivers link to, and that take no part in compiling. Any other one counts.
 SYSTEM_LIBRARIES = {

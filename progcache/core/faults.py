@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from progcache.model import reasons
-from progcache.model.errors import Error, Fault, Uncacheable, Untrusted
-from progcache.model.outcomes import Reason, Verdict
-from progcache.model.text import printable
+from progcache.errors import Error
+from progcache.values import reasons
+from progcache.values.text import printable
+from progcache.values.verdict import Fault, Reason, Uncacheable, Untrusted, Verdict
 
 if TYPE_CHECKING:
     from logging import Logger
-
-    from progcache.core.interfaces import Log
 
 DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 
@@ -20,33 +19,44 @@ _MENDED = (reasons.DAMAGED_ENTRY, reasons.DAMAGED_STORE, reasons.REFUSED)  # by 
 _OF_A_TIER = (reasons.BAD_BUNDLE, reasons.REMOTE_DOWN)  # the build goes on without that tier
 
 
-def logger(level: str | None = None) -> Logger:
-    """Warnings go through logging: under `-W error` a Python warning would fail the build."""
-    import logging  # the layer's helper does without it, and starts 6 ms sooner
-
-    log = logging.getLogger("progcache")
-    if level is not None:
-        log.setLevel(level)
-        if not log.hasHandlers():
-            log.addHandler(logging.StreamHandler())
-    return log
-
-
 class Faults:
-    def __init__(self, strict: bool = False, log: Log | None = None) -> None:
+    def __init__(self, strict: bool = False, log_level: str | None = None) -> None:
         self.strict = strict
-        self.log = log or logger()
-        self.of_tiers: list[Reason] = []  # yet to be counted; the others become a build's reason
+        self.of_tiers: list[
+            Reason
+        ] = []  # faults of a bundle or the shared store, yet to be counted
         self._warned: set[object] = set()
+        if log_level is not None:
+            self._show_log(log_level)
 
     def guard(self, quiet: bool = False) -> Guard:
-        """`quiet` is for chores that can wait, and for callers that pass the problem on."""
+        """A `quiet` guard logs nothing: its chore can wait, or its caller reports the problem."""
         return Guard(self, quiet)
 
     def warn_once(self, subject: object, text: str) -> None:
         level = INFO if subject in self._warned else WARNING
         self._warned.add(subject)
-        self.log.log(level, "progcache: %s", printable(text))
+        self.log(level, text)
+
+    def logs(self, level: int) -> bool:
+        return self._logger.isEnabledFor(level)
+
+    def log(self, level: int, text: str, error: Exception | None = None) -> None:
+        """Not as a Python warning, which under `-W error` would fail the build."""
+        self._logger.log(level, "progcache: %s", printable(text), exc_info=error)
+
+    @cached_property
+    def _logger(self) -> Logger:
+        import logging
+
+        return logging.getLogger("progcache")
+
+    def _show_log(self, level: str) -> None:
+        import logging
+
+        self._logger.setLevel(level)
+        if not self._logger.hasHandlers():
+            self._logger.addHandler(logging.StreamHandler())
 
 
 class Guard:
@@ -98,4 +108,4 @@ class Guard:
             self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
         faults.warn_once(subject, f"{fault}; carrying on without it")
         if cause:
-            faults.log.log(DEBUG, "progcache: its traceback", exc_info=cause)
+            faults.log(DEBUG, "its traceback", cause)

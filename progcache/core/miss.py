@@ -1,55 +1,112 @@
-"""The steps of a build that found no entry: taking turns, asking the fleet, keeping the result."""
+"""All that happens once a build has found no entry: waiting, fetching, compiling and storing."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any, Generic
 
-from progcache.core import compilation, diagnosis, links, provenance
+from progcache import limits
+from progcache.core import compilation, diagnosis
 from progcache.core.build import Keys, P, Result
-from progcache.core.compilation import Compilation
+from progcache.core.compilation import Compilation, replace_loaded_inputs
 from progcache.core.device import Device
 from progcache.core.faults import Faults
-from progcache.core.lookup import Lookup
+from progcache.core.hit import HANDS_OFF, Fetch, Lookup
+from progcache.core.keeping import Keeper, usable_record
+from progcache.core.launch import Launcher
 from progcache.key import Key
-from progcache.model import descriptors, limits, reasons
-from progcache.model.entry import Entry
-from progcache.model.errors import Fault, Uncacheable
-from progcache.model.outcomes import Reason
-from progcache.model.record import Record
-from progcache.model.settings import Settings
-from progcache.remote import Tiers
-from progcache.store import Store
-
-if TYPE_CHECKING:
-    from progcache.core.interfaces import Worker
-    from progcache.store.locks import Lock
+from progcache.remote import hints
+from progcache.remote.bundle import Bundle
+from progcache.remote.client import Client
+from progcache.settings import Settings
+from progcache.store import history, repair
+from progcache.store.queue import Tasks
+from progcache.store.read import Reader
+from progcache.store.write import Store
+from progcache.system.files import descriptors_are_short
+from progcache.system.locks import Lock
+from progcache.values import reasons
+from progcache.values.entry import Entry
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Fault, Reason, Uncacheable
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
+_NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, reasons.PASS_THROUGH)
+# Misses that are likely to come again in every run.
+_RECURRING = (
+    *(reasons.HEADERS_VANISHED, reasons.DEVICE_MISSING),
+    *(reasons.DEVICE_EXCLUSIVE, reasons.WORKER_FAILED),
+)
+
+
+class Misses:
+    """The side of one cache that writes. Its `Flow` makes it when it is first needed."""
+
+    # The hit path reaches these two through this class, so that it has only one late import.
+    diagnose_store = staticmethod(repair.diagnose)
+    replace_loaded_inputs = staticmethod(compilation.replace_loaded_inputs)
+
+    def __init__(
+        self, settings: Settings, faults: Faults, reader: Reader, bundles: list[Bundle], owner: int
+    ) -> None:
+        self.faults, self.bundles = faults, bundles
+        self.store = Store(settings, directory=reader.directory, owner=owner)
+        self.store.reader.found_busy = self.store.writer.found_busy = reader.found_busy
+        self.launcher = Launcher(self.store)
+        self.shared = Client(settings, owner) if settings.remote else None
+
+    def obtain(
+        self, lookup: Lookup[P], local: list[Fetch], spare_descriptors: Callable[[], bool]
+    ) -> Result[P]:
+        with closing(Miss(lookup, self)) as miss:
+            if lookup.keys:  # without a sound key the build is a bypass
+                miss.wait_for_turn()
+                if hit := lookup.search(lookup.keys, local) or miss.ask_the_shared_store():
+                    return hit
+                miss.diagnose()
+                miss.run_ahead()
+            if spare_descriptors():
+                miss.end_turn()
+            return miss.compile_and_keep()
+
+    def add_to_history(self, request: BuildRequest, result: Result[Any]) -> None:
+        verdict = result.verdict
+        if verdict.reason in _NO_HISTORY:
+            return
+        # A bypass does not use pyopencl's own cache either, so it may be slower than without us.
+        slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
+        if (slow and verdict.reason is not reasons.INTERNAL_ERROR) or verdict.reason in _RECURRING:
+            self.faults.warn_once(
+                verdict.reason,
+                f"{request.label} is not cached, and took {result.compile_seconds:.1f} s to "
+                f"compile: {verdict.detail} ({verdict.reason_name})",
+            )
+        if not self.store.readonly:
+            key = min((key.digest for key in result.keys), default=None)
+            with self.store.writing(evict=True) as connection:
+                history.add_event(connection, request.shown_module, request.name, key, verdict)
 
 
 class Miss(Generic[P]):
-    def __init__(
-        self,
-        lookup: Lookup[P],
-        store: Store,
-        tiers: Tiers,
-        worker: Worker,
-        settings: Settings,
-        faults: Faults,
-    ) -> None:
+    """The steps of one build that found no entry."""
+
+    def __init__(self, lookup: Lookup[P], misses: Misses) -> None:
         self._lookup, self._build, self._guard = lookup, lookup.build, lookup.guard
-        self._store, self._tiers, self._worker, self._faults = store, tiers, worker, faults
-        self._background = settings.background
+        self._store, self._shared, self._bundles = misses.store, misses.shared, misses.bundles
+        self._launcher, self._faults = misses.launcher, misses.faults
+        self._background = misses.store.settings.background
         self._lock: Lock | None = None
         self._has_queued = False
-        self._signers: dict[str, str | None] = {}  # of what came from the shared store, by key
-        self._leases: set[str] = set()  # that we may hold, for entries that are not on their way
+        self._signers: dict[str, str | None] = {}  # by key, for entries from the shared store
+        self._leases: set[str] = set()  # leases to release, unless an upload is queued
 
     def wait_for_turn(self) -> None:
         """No one queues twice: if a compile leaves no binary, the others build side by side."""
         keys = self._lookup.keys
         with self._guard:
-            if not self._can_write() or descriptors.are_short():
+            if not self._can_write() or descriptors_are_short():
                 return
             progress = (self._store.catalog.progress(key.digest) for key in keys)
             if all(each is None or each.state == "stored" for each in progress):
@@ -61,27 +118,30 @@ class Miss(Generic[P]):
                     lock.release()
 
     def ask_the_shared_store(self) -> Result[P] | None:
-        lookup, destination = self._lookup, self._tiers.destination
-        for keys in (lookup.keys, *lookup.older_keys(lookup.keys)) if destination else ():
+        if self._shared is None:
+            return None
+        lookup, fetch = self._lookup, partial(self._fetch, self._shared)
+        for keys in (lookup.keys, *lookup.older_keys(lookup.keys)):
             missing = self._missing(keys)
-            if hit := lookup.search(keys, [self]):
+            if hit := lookup.search(keys, [fetch]):
                 with self._faults.guard():
                     for place in missing if self._can_write() else ():
                         self._keep_fetched(place, keys[place])
                 return hit
         return None
 
-    def fetch(self, key: str) -> Entry | None:
-        """From the shared store, where this build may take the key's lease."""
-        volunteer = self._background and self._worker.can_start and self._can_write()
+    def _fetch(self, shared: Client, key: str) -> Entry | None:
+        """If the shared store lacks the entry, this build may take the lease to compile it."""
+        volunteer = self._background and self._launcher.can_start and self._can_write()
         self._leases.add(key)
-        # Without a free binary under this very key, others would wait in vain.
-        ours = any(key == each.digest for each in self._lookup.keys)
-        queue_up = ours and not self._has_queued and compilation.binary_is_free(self._build)
-        if found := self._tiers.fetch_shared(key, queue_up, volunteer, self._warn):
+        # Waiting for another machine pays only if its compile yields a binary under this key.
+        is_todays = any(key == each.digest for each in self._lookup.keys)
+        queue_up = is_todays and not self._has_queued and compilation.binary_is_free(self._build)
+        if found := shared.fetch(key, queue_up, volunteer, self._warn):
             self._signers[key] = found.signer
             with self._faults.guard(quiet=True):
-                self._tiers.read_ahead(found, self._store)
+                later, catalog = hints.decode(found.hint), self._store.catalog
+                shared.read_ahead([each for each in later if not catalog.progress(each)])
         return found.entry if found else None
 
     def diagnose(self) -> None:
@@ -91,8 +151,8 @@ class Miss(Generic[P]):
             if self._guard.verdict is None:
                 keys, request = self._lookup.keys, self._build.request
                 key = keys[self._missing(keys)[0]]
-                bundles, outdated = self._tiers.bundles, self._lookup.outdated
-                self._guard.decide(diagnosis.of(key, request, self._store, bundles, outdated))
+                bundles, outdated = self._bundles, self._lookup.outdated
+                self._guard.decide(diagnosis.diagnose(key, request, self._store, bundles, outdated))
 
     def run_ahead(self) -> None:
         """What has outdated this program has probably outdated those that will follow it."""
@@ -101,7 +161,7 @@ class Miss(Generic[P]):
             with self._faults.guard(quiet=True):
                 key = self._lookup.keys[0]
                 if outdated := diagnosis.outdated_with(key, verdict, self._store):
-                    self._worker.run_ahead(key.identity.digest, outdated)
+                    self._launcher.run_ahead(key.identity.digest, outdated)
 
     def compile_and_keep(self) -> Result[P]:
         lookup = self._lookup
@@ -109,7 +169,7 @@ class Miss(Generic[P]):
         sound_keys: Keys = ()
         with self._guard:
             was_built_here = self._was_built_here if lookup.keys and self._can_write() else None
-            links.replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
+            replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
             sound_keys = lookup.keys
         compiled = Compilation(self._build, lookup.compiler, sound_keys, lookup.remembered)
         with self._guard:
@@ -135,15 +195,13 @@ class Miss(Generic[P]):
         self.end_turn()
         for key in self._leases:
             with self._faults.guard():
-                self._tiers.withdraw(key)
+                if self._shared:
+                    self._shared.withdraw(key)
 
     def _was_built_here(self, key: Key, device: Device) -> bool:
-        """Of an input that was a hit. A stored entry that does not serve is not what was loaded."""
-        catalog = self._store.catalog
-        if catalog.has_proven_origin(key.digest, must_be_built=True):
-            entry = catalog.whole_entry(key.digest)
-            return bool(entry and not provenance.outdated(entry, device, key, self._store.scans))
-        return False
+        """For an input of a link that was a hit. The hit may have come from a bundle instead."""
+        record = usable_record(self._store, key, device)
+        return record is not None and record.origin == "built"
 
     def _warn(self, reason: Reason, text: str) -> None:
         if reason is reasons.DAMAGED_ENTRY:
@@ -151,51 +209,56 @@ class Miss(Generic[P]):
         self._faults.warn_once(reason, text)
 
     def _keep_fetched(self, place: int, key: Key) -> None:
-        record = compilation.record_of(self._build, place, key, self._tiers.destination)
+        keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
+        keeper.upload_to = ""
         entry, signer = self._lookup.found[key.digest], self._signers[key.digest]
-        self._keep(record._replace(entry=entry, origin="fetched", signer=signer), "")
+        self._keep(keeper, key, entry, partial(keeper.keep_entry, entry, "fetched", signer))
 
     def _keep_compiled(self, compiled: Compilation[P], place: int) -> None:
-        key, refused = compiled.keys[place].digest, bool(self._lookup.refused)
-        catalog, destination = self._store.catalog, self._tiers.destination
-        progress = catalog.progress(key)
-        refusals = (progress.refusals if progress else 0) + refused
-        given_up = refused and refusals >= limits.REFUSALS
-        export = compilation.binary_is_free(self._build) and not given_up
-        stored = None if export or refused else catalog.whole_entry(key)
-        if stored and self._lookup.serves(stored, compiled.keys[place], self._build.devices[place]):
-            return  # the worker finished while we compiled
-        record = compiled.record(place, destination, export)._replace(refusals=refusals)
-        if failure := reasons.KEEPS_REFUSING if given_up else record.failure:
-            refusals += not refused
-            self._store.put(record._replace(failure=failure, recipe=None, refusals=refusals))
-            raise Uncacheable(failure)
-        self._keep(record, destination)
+        key, refused = compiled.keys[place], bool(self._lookup.refused)
+        keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
+        progress = self._store.catalog.progress(key.digest)
+        keeper.refusals = (progress.refusals if progress else 0) + refused
+        made: Entry | Reason | None = None
+        if refused and keeper.refusals >= limits.REFUSALS:
+            made = reasons.KEEPS_REFUSING
+        elif compilation.binary_is_free(self._build):
+            made = compiled.export(place)
 
-    def _keep(self, record: Record, upload_to: str) -> None:
-        entry = record.entry
-        unfinished = not entry or (
-            compilation.wants_machine_code(self._build) and not entry.machine_code
-        )
-        for last_try in (False, True):  # a store found damaged has been begun again
+        if isinstance(made, Reason):
+            keeper.refusals += not refused
+            keeper.keep_failure(made, compiled.seconds)
+            raise Uncacheable(made)
+        if made:
+            self._keep(keeper, key, made, partial(keeper.keep_entry, made, "built"))
+        elif refused or not keeper.usable():  # the worker may have finished while we compiled
+            keep = partial(keeper.keep_recipe, compiled.seconds, limits.QUIET_SECONDS)
+            self._keep(keeper, key, None, keep)
+
+    def _keep(
+        self, keeper: Keeper, key: Key, entry: Entry | None, write: Callable[[], None]
+    ) -> None:
+        """Calls `write`, and starts the processes for the tasks that it leaves."""
+        for last_try in (False, True):  # if the store was damaged, the second try finds a new one
             with self._faults.guard() as attempt:
-                self._store.put(record, limits.QUIET_SECONDS if unfinished else None, upload_to)
+                write()
                 break
             if attempt.verdict and (last_try or attempt.verdict.status == "bypass"):
                 self._guard.decide(attempt.verdict)
                 return
-        if not self._worker.can_start and (upload_to or not record.entry):
+        if not self._launcher.can_start and (keeper.upload_to or not entry):
             self._faults.warn_once(
                 "no worker",
                 "this interpreter cannot start the worker, so entries stay unfinished; "
-                f"run `progcache {'remote push' if record.entry else 'warm'}` after it",
+                f"run `progcache {'remote push' if entry else 'warm'}` after it",
             )
         if self._background:
             with self._faults.guard():
-                self._worker.start(unfinished, bool(upload_to))
-                if upload_to:
-                    self._leases.discard(record.label.key)
-                    self._store.tasks.check_uploads(upload_to)
+                needs_worker = not entry or keeper.lacks_machine_code(entry)
+                self._launcher.start(needs_worker, bool(keeper.upload_to))
+                if keeper.upload_to:
+                    self._leases.discard(key.digest)
+                    Tasks(self._store).check_uploads(keeper.upload_to)
 
     def _missing(self, keys: Keys) -> list[int]:
         """The place of a device for each key without an entry."""

@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from progcache import limits
 from progcache.core.build import Build, Keys, Result
-from progcache.model import limits
-from progcache.model.forks import ForkAware
-from progcache.model.outcomes import HIT
+from progcache.system.forks import ForkAware
+from progcache.values.verdict import HIT
 
 Place = tuple[Hashable, frozenset[str]]
 

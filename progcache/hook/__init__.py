@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 from progcache.api.cache import Cache, default_cache
-from progcache.hook import children
-from progcache.model import report
-from progcache.model.after_import import after_import
-from progcache.model.errors import BadType
+from progcache.core.faults import Faults
+from progcache.errors import BadType
+from progcache.system.imports import after_import
 
-_wanted: list[Cache] = []
+installed: list[Cache] = []  # empty, or the one cache that pyopencl builds through
+_NAME = "progcache"  # in the configuration that multiprocessing sends to its children
+_for_children: dict[str, _Installer] = {}
 
 
 def install(cache: Cache | None = None) -> None:
@@ -20,28 +22,48 @@ def install(cache: Cache | None = None) -> None:
     """
     if not isinstance(cache, Cache | None):
         raise BadType("cache", "a Cache or None", cache)
-    if cache or not _wanted:
-        _wanted[:] = [cache or default_cache()]
-        children.hand_down(install, _wanted[0], is_default=cache is None)
-    after_import("pyopencl", _apply)
+    if cache or not installed:
+        installed[:] = [cache or default_cache()]
+        _for_children[_NAME] = _Installer(_arguments_of(cache) if cache else None)
+        after_import("multiprocessing", "progcache.hook:_tell_multiprocessing")
+    after_import("pyopencl", "progcache.hook.methods:apply")
 
 
 def uninstall() -> None:
     """Gives pyopencl its own methods back. Programs that were hits go on working."""
-    _wanted.clear()
-    children.take_back()
+    installed.clear()
+    _for_children.clear()
+    _tell_multiprocessing()
     if "pyopencl" in sys.modules:
-        _apply()
+        after_import("pyopencl", "progcache.hook.methods:apply")
 
 
-def _apply() -> None:
-    from progcache.hook import methods
+class _Installer:
+    """Installs the hook in a process that multiprocessing spawns, which skips the call to `install`.
 
-    if not _wanted:
-        methods.take_out()
-    elif _wanted[0]._settings.disabled:
-        methods.take_out()
-        report.step_aside("PROGCACHE_DISABLE is set")
-    elif problem := methods.put_in(_wanted[0]):
-        report.step_aside(problem)
-        _wanted[0]._faults.warn_once(problem, f"{problem}, so programs are built without the cache")
+    multiprocessing copies a process's configuration to each child, and copying this object installs.
+    """
+
+    def __init__(self, arguments: dict[str, Any] | None) -> None:
+        self._arguments = arguments  # of the Cache, or None for the default one
+
+    def __reduce__(self) -> tuple[object, tuple[object]]:
+        return _install_in_child, (self._arguments,)
+
+
+def _arguments_of(cache: Cache) -> dict[str, Any]:
+    chosen, names = cache._settings, ("directory", "max_size", "readonly", "strict", "bundles")
+    return {name: getattr(chosen, name) for name in names} | {"remote": chosen.remote or ""}
+
+
+def _tell_multiprocessing() -> None:
+    if module := sys.modules.get("multiprocessing"):
+        configuration = getattr(module.current_process(), "_config", {})
+        configuration.pop(_NAME, None)
+        configuration.update(_for_children)
+
+
+def _install_in_child(arguments: dict[str, Any] | None) -> _Installer:
+    with Faults().guard():
+        install(None if arguments is None else Cache(**arguments))
+    return _Installer(arguments)

@@ -10,12 +10,29 @@ from typing import Any
 import pyopencl as cl
 
 from progcache.api.cache import Cache
-from progcache.model import names, reasons
-from progcache.model.request import ANY_CALLER, BuildRequest, Files, Kind, Step
+from progcache.hook import installed
 from progcache.opencl import internals, patches
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.patches import Method, wrap
-from progcache.opencl.programs import built_of, by_handle, constants_of, give_up_binary, linker
+from progcache.opencl.programs import (
+    built_of,
+    by_handle,
+    constants_of,
+    give_up_binary,
+    linker,
+    obtain,
+)
+from progcache.system import report
+from progcache.values import reasons
+from progcache.values.request import (
+    ANY_CALLER,
+    BuildRequest,
+    Files,
+    Kind,
+    Step,
+    first_entry_point,
+    first_kernel,
+)
 
 _IL = "_progcache_il"
 _OUR_PACKAGES = ("progcache.hook", "progcache.opencl")
@@ -24,7 +41,21 @@ _caches: list[Cache] = []
 _replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # to pyopencl's own, and ours
 
 
-def put_in(cache: Cache) -> str | None:
+def apply() -> None:
+    """Replaces or restores pyopencl's methods, as `install` and `uninstall` have last asked."""
+    if not installed:
+        _take_out()
+    elif installed[0]._settings.disabled:
+        _take_out()
+        report.step_aside("PROGCACHE_DISABLE is set")
+    elif problem := _put_in(installed[0]):
+        report.step_aside(problem)
+        installed[0]._faults.warn_once(
+            problem, f"{problem}, so programs are built without the cache"
+        )
+
+
+def _put_in(cache: Cache) -> str | None:
     """Returns why not, if pyopencl is not as we know it."""
     if problem := patches.apply():
         return problem
@@ -41,7 +72,7 @@ def put_in(cache: Cache) -> str | None:
     return None
 
 
-def take_out() -> None:
+def _take_out() -> None:
     _caches.clear()
     for (owner, name), (original, ours) in list(_replaced.items()):
         if getattr(owner, name) is ours:  # under another library's wrapper we stay, and pass on
@@ -85,7 +116,7 @@ def _link(
         if compiler:
             if internals.caching_is_off(context, None):
                 compiler.bypass = reasons.DISABLED.bypass()
-            return cache._obtain(compiler)
+            return obtain(lambda: cache._flow, cache._faults, compiler)
     return original(context, programs, options, devices)
 
 
@@ -115,7 +146,7 @@ def _through_the_cache(
         return False
     if internals.caching_is_off(context, cache_dir):
         compiler.bypass = reasons.DISABLED.bypass()
-    cache._obtain(compiler, program)
+    obtain(lambda: cache._flow, cache._faults, compiler, program)
     return True
 
 
@@ -131,7 +162,7 @@ def _request(
         constants = dict(before.request.constants if before else ()) | constants_of(raw)
     if not code:
         return None
-    name = names.first_kernel(code) if kind == "text" else names.first_entry_point(code)
+    name = first_kernel(code) if kind == "text" else first_entry_point(code)
     values = tuple(sorted(constants.items()))
     return BuildRequest(
         ANY_CALLER,

@@ -1,15 +1,26 @@
 """The key of one program on one device. Nothing here calls a driver or a database."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
+from functools import cache
+from operator import eq
 from typing import NamedTuple
 
+from progcache import limits
 from progcache.key import options, recall
 from progcache.key.identity import Identity
-from progcache.model import limits, reasons
-from progcache.model.digest import digest, digest_named
-from progcache.model.errors import Uncacheable
-from progcache.model.request import BuildRequest
+from progcache.values import reasons
+from progcache.values.entry import digest, digest_named
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Uncacheable
+
+# Clang begins a line with the place; PoCL puts the severity first, and adds a macro's spelling.
+_PLACE = (
+    rb"(?m)(^(?:In file included from |(?:warning|error|note|remark): )?"
+    rb"|<Spelling=|\((?:unnamed|anonymous)(?: \w+)? at )"
+    rb"(.{1,4096}?)(?=:\d+:(?:\d+(?:: |[>)]| <)|\r?$))"
+)
 
 
 class Key(NamedTuple):
@@ -66,14 +77,13 @@ class Key(NamedTuple):
             return plain._replace(c_library=digest(*of_inputs)[:32] if of_inputs else "")
         if not (scan or request.headers):
             return plain._replace(is_scanned=False)
+        # A machine scans each text once, and later hits use `recalled`. So most never import it.
+        from progcache.key.scan import assembler, find_headers
+
         if request.kind != "text":
-            from progcache.key import modules
-
-            modules.refuse_assembler_includes(request.code)
+            assembler.refuse_assembler_includes(request.code)
             return plain
-        from progcache.key import headers
-
-        found, scan_list = headers.find(
+        found, scan_list = find_headers(
             request.code, request.headers, parsed, identity.includes, directory
         )
         name = recall.name_of(program["source"], request.options, identity)
@@ -133,3 +143,24 @@ def _refuse_implicit_headers(identity: Identity, parsed: options.Options, direct
         if others := [path for path in found + header_maps if path not in includes.own_headers]:
             cause = f"the driver may read {others[0]} in place of its own {name}"
             raise Uncacheable(reasons.OPAQUE_SETTING, cause)
+
+
+def with_todays_paths(log: bytes, key: Key) -> bytes:
+    """The log, with each header's path replaced by that of today's header which ends most alike."""
+    by_name: dict[bytes, list[bytes]] = {}
+    for path in key.paths:
+        by_name.setdefault(_backwards(path)[0], []).append(path)
+
+    @cache
+    def today(old: bytes) -> bytes:
+        parts = _backwards(old)
+        paths = by_name.get(parts[0], [])
+        if not paths or parts in map(_backwards, paths):
+            return old
+        return max(paths, key=lambda path: [*map(eq, parts, _backwards(path)), False].index(False))
+
+    return re.sub(_PLACE, lambda place: place[1] + today(place[2]), log)
+
+
+def _backwards(path: bytes) -> list[bytes]:
+    return [part for part in reversed(re.split(rb"[/\\]+", path)) if part != b"."] or [b"."]

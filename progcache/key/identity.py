@@ -3,8 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
-from progcache.model.digest import digest, digest_named
-from progcache.model.errors import raise_if_shortage
+from progcache.errors import raise_if_shortage
+from progcache.system.environment import cpu_name
+from progcache.values.entry import digest, digest_named
 
 # Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
 # CPU model differ in them. Any flag not listed counts.
@@ -60,9 +61,8 @@ def host_cpu() -> str:
                     return instruction_sets(line.partition(b":")[2])
     except OSError as error:
         raise_if_shortage(error)
-    from progcache.model import system
 
-    return system.cpu()
+    return cpu_name()
 
 
 def instruction_sets(flags: bytes) -> str:

@@ -8,9 +8,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from progcache.model import reasons
-from progcache.model.errors import Uncacheable
-from progcache.model.text import readable
+from progcache.values import reasons
+from progcache.values.text import readable
+from progcache.values.verdict import Uncacheable
 
 _TOKEN = rb"""(?s)(?:"[^"]*"|'[^']*'|\\.|\S)+"""
 _DIRECTORY_FLAGS = (b"-I", b"-isystem", b"-iquote", b"-idirafter", b"/I")

@@ -1,20 +1,176 @@
-"""A hit does not scan: it reads again the files that the last scan of its text looked for.
+"""All that the header scan asks of the file system."""
 
-A scan depends on nothing but the text, the options and what it finds at each path. So where all
-of those are as they were, it would end with the same ingredients.
-"""
+from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from progcache.key.files import Disk
+from progcache import limits
 from progcache.key.identity import Identity
-from progcache.model.digest import digest
-from progcache.model.errors import Uncacheable
+from progcache.system.files import content_of
+from progcache.values import reasons
+from progcache.values.entry import digest
+from progcache.values.text import readable
+from progcache.values.verdict import Uncacheable
+
+
+class File:
+    def __init__(self, content: bytes, status: os.stat_result, home: bytes) -> None:
+        self.home = home
+        self.content = content
+        self.digest = digest(content)
+        self.stamp = (status.st_mtime_ns, status.st_ctime_ns)
+        # Tells a link from a copy, as `#pragma once` does. An inode's number alone would not
+        # do: some network drives give every file the same.
+        self.identity = (status.st_dev, status.st_ino, self.stamp, self.digest)
+
+
+class Disk:
+    """As a program sees it from its working directory."""
+
+    def __init__(self, directory: str, skip_folders: bool) -> None:
+        self._directory = os.fsencode(directory)
+        self._skip_folders = skip_folders
+        self._folders: dict[bytes, os.stat_result | None] = {}
+        self._homes: dict[bytes, bytes] = {}
+        self._first_spellings: dict[tuple[int, int], bytes] = {}
+        self._read: dict[tuple[bytes, bytes], File] = {}
+        self._bytes = 0
+
+    def real(self, path: bytes) -> bytes:
+        try:
+            return os.path.realpath(os.path.join(self._directory, path))
+        except OSError:  # the working directory is gone
+            raise _unreadable(path) from None
+
+    def _folder(self, folder: bytes) -> os.stat_result | None:
+        """None if no file can be found in it."""
+        if folder not in self._folders:
+            whole = os.path.join(self._directory, folder) or b"."
+            if _leads_into_a_process(whole if os.path.isabs(whole) else self._absolute(whole)):
+                raise _of_a_process(folder)
+            try:
+                status = os.stat(whole)
+            except OSError as error:
+                status, not_a_folder = None, isinstance(error, NotADirectoryError)
+            except UnicodeError:  # on Windows, where a driver may read the name in some code page
+                raise _unreadable(folder) from None
+            if status is None:
+                if (above := os.path.dirname(folder)) != folder and not_a_folder:
+                    self._folder(above)  # it may be a header map
+            elif stat.S_ISREG(status.st_mode) and _is_header_map(whole):
+                cause = f"{readable(folder)} is a header map, which may lead to any file"
+                raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
+            self._folders[folder] = status
+        return self._folders[folder]
+
+    def _absolute(self, path: bytes) -> bytes:
+        try:
+            return os.path.join(os.getcwdb(), path)
+        except OSError:  # the working directory is gone
+            return b"/"
+
+    def _home(self, folder: bytes, status: os.stat_result) -> bytes:
+        """One spelling for each folder. Inode numbers only say which are worth comparing."""
+        if folder not in self._homes:
+            first = self._first_spellings.setdefault((status.st_dev, status.st_ino), folder)
+            same = first == folder or self.real(first) == self.real(folder)
+            self._homes[folder] = first if same else self.real(folder)
+        return self._homes[folder]
+
+    def open(self, path: bytes) -> File | None:
+        """None where a compiler would search on."""
+        folder, name = os.path.split(path)
+        if (of_folder := self._folder(folder)) is None:
+            return None
+        whole = os.path.join(self._directory, path)
+        try:
+            status = os.stat(whole, follow_symlinks=False)
+            if stat.S_ISLNK(status.st_mode):
+                if _leads_into_a_process.__wrapped__(self._absolute(whole)):
+                    raise _of_a_process(path)
+                status = os.stat(whole)
+        except PermissionError:
+            if os.path.lexists(whole):
+                raise _unreadable(path) from None
+            return None
+        except OSError:
+            return None
+        except UnicodeError:
+            raise _unreadable(path) from None
+        if stat.S_ISDIR(status.st_mode) and self._skip_folders:
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            raise _unreadable(path)
+        place = (self._home(folder, of_folder), name)
+        if place not in self._read:
+            self._read[place] = File(_content(whole, path, status.st_size), status, place[0])
+            self.count(self._read[place].content)
+        return self._read[place]
+
+    def count(self, content: bytes) -> None:
+        self._bytes += len(content)
+        if self._bytes > limits.ALL_HEADERS_BYTES:
+            raise Uncacheable(reasons.OVER_LIMIT, "the headers are larger than 32 MiB in all")
+
+
+@lru_cache(maxsize=256)
+def _leads_into_a_process(path: bytes) -> bool:
+    """Whether an absolute path passes through /proc or /dev/fd, also by a link.
+
+    Such a path means something else to the layer's helper, to the worker and in the next run.
+    """
+    here, ahead, links = b"/", path.split(b"/")[::-1], 0
+    while ahead and os.name != "nt" and links < limits.LINKS_IN_A_PATH:
+        if (part := ahead.pop()) in (b"", b"."):
+            continue
+        here = os.path.dirname(here) if part == b".." else here.rstrip(b"/") + b"/" + part
+        if here in (b"/proc", b"/dev/fd"):
+            return True
+        if os.path.islink(here):
+            target, links = os.readlink(here), links + 1
+            here = b"/" if target.startswith(b"/") else os.path.dirname(here)
+            ahead += target.split(b"/")[::-1]
+    return False
+
+
+def _is_header_map(path: bytes) -> bool:
+    """Clang takes such a file in place of an include directory."""
+    return content_of(os.fsdecode(path), 4) in (b"pamh", b"hmap")
+
+
+def _of_a_process(path: bytes) -> Uncacheable:
+    cause = (
+        f"a header is looked for in {readable(path)}, which is in /proc or /dev/fd or leads there, "
+        "and so means something else in another process"
+    )
+    return Uncacheable(reasons.UNREADABLE_HEADER, cause)
+
+
+def _content(whole: bytes, path: bytes, size: int) -> bytes:
+    if size > limits.SOURCE_BYTES:
+        raise Uncacheable(reasons.OVER_LIMIT, f"header {readable(path)} is larger than 8 MiB")
+    try:
+        with open(whole, "rb", buffering=0) as file:
+            content = file.read(size + 1)
+    except OSError:
+        raise _unreadable(path) from None
+    if len(content) != size:  # growing, or made up on each read like those in /proc
+        raise _unreadable(path)
+    return content
+
+
+def _unreadable(path: bytes) -> Uncacheable:
+    return Uncacheable(
+        reasons.UNREADABLE_HEADER, f"header {readable(path)} is not a readable, regular file"
+    )
+
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = "cb606769ea47"
+SCAN_VERSION = "9f679ca99c6f"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

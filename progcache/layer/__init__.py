@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 
-from progcache.model import layers
-from progcache.model.import_path import import_path
-
-TYPE_CHECKING = False  # `typing` is slow to load
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from progcache.layer import compiling
+from progcache.system.environment import LAYER_LIBRARY, LAYERS_VARIABLE, layers_in
+from progcache.system.imports import import_path
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def library() -> str | None:
     """The layer's path, or None if it was not built. A checkout builds it when the C changes."""
-    path = os.path.join(_HERE, layers.LIBRARY_NAME)
+    path = os.path.join(_HERE, LAYER_LIBRARY)
     if os.path.isdir(os.path.join(_HERE, "c")):
-        from progcache.layer import compiling
-
         return None if compiling.refresh(path) else path
     return path if os.path.exists(path) else None
 
@@ -33,7 +29,7 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         # The first lies nearest to the driver, so other layers see the program's own calls, and
         # what they change reaches the key.
-        layers.VARIABLE: os.pathsep.join([path, *layers.listed(environment, ours=False)]),
+        LAYERS_VARIABLE: os.pathsep.join([path, *layers_in(environment, ours=False)]),
         "_PROGCACHE_PYTHON": sys.executable,
         "_PROGCACHE_IMPORTS": import_path(),
     }

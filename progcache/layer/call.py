@@ -6,17 +6,25 @@ import marshal
 import os
 import struct
 import sys
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-from progcache.core.build import ARGUMENT_INFO, Build, Result, as_keyed
-from progcache.core.device import Device
+from progcache.core.build import ARGUMENT_INFO_OPTION, Build, Result, as_keyed
+from progcache.core.device import Device, DeviceAnswers
+from progcache.core.driver_build import Loaded
 from progcache.key import Key
-from progcache.layer.compiler import LayerCompiler
-from progcache.layer.devices import Environments, device_at
+from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
 from progcache.layer.messages import KINDS, STEPS, Reader
-from progcache.model import reasons
-from progcache.model.names import first_entry_point, first_kernel
-from progcache.model.request import ANY_CALLER, NO_KERNEL, BuildRequest
+from progcache.opencl.queries import describe_device
+from progcache.system.environment import Start, variables_in
+from progcache.values import reasons
+from progcache.values.request import (
+    ANY_CALLER,
+    NO_KERNEL,
+    BuildRequest,
+    first_entry_point,
+    first_kernel,
+)
 
 # In the order of the layer's enum.
 _OBSTACLES = (
@@ -24,6 +32,18 @@ _OBSTACLES = (
     reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
     reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
 )
+
+
+class Environments(NamedTuple):
+    """The program's, as c/steering.c sends them."""
+
+    first_variables: bytes
+    first_settings: bytes
+    changed: bytes
+    variables: bytes
+
+
+_loaded: dict[int, Loaded] = {}  # each driver, by the address of one of its functions
 
 
 class Call:
@@ -79,7 +99,7 @@ class Call:
 
     def build(self, compiler: LayerCompiler) -> Build:
         devices = tuple(
-            device_at(place, address, compiler, self._environments)
+            _device_at(place, address, compiler, self._environments)
             for place, address in enumerate(self._addresses)
         )
         input_keys = tuple(
@@ -92,7 +112,7 @@ class Call:
         request, hidden = self.request, any(d.driver.null_options_show_arguments for d in devices)
         # Such a driver tells about arguments if the options are NULL, but not if they are empty.
         if hidden and request.executable and not (self._has_options or self._bypass):
-            request = request._replace(options=ARGUMENT_INFO.encode())
+            request = request._replace(options=ARGUMENT_INFO_OPTION.encode())
         return Build(
             request,
             devices,
@@ -101,6 +121,7 @@ class Call:
             self._loaded_inputs,
             self.directory,
             bypass=self._bypass,
+            may_be_keyed_by_caller=False,
         )
 
     def receipt(self, result: Result[int]) -> bytes:
@@ -138,3 +159,23 @@ def _request(plain: dict[str, Any]) -> BuildRequest:
 def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
     """A link's key takes only two digests from its inputs'."""
     return digests and Key(digests[0], {}, device.identity, {}, (), c_library=digests[1])
+
+
+def _device_at(
+    place: int, address: int, compiler: LayerCompiler, environments: Environments
+) -> Device:
+    """Asks the driver at every build, because a sub-device's handle may be used again."""
+    # The memory map is empty if the program had no descriptor left to read it.
+    if address not in _loaded or not _loaded[address].memory_map:
+        _loaded[address] = Loaded.at(address, compiler.memory_map())
+    answers = describe_device(partial(compiler.ask, FROM_SOURCE), place)
+    return _device(answers, _loaded[address], environments)
+
+
+@lru_cache(maxsize=64)
+def _device(answers: DeviceAnswers, loaded: Loaded, environments: Environments) -> Device:
+    settings = Reader(environments.first_settings).each(lambda r: (r.sized().decode(), r.sized()))
+    at_start = Start(variables_in(environments.first_variables), dict(settings))
+    at_start.changed = set(os.fsdecode(environments.changed).split("\0")[:-1])
+    now = variables_in(environments.variables)
+    return Device(answers, loaded, at_start, lambda: now)

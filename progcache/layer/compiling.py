@@ -1,12 +1,14 @@
-"""Compiling the layer. The build hook runs this file on its own, so it imports nothing of ours."""
+"""Compiling the layer, for the wheel and in a checkout."""
 
 from __future__ import annotations
 
 import os
 import sys
 
+from progcache import limits
+from progcache.system.files import Draft
+
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_LIMITS = os.path.join(os.path.dirname(_HERE), "model", "limits.py")
 
 SOURCES = os.path.join(_HERE, "c")
 # It stays loaded, because a program may unload its loader and keep its handles.
@@ -18,16 +20,14 @@ def files(suffix: str = "") -> list[str]:
 
 
 def flags(**other_limits: float) -> list[str]:
-    import runpy
-
-    limits = runpy.run_path(_LIMITS) | other_limits
-    defined = [f"-D{name}={value}" for name, value in limits.items() if name.startswith("LAYER_")]
+    values = vars(limits) | other_limits
+    defined = [f"-D{name}={value}" for name, value in values.items() if name.startswith("LAYER_")]
     return ["-std=c11", "-D_GNU_SOURCE", "-pthread", *defined]
 
 
 def refresh(target: str) -> str | None:
     """As `build`, unless the target is newer than all that it is made of."""
-    newest = max(map(os.path.getmtime, [*files(), _LIMITS, __file__]))
+    newest = max(map(os.path.getmtime, [*files(), limits.__file__, __file__]))
     return None if os.path.exists(target) and os.path.getmtime(target) >= newest else build(target)
 
 
@@ -39,13 +39,14 @@ def build(target: str) -> str | None:
     if sys.platform != "linux":
         return "the layer runs only on Linux"
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    draft = f"{target}.{os.getpid()}"  # running programs have the target mapped
-    command = [*compiler, "-O2", *flags(), *LIBRARY_FLAGS, *files(".c"), "-ldl", "-o", draft]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        return f"the C compiler {compiler[0]} cannot be run: {error.strerror}"
-    if done.returncode:
-        return f"{compiler[0]} failed:\n{done.stderr}"
-    os.replace(draft, target)
+    with Draft(target) as draft:  # running programs have the target mapped
+        sources = [*LIBRARY_FLAGS, *files(".c"), "-ldl"]
+        command = [*compiler, "-O2", *flags(), *sources, "-o", draft.path]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            return f"the C compiler {compiler[0]} cannot be run: {error.strerror}"
+        if done.returncode:
+            return f"{compiler[0]} failed:\n{done.stderr}"
+        draft.put_in_place()
     return None

@@ -6,17 +6,28 @@ exits when the program's end closes.
 
 from __future__ import annotations
 
-import _socket
 import gc
 import os
+import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
-from progcache.layer.messages import Broken, Channel
-from progcache.model import limits
+from progcache import limits, settings
+from progcache.core.build import Build
+from progcache.core.faults import WARNING, Faults
+from progcache.core.hit import Flow
+from progcache.errors import Error
+from progcache.layer import messages
+from progcache.layer.call import Call
+from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
+from progcache.layer.messages import Broken, Channel, numbers, section, sized, text
+from progcache.system import report
+from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay
+from progcache.values.entry import Entry
+from progcache.values.text import printable
 
 _channels: set[Channel] = set()
 
@@ -27,31 +38,29 @@ def main() -> None:
     # They are the program's, and would steer the worker's Python, or apply to a recipe twice.
     for name in [name for name in os.environ if name.startswith(("PYTHON", "OPENCL_LAYERS"))]:
         del os.environ[name]
-    gc.disable()  # imports make no garbage, and the program may be waiting
 
-    from progcache.layer.door import Door
-
-    control = _socket.socket(fileno=0)
-    credentials = control.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 4)
+    control = socket.socket(fileno=0)
+    credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
     door = Door(program=int.from_bytes(credentials, sys.byteorder))
+    # c/helper.c turned the collector off, since imports make no garbage and the program is waiting.
     gc.freeze()
     gc.enable()
     threading.Thread(target=_pulse, daemon=True).start()
     while channel := _accept(control):
         _channels.add(channel)
-        threading.Thread(target=_serve, args=(door.serve, channel)).start()
+        threading.Thread(target=_serve_build, args=(door.serve, channel)).start()
 
 
-def _accept(control: _socket.socket) -> Channel | None:
+def _accept(control: socket.socket) -> Channel | None:
     while True:
-        sent, rights, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+        sent, rights, _, _ = control.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
         if not sent:
             return None
         if rights:  # or else we are out of descriptors, and that one build goes on without us
             return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder))
 
 
-def _serve(serve: Callable[[Channel], None], channel: Channel) -> None:
+def _serve_build(serve: Callable[[Channel], None], channel: Channel) -> None:
     with closing(channel), suppress(Broken):
         try:
             serve(channel)
@@ -65,3 +74,64 @@ def _pulse() -> None:
         time.sleep(limits.LAYER_PULSE_SECONDS)
         for channel in list(_channels):
             channel.show_life()
+
+
+class _ReportedFaults(Faults):
+    """The helper has none of the program's streams. A `run` that waits shows its warnings."""
+
+    def logs(self, level: int) -> bool:
+        return level >= WARNING
+
+    def log(self, level: int, text: str, error: Exception | None = None) -> None:
+        if self.logs(level):
+            report.tell("", None, warning=printable(text))
+
+
+class Door:
+    def __init__(self, program: int) -> None:
+        self._flow: Flow | Error
+        try:
+            chosen = settings.load(for_builds=True)
+            self._flow = Flow(chosen, _ReportedFaults(chosen.strict), owner=program)
+        except Error as error:
+            self._flow = error
+
+    def serve(self, channel: Channel) -> None:
+        call = Call(channel.receive(messages.BEGIN))
+        request = call.request
+        compiler = LayerCompiler(channel, request.executable, call.directory)
+        receipt, program, build = b"", FROM_SOURCE, None
+        entries: Sequence[Entry] = ()
+        try:
+            if isinstance(self._flow, Error):
+                raise self._flow.with_traceback(None)
+            result = self._flow.obtain(build := call.build(compiler), compiler)
+            receipt, program, entries = call.receipt(result), result.program, result.entries
+        except CompileError:
+            pass
+        except Error as error:  # such as a bad setting, or a fault in strict mode
+            report.tell(request.label, str(error))
+            if compiler.compiled_with is None:
+                channel.order(messages.COMPILE, text(request.options))
+        answers, keeps_equal_build = b"", False
+        if build and (entries or compiler.compiled_with not in (None, request.options)):
+            answers = _answers(request.options, build, compiler, program, entries)
+            keeps_equal_build = all(device.driver.keeps_equal_build for device in build.devices)
+        done = numbers(bool(entries), bool(entries) and keeps_equal_build) + sized(receipt)
+        channel.send(messages.DONE, done + answers)
+
+
+def _answers(
+    given: bytes, build: Build, compiler: LayerCompiler, program: int, entries: Sequence[Entry]
+) -> bytes:
+    """What the layer must replay. After a source build, that is only the program's own options."""
+    replay = Replay(entries, build.request.executable) if entries else None
+    driver, stored = build.devices[0].driver, replay.link_options if replay else None
+    options = compiler.options_seen(program, given, driver, stored) + b"\0"
+    places = range(len(build.devices))
+    of_options = {Question(BUILD_INFO, BUILD_OPTIONS, place): options for place in places}
+    if replay is None:
+        return section(b"", of_options)
+    names = replay.kernel_names or ()
+    kernels = (section(name, replay.of_kernel(name.decode("utf-8", "replace"))) for name in names)
+    return b"".join([section(b"", replay.of_program() | of_options), *kernels])

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import os
 import sys
+from binascii import crc32
+from collections.abc import Mapping
+from contextlib import suppress
 
-from progcache.model import libraries
-from progcache.model.environment import content_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from progcache.system import libraries
+from progcache.system.files import Draft, content_of, user_caches
 
 VARIABLE = "LD_LIBRARY_PATH"
 NAMES = ("libOpenCL.so.1", "libOpenCL.so")  # programs link to the first, and open either
@@ -68,10 +67,8 @@ def brought_by(program: str, environment: Mapping[str, str]) -> str | None:
         finally:
             os.close(writing)
         lines = os.fsdecode(listing.read()).splitlines()
-    try:  # noqa: SIM105
+    with suppress(ChildProcessError):  # if SIGCHLD is ignored, there is nothing to wait for
         os.waitpid(child, 0)
-    except ChildProcessError:  # SIGCHLD is ignored
-        pass
     loaders = (line for line in lines if line.lstrip().startswith("libOpenCL"))
     paths = (line.partition(" => ")[2].rpartition(" (")[0] for line in loaders)
     return next((path for path in paths if path and not has_layers(path)), None)
@@ -98,9 +95,7 @@ def of_pyopencl() -> list[str]:
 def _links_to(loader: str, environment: Mapping[str, str]) -> str:
     """A folder for each loader. Not among the temporary files, where another user could take
     its name after a reboot, while the lines of `env` still lead there."""
-    caches = environment.get("XDG_CACHE_HOME", "")
-    caches = caches if os.path.isabs(caches) else os.path.expanduser("~/.cache")
-    parent = os.path.join(caches, _FOLDERS)
+    parent = os.path.join(user_caches(environment), _FOLDERS)
     if not os.path.isabs(parent) or set(parent) & set(":;$"):
         raise OSError(f"{parent} cannot stand in {VARIABLE}; set XDG_CACHE_HOME")
     folder = os.path.join(parent, _folder_name(loader))
@@ -111,15 +106,14 @@ def _links_to(loader: str, environment: Mapping[str, str]) -> str:
             raise OSError(f"another user may write {path}")
     for link in (os.path.join(folder, name) for name in NAMES):
         if os.path.realpath(link) != loader:
-            os.symlink(loader, draft := f"{link}.{os.urandom(4).hex()}")
-            os.replace(draft, link)
+            with Draft(link) as draft:
+                os.symlink(loader, draft.path)
+                draft.put_in_place()
             _remove_dead_links(parent)
     return folder
 
 
 def _remove_dead_links(parent: str) -> None:
-    from contextlib import suppress
-
     for folder in os.scandir(parent):
         with suppress(OSError):  # the folder stays if anything else is in it
             for link in (os.path.join(folder, name) for name in NAMES):
@@ -131,6 +125,4 @@ def _remove_dead_links(parent: str) -> None:
 
 
 def _folder_name(loader: str) -> str:
-    from zlib import crc32
-
     return f"{crc32(os.fsencode(loader)):08x}"

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import _socket  # `socket` takes several times as long to import
+import socket
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from progcache.model import limits
-from progcache.model.request import Kind, Step
+from progcache import limits
+from progcache.values.answers import Answer, Question
+from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
@@ -21,10 +22,6 @@ BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE, COMPILE_INPUT, MEMORY_MAP 
 STEPS: tuple[Step, ...] = ("build", "compile", "link")
 KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
 
-# A question names its call by the position in OpenCL's dispatch table.
-PLATFORM_INFO, DEVICE_INFO, PROGRAM_INFO, BUILD_INFO = 1, 3, 32, 33
-KERNEL_INFO, GROUP_INFO, ARGUMENT_INFO = 39, 40, 101
-ANY_INDEX = -1
 
 _HEADER = struct.Struct("III")
 _NUMBER = struct.Struct("i")
@@ -46,8 +43,8 @@ def text(data: bytes) -> bytes:
     return sized(data + b"\0")
 
 
-def question(call: int, query: int, device: int = 0, index: int = 0) -> bytes:
-    return numbers(call, device, index, query)
+def question(asked: Question) -> bytes:
+    return numbers(asked.call, asked.device, asked.argument, asked.query)
 
 
 def answer(value: bytes | int) -> bytes:
@@ -87,7 +84,7 @@ class Channel:
     """For one build."""
 
     def __init__(self, descriptor: int) -> None:
-        self._socket = _socket.socket(fileno=descriptor)
+        self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
         self._layer_waits = True
 
@@ -118,7 +115,7 @@ class Channel:
         if self._sending.acquire(blocking=False):
             with suppress(OSError):
                 if self._layer_waits:
-                    self._socket.send(_HEADER.pack(PROTOCOL, WAIT, 0), _socket.MSG_DONTWAIT)
+                    self._socket.send(_HEADER.pack(PROTOCOL, WAIT, 0), socket.MSG_DONTWAIT)
             self._sending.release()
 
     def close(self) -> None:
@@ -129,9 +126,15 @@ class Channel:
         data = b""
         with suppress(OSError):
             while len(data) < size and (
-                more := self._socket.recv(size - len(data), _socket.MSG_WAITALL)
+                more := self._socket.recv(size - len(data), socket.MSG_WAITALL)
             ):
                 data += more
         if len(data) < size:
             raise Broken
         return data
+
+
+def section(kernel: bytes, answers: Mapping[Question, Answer]) -> bytes:
+    """Answers for the layer to replay, as c/answers.c reads them. No kernel means the program."""
+    items = (question(asked) + answer(value) for asked, value in answers.items())
+    return text(kernel) + sized(b"".join(items))

@@ -1,17 +1,44 @@
-"""The few OpenCL calls that pyopencl hides, slows down, or makes with the GIL held."""
+"""OpenCL's C interface, through ctypes, for what pyopencl hides, slows down or makes hold the GIL."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from functools import cache
+from functools import cache, lru_cache
 
 import pyopencl as cl
 
-from progcache.model import answers
-from progcache.model.answers import Answer, KernelAnswers
+from progcache.core.driver_build import Loaded
 from progcache.opencl import internals
+from progcache.system import environment
+from progcache.system.environment import layers_in
+from progcache.values.answers import (
+    ARGUMENT_INFO,
+    BUILD_INFO,
+    DEVICE_INFO,
+    GROUP_INFO,
+    KERNEL_INFO,
+    PLATFORM_INFO,
+    PROGRAM_INFO,
+    Answer,
+    Question,
+)
+
+_FUNCTIONS = {
+    PLATFORM_INFO: "clGetPlatformInfo",
+    DEVICE_INFO: "clGetDeviceInfo",
+    PROGRAM_INFO: "clGetProgramInfo",
+    BUILD_INFO: "clGetProgramBuildInfo",
+    KERNEL_INFO: "clGetKernelInfo",
+    GROUP_INFO: "clGetKernelWorkGroupInfo",
+    ARGUMENT_INFO: "clGetKernelArgInfo",
+}
+_STAND_ASIDE = 0x70630000  # our own query to the layer, which then ignores the calling thread
+_LAYER_PATHS = layers_in(os.environ, ours=True)
 
 
 @cache
@@ -23,8 +50,41 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _ask(function: str, *arguments: object) -> Answer:
-    """Calls a clGet...Info function, given its arguments up to the query's name."""
+def ask(
+    devices: Sequence[cl.Device], program: int, questions: Sequence[Question], name: bytes = b""
+) -> list[Answer]:
+    """With a `name`, it asks a bare kernel. pyopencl's would generate code and write it to disk."""
+    library = _library()
+    kernel = c_void_p(
+        library.clCreateKernel(c_void_p(program), name, byref(c_int())) if name else 0
+    )
+    if name and not kernel:
+        return []
+
+    def subject(question: Question) -> tuple[object, ...]:
+        """The call's arguments before the query."""
+        device = devices[question.device]
+        if question.call in (PLATFORM_INFO, DEVICE_INFO):
+            return (
+                c_void_p((device if question.call == DEVICE_INFO else device.platform).int_ptr),
+            )
+        owner = kernel if name else c_void_p(program)
+        if question.call in (BUILD_INFO, GROUP_INFO):
+            return owner, c_void_p(device.int_ptr)
+        return (owner, question.argument) if question.call == ARGUMENT_INFO else (owner,)
+
+    try:
+        return [_answer(function_name(q), *subject(q), q.query) for q in questions]
+    finally:
+        if kernel:
+            library.clReleaseKernel(kernel)
+
+
+def function_name(question: Question) -> str:
+    return _FUNCTIONS[question.call]
+
+
+def _answer(function: str, *arguments: object) -> Answer:
     call = getattr(_library(), function)
     size = c_size_t()
     status: int = call(*arguments, c_size_t(0), None, byref(size))
@@ -32,42 +92,6 @@ def _ask(function: str, *arguments: object) -> Answer:
         return status or b""
     value = ctypes.create_string_buffer(size.value)
     return call(*arguments, size, value, None) or value.raw
-
-
-def describe(program: int, device: int, name: bytes, with_arguments: bool) -> KernelAnswers | None:
-    """Through a bare kernel. pyopencl's would generate an invoker and write it to a database."""
-    kernel = c_void_p(_library().clCreateKernel(c_void_p(program), name, byref(c_int())))
-    if not kernel:
-        return None
-    try:
-        info = {query: _ask("clGetKernelInfo", kernel, query) for query in answers.KERNEL_QUERIES}
-        count = info[answers.NUM_ARGS]
-        indexes = range(int.from_bytes(count, sys.byteorder) + 1 if isinstance(count, bytes) else 1)
-        group = {
-            query: _ask("clGetKernelWorkGroupInfo", kernel, c_void_p(device), query)
-            for query in answers.GROUP_QUERIES
-        }
-        arguments = {
-            query: [_ask("clGetKernelArgInfo", kernel, index, query) for index in indexes]
-            for query in answers.ARGUMENT_QUERIES
-            if with_arguments
-        }
-        return KernelAnswers(info, group, arguments)
-    finally:
-        _library().clReleaseKernel(kernel)
-
-
-def device_info(device: int, query: int) -> Answer:
-    return _ask("clGetDeviceInfo", c_void_p(device), query)
-
-
-def build_log(program: int, device: int) -> bytes:
-    return build_text(program, device, cl.program_build_info.LOG)
-
-
-def build_text(program: int, device: int, query: int) -> bytes:
-    text = _ask("clGetProgramBuildInfo", c_void_p(program), c_void_p(device), query)
-    return text.removesuffix(b"\0") if isinstance(text, bytes) else b""
 
 
 def only_binary(program: int) -> bytes:
@@ -98,3 +122,47 @@ def binary_status(context: cl.Context, device: cl.Device, binary: bytes) -> int:
     if handle:
         _library().clReleaseProgram(c_void_p(handle))
     return status.value or error.value
+
+
+def loaded_driver(device_handle: int) -> Loaded:
+    """Every OpenCL object begins with a pointer to its driver's table of functions."""
+    table = ctypes.cast(device_handle, ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t)))[0]
+    return _library_at(table[DEVICE_INFO])
+
+
+@lru_cache(maxsize=16)
+def _library_at(address: int) -> Loaded:
+    if memory_map := environment.of_this_process("maps"):
+        return Loaded.at(address, memory_map)
+    if sys.platform == "win32":
+        kernel, module, path = (
+            ctypes.windll.kernel32,
+            ctypes.c_void_p(),
+            ctypes.create_unicode_buffer(1 << 15),
+        )
+        by_address = 6  # and without holding the library
+        if kernel.GetModuleHandleExW(by_address, ctypes.c_void_p(address), ctypes.byref(module)):
+            kernel.GetModuleFileNameW(module, path, len(path))
+        return Loaded(path.value)
+    described = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the path
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), described)
+    return Loaded(os.path.realpath(os.fsdecode(described[0])) if described[0] else "")
+
+
+def _tell_the_layer(aside: bool) -> None:
+    for path in _LAYER_PATHS:
+        with suppress(OSError):
+            ctypes.CDLL(path).clGetLayerInfo(_STAND_ASIDE, ctypes.c_size_t(aside), None, None)
+
+
+@contextmanager
+def past_the_layer() -> Iterator[None]:
+    """A build that came through pyopencl's door must not go through the layer as well."""
+    _tell_the_layer(True)
+    try:
+        yield
+    finally:
+        _tell_the_layer(False)
+
+
+_tell_the_layer(False)  # it then starts its helper only once native code builds something

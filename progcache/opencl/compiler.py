@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
 from progcache.core.build import Build, Equivalents
 from progcache.key import Key
-from progcache.model.outcomes import Verdict
-from progcache.model.request import BuildRequest
-from progcache.opencl import internals
-from progcache.opencl.aside import past_the_layer
+from progcache.opencl import capi, internals
+from progcache.opencl.capi import past_the_layer
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
-
-if TYPE_CHECKING:
-    from progcache.model.answers import KernelAnswers
+from progcache.opencl.queries import ProgramQueries
+from progcache.values.answers import Answer, Question
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Verdict
 
 CompileError = cl.Error
 
 
-class PyopenclCompiler:
+class PyopenclCompiler(ProgramQueries[Raw]):
     """A request, and where to build it."""
 
     def __init__(
@@ -99,9 +98,7 @@ class PyopenclCompiler:
 
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
         if self.request.kind == "spir":
-            from progcache.opencl import spir
-
-            options = spir.without_spir_options(options)
+            options = _without_spir_options(options)
         by_device = dict(zip(self.devices, binaries, strict=True))  # one may be listed twice
         try:
             raw = internals.raw_class()(self.context, list(by_device), list(by_device.values()))
@@ -111,25 +108,13 @@ class PyopenclCompiler:
             return None
         return raw
 
-    def kernel_names(self, program: Raw) -> bytes | None:
-        try:
-            return str(internals.driver_info(program, cl.program_info.KERNEL_NAMES)).encode()
-        except cl.Error:
-            return None
+    def ask(self, program: Raw, questions: Sequence[Question], kernel: bytes = b"") -> list[Answer]:
+        return capi.ask(self.devices, program.int_ptr, questions, kernel)
 
-    def options_read_back(self, program: Raw) -> bytes:
-        from progcache.opencl import capi
+    def binary(self, program: Raw) -> bytes:
+        return capi.only_binary(program.int_ptr)
 
-        query = cl.program_build_info.OPTIONS
-        return capi.build_text(program.int_ptr, self.devices[0].int_ptr, query)
 
-    def describe(self, program: Raw, kernel: bytes, arguments: bool) -> KernelAnswers | None:
-        from progcache.opencl import capi
-
-        return capi.describe(program.int_ptr, self.devices[0].int_ptr, kernel, arguments)
-
-    def export(self, program: Raw) -> tuple[bytes, bytes]:
-        from progcache.opencl import capi
-
-        log = capi.build_log(program.int_ptr, self.devices[0].int_ptr)
-        return capi.only_binary(program.int_ptr), log
+def _without_spir_options(options: bytes) -> bytes:
+    """For loading the native binary that the driver made of it."""
+    return re.sub(rb"(?<!\S)(?:-x\s*spir\b|-spir-std=\S*)", b"", options)

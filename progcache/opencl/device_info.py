@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
+import numpy as np
 import pyopencl as cl
 
-from progcache.model.errors import BadType, BadValue, Error
+from progcache.errors import BadType, BadValue, Error
 from progcache.opencl.devices import all_devices, described, query
 
 T = TypeVar("T")
@@ -228,3 +229,16 @@ class DeviceInfo:
 
     def __repr__(self) -> str:
         return f"<DeviceInfo {self.name}>"
+
+
+TRIAL_CODE = (
+    "__kernel void probe(__global int *out) { out[get_global_id(0)] = get_global_id(0) * 3; }"
+)
+
+
+def computes_right(context: cl.Context, program: cl.Program) -> bool:
+    queue, values = cl.CommandQueue(context), np.zeros(8, np.int32)
+    buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, values.nbytes)
+    cl.Kernel(program, "probe")(queue, values.shape, None, buffer)
+    cl.enqueue_copy(queue, values, buffer)
+    return list(values) == list(range(0, 24, 3))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pyopencl as cl
 
 from progcache import drivers
-from progcache.core.device import IP_VERSION_QUERY, Device, DeviceAnswers
+from progcache.core.device import Device
 from progcache.core.driver_build import Loaded
-from progcache.model import environment
-from progcache.model.errors import BadType
-from progcache.opencl import process, watch
+from progcache.errors import BadType
+from progcache.opencl import capi, watch
+from progcache.opencl.queries import describe_device
+from progcache.system import environment
 
 
 def described(device: cl.Device) -> Device:
@@ -22,25 +22,12 @@ def described(device: cl.Device) -> Device:
 
 @lru_cache(maxsize=64)
 def _described(device: cl.Device, name: str) -> Device:
-    platform = device.platform
-    driver = drivers.driver_of(platform.name)
-    answers: dict[str, Any] = {"platform_name": platform.name, "platform_version": platform.version}
-    answers["ip_version"] = _ip_version(device) if driver.has_ip_version else None
-    answers |= {each: query(device, each) for each in DeviceAnswers._fields if each not in answers}
-    # Apple's objects begin with no table of functions.
-    loaded = (
-        Loaded("")
-        if driver is drivers.UNKNOWN or driver.binary_is_source
-        else process.driver_of(device.int_ptr)
-    )
-    return Device(DeviceAnswers(**answers), loaded, environment.at_start, watch.note_changes)
-
-
-def _ip_version(device: cl.Device) -> int | None:
-    from progcache.opencl import capi
-
-    answer = capi.device_info(device.int_ptr, IP_VERSION_QUERY)
-    return int.from_bytes(answer, sys.byteorder) if isinstance(answer, bytes) else None
+    answers = describe_device(partial(capi.ask, [device], 0), 0)
+    driver = drivers.driver_of(answers.platform_name)
+    # An unknown driver's objects, and Apple's, may not begin with a table of functions.
+    has_table = driver is not drivers.UNKNOWN and not driver.binary_is_source
+    loaded = capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
+    return Device(answers, loaded, environment.at_start, watch.note_changes)
 
 
 def query(device: cl.Device, name: str) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyopencl
 
-from progcache.model.errors import BadValue
+from progcache.errors import BadValue
 
 cl: Any = pyopencl
 Raw = Any

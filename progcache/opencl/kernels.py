@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from progcache.model.errors import BadType, BadValue, Error
+from progcache.errors import BadType, BadValue, Error
 
 _SCALARS = {
     "char": "i1",

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
-
-from progcache.opencl import nvidia_cache
+from pathlib import Path
 
 _JIT_OPTIONS = {b"-cl-nv-maxrregcount": 0, b"-cl-nv-opt-level": 7}  # CUjit_option
 _INPUT_PTX = 1
@@ -23,6 +24,11 @@ _FRONT_END = (
     *(b"-cl-strict-aliasing", b"-cl-nv-verbose", b"-w", b"-W", b"-D", b"-U", b"-I"),
 )
 
+# A file in the driver's cache has this header, the compiler's input, and its output. The layout is
+# not documented, and was seen with driver 580.
+_HEADER = struct.Struct("<4xQQ8x")  # the sizes of the input and of the output
+_OURS = "_PROGCACHE_CUDA_CACHE"
+
 
 class _CudaError(Exception):
     pass
@@ -30,10 +36,10 @@ class _CudaError(Exception):
 
 def machine_codes(device_name: str, ptx: bytes, options: bytes) -> Iterator[bytes]:
     """Cubins for PTX that has just been loaded. The best is first."""
-    yield nvidia_cache.take_cubin(ptx)
+    yield take_cubin(ptx)
     # The linker lays __local arrays out otherwise, so its cubin is refused for such kernels.
     linked = _linked(device_name, ptx, options)
-    nvidia_cache.take_cubin(ptx)  # what the linker left there
+    take_cubin(ptx)  # what the linker left there
     yield linked
 
 
@@ -114,3 +120,23 @@ def _library() -> ctypes.CDLL:
 def _call(function: str, *arguments: object) -> None:
     if status := getattr(_library(), function)(*arguments):
         raise _CudaError(function, status)
+
+
+def redirect_cache(scratch: str) -> None:
+    """Before the driver is loaded: gives it a cache that holds this process's work alone."""
+    os.environ.update({"CUDA_CACHE_PATH": scratch, "CUDA_CACHE_DISABLE": "0", _OURS: scratch})
+    os.environ.pop("CUDA_CACHE_MAXSIZE", None)
+
+
+def take_cubin(ptx: bytes) -> bytes:
+    """Empties the cache, so that the same PTX under other options is never mistaken for this."""
+    found = set()
+    for path in Path(os.environ[_OURS]).glob("*/*/*") if _OURS in os.environ else ():
+        with suppress(OSError, struct.error):
+            data = path.read_bytes()
+            path.unlink()
+            input_size, output_size = _HEADER.unpack_from(data)
+            given, made = data[: _HEADER.size + input_size], data[_HEADER.size + input_size :]
+            if len(made) == output_size and made[:4] == b"\x7fELF" and ptx.rstrip(b"\0") in given:
+                found.add(made)
+    return found.pop() if len(found) == 1 else b""

@@ -6,25 +6,38 @@ Drivers forget the log, the attributes and more when they load a binary. A kerne
 
 from __future__ import annotations
 
+import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
 import pyopencl as cl
 
-from progcache.core.build import ARGUMENT_INFO, SALT
-from progcache.opencl import internals, programs
+from progcache.opencl import capi, internals, programs
+from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
 from progcache.opencl.programs import Built
+from progcache.opencl.queries import without_our_options
+from progcache.values.answers import (
+    ADVISORY_GROUP_QUERIES,
+    ARGUMENT_INFO,
+    BUILD_INFO,
+    GROUP_INFO,
+    KERNEL_INFO,
+    NUMBER_FORMATS,
+    PAST_THE_END,
+    PROGRAM_INFO,
+    Answer,
+    Question,
+    text_of,
+)
 
 Method = Callable[..., Any]
 
 _PROGRAM = cl.program_info
 _BUILD = cl.program_build_info
-_GROUP = cl.kernel_work_group_info
-_ADVICE = (_GROUP.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, _GROUP.PRIVATE_MEM_SIZE)
-_SUCCESS, _NOT_BUILT = 0, -1
+_NOT_BUILT = -1
 _KEEP_ALIVE = "_progcache_built"
 
 _lock = threading.Lock()
@@ -76,12 +89,6 @@ def _hit(raw: Raw) -> Built | None:
     return built if built and built.entries else None
 
 
-def _lists_kernels(built: Built) -> bool:
-    """An entry of format 1 has no names if its driver could not list them."""
-    entry = next(iter(built.entries.values()))
-    return built.request.executable and bool(entry.kernels or entry.provenance)
-
-
 def _holder_of_kernels(raw: Raw) -> Raw:
     """Drivers answer otherwise about the kernels of an object or a library that was loaded."""
     built = _hit(raw)
@@ -95,12 +102,9 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
     request = built.request
     if query == _PROGRAM.SOURCE and request.kind == "text":
         return request.code.decode()
-    if query == _PROGRAM.KERNEL_NAMES and _lists_kernels(built):
-        return next(iter(built.entries.values())).kernels.decode()
-    if query == _PROGRAM.NUM_KERNELS and _lists_kernels(built):
-        return len(_kernel_names(raw))
     if query in (_PROGRAM.KERNEL_NAMES, _PROGRAM.NUM_KERNELS):
-        return original(_holder_of_kernels(raw), query)
+        stored = _replayed(built.replay.of_program(), Question(PROGRAM_INFO, query))
+        return original(_holder_of_kernels(raw), query) if stored is None else stored
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(built.compiler.unbuilt(), query)
     if request.kind in ("text", "spirv"):  # these have all of the context's devices, built or not
@@ -118,32 +122,22 @@ def _build_info(original: Method, raw: Raw, device: cl.Device, query: int) -> An
     built = programs.by_handle(raw)
     if built is None:
         return original(raw, device, query)
+    given = built.request.options
     if not built.entries:
         answer = original(raw, device, query)
-        return _without_ours(answer, built.request.options) if query == _BUILD.OPTIONS else answer
-    entry = built.entries.get(device)
-    if entry is None:
+        is_options = query == _BUILD.OPTIONS
+        return without_our_options(answer.encode(), given).decode() if is_options else answer
+    if device not in built.entries:
         blank: dict[int, object] = {_BUILD.STATUS: _NOT_BUILT, _BUILD.LOG: "", _BUILD.OPTIONS: ""}
-        if device in built.compiler.context.devices and device not in internals.driver_info(
-            raw, _PROGRAM.DEVICES
-        ):
-            return blank.get(query, 0)
-    elif query == _BUILD.LOG:
-        return entry.log.decode()
-    elif query == _BUILD.STATUS:
-        return _SUCCESS
-    elif query == _BUILD.OPTIONS:
-        from progcache.model.answers import LINK_OPTIONS
-
-        stored = _facts(built, device).get(LINK_OPTIONS)
-        return (built.request.options if stored is None else stored.encode("latin-1")).decode()
-    return original(raw, device, query)
-
-
-def _without_ours(options: str, given: bytes) -> str:
-    options = options.partition(SALT)[0]
-    asked = ARGUMENT_INFO.encode() in given
-    return options if asked else options.removesuffix(f" {ARGUMENT_INFO}")
+        loaded = internals.driver_info(raw, _PROGRAM.DEVICES)
+        is_unbuilt = device in built.compiler.context.devices and device not in loaded
+        return blank.get(query, 0) if is_unbuilt else original(raw, device, query)
+    if query == _BUILD.OPTIONS:
+        driver, stored = described(device).driver, built.replay.link_options
+        return built.compiler.options_seen(raw, given, driver, stored).decode()
+    question = Question(BUILD_INFO, query, list(built.entries).index(device))
+    answer = _replayed(built.replay.of_program(), question)
+    return original(raw, device, query) if answer is None else answer
 
 
 def _kind(original: Method, raw: Raw) -> Any:
@@ -154,16 +148,12 @@ def _kind(original: Method, raw: Raw) -> Any:
     return answer
 
 
-def _kernel_names(raw: Raw) -> list[str]:
-    return list(filter(None, raw.get_info(_PROGRAM.KERNEL_NAMES).split(";")))
-
-
 def _all_kernels(original: Method, raw: Raw) -> Any:
     kernels = original(_holder_of_kernels(raw))
-    if (built := _hit(raw)) and _lists_kernels(built):
+    if (built := _hit(raw)) and (names := built.replay.kernel_names) is not None:
         # NVIDIA's machine code may list helper functions as kernels.
         by_name = {kernel.function_name: kernel for kernel in kernels}
-        kernels = [by_name[name] for name in _kernel_names(raw) if name in by_name]
+        kernels = [by_name[name] for name in map(bytes.decode, names) if name in by_name]
         for kernel in kernels:
             setattr(kernel, _KEEP_ALIVE, built)
     return kernels
@@ -199,48 +189,45 @@ def _built_for(kernel: Any) -> Built | None:
         return None
 
 
-def _kernel_facts(kernel: Any, device: cl.Device | None = None) -> Any:
+def _replayed(answers: Mapping[Question, Answer], question: Question) -> int | str | None:
+    """Returns or raises what pyopencl did for the source build. None if we have no answer."""
+    answer = answers.get(question)
+    if answer is None and question.call == ARGUMENT_INFO:
+        answer = answers.get(question._replace(argument=PAST_THE_END))
+    if isinstance(answer, int):
+        raise internals.driver_error(capi.function_name(question), answer)
+    if answer is None:
+        return None
+    number_format = NUMBER_FORMATS.get(question.query)
+    return struct.unpack(number_format, answer)[0] if number_format else text_of(answer).decode()
+
+
+def _of_kernel(kernel: Any, question: Question, device: cl.Device | None = None) -> Any:
     built = _built_for(kernel)
     if built is None or not built.entries:
         return None
-    if device is None or (device not in built.entries and len(built.compiler.context.devices) == 1):
-        device = next(iter(built.entries))
-    if device not in built.entries:
+    if device in built.entries:
+        question = question._replace(device=list(built.entries).index(device))
+    elif device is not None and len(built.compiler.context.devices) > 1:
         return None
-    return _facts(built, device).get(kernel.function_name)
-
-
-def _facts(built: Built, device: cl.Device) -> Any:
-    if device not in built.facts:
-        import json
-
-        built.facts[device] = json.loads(built.entries[device].facts)
-    return built.facts[device]
-
-
-def _replay(stored: int | str | list[int], routine: str) -> int | str:
-    """Returns or raises what pyopencl would have for the source build."""
-    if isinstance(stored, list):
-        raise internals.driver_error(routine, stored[0])
-    return stored.encode("latin-1").decode() if isinstance(stored, str) else stored
+    if (name := kernel.function_name) not in built.kernel_answers:
+        built.kernel_answers[name] = built.replay.of_kernel(name)
+    return _replayed(built.kernel_answers[name], question)
 
 
 def _kernel_info(original: Method, kernel: Any, param_name: int) -> Any:
-    if param_name == cl.kernel_info.ATTRIBUTES and (stored := _kernel_facts(kernel)):
-        return _replay(stored["attributes"], "clGetKernelInfo")
-    return original(kernel, param_name)
+    is_stored = param_name == cl.kernel_info.ATTRIBUTES
+    stored = _of_kernel(kernel, Question(KERNEL_INFO, param_name)) if is_stored else None
+    return original(kernel, param_name) if stored is None else stored
 
 
 def _argument_info(original: Method, kernel: Any, index: int, query: int) -> Any:
-    stored = _kernel_facts(kernel)
-    if stored and str(query) in stored["arguments"] and index >= 0:
-        answer = stored["arguments"][str(query)][min(index, kernel.num_args)]
-        return _replay(answer, "clGetKernelArgInfo")
-    return original(kernel, index, query)
+    stored = _of_kernel(kernel, Question(ARGUMENT_INFO, query, 0, index)) if index >= 0 else None
+    return original(kernel, index, query) if stored is None else stored
 
 
 def _group_info(original: Method, kernel: Any, param: int, device: cl.Device) -> Any:
-    answer = original(kernel, param, device)  # first: it rejects a wrong device
-    if param in _ADVICE and (stored := _kernel_facts(kernel, device)):
-        return _replay(stored["group"][str(param)], "clGetKernelWorkGroupInfo")
-    return answer
+    answer = original(kernel, param, device)  # first, so that the driver rejects a wrong device
+    is_stored = param in ADVISORY_GROUP_QUERIES
+    stored = _of_kernel(kernel, Question(GROUP_INFO, param), device) if is_stored else None
+    return answer if stored is None else stored

@@ -11,20 +11,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
-from typing import Any
 from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
 from progcache.core.build import Result, as_keyed
 from progcache.core.faults import Faults
-from progcache.core.flow import Flow
-from progcache.model.errors import BadType, BadValue
-from progcache.model.outcomes import Outcome
-from progcache.model.request import ANY_CALLER, NO_KERNEL, BuildRequest
+from progcache.core.hit import Flow, miss_path
+from progcache.errors import BadType, BadValue
 from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.internals import Raw
+from progcache.values.answers import KernelAnswers, Replay
+from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
+from progcache.values.verdict import Outcome
 
 FIRST_HASH = "_progcache_hash"
 
@@ -37,7 +37,8 @@ class Built:
         self.raw = result.program if result else compiler.attempted
         self.keys = dict(zip(compiler.devices, result.keys if result else (), strict=False))
         self.entries = dict(zip(compiler.devices, result.entries if result else (), strict=False))
-        self.facts: dict[cl.Device, Any] = {}  # the entries', parsed on first use
+        self.replay = Replay(list(self.entries.values()), self.request.executable)
+        self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
 
     @cached_property
     def from_source(self) -> Raw:
@@ -189,10 +190,8 @@ def give_up_binary(program: cl.Program) -> None:
     # What was built for other devices, or linked, stays built in a fresh program too.
     replay = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
     if request.step == "link":
-        from progcache.core import links
-
         with Faults().guard(quiet=True):
-            links.replace_loaded_inputs(compiler.build(), compiler)
+            miss_path().replace_loaded_inputs(compiler.build(), compiler)
     raw = compiler.compile(request.options) if replay else compiler.unbuilt()
     _replace_raw(program, raw, False, 0.0)
 

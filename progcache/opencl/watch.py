@@ -14,7 +14,7 @@ from functools import lru_cache, reduce, wraps
 from itertools import takewhile
 from typing import Any
 
-from progcache.model import environment
+from progcache.system import environment
 
 # In these, drivers were seen to read what changes their code. They do so for a new Context too,
 # but a constructor of pyopencl's cannot be replaced.
@@ -25,12 +25,13 @@ _CALLS = (
 _last_seen: list[object] = []
 
 
-def begin(pyopencl: object) -> None:
+def begin() -> None:
     """Runs inside `import pyopencl`, so it can use no module that imports that."""
+    environment.take_snapshot()
     for path in _CALLS.split():
         *owners, name = path.split(".")
         with suppress(AttributeError):  # of a pyopencl with which we cache nothing
-            owner = reduce(getattr, owners, pyopencl)
+            owner = reduce(getattr, owners, sys.modules["pyopencl"])
             call = getattr(owner, name)
             is_static = isinstance(owner, type) and not hasattr(call, "__get__")
             setattr(owner, name, staticmethod(_watched(call)) if is_static else _watched(call))

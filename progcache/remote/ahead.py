@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
-from progcache.model import limits, reasons
-from progcache.model.errors import Fault
-from progcache.remote import threads
+from progcache import limits
 from progcache.remote.tier import Fetched
+from progcache.system.threads import Pool
+from progcache.values import reasons
+from progcache.values.verdict import Fault
 
 # A transfer calls it with its whole size at each piece. It may raise.
 Check = Callable[[int], None]
@@ -25,6 +27,7 @@ class _GivenUp(Fault):
 class Ahead:
     def __init__(self, fetch: Callable[[str, Check], Fetched | None]) -> None:
         self._fetch = fetch
+        self._threads = Pool(limits.REMOTE_REQUESTS)
         self._transfers: dict[str, Future[Fetched | None]] = {}
         self._sizes: dict[str, int] = {}
         self._counting = threading.Lock()
@@ -41,7 +44,8 @@ class Ahead:
         }
         room = 0 if self._slow else limits.USED_TOGETHER - len(self._transfers)
         new = [key for key in dict.fromkeys(keys) if key not in self._transfers][:room]
-        self._transfers.update(zip(new, threads.begin(self._transfer, new), strict=True))
+        transfers = self._threads.submit_all(partial(self._transfer, key) for key in new)
+        self._transfers.update(zip(new, transfers, strict=True))
 
     @contextmanager
     def claiming(self, key: str) -> Iterator[Fetched | None]:

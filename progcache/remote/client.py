@@ -6,29 +6,33 @@ is taken from the next wait. When none is left a build still asks, but waits onl
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from progcache.model import limits, reasons
-from progcache.model.backoff import Backoff
-from progcache.model.errors import Fault
-from progcache.model.forks import ForkAware
-from progcache.model.outcomes import Reason
-from progcache.remote.line import Line
+from progcache import limits
+from progcache.limits import Backoff
 from progcache.remote.tier import Fetched, Tier
+from progcache.remote.urls import open_tier
+from progcache.settings import Settings
+from progcache.system.forks import ForkAware
+from progcache.system.processes import is_stopped
+from progcache.system.threads import Pool
+from progcache.values import reasons
+from progcache.values.verdict import Fault, Reason
 
 T = TypeVar("T")
 Warn = Callable[[Reason, str], None]
 
 
 class Client(ForkAware):
-    def __init__(self, open_tier: Callable[[], Tier], owner: int = 0) -> None:
+    def __init__(self, settings: Settings, owner: int = 0) -> None:
         self.name = "the shared store"
-        self._open_tier, self._owner = open_tier, owner
+        self._settings, self._owner = settings, owner
         self._pause = Backoff()
         self._lost: list[tuple[float, float]] = []  # when, and how many seconds
         self._lines: list[Line] = []  # the last is in use, and the others have been stuck
@@ -49,7 +53,7 @@ class Client(ForkAware):
         while self._pause.is_over:
             entry, taken = self._ask(lambda line: _look(line, key, queue_up, volunteer, warn))
             if entry or not taken or time.monotonic() > deadline:
-                return entry
+                return entry and self._with_signer(key, entry)
             time.sleep(pause)
             pause = min(pause * 1.3, 1.0)
         return None
@@ -70,6 +74,17 @@ class Client(ForkAware):
                 answer = line.send(partial(give_back, line))
                 if key in line.leases and not line.is_stuck:
                     self._await(line, answer)
+
+    def _with_signer(self, key: str, found: Fetched) -> Fetched:
+        """Raises Untrusted if keys are trusted and none of them signed the entry."""
+        trusted = self._settings.trusted_keys
+        # A machine that signs also checks, so that it may sign its own entries again.
+        if trusted is None and not self._settings.signing_key:
+            return found
+        from progcache.remote import signing
+
+        signer = signing.check(trusted, self.name, key, found.entry, found.signature)
+        return found._replace(signer=signer)
 
     def _ask(self, request: Callable[[Line], T]) -> T:
         failures = self._pause.failures
@@ -110,7 +125,10 @@ class Client(ForkAware):
                 self._lines = [line for line in self._lines if line.is_stuck or line.leases]
                 if len(self._lines) >= limits.REMOTE_STUCK_REQUESTS:
                     raise Fault(reasons.REMOTE_DOWN, f"{self.name} still does not answer")
-                self._lines = [*self._lines, Line(self._open_tier(), self._owner)]
+                self._lines = [
+                    *self._lines,
+                    Line(open_tier(self._settings.remote or ""), self._owner),
+                ]
                 self.name = self._lines[-1].tier.name
             return self._lines[-1]
 
@@ -140,3 +158,74 @@ def _look(
     if volunteer:
         line.leases[key] = time.monotonic() + limits.LOCK_WAIT_SECONDS
     return whole(), False  # an upload may have ended the last lease a moment ago
+
+
+class Line:
+    """Makes a tier's requests on another thread, because a mute server can hold a call for good."""
+
+    def __init__(self, tier: Tier, owner: int = 0) -> None:
+        """`owner` is the program that compiles under our leases, if that is another process."""
+        self.tier = tier
+        self.holder = os.urandom(8).hex()
+        self.leases: dict[str, float] = {}  # for each key, the time at which we stop renewing
+        self._owner = owner
+        self._requests, self._chores = Pool(1), Pool(1)
+        self._renewed = time.monotonic()
+        self._last: Future[Any] | None = None
+        self._given_up: Future[Any] | None = None
+
+    @property
+    def is_at_work(self) -> bool:
+        return self._last is not None and not self._last.done()
+
+    @property
+    def is_stuck(self) -> bool:
+        """In a request that nobody waits for any more."""
+        return self._given_up is not None and not self._given_up.done()
+
+    def call(self, request: Callable[[Tier], T], patience: float) -> T:
+        return self.result_of(self.send(request), patience)
+
+    def send(self, request: Callable[[Tier], T]) -> Future[T]:
+        self._last = answer = self._requests.submit(partial(request, self.tier))
+        self._chores.submit(partial(self._tend, answer))
+        return answer
+
+    def result_of(self, answer: Future[T], patience: float) -> T:
+        """Gives up after so many seconds of silence. A binary that keeps arriving is awaited."""
+        start = time.monotonic()
+        longest = max(patience, limits.REMOTE_TRANSFER_SECONDS)
+        while not wait([answer], max(patience - self.silence_since(start), 0.0)).done:
+            if self.silence_since(start) >= patience or time.monotonic() - start > longest:
+                self._given_up = answer
+                raise Fault(reasons.REMOTE_DOWN, f"{self.tier.name} did not answer in time")
+        return answer.result()
+
+    def silence_since(self, start: float) -> float:
+        return time.monotonic() - max(start, self.tier.moved)
+
+    def _tend(self, answer: Future[Any]) -> None:
+        """Renews the leases and closes an idle connection, until the next request takes over."""
+        wait([answer])
+        while True:
+            if self.leases and time.monotonic() - self._renewed > limits.LEASE_SECONDS / 4:
+                self._renewed = time.monotonic()
+                # If this fails the leases lapse, and the next request reports the cause.
+                self._requests.submit(self._renew)
+            if self._last is not answer:
+                return
+            time.sleep(limits.REMOTE_IDLE_SECONDS)
+            if self._last is answer:
+                self._requests.submit(self.tier.close)
+                if not self.leases:
+                    return
+
+    def _renew(self) -> None:
+        leases, held = dict(self.leases), set()
+        wanted = [key for key, until in leases.items() if until > time.monotonic()]
+        try:
+            if wanted and not is_stopped(self._owner):
+                held = self.tier.renew(wanted, self.holder, limits.LEASE_SECONDS)
+        finally:
+            for key in leases.keys() - held:
+                self.leases.pop(key, None)

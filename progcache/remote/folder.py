@@ -8,12 +8,14 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from functools import partial
 
-from progcache.model import limits
-from progcache.model.errors import Fault
-from progcache.remote.objects import MARKER, Body, Object, Objects, new_draft
+from progcache import limits
+from progcache.remote.objects import MARKER, Body, Object, Objects
 from progcache.remote.tier import Denied, Passing
+from progcache.system.files import Draft
+from progcache.values.verdict import Fault
 
 _NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
 _PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN)  # as a network file system has them
@@ -37,8 +39,6 @@ class Folder(Objects):
         return os.access(self._path, os.W_OK) or not os.path.exists(self._path)
 
     def doubt(self) -> str | None:
-        from difflib import get_close_matches
-
         parent, name = os.path.split(self._path)
         beside = []
         with suppress(OSError):
@@ -66,22 +66,14 @@ class Folder(Objects):
                 yield Body(os.fstat(file.fileno()).st_size, pieces)
 
     def _put(self, name: str, data: bytes) -> None:
-        draft = self._at(new_draft())
-        with self._errors():
+        with self._errors(), Draft(self._at(name)) as draft:
             self._check_folder()
             _make_folder(self._path)
-            try:
-                with open(draft, "xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                with suppress(OSError):  # whoever may use the folder may use this, under any umask
-                    folder = os.stat(self._path).st_mode
-                    os.chmod(draft, folder & (0o644 if folder & stat.S_ISVTX else 0o664))
-                os.replace(draft, self._at(name))
-            finally:
-                with suppress(OSError):
-                    os.unlink(draft)
+            draft.write(data, sync=True)
+            with suppress(OSError):  # whoever may use the folder may use the file, under any umask
+                folder = os.stat(self._path).st_mode
+                os.chmod(draft.path, folder & (0o644 if folder & stat.S_ISVTX else 0o664))
+            draft.put_in_place()
 
     def _delete(self, name: str) -> None:
         with self._errors(), suppress(FileNotFoundError):

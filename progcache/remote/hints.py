@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from progcache.model import limits
+from progcache import limits
 from progcache.store.catalog import Catalog
 
 _KEY_LENGTH = 32

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-import os
+import json
 import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from itertools import compress
+from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple, TypeVar
 
-from progcache.model import limits, reasons
-from progcache.model.entry import Entry
-from progcache.model.errors import Fault
-from progcache.model.record import Listed, Record
-from progcache.model.text import matches
-from progcache.remote import hints, object_format, threads
+from progcache import limits
+from progcache.remote import hints
 from progcache.remote.ahead import Ahead, Check
 from progcache.remote.tier import Denied, Fetched, Passing, Summary, Tier, persistently
+from progcache.store.catalog import as_number
+from progcache.system.files import draft_name
+from progcache.system.threads import Pool
+from progcache.values import reasons
+from progcache.values.entry import Entry
+from progcache.values.record import Listed, Record, matches
+from progcache.values.text import printable
+from progcache.values.verdict import Fault
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -79,7 +84,7 @@ class Objects(Tier):
     def read(self, key: str) -> Fetched | None:
         with self._ahead.claiming(key) as found:
             if not found:
-                (hint,) = threads.begin(self._hint, [key])  # within the same round trip
+                hint = Pool(1).submit(partial(self._hint, key))  # within the same round trip
                 if found := self._entry(key):
                     found = found._replace(hint=b"" if hint.exception() else hint.result())
         if found:
@@ -95,9 +100,9 @@ class Objects(Tier):
     def listing(self, pattern: str) -> Iterator[Listed]:
         def listed(found: Object) -> Listed | None:
             start = self._start(found.name, limits.OBJECT_HEAD_BYTES) or b""
-            if not start.startswith(object_format.FIRST_LINE):  # only named like ours
+            if not start.startswith(FIRST_LINE):  # only named like ours
                 return None
-            head = object_format.head_of(start)
+            head = head_of(start)
             shown = (head.module, head.name, head.device) if head else ("(damaged)",) * 3
             size, seconds = (sum(head.sizes), head.compile_seconds) if head else (found.size, 0.0)
             key = _key_of(found.name, "entry")
@@ -162,7 +167,7 @@ class Objects(Tier):
             start = self._start(name, 2 * hints.MOST_BYTES)
             is_ours = start is not None and start.endswith(hints.ENDING)
             if start is not None and _DRAFT.fullmatch(name):  # which may have been cut short
-                firsts = (object_format.FIRST_LINE, _MARKER_TEXT)
+                firsts = (FIRST_LINE, _MARKER_TEXT)
                 is_ours |= not start or start.startswith(firsts)
             if is_ours:
                 self._delete(name)
@@ -188,7 +193,7 @@ class Objects(Tier):
 
     def _send(self, record: Record) -> bool:
         """False if the server keeps an object of that name, which then no upload can replace."""
-        key, data = record.label.key, object_format.encode(record)
+        key, data = record.label.key, encode_object(record)
         try:
             self._put(ENTRY.format(key), data)
         except (Denied, Refused):
@@ -233,7 +238,7 @@ class Objects(Tier):
         try:
             self._put(MARKER, _MARKER_TEXT)
         except (Denied, Refused):  # perhaps only because the server forbids overwriting
-            self._put(draft := new_draft(), _MARKER_TEXT)
+            self._put(draft := draft_name(), _MARKER_TEXT)
             with suppress(Denied):
                 self._delete(draft)
         self._has_written = True
@@ -243,7 +248,7 @@ class Objects(Tier):
             if body is None:
                 return None
             start = self._take(body, limits.OBJECT_HEAD_BYTES, check)
-            head = object_format.head_of(start)
+            head = head_of(start)
             if head and head.key == key and head.object_bytes == body.size <= limits.OBJECT_BYTES:
                 data = start + self._take(body, body.size - len(start), check)
                 return Fetched(head.entry(data), head.signature)
@@ -286,9 +291,67 @@ def _key_of(name: str, kind: str) -> str:
     return match[1] if match and match[2] == kind else ""
 
 
-def new_draft() -> str:
-    return f"progcache-{os.urandom(8).hex()}.draft"
-
-
 def _each(request: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
-    return threads.each(lambda item: persistently(lambda: request(item)), items)
+    """Makes the requests side by side, and yields their results in order, up to a failure."""
+    with closing(Pool(limits.REMOTE_REQUESTS)) as pool:
+        for start in range(0, len(items), limits.BATCH_ROWS):
+            batch = items[start : start + limits.BATCH_ROWS]
+            tasks = (partial(persistently, partial(request, item)) for item in batch)
+            yield from (future.result() for future in pool.submit_all(tasks))
+
+
+FIRST_LINE = b"progcache entry 1\n"
+
+
+class Head(NamedTuple):
+    key: str
+    module: str
+    name: str
+    device: str
+    compile_seconds: float
+    checksum: str
+    signature: bytes
+    sizes: list[int]
+    length: int  # of both lines
+
+    @property
+    def object_bytes(self) -> int:
+        return self.length + sum(self.sizes)
+
+    def entry(self, data: bytes) -> Entry:
+        bounds = pairwise(accumulate(self.sizes, initial=self.length))
+        parts = [data[start:end] for start, end in bounds]
+        return Entry._make([self.checksum, *parts, self.compile_seconds])
+
+
+def encode_object(record: Record) -> bytes:
+    label, entry = record.label, record.entry
+    assert entry
+    shown = {"module": label.module, "name": label.name, "device": label.device}
+    members = {
+        "key": label.key,
+        **{name: text[: limits.OBJECT_LABEL_CHARACTERS] for name, text in shown.items()},
+        "compile_seconds": entry.compile_seconds,
+        "checksum": entry.checksum,
+        "signature": record.signature.hex(),
+        "sizes": [len(part) for part in entry.parts],
+    }
+    line = json.dumps(members, separators=(",", ":")).encode()
+    return b"".join([FIRST_LINE, line, b"\n", *entry.parts])
+
+
+def head_of(data: bytes) -> Head | None:
+    """None if these are not the first bytes of an entry."""
+    end = data.find(b"\n", len(FIRST_LINE), limits.OBJECT_HEAD_BYTES)
+    if end < 0 or not data.startswith(FIRST_LINE):
+        return None
+    try:
+        members = json.loads(data[len(FIRST_LINE) : end])
+        key, module, name, device = (printable(str(members[each])) for each in Head._fields[:4])
+        seconds, checksum = as_number(members["compile_seconds"]), str(members["checksum"])
+        signature, sizes = bytes.fromhex(members["signature"]), members["sizes"]
+        if len(sizes) != 5 or not all(type(size) is int and size >= 0 for size in sizes):
+            return None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    return Head(key, module, name, device, seconds, checksum, signature, sizes, end + 1)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
+import hmac
+import os
 import re
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from urllib.parse import quote, unquote, urlencode
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from progcache.model.errors import Fault
-from progcache.remote import addresses
-from progcache.remote.aws import Account
 from progcache.remote.objects import Object
 from progcache.remote.session import Answer
 from progcache.remote.tier import Denied
+from progcache.remote.urls import is_in_clear, parts_of
 from progcache.remote.web import Web
+from progcache.values import reasons
+from progcache.values.verdict import Fault
 
 
 class S3(Web):
     def __init__(self, url: str) -> None:
         form = "s3://bucket/prefix, with the credentials in AWS_ variables"
-        parts = addresses.parts_of(url, form, with_login=False)
+        parts = parts_of(url, form, with_login=False)
         prefix = unquote(parts.path).strip("/")
         self._prefix = prefix and f"{prefix}/"
         self._account = account = Account()
@@ -27,7 +34,7 @@ class S3(Web):
         endpoint = f"https://s3.{account.region}.amazonaws.com" + ".cn" * account.is_in_china
         if account.endpoint:
             form = "s3://bucket/prefix, with an endpoint http(s)://host"
-            where = addresses.parts_of(account.endpoint, form, with_login=False)
+            where = parts_of(account.endpoint, form, with_login=False)
             name, endpoint = f"{name} on {where.netloc}", where.geturl().rstrip("/")
         self._bucket = f"{endpoint}/{parts.netloc}"
         folder = f"{self._bucket}/{quote(self._prefix)}"
@@ -71,3 +78,83 @@ def _field(answer: Answer, name: str) -> str:
     """Of an error. Only a plain word, since the rest may quote our request."""
     match = re.search(f"<{name}>([A-Za-z0-9-]{{1,40}})</".encode(), answer.start)
     return match[1].decode() if match else ""
+
+
+_KEYS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
+
+
+class Account:
+    def __init__(self) -> None:
+        self._is_anonymous = _variable("SKIP_SIGNATURE").lower() in ("1", "true", "yes", "y", "on")
+        self._keys = tuple(map(_variable, _KEYS))
+        self._finding = threading.Lock()
+        profile: dict[str, str] = {}
+        if _variable("PROFILE") or not (self._keys[0] or self._is_anonymous):
+            with _botocore_errors():
+                import botocore.session
+
+                self._botocore = botocore.session.Session()
+                profile = self._botocore.get_scoped_config()
+        self.region = _variable("REGION", "DEFAULT_REGION") or profile.get("region") or "us-east-1"
+        self.is_in_china = self.region.startswith("cn-")
+        self.authorities = _variable("CA_BUNDLE") or profile.get("ca_bundle")
+        given = _variable("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
+        if not given and "services" in profile:  # its endpoint may be there, and is not Amazon's
+            raise _account_fault(
+                "the profile's `services` section is not read; set AWS_ENDPOINT_URL"
+            )
+        self.endpoint = given or profile.get("endpoint_url")
+
+    def signature(self, method: str, url: str, body: bytes) -> dict[str, str]:
+        """The headers of AWS's Signature Version 4. The URL's query must be sorted."""
+        if self._is_anonymous:
+            return {}
+        key, secret, token = self._credentials()
+        if token and is_in_clear(url):
+            raise _account_fault(
+                "an http:// endpoint would get the session token in clear; use https://"
+            )
+        parts, moment = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        content = hashlib.sha256(body).hexdigest()
+        headers = {"host": parts.netloc, "x-amz-content-sha256": content, "x-amz-date": moment}
+        headers |= {"x-amz-security-token": token} if token else {}
+        names, lines = ";".join(headers), "".join(f"{n}:{text}\n" for n, text in headers.items())
+        request = "\n".join([method, parts.path, parts.query, lines, names, content])
+        scope = f"{moment[:8]}/{self.region}/s3/aws4_request"
+        text = (
+            f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+        )
+        proof = f"AWS4{secret}".encode()
+        for part in (*scope.split("/"), text):
+            proof = hmac.digest(proof, part.encode(), "sha256")
+        claims = f"Credential={key}/{scope}, SignedHeaders={names}, Signature={proof.hex()}"
+        return headers | {"Authorization": f"AWS4-HMAC-SHA256 {claims}"}
+
+    def _credentials(self) -> tuple[str, ...]:
+        if self._keys[0]:
+            return self._keys
+        with self._finding, _botocore_errors():
+            found: Any = self._botocore.get_credentials()
+            if found:
+                return tuple(found.get_frozen_credentials()[:3])  # it renews those that expire
+        raise _account_fault("there are no credentials; set AWS_ACCESS_KEY_ID or AWS_PROFILE")
+
+
+@contextmanager
+def _botocore_errors() -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise _account_fault("profiles and roles need botocore: install progcache[cloud]") from None
+    except Exception as error:  # its text may quote a file of secrets
+        whose = f"AWS_PROFILE={name}" if (name := _variable("PROFILE")) else "AWS's credentials"
+        raise _account_fault(f"{whose} cannot be used ({type(error).__name__})") from None
+
+
+def _account_fault(words: str) -> Fault:
+    return Fault(reasons.REMOTE_DOWN, f"the shared store in S3: {words}")
+
+
+def _variable(*names: str) -> str:
+    """The first that is set. A file of variables may have left a carriage return in it."""
+    return next(filter(None, (os.getenv(f"AWS_{name}", "").strip() for name in names)), "")

@@ -20,10 +20,11 @@ from urllib.parse import unquote, urljoin, urlsplit
 import urllib3
 from urllib3 import exceptions
 
-from progcache.model import limits, reasons
-from progcache.model.errors import Fault
-from progcache.remote import addresses
+from progcache import limits
 from progcache.remote.tier import Passing
+from progcache.remote.urls import is_loopback, origin_of
+from progcache.values import reasons
+from progcache.values.verdict import Fault
 
 # From a request's method, URL and body to the headers that prove who sends it.
 Authorize = Callable[[str, str, bytes], dict[str, str]]
@@ -85,7 +86,7 @@ class Session:
         self, name: str, url: str, authorize: Authorize, authorities: str | None = None
     ) -> None:
         """`authorities` is a file of certificates to trust in place of the system's."""
-        self._name, self._origin = name, addresses.origin_of(url)
+        self._name, self._origin = name, origin_of(url)
         self._authorize, self._authorities = authorize, authorities
         self._managers: dict[str, urllib3.PoolManager] = {}  # by origin
         self._opening = threading.Lock()
@@ -122,7 +123,7 @@ class Session:
     def _send(
         self, method: str, url: str, body: bytes, headers: dict[str, str], seconds: float
     ) -> Answer:
-        elsewhere = "" if (origin := addresses.origin_of(url)) == self._origin else origin
+        elsewhere = "" if (origin := origin_of(url)) == self._origin else origin
         if not elsewhere:
             headers |= self._authorize(method, url, body)
         if body:
@@ -146,7 +147,7 @@ class Session:
     def _redirected(self, url: str, location: str) -> str:
         target = urljoin(url, location)
         if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):  # others could alter it
-            raise self._fault(f"it redirects to {addresses.origin_of(target)}, which is not https")
+            raise self._fault(f"it redirects to {origin_of(target)}, which is not https")
         return target
 
     def _manager(self, origin: str, url: str) -> urllib3.PoolManager:
@@ -172,7 +173,7 @@ def _through_any_proxy(url: str, options: dict[str, Any]) -> urllib3.PoolManager
     """Never to loopback, where a password goes in clear, and so would be read on its way."""
     parts = urlsplit(url)
     is_set = any(name.lower().endswith("_proxy") for name in os.environ)
-    if is_set and not addresses.is_loopback(parts.hostname):
+    if is_set and not is_loopback(parts.hostname):
         from urllib.request import getproxies, proxy_bypass  # slow to load
 
         proxy = getproxies().get(parts.scheme) or getproxies().get("all")

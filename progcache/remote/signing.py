@@ -8,18 +8,18 @@ from contextlib import ExitStack, suppress
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from progcache.model import reasons, trust
-from progcache.model.digest import digest
-from progcache.model.entry import Entry
-from progcache.model.errors import BadValue, Error, Untrusted
-from progcache.model.record import Record
-from progcache.model.settings import key_file_text
+from progcache.errors import BadValue, Error
+from progcache.settings import PUBLIC_KEY_PREFIX, Trusted, key_file_text
+from progcache.values import reasons
+from progcache.values.entry import Entry, digest, may_run, untrusted
+from progcache.values.record import Record
+from progcache.values.verdict import Untrusted
 
 _PUBLIC_LENGTH = 32  # with which a signature begins
 
 
 class Signer:
-    def __init__(self, path: str, trusted: trust.Trusted = None) -> None:
+    def __init__(self, path: str, trusted: Trusted = None) -> None:
         from cryptography.hazmat.primitives import serialization  # slow, and no reader needs it
 
         text, private = key_file_text(path, "PROGCACHE_SIGNING_KEY"), None
@@ -41,7 +41,7 @@ class Signer:
 
     def vouches_for(self, record: Record) -> bool:
         """Only what was built here, or verified as our own or a trusted key's."""
-        return trust.passes(record.origin, record.signer, self._trusted)
+        return may_run(record.origin, record.signer, self._trusted)
 
     def signed(self, record: Record) -> Record:
         assert record.entry
@@ -62,7 +62,7 @@ def signer_of(key: str, entry: Entry, signature: bytes, recipe: bytes | None = N
 
 
 def check(
-    trusted: trust.Trusted,
+    trusted: Trusted,
     place: str,
     key: str,
     entry: Entry,
@@ -71,11 +71,11 @@ def check(
 ) -> str | None:
     """Returns the signer. Where keys are trusted, it raises unless the signer is one of them."""
     signer = signer_of(key, entry, signature, recipe)
-    if trust.passes(None, signer, trusted):
+    if may_run(None, signer, trusted):
         return signer
     if signature and not signer and trusted:
         raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {place} is not what was signed")
-    raise trust.refusal(place, signer, trusted, "is not signed")
+    raise untrusted(place, signer, trusted, "is not signed")
 
 
 def make_pair(path: str) -> str:
@@ -83,7 +83,7 @@ def make_pair(path: str) -> str:
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
     private = Ed25519PrivateKey.generate()
-    public = trust.PUBLIC_KEY_PREFIX + private.public_key().public_bytes_raw().hex()
+    public = PUBLIC_KEY_PREFIX + private.public_key().public_bytes_raw().hex()
     secret = private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     files = ((path, secret, 0o600), (path + ".pub", f"{public}\n".encode(), 0o644))
     with ExitStack() as undo:
@@ -101,4 +101,4 @@ def make_pair(path: str) -> str:
 
 
 def _message(key: str, entry: Entry, recipe: bytes | None) -> bytes:
-    return f"progcache entry 1 {digest(key.encode(), *entry[1:6], recipe or b'')}".encode()
+    return f"progcache entry 1 {digest(key.encode(), *entry.parts, recipe or b'')}".encode()

@@ -9,15 +9,17 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from progcache.model import limits, reasons
-from progcache.model.entry import Entry, Provenance
-from progcache.model.errors import Error, Fault
-from progcache.model.recipe import Recipe
-from progcache.model.record import Listed, Record
+from progcache import limits
+from progcache.errors import Error
+from progcache.remote.hints import Hints
 from progcache.store import format_1
+from progcache.values import reasons
+from progcache.values.entry import Entry, Provenance
+from progcache.values.recipe import Recipe
+from progcache.values.record import Listed, Record
+from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
-    from progcache.remote.hints import Hints
     from progcache.remote.signing import Signer
 
 T = TypeVar("T")
@@ -150,6 +152,6 @@ def portable(record: Record, signer: Signer | None = None) -> Record:
     """As it may leave the machine: without what holds only here, and signed if we vouch for it."""
     signer = signer if signer and signer.vouches_for(record) else None
     if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
-        recipe = Recipe(*recipe[:5], {}, recipe.headers)
+        recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
     record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
     return signer.signed(record) if signer else record

@@ -1,4 +1,4 @@
-"""Writing bundles, and merging them into the local store."""
+"""Bundles as a whole: listing and checking one, writing one, and merging some into the store."""
 
 from __future__ import annotations
 
@@ -10,17 +10,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from progcache.model import limits
-from progcache.model.digest import digest
-from progcache.model.errors import Error, Fault, Untrusted
-from progcache.model.record import Record
-from progcache.model.trust import Trusted
+from progcache import limits
+from progcache.errors import Error
 from progcache.remote.bundle import APPLICATION_ID, Bundle
 from progcache.remote.tier import portable
-from progcache.store import Store, files, format_1, scratch
+from progcache.settings import Trusted
+from progcache.store import format_1
 from progcache.store.catalog import Catalog
-from progcache.store.locks import Lock, path_of
-from progcache.store.upkeep import Imported
+from progcache.store.connection import connect
+from progcache.store.files import snapshot
+from progcache.store.upkeep import Imported, Upkeep
+from progcache.store.write import Store, write_record
+from progcache.system import scratch
+from progcache.system.files import Draft
+from progcache.system.locks import Lock, lock_path
+from progcache.values.entry import digest
+from progcache.values.record import Record
+from progcache.values.verdict import Fault, Untrusted
 
 if TYPE_CHECKING:
     from progcache.remote.signing import Signer
@@ -38,6 +44,34 @@ class Exported(NamedTuple):
     unsigned: list[str]  # programs for which the signer cannot vouch
 
 
+class _CheckedCatalog(Catalog):
+    """Hands out only recipes that a trusted key signed, because a recipe is code too."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle)
+        self._bundle = bundle
+
+    def encoded_recipe(self, key: str) -> bytes | None:
+        return record.recipe if (record := record_in(self._bundle, key)) else None
+
+
+def catalog_of(bundle: Bundle) -> Catalog:
+    return Catalog(bundle) if bundle.trusted is None else _CheckedCatalog(bundle)
+
+
+def record_in(bundle: Bundle, key: str) -> Record | None:
+    """With its recipe. The file is read once, so what is returned is what was checked."""
+    record = next(Catalog(bundle).records([key], with_recipes=True), None)
+    if not record or not record.entry:
+        return None
+    signature, signer = bundle.signature(key), None  # we do not believe a bundle's `signer` column
+    if signature or bundle.trusted is not None:
+        if not record.is_whole or record.label.key != key:
+            raise bundle.refusal("is damaged")
+        signer = bundle.signer_of(key, record.entry, record.recipe, signature)
+    return record._replace(origin="imported", signer=signer, signature=signature)
+
+
 def export(
     store: Store, path: str, pattern: str, with_recipes: bool, signer: Signer | None
 ) -> Exported:
@@ -47,16 +81,16 @@ def export(
         with scratch.temporary(os.path.dirname(path)) as work, _turn_to_write(path):
             while True:
                 old = _status_of(path)
-                draft = os.path.join(work, os.urandom(4).hex())
-                with closing(_Writer(draft, signer)) as writer:
+                draft = Draft(path, work)
+                with closing(_Writer(draft.path, signer)) as writer:
                     if old and (old.st_size or not stat.S_ISREG(old.st_mode)):
                         _check_replaceable(path, with_recipes)
                         writer.keep(_records([path], None))
                     writer.add(store.catalog, pattern, with_recipes)
                     exported = writer.finish(path)
-                _seal(draft, old)
+                _seal(draft.path, old)
                 if _version(old) == _version(_status_of(path)):  # or another export came between
-                    os.replace(draft, path)
+                    draft.put_in_place()
                     return exported._replace(size_bytes=os.path.getsize(path))
     except (OSError, sqlite3.Error) as error:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
@@ -65,7 +99,7 @@ def export(
 def _turn_to_write(path: str) -> Lock:
     """We go on without it where the file system has no locks, or the holder is stopped."""
     folder, name = os.path.split(path)
-    lock = Lock(path_of(folder, f"export-{digest(os.fsencode(name))[:32]}"))
+    lock = Lock(lock_path(folder, f"export-{digest(os.fsencode(name))[:32]}"))
     with suppress(Fault):
         lock.acquire(limits.WARM_SECONDS)
     return lock
@@ -87,7 +121,7 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
         advice = "it is left as it is; remove it or choose another name"
         raise Error(f"{fault.detail}, and {advice}") from None
     with closing(Bundle(path)) as bundle:
-        if not with_recipes and any(bundle.catalog.listing(only_with_recipes=True)):
+        if not with_recipes and any(Catalog(bundle).listing(only_with_recipes=True)):
             raise Error(f"{path} holds source text; add --recipes to keep that, or remove the file")
 
 
@@ -96,10 +130,10 @@ class _Writer:
         self._signer = signer
         self._kept: dict[str, set[str]] = {}  # by key, what each has beside its binary
         self._skipped: list[str] = []
-        self._bundle = files.connect(path, "mode=rwc")
+        self._bundle = connect(path, "mode=rwc")
         self._bundle.executescript(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = OFF; "
-            f"PRAGMA synchronous = OFF;\n{files.snapshot()}\nBEGIN"
+            f"PRAGMA synchronous = OFF;\n{snapshot()}\nBEGIN"
         )
 
     def keep(self, records: Iterable[Record]) -> None:
@@ -135,7 +169,7 @@ class _Writer:
 
     def _write(self, record: Record) -> None:
         key = record.label.key
-        files.write_record(self._bundle, record)
+        write_record(self._bundle, record)
         self._bundle.execute("DELETE FROM signatures WHERE key = ?", (key,))
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
@@ -175,13 +209,14 @@ def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Import
             check(path, trusted)
         except Untrusted as error:
             raise Untrusted(error.reason, f"nothing was imported: {error.detail}") from None
-    return store.upkeep.merge(_records(paths, trusted))
+    return Upkeep(store).merge(_records(paths, trusted))
 
 
 def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            for record in filter(None, (bundle.record(each.key) for each in bundle.listing("*"))):
+            listing = Catalog(bundle).listing()
+            for record in filter(None, (record_in(bundle, each.key) for each in listing)):
                 yield record._replace(
                     recipe=record.recipe and format_1.masked_recipe(record.recipe)
                 )

@@ -6,13 +6,16 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.model import limits, reasons
-from progcache.model.entry import is_of_another_build
-from progcache.model.errors import Error, Fault
-from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
+from progcache import limits
+from progcache.errors import Error
 from progcache.remote import hints
 from progcache.remote.tier import Summary, Tier, persistently, portable
-from progcache.store import Store
+from progcache.store.queue import Tasks
+from progcache.store.write import Store
+from progcache.values import reasons
+from progcache.values.entry import is_of_another_build
+from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
+from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
     from progcache.remote.signing import Signer
@@ -78,7 +81,7 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         unsigned += (_name_of(each) for each in batch if signer and not signer.vouches_for(each))
         not_replaced += map(_name_of, left)
         if not store.readonly:
-            store.tasks.finish_uploads(destination, batch, ours_only=False)
+            Tasks(store).finish_uploads(destination, batch, ours_only=False)
     if not matching:
         _require_writing(tier)
     return Pushed(uploaded, present, sorted(unsigned), sorted(not_replaced))

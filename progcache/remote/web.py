@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_to_bytes
 
-from progcache.model import limits
-from progcache.model.errors import Fault
-from progcache.remote import addresses
+from progcache import limits
 from progcache.remote.objects import MARKER, Body, CannotList, Object, Objects, Refused
 from progcache.remote.session import Answer, Authorize, Session
 from progcache.remote.tier import Denied, Passing
+from progcache.remote.urls import is_in_clear, parts_of
+from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -110,7 +110,7 @@ class Web(Objects):
 class Http(Web):
     def __init__(self, url: str) -> None:
         form = "http(s)://user:password@host/path or http(s)://:token@host/path"
-        parts = addresses.parts_of(url, form)
+        parts = parts_of(url, form)
         path = quote(parts.path, safe="/%:+,;=~!$&'()*")
         self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
         user, secret = (unquote_to_bytes(each or "") for each in (parts.username, parts.password))
@@ -121,7 +121,7 @@ class Http(Web):
         elif user or secret:
             self._login["Authorization"] = f"Bearer {(user or secret).decode('latin-1')}"
         super().__init__(self._url, self._url, lambda *_: self._login)
-        if self._login and addresses.is_in_clear(self._url):
+        if self._login and is_in_clear(self._url):
             raise self._fault("http:// would send the password or token in clear; use https://")
 
     def init(self) -> None:

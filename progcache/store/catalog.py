@@ -10,15 +10,16 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from progcache.model import limits, reasons, trust
-from progcache.model.entry import Entry
-from progcache.model.errors import Untrusted
-from progcache.model.outcomes import Reason
-from progcache.model.recipe import Recipe
-from progcache.model.record import Label, Listed, Record
-from progcache.model.text import matches, printable
+from progcache import limits
+from progcache.settings import Trusted
 from progcache.store import format_1
-from progcache.store.files import ENTRY_COLUMNS, Readable
+from progcache.store.read import ENTRY_COLUMNS, Readable
+from progcache.values import reasons
+from progcache.values.entry import Entry
+from progcache.values.recipe import Recipe
+from progcache.values.record import Label, Listed, Record, matches
+from progcache.values.text import printable
+from progcache.values.verdict import Reason, Untrusted
 
 _HAS_RECIPE = "key IN (SELECT key FROM recipes)"
 _RECORD = (
@@ -36,16 +37,16 @@ class Progress(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, file: Readable, trusted: trust.Trusted = None) -> None:
+    def __init__(self, file: Readable, trusted: Trusted = None) -> None:
         self._file, self._trusted = file, trusted
 
     def progress(self, key: str) -> Progress | None:
         query = "SELECT state, reason, refusals, created FROM entries WHERE key = ?"
         for state, reason, refusals, created in self._file.select(query, key):
-            failure, count = reasons.BY_NAME.get(reason), int(number(refusals))
+            failure, count = reasons.BY_NAME.get(reason), int(as_number(refusals))
             memory = limits.FAILURE_MEMORY_SECONDS
             seconds = max(memory[: max(count, 1)] if failure in reasons.LASTING else memory)
-            is_recent = -limits.CLOCK_SLACK_SECONDS < time.time() - number(created) < seconds
+            is_recent = -limits.CLOCK_SLACK_SECONDS < time.time() - as_number(created) < seconds
             return Progress(state, failure if is_recent else None, count)
         return None
 
@@ -56,12 +57,9 @@ class Catalog:
             return entry if entry and entry.is_whole(key) else None
         return None
 
-    def has_proven_origin(self, key: str, must_be_built: bool = False) -> bool:
-        """Whether its binary was built here or, unless that is required, has a known signer."""
-        return any(
-            origin == "built" or (signer and not must_be_built)
-            for origin, signer in self._origins(key)
-        )
+    def has_proven_origin(self, key: str) -> bool:
+        """Whether its binary was built here or has a known signer."""
+        return any(origin == "built" or signer for origin, signer in self._origins(key))
 
     def _origins(self, key: str) -> list[tuple[str | None, str | None]]:
         with self._file.reading():
@@ -69,8 +67,7 @@ class Catalog:
         return self._file.select(query, key)
 
     def encoded_recipe(self, key: str) -> bytes | None:
-        rows = self._file.select("SELECT CAST(recipe AS BLOB) FROM recipes WHERE key = ?", key)
-        return rows[0][0] if rows else None
+        return self._file.encoded_recipe(key)
 
     def recipe(self, key: str) -> Recipe | None:
         return Recipe.decode(self.encoded_recipe(key))
@@ -93,7 +90,12 @@ class Catalog:
                 label = label._replace(ingredients=self._without_secrets(label.ingredients))
                 recipe = self.encoded_recipe(key) if with_recipes else None
                 yield Record(
-                    label, entry, recipe, last_used=number(last_used), origin=origin, signer=signer
+                    label,
+                    entry,
+                    recipe,
+                    last_used=as_number(last_used),
+                    origin=origin,
+                    signer=signer,
                 )
 
     def namesakes(self, module: str, name: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -130,7 +132,7 @@ class Catalog:
         )
         soon = takewhile(
             lambda pair: (
-                abs(number(pair[1][1]) - number(pair[0][1])) < limits.USED_TOGETHER_SECONDS
+                abs(as_number(pair[1][1]) - as_number(pair[0][1])) < limits.USED_TOGETHER_SECONDS
             ),
             pairwise(rows),
         )
@@ -140,7 +142,7 @@ class Catalog:
         columns = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
         for row in self._rows(columns, _HAS_RECIPE if only_with_recipes else "1"):
             key, module, name, device, state = map(str, row[:5])
-            size, hits, seconds, used = map(number, row[6:])
+            size, hits, seconds, used = map(as_number, row[6:])
             if matches(pattern, module, name):
                 reason = row[5] and str(row[5])
                 yield Listed(
@@ -174,6 +176,6 @@ class Catalog:
             yield from rows
 
 
-def number(value: object) -> float:
+def as_number(value: object) -> float:
     """No checksum covers the bookkeeping, so a damaged figure reads as zero."""
     return value if isinstance(value, int | float) and 0 <= value < 1e15 else 0

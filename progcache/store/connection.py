@@ -9,6 +9,7 @@ delete the log that we still write to. So we repeat those locks in a kind that s
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
 import struct
@@ -16,12 +17,34 @@ import sys
 import threading
 from contextlib import suppress
 
-from progcache.model import limits
-from progcache.model.forks import ForkAware
-from progcache.store import files
+from progcache import limits
+from progcache.system.forks import ForkAware
+
+if sys.platform == "linux":
+    import fcntl
 
 # What an open connection locks, as SQLite's file format has it: a file's ending, start and length.
 _IN_USE = (("", 0x40000002, 510), ("-shm", 128, 1))
+
+
+def connect(path: str, mode: str, wait: float = 0.0) -> sqlite3.Connection:
+    # Not `Path.as_uri`, which on Python 3.14 imports `http`, and so perhaps a file of the user's.
+    place = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
+    try:
+        connection = sqlite3.connect(
+            f"file://{'' if place[0] == '/' else '/'}{place}?{mode}",  # for a Windows drive
+            uri=True,
+            timeout=wait,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+    except sqlite3.OperationalError:
+        if (length := len(os.fsencode(os.path.realpath(path)))) > limits.SQLITE_PATH_BYTES:
+            cause = f"the path has {length} bytes, and SQLite takes {limits.SQLITE_PATH_BYTES}"
+            raise OSError(errno.ENAMETOOLONG, cause) from None
+        raise
+    connection.text_factory = lambda text: text.decode("utf-8", "replace")
+    return connection
 
 
 class _Users:
@@ -48,7 +71,7 @@ class Connection(ForkAware):
     def open(self, mode: str, wait: float, inode: int) -> sqlite3.Connection:
         with _counting:
             users = _users.get(inode) or _Users()
-            self.sqlite = files.connect(self.path, mode, wait)
+            self.sqlite = connect(self.path, mode, wait)
             self.may_write, self._inode = mode == "mode=rw", inode
             _users.setdefault(inode, users).connections.add(self)
         return self.sqlite
@@ -86,6 +109,11 @@ class Connection(ForkAware):
             finally:
                 self.lock.release()
 
+    def close_all(self) -> None:
+        """Closes every idle connection that this process has to the file."""
+        for each in self.to_the_same_file():
+            each.close_if_idle()
+
     def to_the_same_file(self) -> list[Connection]:
         """This process's open ones, with this one among them."""
         with _counting:
@@ -105,8 +133,6 @@ class Connection(ForkAware):
 
 def _set_lock(file: int, held: bool, start: int, length: int) -> None:
     if sys.platform == "linux":
-        import fcntl
-
         kind = fcntl.F_RDLCK if held else fcntl.F_UNLCK
         request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
         fcntl.fcntl(file, getattr(fcntl, "F_OFD_SETLK", 37), request)  # old builds lack the name

@@ -6,27 +6,19 @@ import sqlite3
 import time
 from collections.abc import Sequence
 
-from progcache.model import limits, reasons
-from progcache.model.outcomes import Reason
-from progcache.store.files import DAMAGED, remove_if_stamped, size_on_disk
+from progcache import limits
+from progcache.limits import Budget
+from progcache.store.files import DAMAGED, remove_if_stamped
+from progcache.store.read import size_on_disk
+from progcache.values import reasons
+from progcache.values.verdict import Reason
 
-_SHARED_MEMORY = 32 << 10
-_EMPTY_DATABASE = 96 << 10
 _OLDEST_AFTER = "SELECT key FROM entries WHERE last_used >= ? ORDER BY last_used LIMIT 1"
-
-
-class Budget:
-    def __init__(self, max_size: int) -> None:
-        self.journal = min(max_size // 64, limits.JOURNAL_BYTES)
-        self.log = min(max_size // 8, limits.LOG_BYTES)
-        self.scans = min(max_size // 64, limits.SCAN_LISTS_BYTES)
-        self.database = max_size - self.log - 3 * self.journal - self.scans - _SHARED_MEMORY
-        self.record = self.database - _EMPTY_DATABASE
 
 
 def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) -> None:
     """Within a write transaction; the file shrinks when it commits."""
-    if _used(connection) + size_on_disk(directory, (DAMAGED,)) <= budget.database:
+    if _used(connection) + size_on_disk(directory, DAMAGED) <= budget.database:
         return
     remove_if_stamped(directory, DAMAGED)
     # In a small store, history must not crowd out binaries.

@@ -9,8 +9,8 @@ import json
 import re
 
 from progcache import drivers
-from progcache.model import reasons
-from progcache.model.recipe import Recipe
+from progcache.values import reasons
+from progcache.values.recipe import Recipe
 
 JOURNALS = ("uses-1.log.old", "uses-1.log")
 FILES = (*JOURNALS, "scans-1.log", "damaged.sqlite")

@@ -1,20 +1,29 @@
-"""The history of misses, bypasses and removals."""
+"""What has happened to a store: its counters, and its record of misses, bypasses and removals."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from progcache.model import limits, reasons
-from progcache.model.outcomes import Verdict
-from progcache.model.request import BuildRequest
-from progcache.model.text import matches, printable
+from progcache import limits
 from progcache.store import eviction, format_1
-from progcache.store.catalog import number
-from progcache.store.tables import Tables
+from progcache.store.catalog import as_number
+from progcache.store.files import is_stamped
+from progcache.store.journal import JOURNAL, OLD_JOURNAL
+from progcache.store.read import Readable
+from progcache.values import reasons
+from progcache.values.record import matches
+from progcache.values.text import printable
+from progcache.values.verdict import Verdict
 
+_COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
+REASON = "reason "
+OFFSET = "journal "
 _STARTED = int(time.time() * 1000)
 
 
@@ -31,36 +40,29 @@ class Event(NamedTuple):
     nearest: str
 
 
-class History:
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
+def recorded_events(reader: Readable, pattern: str) -> list[Event]:
+    """The latest first."""
+    rows = reader.select(
+        f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:])} "
+        "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
+    )
+    events = (Event._make([*map(as_number, row[:2]), *map(str, row[2:])]) for row in rows)
+    if reader.format == 1:
+        events = (e._replace(detail=format_1.masked_detail(e.reason, e.detail)) for e in events)
+    return [event for event in events if matches(pattern, event.module, event.name)]
 
-    def add(self, request: BuildRequest, key: str | None, verdict: Verdict) -> None:
-        with self._tables.writing(evict=True) as connection:
-            add_event(connection, request.shown_module, request.name, key, verdict)
 
-    def events(self, pattern: str) -> list[Event]:
-        """The latest first."""
-        rows = self._tables.reader.select(
-            f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:])} "
-            "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
-        )
-        events = (Event._make([*map(number, row[:2]), *map(str, row[2:])]) for row in rows)
-        if self._tables.reader.format == 1:
-            events = (e._replace(detail=format_1.masked_detail(e.reason, e.detail)) for e in events)
-        return [event for event in events if matches(pattern, event.module, event.name)]
-
-    def removal(self, key: str) -> Verdict | None:
-        for when, reason in self._tables.reader.select(
-            "SELECT CAST(time AS INTEGER), reason FROM removals "
-            "WHERE key = ? AND time BETWEEN 0 AND ? ORDER BY id DESC LIMIT 1",
-            key,
-            time.time() + 86400,
-        ):
-            how = reasons.PURGED if reason == reasons.PURGED.name else reasons.EVICTED
-            day = time.localtime(when)
-            return how.miss(f"{how.name} on {day.tm_mday} {time.strftime('%B', day)}")
-        return None
+def removal(reader: Readable, key: str) -> Verdict | None:
+    for when, reason in reader.select(
+        "SELECT CAST(time AS INTEGER), reason FROM removals "
+        "WHERE key = ? AND time BETWEEN 0 AND ? ORDER BY id DESC LIMIT 1",
+        key,
+        time.time() + 86400,
+    ):
+        how = reasons.PURGED if reason == reasons.PURGED.name else reasons.EVICTED
+        day = time.localtime(when)
+        return how.miss(f"{how.name} on {day.tm_mday} {time.strftime('%B', day)}")
+    return None
 
 
 def add_event(
@@ -76,3 +78,83 @@ def add_event(
         ),
     )
     eviction.trim(connection, "events", limits.HISTORY_EVENTS)
+
+
+def last_use_before(now: float) -> str:
+    """SQL for an entry's last use. One in the future came from a wrong clock, and counts as 0."""
+    return f"last_used * (last_used <= {now + limits.CLOCK_SLACK_SECONDS:f})"
+
+
+def fold_journal(
+    connection: sqlite3.Connection,
+    directory: str,
+    limit: int,
+    names: tuple[str, str] = (OLD_JOURNAL, JOURNAL),
+) -> None:
+    """Within a write transaction. A full journal is renamed, and read once more for stragglers."""
+    query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?)"
+    known = dict(connection.execute(query, [OFFSET + name for name in names]))
+    offsets, lines = {}, []
+    for name in names:
+        text, offsets[name] = _tail(os.path.join(directory, name), known.get(OFFSET + name) or 0)
+        lines += text.split("\n")
+    new, old = os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL)
+    if offsets.get(JOURNAL, 0) > limit and is_stamped(new):
+        with suppress(OSError):
+            os.unlink(new) if os.path.lexists(old) and not is_stamped(old) else os.replace(new, old)
+            offsets = {OLD_JOURNAL: offsets[JOURNAL], JOURNAL: 0}
+    connection.executemany(
+        "INSERT OR REPLACE INTO counters VALUES (?, ?)",
+        [(OFFSET + name, at) for name, at in offsets.items() if at != known.get(OFFSET + name, 0)],
+    )
+    _apply(connection, lines)
+
+
+def add_to_counters(connection: sqlite3.Connection, amounts: Iterable[tuple[str, float]]) -> None:
+    connection.executemany(
+        "INSERT INTO counters VALUES (?, ?) "
+        "ON CONFLICT (name) DO UPDATE SET value = value + excluded.value",
+        amounts,
+    )
+
+
+def _tail(path: str, offset: int) -> tuple[str, int]:
+    if not os.path.isfile(path):
+        return "", 0
+    try:
+        with open(path, "rb") as file:
+            if not 0 <= offset <= os.fstat(file.fileno()).st_size:
+                offset = 0
+            file.seek(offset)
+            data = file.read(2 * limits.JOURNAL_BYTES)
+    except OSError:
+        return "", 0
+    whole = data.rfind(b";") + 1
+    return data[:whole].decode("ascii", "replace"), offset + whole
+
+
+def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
+    amounts: dict[str, float] = defaultdict(float)
+    uses = []
+    now = time.time()
+    for line in lines:
+        try:
+            status, reason, *numbers, keys = line.split(" ", 5)
+            when, spent, avoided = map(float, numbers)
+        except ValueError:  # empty, torn or damaged
+            continue
+        if status not in _COUNTERS or not abs(when) + abs(spent) + abs(avoided) < 1e11:
+            continue
+        amounts[_COUNTERS[status]] += 1
+        amounts["seconds_spent"] += spent
+        amounts["seconds_avoided"] += avoided
+        if reason:
+            amounts[REASON + reason] += 1
+        hit = status == "hit"
+        uses += [(min(when, now), hit, not hit, key) for key in keys.split()[:-1]]
+    add_to_counters(connection, amounts.items())
+    connection.executemany(
+        f"UPDATE entries SET last_used = max({last_use_before(now)}, ?), hits = hits + ?, "
+        "refusals = refusals * ? WHERE key = ?",
+        uses,
+    )

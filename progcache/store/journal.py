@@ -1,111 +1,137 @@
-"""Uses and counters, on their way into the store.
+"""The two logs beside the store, to which a hit appends without taking a lock.
 
-A hit appends one line to a file and takes no lock, so it is counted even if its process is killed.
-Whoever next writes to the store folds the new lines in.
+The journal has a line for each build, so a build is counted even if its process is killed. Whoever
+next writes to the store folds the new lines into it; see `history.fold_journal`.
+
+The file of scan lists saves hits from reading files again. It has the paths that each header scan
+looked for, and the digests of drivers' files.
 """
 
 from __future__ import annotations
 
 import os
-import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 
-from progcache.model import limits
-from progcache.store.files import JOURNAL, OLD_JOURNAL, append, is_stamped, last_use_before
+from xxhash import xxh3_128_digest
 
-_COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
+from progcache import limits
+from progcache.store import location
+from progcache.store.read import Reader
+from progcache.system.files import own_temporary_folder, wait_to_append
 
-REASON = "reason "
-OFFSET = "journal "
+JOURNAL = "progcache-uses.log"
+OLD_JOURNAL = JOURNAL + ".old"
+SCANS = "progcache-scans.log"
+
+# A name alone does not show that a file is ours. Logs begin with this, and DAMAGED ends with it.
+STAMP = b"\nprogcache wrote this ;"
+
+_APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
+for _name in ("O_NOFOLLOW", "O_BINARY", "O_NONBLOCK"):
+    _APPEND |= getattr(os, _name, 0)
 
 
-def add(
-    directory: str,
-    limit: int,
+def count_build(
+    reader: Reader,
     status: str,
-    reason: str,
-    keys: Iterable[str],
-    spent: float,
-    avoided: float,
+    reason: str = "",
+    keys: Iterable[str] = (),
+    spent: float = 0.0,
+    avoided: float = 0.0,
 ) -> bool:
-    """Returns whether it is time to fold. If nobody can, the journal soon takes no more lines."""
+    """Returns whether the journal is full. If nobody folds it, it soon takes no more lines."""
+    if reader.settings.readonly:
+        return False
+    limit = limits.Budget(reader.settings.max_size).journal
     line = f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {' '.join(keys)} ;"
-    return append(directory + os.sep + JOURNAL, line.encode(), 1.5 * limit) > limit
+    return append(reader.directory + os.sep + JOURNAL, line.encode(), 1.5 * limit) > limit
 
 
-def fold(
-    connection: sqlite3.Connection,
-    directory: str,
-    limit: int,
-    names: tuple[str, str] = (OLD_JOURNAL, JOURNAL),
-) -> None:
-    """Within a write transaction. A full journal is renamed, and read once more for stragglers."""
-    query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?)"
-    known = dict(connection.execute(query, [OFFSET + name for name in names]))
-    offsets, lines = {}, []
-    for name in names:
-        text, offsets[name] = _tail(os.path.join(directory, name), known.get(OFFSET + name) or 0)
-        lines += text.split("\n")
-    new, old = os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL)
-    if offsets.get(JOURNAL, 0) > limit and is_stamped(new):
+class ScanLists:
+    """Each record is a name, a size, the list and a checksum. The last record of a name counts.
+
+    A full file is deleted and begun again, since a lost list only costs one scan.
+    """
+
+    def __init__(self, find_directory: Callable[[], str], limit: int) -> None:
+        self._find_directory, self._limit = find_directory, limit
+        self._all: bytes | None = None  # as this process first read them, and its own
+
+    @cached_property
+    def _path(self) -> str:
+        return os.path.join(self._find_directory(), SCANS)
+
+    def get(self, name: bytes) -> bytes | None:
+        if self._all is None:
+            self._all = self._read()
+        data = self._all
+        if (at := data.rfind(name)) < 0:
+            return None
+        start = at + len(name) + 4
+        end = start + int.from_bytes(data[start - 4 : start], "little")
+        return data[start:end] if data[end : end + 16] == xxh3_128_digest(data[at:end]) else None
+
+    def put(self, name: bytes, scan_list: bytes) -> None:
+        if self.get(name) == scan_list or len(scan_list) > self._limit // 2:
+            return
+        record = name + len(scan_list).to_bytes(4, "little") + scan_list
+        record += xxh3_128_digest(record)
+        self._all = (self._all or b"")[-self._limit :] + record
+        if append(self._path, record, self._limit) > self._limit:
+            with suppress(OSError):
+                os.unlink(self._path)
+                append(self._path, record, self._limit)
+
+    def _read(self) -> bytes:
         with suppress(OSError):
-            os.unlink(new) if os.path.lexists(old) and not is_stamped(old) else os.replace(new, old)
-            offsets = {OLD_JOURNAL: offsets[JOURNAL], JOURNAL: 0}
-    connection.executemany(
-        "INSERT OR REPLACE INTO counters VALUES (?, ?)",
-        [(OFFSET + name, at) for name, at in offsets.items() if at != known.get(OFFSET + name, 0)],
-    )
-    _apply(connection, lines)
+            if os.path.isfile(self._path) and location.is_trusted(
+                os.path.dirname(self._path), self._path
+            ):
+                with open(self._path, "rb", buffering=0) as file:
+                    return file.read(self._limit)
+        return b""
 
 
-def count(connection: sqlite3.Connection, amounts: Iterable[tuple[str, float]]) -> None:
-    connection.executemany(
-        "INSERT INTO counters VALUES (?, ?) "
-        "ON CONFLICT (name) DO UPDATE SET value = value + excluded.value",
-        amounts,
-    )
+def scan_lists_of(reader: Reader) -> ScanLists:
+    def find_directory() -> str:
+        """For a read-only store, the temporary folder. Otherwise each start would read the driver."""
+        if not reader.readonly:
+            return reader.directory
+        with suppress(OSError):
+            return own_temporary_folder()
+        return os.devnull
+
+    return ScanLists(find_directory, limits.Budget(reader.settings.max_size).scans)
 
 
-def _tail(path: str, offset: int) -> tuple[str, int]:
-    if not os.path.isfile(path):
-        return "", 0
+def append(path: str, data: bytes, limit: float) -> int:
+    """With no lock, and not past the limit. Returns the size that the file has, or would have."""
     try:
-        with open(path, "rb") as file:
-            if not 0 <= offset <= os.fstat(file.fileno()).st_size:
-                offset = 0
-            file.seek(offset)
-            data = file.read(2 * limits.JOURNAL_BYTES)
-    except OSError:
-        return "", 0
-    whole = data.rfind(b";") + 1
-    return data[:whole].decode("ascii", "replace"), offset + whole
-
-
-def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
-    amounts: dict[str, float] = defaultdict(float)
-    uses = []
-    now = time.time()
-    for line in lines:
         try:
-            status, reason, *numbers, keys = line.split(" ", 5)
-            when, spent, avoided = map(float, numbers)
-        except ValueError:  # empty, torn or damaged
-            continue
-        if status not in _COUNTERS or not abs(when) + abs(spent) + abs(avoided) < 1e11:
-            continue
-        amounts[_COUNTERS[status]] += 1
-        amounts["seconds_spent"] += spent
-        amounts["seconds_avoided"] += avoided
-        if reason:
-            amounts[REASON + reason] += 1
-        hit = status == "hit"
-        uses += [(min(when, now), hit, not hit, key) for key in keys.split()[:-1]]
-    count(connection, amounts.items())
-    connection.executemany(
-        f"UPDATE entries SET last_used = max({last_use_before(now)}, ?), hits = hits + ?, "
-        "refusals = refusals * ? WHERE key = ?",
-        uses,
-    )
+            file = os.open(path, _APPEND, 0o600)
+        except FileNotFoundError:
+            location.make_private(os.path.dirname(path))
+            file = os.open(path, _APPEND, 0o600)
+        try:
+            if os.name == "nt":
+                wait_to_append(file)
+            os.lseek(file, 0, os.SEEK_SET)
+            if not (start := os.read(file, len(STAMP))):
+                data = STAMP + data
+            elif not begins_a_log(start):
+                return 0
+            size = os.lseek(file, 0, os.SEEK_END) + len(data)
+            if size <= limit:
+                os.write(file, data)
+            return size
+        finally:
+            os.close(file)
+    except OSError:  # what is appended is worth no warning
+        return 0
+
+
+def begins_a_log(start: bytes) -> bool:
+    return start in (STAMP, b"", bytes(len(STAMP)))  # a power cut can leave zeros

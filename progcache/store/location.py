@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from contextlib import suppress
 
-from progcache.model import reasons
-from progcache.model.errors import Fault
+from progcache.system.files import mounts, user_caches
+from progcache.values import reasons
+from progcache.values.verdict import Fault
 
 HOSTS = "hosts"
 
@@ -39,12 +41,14 @@ def _is_shared_by_hosts(directory: str) -> bool:
 
 
 def _default_directory() -> str:
-    import platformdirs
+    directory = os.path.join(user_caches(os.environ), "progcache")
+    if sys.platform != "linux" or not os.path.isabs(os.getenv("HOME", "")):
+        import platformdirs  # in the usual case it gives the path above, and would slow every hit
 
-    with suppress(RuntimeError):
-        if os.path.isabs(directory := platformdirs.user_cache_dir("progcache", appauthor=False)):
-            return directory
-    return os.path.join(os.devnull, "no-home-directory")  # it cannot be made, and builds go on
+        with suppress(RuntimeError):
+            directory = platformdirs.user_cache_dir("progcache", appauthor=False)
+    # Without a home directory, we name a folder that cannot be made, and builds go on uncached.
+    return directory if os.path.isabs(directory) else os.path.join(os.devnull, "no-home-directory")
 
 
 def mount_table() -> bytes:
@@ -52,9 +56,7 @@ def mount_table() -> bytes:
         with open("/proc/self/mounts", "rb") as table:
             return table.read()
     except (FileNotFoundError, PermissionError):
-        from progcache.model import system
-
-        lines = (b"- %s %s" % (_escaped(point), kind.encode()) for point, kind in system.mounts())
+        lines = (b"- %s %s" % (_escaped(point), kind.encode()) for point, kind in mounts())
         return b"\n".join(lines)
 
 

@@ -10,7 +10,9 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from progcache.store import files, format_1, journal
+from progcache.store import format_1
+from progcache.store.history import fold_journal
+from progcache.store.read import FORMAT, formats_of
 
 VERSION_TABLE = "progcache_version"
 
@@ -32,9 +34,9 @@ def upgrade_store(database: sqlite3.Connection, directory: str) -> None:
         with engine.begin() as connection:
             connection.exec_driver_sql("PRAGMA secure_delete = ON")  # it replaces secrets
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-            if files.formats_of(database)[0] < files.FORMAT:  # or another process was first
+            if formats_of(database)[0] < FORMAT:  # or another process was first
                 upgrade(connection)
-                journal.fold(database, directory, 0, format_1.JOURNALS)
+                fold_journal(database, directory, 0, format_1.JOURNALS)
     except sa.exc.DBAPIError as error:
         raise error.orig or error from None
     except CommandError as error:

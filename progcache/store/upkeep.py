@@ -9,27 +9,30 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from progcache.model import limits, reasons, trust
-from progcache.model.entry import is_of_another_build
-from progcache.model.errors import Fault
-from progcache.model.outcomes import Reason
-from progcache.model.recipe import Recipe
-from progcache.model.record import Purged, Record, Totals, in_batches, totals_of
-from progcache.store import (
-    damage,
-    eviction,
-    files,
-    format_1,
-    journal,
-    location,
-    locks,
-    replacing,
-    scratch,
-    tasks,
+from progcache import limits
+from progcache.store import eviction, format_1, location
+from progcache.store.catalog import as_number
+from progcache.store.connection import connect
+from progcache.store.files import (
+    ALL_FILES,
+    DAMAGED,
+    MARKER,
+    is_marked,
+    remove_files,
+    remove_if_stamped,
 )
-from progcache.store.catalog import Catalog, number
-from progcache.store.database import DiskFull
-from progcache.store.tables import BUILD, Tables
+from progcache.store.history import OFFSET, REASON
+from progcache.store.journal import SCANS
+from progcache.store.queue import Tasks
+from progcache.store.read import BUILD, DATABASE, ERRORS, formats_of, size_on_disk
+from progcache.store.repair import DiskFull, has_only_foreign_tables, rewrite_without, set_aside
+from progcache.store.write import Store, drop_tasks, write_record
+from progcache.system import locks, staging
+from progcache.values import reasons
+from progcache.values.entry import is_of_another_build
+from progcache.values.recipe import Recipe
+from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
+from progcache.values.verdict import Fault, Reason
 
 
 class Stats(NamedTuple):
@@ -67,24 +70,26 @@ class Verified(NamedTuple):
 
 
 class Upkeep:
-    def __init__(self, tables: Tables, trusted: trust.Trusted) -> None:
-        self._tables, self._directory = tables, tables.directory
-        self._select, self._catalog = tables.reader.select, Catalog(tables.reader, trusted)
+    def __init__(self, store: Store) -> None:
+        self._store, self._directory = store, store.directory
+        self._select, self._catalog = store.reader.select, store.catalog
 
     def stats(self) -> Stats:
-        counted = {str(n): number(v) for n, v in self._select("SELECT name, value FROM counters")}
+        counted = {
+            str(n): as_number(v) for n, v in self._select("SELECT name, value FROM counters")
+        }
         hits, misses, bypasses = (int(counted.get(n, 0)) for n in ("hits", "misses", "bypasses"))
         building = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
         modules, devices = totals_of(self._catalog.listing())
         return Stats(
             directory=self._directory,
             per_host=location.is_per_host(self._directory),
-            size_bytes=files.size_on_disk(self._directory),
-            max_size_bytes=self._tables.max_size,
+            size_bytes=size_on_disk(self._directory, *ALL_FILES),
+            max_size_bytes=self._store.settings.max_size,
             entries=sum(totals["entries"] for totals in modules.values()),
             pending=self._number(f"count(*) FROM entries WHERE state = 'pending' OR {building}"),
             failed=self._number("count(*) FROM entries WHERE state = 'failed'"),
-            uploads=tasks.Tasks(self._tables, os.getpid()).count_uploads(),
+            uploads=Tasks(self._store).count_uploads(),
             hits=hits,
             misses=misses,
             bypasses=bypasses,
@@ -92,36 +97,34 @@ class Upkeep:
             seconds_avoided=round(counted.get("seconds_avoided", 0.0), 6),
             seconds_spent=round(counted.get("seconds_spent", 0.0), 6),
             reasons={
-                name.removeprefix(journal.REASON): int(value)
+                name.removeprefix(REASON): int(value)
                 for name, value in sorted(counted.items(), key=lambda item: -item[1])
-                if name.startswith(journal.REASON)
+                if name.startswith(REASON)
             },
             modules=modules,
             devices=devices,
         )
 
     def reset_counters(self) -> None:
-        if self._tables.in_use:
-            with self._tables.writing() as connection:
-                connection.execute(
-                    "DELETE FROM counters WHERE name NOT LIKE ?", (journal.OFFSET + "%",)
-                )
+        if self._store.has_files:
+            with self._store.writing() as connection:
+                connection.execute("DELETE FROM counters WHERE name NOT LIKE ?", (OFFSET + "%",))
 
     def try_writing(self) -> None:
-        self._tables.check_cap()
-        self._tables.fold()
+        self._store.check_cap()
+        self._store.fold_journal()
 
     def merge(self, records: Iterable[Record]) -> Imported:
-        self._tables.check_cap()
+        self._store.check_cap()
         added = present = too_large = 0
         removals_before = self._number("max(id) FROM removals")
         for batch in in_batches(records):
             new = [record for record in batch if record.is_whole and self._adds_something(record)]
-            if fitting := list(filter(self._tables.fits, new)):
-                with self._tables.writing(evict=True) as connection:
+            if fitting := list(filter(self._store.fits, new)):
+                with self._store.writing(evict=True) as connection:
                     for record in fitting:
-                        files.write_record(connection, record)
-                    tasks.drop(connection, (record.label.key for record in fitting))
+                        write_record(connection, record)
+                    drop_tasks(connection, (record.label.key for record in fitting))
             added += len(fitting)
             too_large += len(new) - len(fitting)
             present += len(batch) - len(new)
@@ -147,8 +150,8 @@ class Upkeep:
         whole_stores = pattern == "*" and drivers_here is None
         hosts = _unseen_hosts(self._directory, cutoff) if cutoff and whole_stores else []
         if not dry_run:
-            scratch.sweep()
-        if not dry_run and (hosts or self._tables.in_use):
+            staging.sweep()
+        if not dry_run and (hosts or self._store.has_files):
             self._purge(set(doomed), hosts)
         return Purged(len(doomed), sum(doomed.values()), [host.name for host in hosts], dry_run)
 
@@ -160,33 +163,33 @@ class Upkeep:
             if fault.reason is not reasons.DAMAGED_STORE:
                 raise
             if repair:
-                if self._tables.reader.readonly:
+                if self._store.readonly:
                     raise Fault(reasons.READ_ONLY, "cannot repair a read-only store") from None
-                self._tables.writer.close()
-                self._tables.reader.set_aside()
+                self._store.writer.close()
+                set_aside(self._store.reader)
             return Verified(0, [], fault.detail.partition("; run")[0], repair)
         if repair and damaged:
             self._remove(list(damaged), reasons.DAMAGED_ENTRY)
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
 
     def _purge(self, keys: set[str], hosts: list[Path]) -> None:
-        if not self._tables.writer.readonly:  # first, since a full disk needs the room
-            files.remove_if_stamped(self._directory, files.DAMAGED, files.SCANS)
+        if not self._store.readonly:  # first, since a full disk needs the room
+            remove_if_stamped(self._directory, DAMAGED, SCANS)
             for host in hosts:
                 locks.sweep(str(host), older_than=0.0)
                 with suppress(OSError):  # the folder stays if anything else is in it
-                    replacing.remove(str(host), *files.ALL, *format_1.FILES, files.MARKER)
+                    remove_files(str(host), *ALL_FILES, *format_1.FILES, MARKER)
                     host.rmdir()
         try:
             self._remove(list(keys), reasons.PURGED)
         except DiskFull:
             if keys:
-                self._tables.writer.rewrite_without(keys)
+                rewrite_without(self._store.writer, keys)
 
     def _check(self) -> tuple[int, dict[str, str]]:
         for (verdict,) in self._select("PRAGMA integrity_check(1)"):
             if verdict != "ok":
-                words, path = " ".join(str(verdict).split()), self._tables.reader.path
+                words, path = " ".join(str(verdict).split()), self._store.reader.path
                 raise Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({words})")
         checked, damaged = 0, {}
         for listed in self._catalog.listing():
@@ -209,13 +212,13 @@ class Upkeep:
 
     def _remove(self, keys: list[str], reason: Reason) -> None:
         for start in range(0, len(keys) or 1, limits.REMOVAL_ROWS):
-            with self._tables.writing() as connection:
+            with self._store.writing() as connection:
                 eviction.remove(connection, keys[start : start + limits.REMOVAL_ROWS], reason)
-        self._tables.writer.checkpoint(patient=True)
+        self._store.writer.checkpoint(patient=True)
         locks.sweep(self._directory, older_than=0.0)
 
     def _number(self, of_what: str) -> int:
-        return sum(int(number(value)) for (value,) in self._select(f"SELECT {of_what}"))
+        return sum(int(as_number(value)) for (value,) in self._select(f"SELECT {of_what}"))
 
 
 def _unseen_hosts(directory: str, cutoff: float) -> list[Path]:
@@ -226,7 +229,7 @@ def _unseen_hosts(directory: str, cutoff: float) -> list[Path]:
     for host in sorted(ours.parent.iterdir()):
         with suppress(OSError, ValueError):
             # Every build on a host touches its journal.
-            names = (*files.ALL, *format_1.JOURNALS)
+            names = (*ALL_FILES, *format_1.JOURNALS)
             seen = max(os.path.getmtime(path) for path in host.iterdir() if path.name in names)
             if host != ours and seen <= cutoff and not host.is_symlink() and _holds_a_store(host):
                 unseen.append(host)
@@ -234,7 +237,7 @@ def _unseen_hosts(directory: str, cutoff: float) -> list[Path]:
 
 
 def _holds_a_store(folder: Path) -> bool:
-    path = str(folder / files.DATABASE)
-    with suppress(*files.ERRORS), closing(files.connect(path, "immutable=1")) as connection:
-        return bool(files.formats_of(connection)) and not damage.has_only_foreign_tables(connection)
-    return replacing.is_marked(str(folder))
+    path = str(folder / DATABASE)
+    with suppress(*ERRORS), closing(connect(path, "immutable=1")) as connection:
+        return bool(formats_of(connection)) and not has_only_foreign_tables(connection)
+    return is_marked(str(folder))

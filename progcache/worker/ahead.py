@@ -8,19 +8,22 @@ from functools import partial
 
 import psutil
 
+from progcache import limits
+from progcache.core import launch
 from progcache.core.faults import Faults
-from progcache.model import limits
-from progcache.store import Store
-from progcache.worker import builder, launch
-from progcache.worker.builder import Job
+from progcache.store.write import Store
+from progcache.system.processes import spare_cores
+from progcache.worker import builder
+from progcache.worker.jobs import Job, RunAhead, recipe_in
+from progcache.worker.process import store_in_arguments
 
 
 def main() -> None:
     """After the store: the program's process, device and shared store, and the outdated keys."""
     program, identity, destination, *keys = sys.argv[3:]
-    with Faults().guard(quiet=True), closing(launch.store_in_arguments()) as store:
+    with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
         room = psutil.virtual_memory().available // limits.AHEAD_MEMORY_BYTES
-        processes = min(launch.spare_cores(), limits.PARALLEL_BUILDS, room)
+        processes = min(spare_cores(), limits.PARALLEL_BUILDS, room)
         with store.lock(launch.AHEAD_LOCK) as lock:
             if processes and lock.acquire():
                 jobs = [partial(_job, store, key, identity, destination) for key in keys]
@@ -39,7 +42,7 @@ def main() -> None:
 
 def _job(store: Store, key: str, identity: str, destination: str) -> Job:
     """With this process's driver variables, which are the program's."""
-    recipe = builder.recipe_in(store.catalog, key)._replace(identity=identity, code_variables={})
+    recipe = recipe_in(store.catalog, key)._replace(identity=identity, code_variables={})
     if recipe.destination != destination:  # another project's, which was used at the same time
         recipe = recipe._replace(destination="")
-    return Job(recipe, unasked=True, ahead=True)
+    return RunAhead(recipe)

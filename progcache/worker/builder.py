@@ -12,66 +12,26 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import IO, Literal, NamedTuple
+from typing import IO
 
-from progcache import drivers
+import psutil
+
+from progcache import drivers, limits, settings
 from progcache.core.faults import Faults
-from progcache.model import environment, limits, reasons, settings, system
-from progcache.model.errors import Uncacheable
-from progcache.model.outcomes import Reason
-from progcache.model.recipe import Recipe
-from progcache.store import Store, locks, scratch
-from progcache.store.catalog import Catalog
-from progcache.worker import launch
-from progcache.worker.child_clock import ChildClock
+from progcache.store.queue import Tasks
+from progcache.store.write import Store
+from progcache.system import locks, scratch
+from progcache.system.environment import settings_in
+from progcache.system.processes import detached_options, python_command, unhooked
+from progcache.system.threads import Pool
+from progcache.values import reasons
+from progcache.values.recipe import Recipe
+from progcache.worker.jobs import Answer, Finish, Job, RunAhead, encode
 
 # A driver that crashes ends with another signal. These come from a user or the system.
 _FROM_OUTSIDE = {
     -getattr(signal, name) for name in ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP") if os.name != "nt"
 }
-
-
-class Job(NamedTuple):
-    recipe: Recipe
-    key: str | None = None  # the one to arrive at, on the recipe's own driver; or else:
-    device: int | None = None  # a place among the devices that are here now
-    last_used: float | None = None
-    unasked: bool = False  # the worker's, as opposed to `warm`'s
-    ahead: bool = False  # of a running program, on the recipe's device
-
-    def environment(self) -> dict[str, str]:
-        """A value that the recipe hides has to come from our own environment."""
-        ours, wanted = launch.unhooked(os.environ), self.recipe.code_variables
-        known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
-        if self.key is None:
-            return known | ours
-        dropped = drivers.of_any_driver(ours).difference(wanted)
-        neutral = {name: value for name, value in ours.items() if name not in dropped}
-        return neutral | self.recipe.loader_variables | known
-
-    def start_directory(self) -> str:
-        """A driver reads its settings file where its process starts. Most jobs can share one."""
-        directory = self.recipe.directory
-        return directory if environment.settings_in(directory) else os.path.abspath(os.sep)
-
-    def encode(self) -> bytes:
-        return json.dumps([self.recipe.encode().hex(), *self[1:]]).encode() + b"\n"
-
-    @classmethod
-    def decode(cls, line: bytes) -> Job:
-        recipe, *rest = json.loads(line)
-        return cls._make([Recipe.decode(bytes.fromhex(recipe)), *rest])
-
-
-class Answer(NamedTuple):
-    status: Literal["started", "stored", "present", "failed", "stopped", "interrupted"]
-    key: str | None = None
-    reason: str = ""
-    detail: str = ""
-
-    @classmethod
-    def failure(cls, key: str | None, reason: Reason, detail: str = "") -> Answer:
-        return cls("failed", key, reason.name, detail or reason.meaning)
 
 
 class Builder:
@@ -86,20 +46,22 @@ class Builder:
 
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
         """Builds and stores the binary, or records in the store why not."""
-        variables = job.environment() | settings.trust_variables(self._store.trusted)
+        variables = _environment(job) | settings.as_variables(self._store.settings, "trusted_keys")
         for pause in (*limits.WORKER_RETRY_SECONDS, None):
-            child = self._child_for(variables, job.start_directory())
-            threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
-            answer = self._await(child, job.key, seconds, memory)
+            child = self._child_for(variables, _start_directory(job.recipe))
+            threading.Thread(target=_send, args=(child.stdin, encode(job)), daemon=True).start()
+            answer = self._await(
+                child, job.key if isinstance(job, Finish) else None, seconds, memory
+            )
             if answer.status != "interrupted":
                 break
             if pause is None:
                 cause = "its process was killed or stopped again and again"
                 answer = Answer.failure(answer.key, reasons.WORKER_CRASH, cause)
             time.sleep(pause or 0.0)
-        if answer.status == "failed" and answer.key and not job.ahead:
+        if answer.status == "failed" and answer.key and not isinstance(job, RunAhead):
             verdict = reasons.BY_NAME[answer.reason].bypass(answer.detail)
-            self._store.tasks.give_up(answer.key, verdict)
+            Tasks(self._store).give_up(answer.key, verdict)
         return answer
 
     def close(self) -> None:
@@ -157,13 +119,15 @@ class Builder:
         self._started_with = variables, directory
         store, work = self._store, self._scratch.enter_context(scratch.temporary())
         self._child = subprocess.Popen(
-            launch.command("progcache.worker.child", store.directory, store.max_size, work),
+            python_command(
+                "progcache.worker.child", store.directory, store.settings.max_size, work
+            ),
             env=variables,
             cwd=directory,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            **system.apart(),  # Ctrl-C is ours to handle, and no crash of the driver's
+            **detached_options(),  # Ctrl-C is ours to handle, and no crash of the driver's
         )
         self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
         reading = (self._child.stdout, self._answers)
@@ -181,10 +145,10 @@ def run_all(
     """Each job's place and answer. Closing the iterator stops the builders."""
     waiting = deque(enumerate(jobs))
     answers: queue.SimpleQueue[tuple[int, Answer]] = queue.SimpleQueue()
-    closed = threading.Event()
+    pool = Pool(processes)
 
     def stopping() -> bool:
-        return closed.is_set() or should_stop()
+        return pool.stopping.is_set() or should_stop()
 
     def work() -> None:
         with closing(Builder(store, stopping)) as builder, suppress(IndexError):
@@ -196,23 +160,29 @@ def run_all(
                     answer = Answer.failure(None, reasons.WORKER_FAILED, guard.problem)
                 answers.put((place, answer))
 
-    workers = [threading.Thread(target=work) for _ in range(min(processes, len(jobs)))]
     try:
-        for worker in workers:
-            worker.start()
-        while any(worker.is_alive() for worker in workers) or not answers.empty():
+        pool.submit_all([work] * min(processes, len(jobs)))
+        while not pool.wait(0) or not answers.empty():
             with suppress(queue.Empty):
                 yield answers.get(timeout=limits.POLL_SECONDS)
     finally:
-        closed.set()
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join()
+        pool.close(wait=True)
 
 
-def recipe_in(catalog: Catalog, key: str) -> Recipe:
-    if (recipe := catalog.recipe_to_build(key)) is None:
-        raise Uncacheable(reasons.EVICTED)
-    return recipe
+def _environment(job: Job) -> dict[str, str]:
+    """A variable whose value the recipe hides, as it may be a secret, comes from our own."""
+    ours, wanted = unhooked(os.environ), job.recipe.code_variables
+    known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
+    if not isinstance(job, Finish):  # it is for the drivers as they are set up here
+        return known | ours
+    dropped = drivers.of_any_driver(ours).difference(wanted)
+    neutral = {name: value for name, value in ours.items() if name not in dropped}
+    return neutral | job.recipe.loader_variables | known
+
+
+def _start_directory(recipe: Recipe) -> str:
+    """A driver reads its settings file in the folder where its process starts. Most have none."""
+    return recipe.directory if settings_in(recipe.directory) else os.path.abspath(os.sep)
 
 
 def _send(pipe: IO[bytes], line: bytes) -> None:
@@ -227,3 +197,31 @@ def _receive(pipe: IO[bytes], answers: queue.SimpleQueue[Answer | None]) -> None
             with suppress(ValueError, TypeError):  # printed by a start-up file of the site's
                 answers.put(Answer(*json.loads(line)))
     answers.put(None)
+
+
+class ChildClock:
+    """It stands still while the child is stopped, and slows while others have the child's core."""
+
+    def __init__(self, pid: int) -> None:
+        self.seconds = self.stopped_seconds = 0.0
+        self.memory = 0
+        self._pid, self._looked = pid, time.monotonic()
+        self._cpu: float | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stopped_seconds > limits.STOPPED_SECONDS
+
+    def look(self) -> None:
+        step = min(time.monotonic() - self._looked, limits.CLOCK_STEP_SECONDS)
+        self._looked = time.monotonic()
+        with suppress(psutil.Error):
+            child = psutil.Process(self._pid)
+            status, cpu, self.memory = child.status(), child.cpu_times(), child.memory_info().rss
+            before, self._cpu = self._cpu, cpu.user + cpu.system
+            if status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+                self.stopped_seconds += step
+                return
+            if status == psutil.STATUS_RUNNING and before is not None:
+                step = min(max(self._cpu - before, limits.CLOCK_LEAST_SHARE * step), step)
+        self.seconds, self.stopped_seconds = self.seconds + step, 0.0

@@ -10,34 +10,41 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from progcache.core import compilation, provenance
-from progcache.core.build import Keys, Result
+from progcache import limits
+from progcache.core import compilation
+from progcache.core.build import Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
+from progcache.core.keeping import Keeper
 from progcache.key import options
-from progcache.model import limits, reasons
-from progcache.model.errors import Uncacheable
-from progcache.model.recipe import Recipe
-from progcache.model.record import Record
-from progcache.model.text import readable
-from progcache.opencl import capi, devices, nvidia, nvidia_cache
+from progcache.opencl import devices, nvidia
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.internals import Raw
-from progcache.store import Store
-from progcache.worker import launch, recipes
-from progcache.worker.builder import Answer, Job
+from progcache.opencl.nvidia import redirect_cache
+from progcache.store.queue import Tasks
+from progcache.store.write import Store
+from progcache.values import reasons
+from progcache.values.entry import Entry
+from progcache.values.recipe import Recipe
+from progcache.values.text import readable
+from progcache.values.verdict import Reason, Uncacheable
+from progcache.worker import recipes
+from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, decode
+from progcache.worker.process import store_in_arguments
 
 if TYPE_CHECKING:
     import pyopencl as cl
+
+_LONG_AGO = 1.0  # as a time of last use: finishing an entry must not put off its eviction
 
 _context_of = cache(devices.context_of)
 
 
 def main() -> None:
-    store, scratch = launch.store_in_arguments(), sys.argv[3]
-    nvidia_cache.redirect(scratch)
+    store, scratch = store_in_arguments(), sys.argv[3]
+    redirect_cache(scratch)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # drivers print
     # On Windows, loading a library can wait for as long as a thread reads the standard input.
@@ -57,7 +64,7 @@ def main() -> None:
     threading.Thread(target=read_jobs, daemon=True).start()
     while True:
         with Faults().guard(quiet=True) as guard:
-            answer = _attempt(store, Job.decode(jobs.get()), tell)
+            answer = _attempt(store, decode(jobs.get()), tell)
         if guard.problem:
             reason = guard.verdict.reason if guard.verdict and guard.uncacheable else None
             answer = Answer.failure(None, reason or reasons.WORKER_FAILED, guard.problem)
@@ -69,88 +76,109 @@ def main() -> None:
 def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
     try:
         os.chdir(job.recipe.directory)
-    except OSError:  # that matters only if headers were there, which the key will show
+    except OSError:  # that matters only if headers were there, and then the key will differ
         os.chdir(os.path.abspath(os.sep))
-    context = _context_of(_device(job))
-    request = recipes.request_here(job.recipe, context)
-    compiler = recipes.compiler_of(request, context, partial(_compile_input, store))
-    build = compiler.build()
-    keys = (key,) = build.keys()
-    vanished = len(key.stamps) < job.recipe.headers
-    if job.key not in (None, key.digest):
-        raise _vanished(job.recipe) if vanished else Uncacheable(reasons.INPUT_CHANGED)
-    tell(Answer("started", key.digest))
-    build.devices[0].build.digest(store.scans)  # without it there is nothing to store
-    # Running ahead, we take the lock that the program waits for, unless it has got there first.
-    with store.lock(
-        compilation.lock_name(keys) if job.ahead else f"export-{key.digest[:32]}"
-    ) as lock:
-        if not job.ahead:
+    work = _Work(store, job.recipe, _device(job))
+    lacks_headers = len(work.key.stamps) < job.recipe.headers
+    if isinstance(job, Finish) and job.key != work.key.digest:
+        raise _vanished(job.recipe) if lacks_headers else Uncacheable(reasons.INPUT_CHANGED)
+    tell(Answer("started", work.key.digest))
+    work.build.devices[0].build.digest(store.scans)  # raises if no entry could be stored
+    try:
+        return Answer(
+            work.run_ahead() if isinstance(job, RunAhead) else work.complete(job), work.key.digest
+        )
+    except CompileError as error:
+        if lacks_headers:
+            raise _vanished(job.recipe) from None
+        raise Uncacheable(reasons.WORKER_FAILED, _first_error(work.compiler, error)) from None
+
+
+class _Work:
+    """A recipe, made ready to build on one device."""
+
+    def __init__(self, store: Store, recipe: Recipe, device: cl.Device) -> None:
+        context = _context_of(device)
+        request = recipes.request_here(recipe, context)
+        self.compiler = recipes.compiler_of(request, context, partial(_compile_input, store))
+        self.build = self.compiler.build()
+        (self.key,) = self.build.keys()
+        self._store = store
+        self._keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
+
+    def run_ahead(self) -> Literal["stored", "present"]:
+        """Takes the lock that the program will wait for, unless the program got there first."""
+        with self._store.lock(compilation.lock_name((self.key,))) as lock:
+            if not lock.acquire():
+                return "present"
+            progress = self._store.catalog.progress(self.key.digest)
+            if progress and (progress.state != "stored" or self._keeper.usable()):
+                return "present"
+            compiled = self._compile()
+            if not compilation.binary_is_free(self.build):
+                return "present"  # the driver's own cache has it now, which saves most of the wait
+            entry = self._with_machine_code(self._export(compiled))
+            self._keeper.keep_entry(entry, "built", is_final=True)
+            return "stored"
+
+    def complete(self, job: Finish | Rebuild) -> Literal["stored", "present", "stopped"]:
+        """Gives the key whatever it lacks: a binary, machine code, or both."""
+        keeper, key = self._keeper, self.key.digest
+        keeper.last_used = job.last_used if isinstance(job, Rebuild) else _LONG_AGO
+        if isinstance(job, Finish):
+            keeper.upload_to = ""  # a pending entry has its upload task already
+        with self._store.lock(f"export-{key[:32]}") as lock:
             lock.acquire(limits.WARM_SECONDS)
-        elif not lock.acquire():
-            return Answer("present", key.digest)
-        kept = next((each for each in store.catalog.records([key.digest]) if each.is_whole), None)
-        if (
-            kept
-            and kept.entry
-            and provenance.outdated(kept.entry, build.devices[0], key, store.scans)
-        ):
-            kept = None
-        elif job.ahead and store.catalog.progress(key.digest):
-            return Answer("present", key.digest)
-        try:
-            return _finish(store, job, compiler, keys, kept)
-        except CompileError as error:
-            if vanished:
-                raise _vanished(job.recipe) from None
-            raise Uncacheable(reasons.WORKER_FAILED, _first_error(compiler, error)) from None
+            kept = keeper.usable()
+            if not (entry := kept and kept.entry):
+                compiled = self._compile()
+                if isinstance(job, Rebuild):  # a timeout or a crash is noted in this pending row
+                    keeper.keep_recipe(compiled.seconds, limits.WARM_SECONDS)
+                entry = self._export(compiled)
+            entry = self._with_machine_code(entry)
+            if kept and entry == kept.entry:
+                Tasks(self._store).finish_build(key)
+                return "present"
+            if not self._store.catalog.progress(key):
+                return "stopped"  # it was purged or evicted meanwhile
+            if kept:  # machine code is made from the binary, so it has the same origin
+                keeper.keep_entry(entry, kept.origin, kept.signer, is_final=True)
+            else:
+                keeper.keep_entry(entry, "built", is_final=True)
+            return "stored"
 
-
-def _finish(
-    store: Store, job: Job, compiler: PyopenclCompiler, keys: Keys, kept: Record | None
-) -> Answer:
-    """`kept` is what the store has for the key, if that serves."""
-    build, key, destination = compiler.build(), keys[0].digest, job.recipe.destination
-    upload_to = "" if job.key else destination  # a pending entry has that task already
-    # Our work is no use of the entry, so it must not put off its eviction.
-    record = compilation.record_of(build, 0, keys[0], destination)
-    record = record._replace(last_used=1.0 if job.key else job.last_used)
-    entry = stored = kept.entry if kept else None
-    if kept and entry:  # machine code is made from the binary, so it has the same origin
-        record = record._replace(origin=kept.origin, signer=kept.signer)
-    else:
-        record = record._replace(origin="built")
-        compiled = Compilation(build, compiler, keys, store.scans)
+    def _compile(self) -> Compilation[Raw]:
+        compiled = Compilation(self.build, self.compiler, (self.key,), self._store.scans)
         compiled.check()
-        if job.ahead and not compilation.binary_is_free(build):
-            return Answer("present", key)  # in the driver's own cache, which is most of the wait
-        if not job.key and not job.ahead:  # a row for a timeout or a crash to be remembered by
-            store.put(record, limits.WARM_SECONDS)
-        exported = compiled.record(0, destination, export=True)
-        if (entry := exported.entry) is None:
-            raise Uncacheable(exported.failure or reasons.NO_BINARY)
-    if compilation.wants_machine_code(build) and not entry.machine_code:
-        request = build.request
+        return compiled
+
+    def _export(self, compiled: Compilation[Raw]) -> Entry:
+        if isinstance(made := compiled.export(0), Reason):
+            raise Uncacheable(made)
+        return made
+
+    def _with_machine_code(self, entry: Entry) -> Entry:
+        if not self._keeper.lacks_machine_code(entry):
+            return entry
+        request = self.build.request
         words = b" ".join(each.options for each in (request, *request.inputs))
-        codes = nvidia.machine_codes(compiler.devices[0].name, entry.binary, words)
-        entry = compilation.with_machine_code(build, compiler, entry, key, codes)
-    if entry == stored:
-        store.tasks.finish_build(key)
-        return Answer("present", key)
-    if not job.ahead and not store.catalog.progress(key):
-        return Answer("stopped", key)  # purged or evicted meanwhile
-    store.put(record._replace(entry=entry), None, upload_to)
-    return Answer("stored", key)
+        codes = nvidia.machine_codes(self.compiler.devices[0].name, entry.binary, words)
+        return compilation.with_machine_code(
+            self.build, self.compiler, entry, self.key.digest, codes
+        )
 
 
 def _device(job: Job) -> cl.Device:
     for place, device in enumerate(devices.all_devices()):
         described = devices.described(device)
-        same = described.identity.digest == job.recipe.identity
-        if same if job.device is None else place == job.device:
-            # Our context would keep the user's next program off the GPU.
+        if isinstance(job, Rebuild):
+            if place == job.device:
+                return device
+        elif described.identity.digest == job.recipe.identity:
+            # On a GPU that admits one process, our context would lock out the user's next program.
+            may_hold = isinstance(job, Finish) and job.may_hold_gpu
             if (
-                job.unasked
+                not may_hold
                 and described.driver.may_be_exclusive
                 and nvidia.is_exclusive(device.name)
             ):
@@ -177,6 +205,6 @@ def _vanished(recipe: Recipe) -> Uncacheable:
 
 def _first_error(compiler: PyopenclCompiler, error: Exception) -> str:
     raw = compiler.attempted
-    log = b"" if raw is None else capi.build_log(raw.int_ptr, compiler.devices[0].int_ptr)
+    log = b"" if raw is None else compiler.log(raw)
     errors = [line for line in readable(log).splitlines() if "error" in line]
     return f"it does not compile: {errors[0] if errors else error}"

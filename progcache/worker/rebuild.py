@@ -7,13 +7,16 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache.core.faults import Faults
-from progcache.model.digest import digest
-from progcache.model.recipe import Recipe
 from progcache.opencl.devices import all_devices, described
 from progcache.remote.bundle import Bundle
-from progcache.store import BUILD, Store
+from progcache.remote.transfer import catalog_of
 from progcache.store.catalog import Catalog
-from progcache.worker.builder import Job, recipe_in
+from progcache.store.queue import Tasks
+from progcache.store.read import BUILD
+from progcache.store.write import Store
+from progcache.values.entry import digest
+from progcache.values.recipe import Recipe
+from progcache.worker.jobs import Finish, Job, Rebuild, recipe_in
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -36,14 +39,14 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
 
     A bundle's recipes are this project's; the store's each know which shared store they are for.
     """
-    catalogs = [(store.catalog, None), *((bundle.catalog, destination) for bundle in bundles)]
+    catalogs = [(store.catalog, None), *((catalog_of(bundle), destination) for bundle in bundles)]
     known = [
         (listed, catalog, its_destination)
         for catalog, its_destination in catalogs
         for listed in catalog.listing(pattern, only_with_recipes=True)
     ]
     known.sort(key=lambda each: (-each[0].hits, -each[0].last_used))
-    building = {task.key for task in store.tasks.of_kind(BUILD, limit=-1)}
+    building = {task.key for task in Tasks(store).of_kind(BUILD, limit=-1)}
     identities = {place: described(d).identity for place, d in distinct_devices().items()}
 
     pending, rebuilds, seen, faults = [], [], set(), Faults(strict=True)
@@ -54,30 +57,30 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
         if recipe is None:  # or else it is for `verify` to report
             continue
         label, ours = f"{listed.module}/{listed.name}", None
-        read = partial(_job, catalog, listed.key, its_destination, listed.last_used)
+        read = partial(_recipe, catalog, listed.key, its_destination)
         if listed.key in building:
-            pending.append(Planned(label, listed.device, partial(read, key=listed.key)))
+            pending.append(Planned(label, listed.device, partial(_finish, read, listed.key)))
             ours = recipe.identity
         for place, identity in identities.items():
             same = (_essence(recipe), identity.digest)
             if same not in seen and identity.digest != ours:
-                rebuilds.append(Planned(label, identity.description, partial(read, device=place)))
+                job = partial(_rebuild, read, place, listed.last_used)
+                rebuilds.append(Planned(label, identity.description, job))
             seen.add(same)
     return pending + rebuilds
 
 
-def _job(
-    catalog: Catalog,
-    stored_as: str,
-    destination: str | None,
-    last_used: float,
-    key: str | None = None,
-    device: int | None = None,
-) -> Job:
-    recipe = recipe_in(catalog, stored_as)
-    if destination is not None:
-        recipe = recipe._replace(destination=destination)
-    return Job(recipe, key, device, last_used)
+def _recipe(catalog: Catalog, key: str, destination: str | None) -> Recipe:
+    recipe = recipe_in(catalog, key)
+    return recipe if destination is None else recipe._replace(destination=destination)
+
+
+def _finish(read: Callable[[], Recipe], key: str) -> Job:
+    return Finish(read(), key, may_hold_gpu=True)
+
+
+def _rebuild(read: Callable[[], Recipe], device: int, last_used: float) -> Job:
+    return Rebuild(read(), device, last_used)
 
 
 def _essence(recipe: Recipe) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from progcache.core.build import Result
-from progcache.model.recipe import Recipe
-from progcache.model.request import BuildRequest
 from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.internals import Raw
-from progcache.store import staging
+from progcache.system import staging
+from progcache.values.recipe import Recipe
+from progcache.values.request import BuildRequest
 
 if TYPE_CHECKING:
     import pyopencl as cl

@@ -8,29 +8,33 @@ from contextlib import closing, suppress
 
 import psutil
 
-from progcache.model import limits, reasons
-from progcache.store import BUILD, Store
-from progcache.store.locks import Lock
-from progcache.store.tasks import Task
-from progcache.worker import launch
-from progcache.worker.builder import Builder, Job
+from progcache import limits
+from progcache.core import launch
+from progcache.store.queue import Task, Tasks
+from progcache.store.read import BUILD
+from progcache.store.write import Store
+from progcache.system.locks import Lock
+from progcache.values import reasons
+from progcache.worker.builder import Builder
+from progcache.worker.jobs import Finish
+from progcache.worker.process import serve_alone
 
 
 def main() -> None:
-    launch.serve_alone(launch.WORKER_LOCK, BUILD, _serve)
+    serve_alone(launch.WORKER_LOCK, BUILD, _serve)
 
 
 def _serve(store: Store, lock: Lock) -> None:
     busy = time.monotonic()
     with closing(Builder(store, lambda: not (store.exists and lock.is_in_place))) as builder:
         while lock.is_in_place and time.monotonic() - busy < limits.WORKER_IDLE_SECONDS:
-            waiting = store.tasks.of_kind(BUILD)
+            waiting = Tasks(store).of_kind(BUILD)
             if (task := _next_due(waiting)) is None or is_at_work(task):
                 time.sleep(2 * limits.POLL_SECONDS)
             elif recipe := store.catalog.recipe(task.key):
-                builder.run(Job(recipe, task.key, unasked=True), limits.WORKER_SECONDS)
+                builder.run(Finish(recipe, task.key), limits.WORKER_SECONDS)
             else:
-                store.tasks.give_up(task.key, reasons.DAMAGED_ENTRY.bypass())
+                Tasks(store).give_up(task.key, reasons.DAMAGED_ENTRY.bypass())
             if waiting:
                 busy = time.monotonic()
 

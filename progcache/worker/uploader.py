@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 
+from progcache import limits, settings
+from progcache.core import launch
 from progcache.core.faults import Faults
-from progcache.model import limits, settings
-from progcache.model.record import Record, in_batches
-from progcache.remote import destination_of, hints, open_tier, signer_of, upkeep
-from progcache.remote.line import Line
+from progcache.remote import hints, upkeep
+from progcache.remote.client import Line
 from progcache.remote.tier import Denied, Tier, persistently
-from progcache.store import Store, upload_kind
-from progcache.store.locks import Lock
-from progcache.worker import launch
+from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.settings import Settings
+from progcache.store.queue import Tasks
+from progcache.store.write import Store, upload_kind
+from progcache.system.locks import Lock
+from progcache.values.record import Record, in_batches
+from progcache.worker.process import serve_alone
 
 _RETRIES = limits.UPLOAD_RETRY_SECONDS
 
 
 def main() -> None:
-    uploader = Uploader(os.environ["PROGCACHE_REMOTE"])
+    uploader = Uploader(settings.load())
     destination = uploader.destination
-    launch.serve_alone(launch.upload_lock(destination), upload_kind(destination), uploader.serve)
+    serve_alone(launch.upload_lock(destination), upload_kind(destination), uploader.serve)
 
 
 class Uploader:
-    def __init__(self, url: str) -> None:
-        self.destination = destination_of(url)
-        self._url = url
+    def __init__(self, chosen: Settings) -> None:
+        self.destination = destination_of(chosen)
+        self._url = chosen.remote or ""
         self._line: Line | None = None
         self._singly = False
 
@@ -36,7 +39,7 @@ class Uploader:
         failures, changed, before = 0, time.monotonic(), None
         is_first = True  # what another uploader has put off may work with our credentials
         while lock.is_in_place and failures < len(_RETRIES):
-            waiting, now = store.tasks.of_kind(upload_kind(self.destination)), time.time()
+            waiting, now = Tasks(store).of_kind(upload_kind(self.destination)), time.time()
             if waiting != before:
                 changed, before = time.monotonic(), waiting
             # Entries that are not ready wait for the worker, which may have been killed.
@@ -51,11 +54,11 @@ class Uploader:
                 time.sleep(limits.POLL_SECONDS)
             elif problem := self._send(store, batch):
                 if lock.is_in_place:  # or else the tasks are our successor's
-                    store.tasks.put_off_uploads(self.destination, _RETRIES[failures], problem)
+                    Tasks(store).put_off_uploads(self.destination, _RETRIES[failures], problem)
                 failures += 1
                 self._singly = True  # smallest first: one that is too large holds up no other
             else:
-                store.tasks.finish_uploads(self.destination, batch, ours_only=True)
+                Tasks(store).finish_uploads(self.destination, batch, ours_only=True)
                 failures = 0
 
     def _send(self, store: Store, batch: list[Record]) -> str | None:
@@ -68,7 +71,7 @@ class Uploader:
                 persistently(lambda: upkeep.upload(tier, batch, signer, new))
 
         with Faults().guard(quiet=True) as guard:
-            signer = signer_of(settings.signing_key(), store.trusted)
+            signer = open_signer(store.settings)
             new = hints.with_upload(store.catalog, (r.label.key for r in batch), self.destination)
             line, self._line = self._line or Line(open_tier(self._url)), None
             line.call(upload, seconds)

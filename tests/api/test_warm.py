@@ -15,8 +15,7 @@ import pyopencl.array
 import pytest
 
 import progcache
-from progcache import ProgramSource
-from progcache.model import limits
+from progcache import ProgramSource, limits
 from tests.inside import (
     INCLUDING,
     KERNEL,

@@ -173,7 +173,7 @@ def variants(machine):
 
 
 def test_list_gives_each_variant_one_line_and_every_command_fits(variants):
-    _, _, *rows = on_a_terminal(variants, "list", COLUMNS=80).splitlines()
+    _, *rows = on_a_terminal(variants, "list", COLUMNS=80).partition("\nKey ")[2].splitlines()
     assert sorted(row.split()[2] for row in rows) == [f"-DN={number}" for number in range(6)]
     commands = ["list", "stats", "explain", "devices", "verify", "--help", "export a_" + "x" * 60]
     for command in (*commands, "purge --dry-run --older-than 2d"):

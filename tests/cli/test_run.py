@@ -159,4 +159,4 @@ def test_a_program_that_uninstalls_us_keeps_its_status(machine):
 
     shutil.copytree(ROOT / "progcache", machine.work / "progcache")  # which `python -m` finds first
     done = machine.cli("run", "--wait", "--summary", machine.script(app), status=7)
-    assert "Traceback" not in done.stderr and "ModuleNotFoundError" in done.stderr
+    assert "Traceback" not in done.stderr and "cannot wait for the entries" in done.stderr

@@ -4,10 +4,7 @@ import json
 import shutil
 import sys
 
-import pytest
-
 from tests.cli.test_any_command import BUILD, environment_without
-from tests.cli.test_commands import on_a_terminal
 from tests.harness import WITHOUT_PRIVILEGE
 from tools.machine import ROOT
 
@@ -59,13 +56,11 @@ def test_an_environment_that_cannot_be_written_is_named(on):
     assert f"cannot write {site}" in done.stderr and "progcache env" in done.stderr
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_a_shell_reads_the_lines_of_env_as_they_were_meant(on, terminal):
+def test_a_shell_reads_the_lines_of_env_as_they_were_meant(on):
     machine = on(PYTHONPATH=f"{ROOT}:/it's $(a) `b` é\\", OPENCL_LAYERS="/my layer.so")
-    lines = on_a_terminal(machine, "env") if terminal else machine.cli("env").stdout
-    assert not terminal or max(map(len, lines.splitlines())) <= 80
+    lines = machine.cli("env").stdout
     show = f"{sys.executable} -I -c 'import json, os; print(json.dumps(dict(os.environ)))'"
-    found = json.loads(machine.python("-c", lines.replace("\r", "") + show, python="sh").stdout)
+    found = json.loads(machine.python("-c", lines + show, python="sh").stdout)
     assert machine.json("env").items() <= found.items()
     assert found["OPENCL_LAYERS"].endswith("libprogcache_layer.so:/my layer.so")
     assert found["PYTHONPATH"].endswith("boot:" + machine.env["PYTHONPATH"])

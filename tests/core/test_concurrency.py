@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import progcache
-from progcache.model import limits
+from progcache import limits
 from tests.inside import (
     before_each_compile,
     build,

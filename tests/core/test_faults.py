@@ -12,7 +12,7 @@ from pathlib import Path
 import pyopencl as cl
 
 import progcache
-from progcache.remote import open_tier
+from progcache.remote.urls import open_tier
 from tests.inside import INCLUDING, context, raised, seen, value
 
 STRUCK = tuple(
@@ -52,7 +52,7 @@ def held_locks():
 
 
 def strike_everywhere():
-    from progcache.model import limits
+    from progcache import limits
 
     limits.LEASE_SECONDS = 600.0  # so that none lapses unseen
     gc.disable()  # and no lock is left for the collector to free

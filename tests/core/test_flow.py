@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 import progcache
-from progcache.model.entry import Entry
+from progcache.values.entry import Entry
 from tests.inside import KERNEL, build, context, flush, hooked, kernel_of, raised, seen, status
 
 
@@ -91,11 +91,11 @@ def test_a_binary_without_the_expected_kernel_is_replaced(machine):
 def test_a_driver_that_keeps_refusing_its_own_binary_is_remembered(machine, at_once):
     def app():
         # No driver here does this, so its refusal is faked.
-        from progcache.core import compilation, lookup
+        from progcache.core import compilation, hit
 
         loads = []
         # The first imports its own copy of the name, for the trial load before storing.
-        (compilation if at_once else lookup).load = lambda *_: loads.append(1)
+        (compilation if at_once else hit).load_binaries = lambda *_: loads.append(1)
         return [seen(build(kernel_of(4))) for _ in range(5)], len(loads)
 
     results, loads = machine.call(app)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from progcache.model.libraries import Elf
+from progcache.system.libraries import Elf
 from tests.drivers import trace
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN, build, context, kernel_of, seen, status

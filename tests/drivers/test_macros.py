@@ -13,7 +13,7 @@ def macros_that_we_do_not_know():
     """The driver is asked about every word in its own files."""
     import pyopencl as cl
 
-    from progcache.key.macros import Definitions
+    from progcache.key.scan.macros import Definitions
     from progcache.opencl.devices import described
 
     device = described(context().devices[0])

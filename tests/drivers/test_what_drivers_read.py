@@ -8,7 +8,7 @@ import pytest
 
 from progcache import drivers
 from progcache.layer import compiling
-from progcache.model.environment import SETTINGS_FILES
+from progcache.system.environment import SETTINGS_FILES
 from tests.conftest import EVERY_DRIVER, WITHOUT_GPU
 from tests.drivers import trace
 from tests.harness import need

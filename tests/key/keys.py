@@ -2,7 +2,7 @@
 
 from progcache.key import Key
 from progcache.key.identity import Identity, Includes
-from progcache.model.request import BuildRequest
+from progcache.values.request import BuildRequest
 
 IDENTITY = Identity("", "", "", {}, b"", Includes())
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from progcache.key.identity import instruction_sets
-from progcache.model.recipe import Recipe
+from progcache.values.recipe import Recipe
 from tests.inside import KERNEL, build, flush, kernel_of, seen
 
 OPTION_VARIABLES = {

@@ -6,7 +6,7 @@ import subprocess
 
 import pyopencl as cl
 
-from progcache.key.logs import relocated
+from progcache.key import with_todays_paths
 from tests.harness import need
 from tests.inside import INCLUDING, build, context, flush, seen
 from tests.key.keys import whole_key
@@ -40,7 +40,7 @@ def test_a_drivers_log_is_as_if_written_after_the_move(each):
     log = each.call(app)
     assert f"{old}/a b/v.h:1:2" in log or each.driver.name == "rusticl"  # which logs no warnings
     key = whole_key(SOURCE, f'-I "{new}"', directory=str(each.work))
-    assert relocated(log.encode(), key).decode() == log.replace(f"{old}/", f"{new}/")
+    assert with_todays_paths(log.encode(), key).decode() == log.replace(f"{old}/", f"{new}/")
 
 
 def test_clangs_own_log_is_that_of_a_fresh_compile(on):
@@ -57,7 +57,7 @@ def test_clangs_own_log_is_that_of_a_fresh_compile(on):
     )
     before, after = log(old).stderr, log(new).stderr
     key = whole_key(SOURCE, f"-I {new}", directory=str(machine.work))
-    assert before != after == relocated(before, key) == relocated(after, key)
+    assert before != after == with_todays_paths(before, key) == with_todays_paths(after, key)
 
 
 def test_a_warning_on_a_hit_names_a_file_that_exists(machine):

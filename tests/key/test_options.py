@@ -3,7 +3,7 @@
 import pytest
 
 from progcache.key import options
-from progcache.model.errors import Uncacheable
+from progcache.values.verdict import Uncacheable
 from tests.inside import INCLUDING, kernel_of
 
 UNDERSTOOD = [

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from progcache.key import Key, recall
-from progcache.model.digest import digest
-from progcache.model.errors import Uncacheable
-from progcache.model.request import BuildRequest
-from progcache.store.scans import ScanLists
+from progcache.store.journal import ScanLists
+from progcache.values.entry import digest
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import Uncacheable
 from tests.inside import INCLUDING, build, seen
 from tests.key.keys import IDENTITY
 from tests.key.test_scan_properties import NAMES, PLACES, random_text
@@ -18,7 +18,7 @@ from tests.key.test_scan_properties import NAMES, PLACES, random_text
 
 def test_a_hit_does_not_load_the_scan_and_still_notices_every_change(machine):
     def app():
-        return *seen(build(INCLUDING, "-I early -I late")), "progcache.key.headers" in sys.modules
+        return *seen(build(INCLUDING, "-I early -I late")), "progcache.key.scan" in sys.modules
 
     header = machine.write("late/v.h", "#define V 1\n")
     assert machine.call(app) == (1, "miss first-seen", True)
@@ -74,10 +74,8 @@ def test_a_list_of_another_version_of_the_scan_is_not_used(monkeypatch):
 
 
 def test_the_version_follows_the_scans_source():
-    unrelated = ("difference.py", "identity.py", "logs.py")
-    files = [
-        p for p in sorted(Path(recall.__file__).parent.glob("*.py")) if p.name not in unrelated
-    ]
+    files = sorted(Path(recall.__file__).parent.rglob("*.py"), key=Path.as_posix)
+    files = [path for path in files if path.name != "identity.py"]
     texts = (re.sub("SCAN_VERSION = .*", "", path.read_text("utf-8")).encode() for path in files)
     version = digest(*texts)[:12]
     assert version == recall.SCAN_VERSION, f"set SCAN_VERSION = {version!r}"

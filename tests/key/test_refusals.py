@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from progcache.key import Key
-from progcache.model.errors import Uncacheable
+from progcache.values.verdict import Uncacheable
 from tests.key.keys import IDENTITY, request_of, whole_key
 
 QUOTE = "#define S(x) #x\n#define Q(x) S(x)\n"

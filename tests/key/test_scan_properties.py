@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from progcache.key import options
-from progcache.model.errors import Uncacheable
+from progcache.values.verdict import Uncacheable
 from tests.harness import need
 from tests.key.keys import whole_key
 

@@ -1,20 +1,15 @@
 """What the first release stored still hits: its own key/ package is the judge."""
 
-import io
 import json
 import os
 import random
 import subprocess
 import sys
-import tarfile
-
-import pytest
 
 from tests.key.keys import whole_key
 from tests.key.test_scan_properties import DIRECTIVES, NAMES, PLACES
-from tools.machine import ROOT
+from tests.release import history
 
-RELEASE = "e464c5b"
 ODD_NAMES = ("it's.h", "é\t\x7f.h", "a\\b.h", "'\".h", "absent.h", "folder")
 ODDITIES = (
     *('// #include "{n}"', "/* #include <{n}>\n */", 'char *s = "#include <{n}>";', "// __DATE__"),
@@ -48,16 +43,7 @@ def text(rng, most):
 
 
 def test_every_source_that_had_a_key_keeps_it(tmp_path):
-    command = ["git", "archive", RELEASE, "progcache"]
-    try:
-        archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("needs the project's history")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        for member in filter(tarfile.TarInfo.isfile, tar):
-            path = tmp_path / "release" / member.name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(tar.extractfile(member).read())
+    history.unpack(tmp_path / "release")
     rng, cases = random.Random(0), []
     for tree in range(30):
         root = tmp_path / str(tree) / "work"

@@ -9,7 +9,7 @@ from glob import glob
 import pytest
 
 from progcache.key import Key
-from progcache.model.errors import Uncacheable
+from progcache.values.verdict import Uncacheable
 from tests import modules
 from tests.conftest import EVERY_DRIVER
 from tests.harness import need
@@ -55,8 +55,8 @@ def test_a_header_of_the_c_library(on, driver):
 
 
 def test_the_real_c_library_can_be_followed():
-    from progcache.key.headers import _C_LIBRARY
     from progcache.key.identity import Includes
+    from progcache.key.scan import _C_LIBRARY
 
     source = b"".join(b"#include <%s>\n" % name for name in _C_LIBRARY)
     identity = IDENTITY._replace(

@@ -9,8 +9,10 @@ import psutil
 
 from progcache import layer
 from progcache.layer import loaders
-from progcache.model.settings import Settings
-from progcache.store import BUILD, Store
+from progcache.settings import Settings
+from progcache.store.queue import Tasks
+from progcache.store.read import BUILD
+from progcache.store.write import Store
 from tools.machine import finish, wait_until
 
 PROGRAMS = Path(__file__).with_name("c")
@@ -53,9 +55,9 @@ def counts(machine):
 
 def finish_entries(machine):
     """Where the binary is not free, the worker has the recipes."""
-    with closing(Store(Settings(str(machine.store)), patient=True)) as store:
-        store.tasks.hurry(task.key for task in store.tasks.of_kind(BUILD))
-        wait_until(lambda: not store.tasks.of_kind(BUILD), 200)
+    with closing(Store(Settings(directory=str(machine.store)), patient=True)) as store:
+        Tasks(store).hurry(task.key for task in Tasks(store).of_kind(BUILD))
+        wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
 
 
 def helpers_of(machine):

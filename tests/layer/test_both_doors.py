@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from progcache.layer import variables
-from progcache.worker.launch import unhooked
+from progcache.system.processes import unhooked
 from tests.layer.native import counts, helpers_of, layered
 
 SOURCE = "__kernel void k(__global int *out) { *out = V; }"

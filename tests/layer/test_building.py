@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from progcache.layer import loaders
-from progcache.model.layers import LIBRARY_NAME
+from progcache.system.environment import LAYER_LIBRARY
 from tests.layer.native import counts, values
 from tools.machine import ROOT
 
@@ -61,7 +61,7 @@ def test_a_checkout_never_offers_a_layer_that_is_older_than_its_c(checkout, mach
         asked = machine.python("-c", ASK, env={"PYTHONPATH": checkout, **variables})
         return json.loads(asked.stdout).get("OPENCL_LAYERS")
 
-    library = checkout / "progcache" / "layer" / LIBRARY_NAME
+    library = checkout / "progcache" / "layer" / LAYER_LIBRARY
     library.write_bytes(b"up to date")
     assert offered(CC="false") == str(library)
     os.utime(library.with_name("c") / "job.h", (library.stat().st_mtime + 1,) * 2)

@@ -9,11 +9,11 @@ import time
 import psutil
 import pytest
 
+from progcache import limits
 from progcache.layer import messages
-from progcache.model import limits
-from progcache.model.digest import digest
-from progcache.model.settings import Settings
-from progcache.store import Store
+from progcache.settings import Settings
+from progcache.store.write import Store
+from progcache.values.entry import digest
 from tests.layer.native import counts, finish_entries, helpers_of, plain, run, start, values
 from tools.machine import finish, wait_until
 
@@ -150,9 +150,9 @@ def test_a_program_that_was_frozen_with_its_helper_goes_on_with_the_cache(
 def test_a_helper_holds_no_one_up_for_a_program_that_is_stopped(tmp_path):
     with subprocess.Popen(["sleep", "60"]) as program:
         program.send_signal(signal.SIGSTOP)
-        with Store(Settings(str(tmp_path)), owner=program.pid).lock("a") as of_the_helper:
+        with Store(Settings(directory=str(tmp_path)), owner=program.pid).lock("a") as of_the_helper:
             assert of_the_helper.acquire()
-            assert not Store(Settings(str(tmp_path))).lock("a").acquire(1e6, silence=0.1)
+            assert not Store(Settings(directory=str(tmp_path))).lock("a").acquire(1e6, silence=0.1)
         program.kill()
 
 
@@ -168,7 +168,7 @@ def waiting_for_a_compile(machine, habits, **variables):
     run(machine, habits, "one")
     ((key,),) = machine.sql("SELECT key FROM entries")
     machine.cli("purge")
-    lock = Store(Settings(str(machine.store))).lock(digest(key.encode())[:32])
+    lock = Store(Settings(directory=str(machine.store))).lock(digest(key.encode())[:32])
     assert lock.acquire()
     wait_until(lambda: not helpers_of(machine))
     process = start(machine, habits, "one", **variables)

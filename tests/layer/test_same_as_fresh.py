@@ -8,7 +8,7 @@ import pytest
 
 from progcache import layer
 from progcache.layer import loaders
-from progcache.model.entry import Entry
+from progcache.values.entry import Entry
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN
 from tests.layer.native import assert_same, compare, counts, plain, run, values

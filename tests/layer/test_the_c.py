@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from progcache import layer
-from progcache.layer import compiling, messages, replay
-from progcache.layer.messages import numbers, question, sized, text
-from progcache.model.entry import Entry
-from progcache.model.request import BuildRequest
+from progcache.layer import compiling, messages
+from progcache.layer.messages import numbers, question, section, sized, text
+from progcache.values.answers import Question, Replay
+from progcache.values.entry import Entry
 from tests.harness import need
 from tests.layer.native import PROGRAMS, WARNINGS, assert_same, counts, finish_entries, plain, run
 
@@ -122,8 +122,9 @@ def test_damaged_conversations(make):
 
     facts = b'{"k":{"attributes":"","group":{"4531":8},"arguments":{"4506":["out",[-49]]}}}'
     entry = Entry("", b"k", b"log", facts, b"", b"", 0.0)
-    answers = replay.of_hit(BuildRequest("m", "k", "build", "text", b"", b""), [entry], b"")
-    asking = [question(call, 0x1168) for call in (1, 3, 32, 33, 39, 40, 101)]
+    replay = Replay([entry], is_executable=True)
+    answers = section(b"", replay.of_program()) + section(b"k", replay.of_kernel("k"))
+    asking = [question(Question(call, 0x1168)) for call in (1, 3, 32, 33, 39, 40, 101)]
     load = message(messages.LOAD, numbers(1) + text(b"-DV=1") + sized(b"binary"))
     load += message(messages.WAIT) + message(
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)

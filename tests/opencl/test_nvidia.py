@@ -95,11 +95,11 @@ def test_options_of_the_last_compiler_stage_are_kept(gpu):
         flush()
 
     def from_the_source_build():
-        from progcache.opencl import nvidia_cache
+        from progcache.opencl.nvidia import redirect_cache, take_cubin
 
-        nvidia_cache.redirect("cuda")
+        redirect_cache("cuda")
         program = cl.Program(context(), SERIES).build("-cl-nv-maxrregcount=24 -cl-kernel-arg-info")
-        return nvidia_cache.take_cubin(program.binaries[0])
+        return take_cubin(program.binaries[0])
 
     gpu.call(app)
     codes = {code for (code,) in gpu.sql("SELECT machine_code FROM binaries")}
@@ -110,14 +110,14 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
     def app():
         from progcache.core import compilation
         from progcache.core.faults import Faults
-        from progcache.core.lookup import Lookup
+        from progcache.core.hit import Lookup
         from progcache.opencl import nvidia, programs
 
         code = "__kernel void k(__global int *out) { *out = 36 / (long)(*out * 0.0 + 9); }"
         built = programs.built_of(build(code))
         compiler, keys = built.compiler, built.result.keys
-        store = progcache.default_cache()._flow.store
-        entry = store.fetch(keys[0].digest)
+        store = progcache.default_cache()._flow.misses.store
+        entry = store.reader.fetch(keys[0].digest)
         codes = nvidia.machine_codes(context().devices[0].name, entry.binary, b"")
         entry = compilation.with_machine_code(compiler.build(), compiler, entry, "key", codes)
         lookup = Lookup(compiler.build(), compiler, Faults(strict=True).guard(), store.scans)
@@ -135,10 +135,10 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
 )
 def test_refused_machine_code_falls_back_to_ptx_and_then_to_source(gpu, refused, expected):
     def spoil(fields):
-        store = progcache.default_cache()._flow.store
+        store = progcache.default_cache()._flow.misses.store
         (key,) = (listed.key for listed in store.catalog.listing())
-        entry = store.fetch(key)._replace(**dict.fromkeys(fields, b"junk")).sealed(key)
-        with store._tables.writing() as connection:
+        entry = store.reader.fetch(key)._replace(**dict.fromkeys(fields, b"junk")).sealed(key)
+        with store.writing() as connection:
             connection.execute(
                 "UPDATE binaries SET checksum = ?, vendor_binary = ?, machine_code = ?",
                 (entry.checksum, entry.binary, entry.machine_code),

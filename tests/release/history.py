@@ -1,27 +1,27 @@
-"""The releases, out of git's history."""
+"""The releases' own code, which the tests run beside today's.
+
+Each is kept as an archive, so that a shallow clone tests as much as a whole one. To add a release:
+git archive COMMIT progcache migrations | xz > tests/release/fixtures/COMMIT.tar.xz
+"""
 
 import os
-import shutil
-import subprocess
+import tarfile
 
 from tools.machine import ROOT
 
-COMMITS = {
-    "format 1": "e464c5bf7a4aee0000302002d25cc3a615d1d4c0",
-    "format 1 with signatures": "d6a542c1444eac7e482a5e00cac0dbfa88253715",
-}
+COMMITS = {"format 1": "e464c5b", "format 1 with signatures": "d6a542c"}
 FIRST, LAST = COMMITS
 
 
 def unpack(directory, release=FIRST):
-    """Its package alone, so that the tests' modules stay today's. False without the history."""
-    command = ["git", "-C", ROOT, "archive", COMMITS[release], "progcache", "migrations"]
-    archive = shutil.which("git") and subprocess.run(command, capture_output=True)
-    if not archive or archive.returncode:
-        return False
-    directory.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
-    return True
+    """Only the release's package, so that the tests' modules stay today's."""
+    with tarfile.open(
+        ROOT / "tests" / "release" / "fixtures" / f"{COMMITS[release]}.tar.xz"
+    ) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            (directory / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (directory / member.name).write_bytes(tar.extractfile(member).read())
+    return directory
 
 
 def importing_from(directory, machine):

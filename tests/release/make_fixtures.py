@@ -51,7 +51,7 @@ def lose_a_header():
 
 
 def decoded_by_the_release(path):
-    from progcache.recipe import Recipe
+    from progcache.values.recipe import Recipe
 
     return recipes_of(path, Recipe.decode)
 
@@ -117,7 +117,7 @@ def check_neutral(out):
 def main():
     SCRATCH.mkdir(0o700)
     try:
-        assert history.unpack(SCRATCH / "release"), "git does not have the first release"
+        history.unpack(SCRATCH / "release")
         copy_pyopencl()
         (out := SCRATCH / "fixtures").mkdir()
         with closing(postgres.Server()) as server:

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from progcache.model.entry import Entry
-from progcache.model.recipe import Recipe
+from progcache.values.entry import Entry
+from progcache.values.recipe import Recipe
 from tests.release import programs
 from tests.release.reading import BUNDLES, FIXTURES, recipes_of, rows
 

@@ -12,9 +12,9 @@ from xxhash import xxh3_128_hexdigest
 import progcache
 from progcache.key import Key, recall
 from progcache.key.identity import Identity, Includes, instruction_sets
-from progcache.model.entry import Entry
-from progcache.model.recipe import Recipe
-from progcache.model.request import BuildRequest
+from progcache.values.entry import Entry
+from progcache.values.recipe import Recipe
+from progcache.values.request import BuildRequest
 from tests.inside import build, context, flush, kernel_of, seen
 from tests.release.reading import FIXTURES, rows
 

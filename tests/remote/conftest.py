@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from progcache.remote import open_tier
+from progcache.remote.urls import open_tier
 from tests.harness import need
 from tools import servers
 from tools.machine import ROOT

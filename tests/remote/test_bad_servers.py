@@ -11,15 +11,17 @@ import pytest
 
 import progcache
 from progcache import Error
-from progcache.remote import object_format, open_tier
 from progcache.remote.client import Client
+from progcache.remote.objects import encode_object
+from progcache.remote.urls import open_tier
+from progcache.settings import Settings
 from tests.inside import build, kernel_of, seen
 from tests.remote.test_object_stores import record
 from tools.machine import wait_until
 from tools.postgres import PASSWORD, free_port
 
 ENTRY = record(1, 200_000)
-KEY, WHOLE = ENTRY.label.key, object_format.encode(ENTRY)
+KEY, WHOLE = ENTRY.label.key, encode_object(ENTRY)
 
 
 def app():
@@ -29,7 +31,7 @@ def app():
 
 def fetch(url):
     """As a build does."""
-    return Client(lambda: open_tier(url)).fetch(KEY, False, False, lambda *_: None)
+    return Client(Settings(remote=url)).fetch(KEY, False, False, lambda *_: None)
 
 
 @contextmanager
@@ -211,10 +213,9 @@ def test_a_mistyped_url_shows_no_password(url):
 
 def test_a_forked_child_has_the_shared_store_too(on, nginx):
     def forking(url, key):
-        from progcache.remote import open_tier
         from progcache.remote.client import Client
 
-        client = Client(lambda: open_tier(url))
+        client = Client(Settings(remote=url))
         assert client.fetch(key, False, False, print)
         if child := os.fork():
             return os.waitpid(child, 0)[1]

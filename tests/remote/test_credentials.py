@@ -11,7 +11,9 @@ from contextlib import closing
 import pytest
 
 from progcache import Error
-from progcache.remote import aws, open_tier, postgres_url
+from progcache.remote.postgres import parameters_of
+from progcache.remote.s3 import Account
+from progcache.remote.urls import open_tier
 from tests.harness import need
 from tests.remote.test_bad_servers import ENTRY, KEY, playing
 from tools import postgres, relay
@@ -68,7 +70,7 @@ def test_our_signature_is_botocores(use_minio, monkeypatch):
 
     use_minio(AWS_SESSION_TOKEN="t0ken", AWS_REGION="eu-west-1")
     url = "https://s3.example.org/b/caf%C3%A9%20x?delimiter=%2F&list-type=2"
-    ours = aws.Account().signature("PUT", url, b"body")
+    ours = Account().signature("PUT", url, b"body")
     request = AWSRequest("PUT", url, {n: v for n, v in ours.items() if n != "Authorization"})
     request.context["timestamp"] = ours["x-amz-date"]
     theirs = S3SigV4Auth(Credentials("owner", PASSWORD), "s3", "eu-west-1")
@@ -122,7 +124,7 @@ def test_the_instances_metadata_is_asked_only_if_allowed(nginx, use_minio, disab
     ],
 )
 def test_libpq_reads_the_url(url, expected):
-    assert postgres_url.parameters_of(url).items() >= expected.items()
+    assert parameters_of(url).items() >= expected.items()
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_libpq_reads_the_url(url, expected):
 )
 def test_a_url_that_libpq_would_send_astray_is_refused(place):
     with pytest.raises(Error, match="malformed") as caught:
-        postgres_url.parameters_of(f"postgresql://{place}")
+        parameters_of(f"postgresql://{place}")
     assert "Pa55" not in str(caught.value)
 
 

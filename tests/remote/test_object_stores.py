@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import progcache
-from progcache.model import limits, settings
-from progcache.model.entry import Entry
-from progcache.model.record import Label, Record
-from progcache.remote import destination_of, open_tier
+from progcache import limits, settings
+from progcache.remote.urls import destination_of, open_tier
+from progcache.values.entry import Entry
+from progcache.values.record import Label, Record
 from tests.harness import WITHOUT_PRIVILEGE
 from tests.inside import build, flush, kernel_of, seen, wait_for
 from tools.machine import wait_until
@@ -244,7 +244,7 @@ def test_a_destination_tells_stores_and_roles_apart_but_not_secrets(monkeypatch)
         with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            return destination_of(url)
+            return destination_of(settings.load(remote=url))
 
     assert named("http://me:a@h/p") == named("http://me:b@h/p")
     assert named("http://:a@h/p") == named("http://b@h/p")

@@ -6,9 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from progcache import Error
-from progcache.model import limits
-from progcache.remote import open_tier
+from progcache import Error, limits
+from progcache.remote.urls import open_tier
 from tests.harness import need
 from tests.remote.test_object_stores import builds, builds_and_flush, record
 from tools import servers

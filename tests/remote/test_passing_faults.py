@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from progcache import Error
-from progcache.model import backoff, limits
-from progcache.remote import client, line, open_tier
+from progcache import Error, limits
+from progcache.remote import client
+from progcache.remote.client import Line
+from progcache.settings import Settings
 from tests.inside import wait_for
 from tests.remote.test_bad_servers import KEY
 from tests.remote.test_object_stores import builds, builds_and_flush, pushed
@@ -71,11 +72,11 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
         with suppress(Error):
             return ours.fetch(KEY, False, False, print)
 
-    for module in (backoff, client, line):
+    for module in (limits, client):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(line, "wait", wait)
-    monkeypatch.setattr(line.Line, "send", send)
-    ours = client.Client(lambda: open_tier("/nowhere"))
+    monkeypatch.setattr(client, "wait", wait)
+    monkeypatch.setattr(Line, "send", send)
+    ours = client.Client(Settings(remote="/nowhere"))
     while clock.now < 1600:
         assert one_build() is None
     minutes = [sum(s for at, s in clock.waits if t <= at < t + 60) for t, _ in clock.waits]

@@ -16,8 +16,8 @@ import pytest
 
 import progcache
 from progcache import Error
-from progcache.model.entry import Entry
-from progcache.remote import open_tier
+from progcache.remote.urls import open_tier
+from progcache.values.entry import Entry
 from tests.harness import need
 from tests.inside import before_each_compile, build, context, kernel_of, raised, seen, wait_for
 from tests.remote.test_object_stores import pushed
@@ -111,7 +111,7 @@ def test_a_holder_that_dies_blocks_no_one_for_long(node):
         builds(1)
 
     def waiter():
-        from progcache.model import limits
+        from progcache import limits
 
         limits.LOCK_WAIT_SECONDS = 1e6  # so only the lease's end can free it
         return builds(1)

@@ -8,11 +8,12 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 import progcache
-from progcache.model import settings
-from progcache.model.errors import Untrusted
-from progcache.remote import open_tier, signing, transfer
+from progcache import settings
+from progcache.remote import signing, transfer
 from progcache.remote.bundle import Bundle
-from progcache.store import damage
+from progcache.remote.urls import open_tier
+from progcache.store.repair import damage_is_proven
+from progcache.values.verdict import Untrusted
 from tests.inside import context
 from tests.remote.test_object_stores import builds, builds_and_flush, pushed, record
 from tools.machine import ROOT
@@ -208,6 +209,6 @@ def test_the_releases_database_takes_signatures_after_init(server, keys, tmp_pat
 
 def test_the_releases_store_is_sound_without_the_new_tables(tmp_path):
     with closing(sqlite3.connect(shutil.copy(FIXTURES / "store/store.sqlite", tmp_path))) as old:
-        assert not damage.is_proven(sqlite3.OperationalError("odd"), old)
+        assert not damage_is_proven(sqlite3.OperationalError("odd"), old)
         old.execute("DROP TABLE recipes")
-        assert damage.is_proven(sqlite3.OperationalError("odd"), old)
+        assert damage_is_proven(sqlite3.OperationalError("odd"), old)

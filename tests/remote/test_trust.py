@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import progcache
-from progcache.model import settings
+from progcache import settings
 from progcache.remote import signing
 from tests.harness import need
 from tests.inside import context, flush, kernel_of, seen
@@ -103,12 +103,12 @@ def test_a_link_that_counts_as_built_here_holds_no_strangers_object(on):
         return progcache.outcome(compiled).status, result
 
     def forge(path):
-        from progcache.model.settings import Settings
-        from progcache.store import Store
+        from progcache.settings import Settings
+        from progcache.store.write import Store
 
         cache = progcache.Cache(path)
         cache.compile(context(), progcache.ProgramSource("m", "k", kernel_of(666)))
-        store, other = Store(settings.load()), Store(Settings(path))
+        store, other = Store(settings.load()), Store(Settings(directory=path))
         (real,), (bad,) = (
             list(s.catalog.records(e.key for e in s.catalog.listing())) for s in (store, other)
         )

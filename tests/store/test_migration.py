@@ -25,7 +25,7 @@ def dump(path):
 @pytest.fixture
 def old_store(on):
     """With all that the migration changes: a secret in each place, and an upload to nowhere."""
-    from progcache.model.recipe import Recipe
+    from progcache.values.recipe import Recipe
 
     machine = on()
     machine.store.mkdir(0o700)
@@ -44,22 +44,23 @@ def old_store(on):
 
 def migrate_copies(old, copies):
     """Migrates copy N in a child that is killed before its Nth statement, until one survives."""
-    from progcache.model.settings import Settings
-    from progcache.store import Store, files, migrate  # noqa: F401  (imported once, for all children)
+    from progcache.settings import Settings
+    from progcache.store import connection, migrate, write  # noqa: F401  (once, for all children)
+    from progcache.store.write import Store
 
     for step in count():
         shutil.copytree(old, directory := f"{copies}/{step}")
         if not (child := os.fork()):
 
-            def connect(*arguments, real=files.connect, left=count(step, -1)):  # noqa: B008
-                connection = real(*arguments)
-                connection.set_trace_callback(
+            def connect(*arguments, real=connection.connect, left=count(step, -1)):  # noqa: B008
+                opened = real(*arguments)
+                opened.set_trace_callback(
                     lambda _: next(left) or os.kill(os.getpid(), signal.SIGKILL)
                 )
-                return connection
+                return opened
 
-            files.connect = connect
-            Store(Settings(directory)).catch_up()
+            connection.connect = write.connect = connect
+            Store(Settings(directory=directory)).catch_up()
             os._exit(0)
         if not os.waitpid(child, 0)[1]:
             break

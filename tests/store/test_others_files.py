@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import progcache
-from progcache.store import files, location
+from progcache.store import location
+from progcache.store.files import ALL_FILES, MARKER
 from tests.inside import build, kernel_of
 from tests.release.reading import FIXTURES
 from tools.machine import wait_until, workers_of
@@ -34,7 +35,7 @@ def test_a_projects_files_outlast_damage_a_repair_and_a_purge(machine):
 
 
 def test_files_with_our_very_names_are_left_alone(machine):
-    names = [name for name in (*files.ALL, files.MARKER) if name.startswith("progcache-")]
+    names = [name for name in (*ALL_FILES, MARKER) if name.startswith("progcache-")]
     (others := strangers.Strangers()).strew(machine.store, dict.fromkeys(names, b"mine\n" * 9000))
     machine.env["PROGCACHE_MAX_SIZE"] = "400KiB"  # so that a journal of that size is full
     assert machine.build(kernel_of(1)) == (1, "miss first-seen")

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import progcache
-from progcache.model import limits
+from progcache import limits
 from tests.harness import WITHOUT_PRIVILEGE, need
 from tests.inside import INCLUDING, build, context, hooked, kernel_of, seen, status, value
 from tests.store.test_size_cap import filler, store_in
@@ -137,7 +137,11 @@ def test_on_a_full_disk_programs_hit_and_a_purge_frees_the_space(on, is_open):
         results.append(command("purge", "m/[1-7]").returncode)
         results.append(shutil.disk_usage(folder).free > 1_400_000)
         results += [status(build(kernel_of(number))) for number in (1, 3, 3)]
-        return results, bool(store.fetch(filler(0, 0).label.key)), progcache.Cache().stats().entries
+        return (
+            results,
+            bool(store.reader.fetch(filler(0, 0).label.key)),
+            progcache.Cache().stats().entries,
+        )
 
     machine = on("oclgrind", "intel")
     prefix = need(with_small_disk(machine.store, "8m"), "the right to mount a small disk")

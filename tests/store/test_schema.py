@@ -4,14 +4,16 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from progcache.store import files, migrate, schema
+from progcache.store import migrate, schema
+from progcache.store.files import snapshot
+from progcache.store.read import FORMAT
 
 
 def differences(url):
     engine = sa.create_engine(url, poolclass=sa.NullPool)
     with engine.begin() as connection:
         migrate.upgrade(connection)
-        assert dict(connection.execute(schema.meta.select()).all())["format"] == str(files.FORMAT)
+        assert dict(connection.execute(schema.meta.select()).all())["format"] == str(FORMAT)
         options = {"version_table": migrate.VERSION_TABLE}
         return compare_metadata(
             MigrationContext.configure(connection, opts=options), schema.metadata
@@ -28,4 +30,4 @@ def test_migrations_make_the_schema_on_postgresql(server):
 
 
 def test_the_snapshot_is_the_migrated_schema():
-    assert files.snapshot().strip() == migrate.snapshot().strip(), "run `make snapshot`"
+    assert snapshot().strip() == migrate.snapshot().strip(), "run `make snapshot`"

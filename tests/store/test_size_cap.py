@@ -9,16 +9,16 @@ from datetime import timedelta
 import pytest
 
 import progcache
-from progcache.model import limits, settings
-from progcache.model.digest import digest
-from progcache.model.entry import Entry
-from progcache.model.record import Label, Record
-from progcache.store import Store
+from progcache import limits, settings
+from progcache.store.journal import count_build
+from progcache.store.write import Store
+from progcache.values.entry import Entry, digest
+from progcache.values.record import Label, Record
 from tests.inside import build, kernel_of, seen
 
 
 def store_in(directory, cap):
-    return Store(settings.Settings(str(directory), cap))
+    return Store(settings.Settings(directory=str(directory), max_size=cap))
 
 
 def on_disk(directory):
@@ -38,10 +38,10 @@ def test_the_cap_holds_on_disk_after_every_write(tmp_path):
     for number in range(1, 150):
         store.put(filler(number, rng.choice([1000, 40_000, 300_000])))
         for _ in range(40):
-            store.count("hit", "", [favourite.label.key])
+            count_build(store.reader, "hit", "", [favourite.label.key])
         assert on_disk(tmp_path) <= 2_000_000
-    assert store.fetch(favourite.label.key) == favourite.entry
-    assert store.fetch(filler(1, 0).label.key) is None
+    assert store.reader.fetch(favourite.label.key) == favourite.entry
+    assert store.reader.fetch(filler(1, 0).label.key) is None
     assert on_disk(tmp_path) > 1_000_000
     assert progcache.Cache(tmp_path).stats().hits == 149 * 40
 
@@ -105,14 +105,14 @@ def test_purge_gives_the_space_back_beside_an_open_store(tmp_path):
     assert cache.purge("m/1?").entries == 10
     assert cache.purge().entries == 5
     assert on_disk(tmp_path) < 200_000
-    assert store.fetch(filler(19, 0).label.key) is None
+    assert store.reader.fetch(filler(19, 0).label.key) is None
 
 
 def test_purge_outwaits_a_writer_that_a_build_would_give_up_on(tmp_path):
     store = store_in(tmp_path, 1 << 30)
     store.put(filler(0, 1000))
     with ThreadPoolExecutor() as threads:
-        with store._tables.writing():
+        with store.writing():
             purging = threads.submit(progcache.Cache(tmp_path).purge)
             wait([purging], timeout=limits.STORE_WAIT_SECONDS + 1)
         assert purging.result().entries == 1
@@ -135,11 +135,11 @@ def test_a_clock_that_was_ahead_leaves_no_entry_that_outlasts_all_others(tmp_pat
     for number in range(20):
         store.put(filler(number, 50_000))
     monkeypatch.undo()
-    store.count("hit", "", [used := filler(12, 0).label.key])
+    count_build(store.reader, "hit", "", [used := filler(12, 0).label.key])
     for record in (new := [filler(number, 50_000) for number in range(20, 28)]):
         store.put(record)
-    assert all(store.fetch(key) for key in (used, *(record.label.key for record in new)))
-    assert not store.fetch(filler(13, 0).label.key)
+    assert all(store.reader.fetch(key) for key in (used, *(record.label.key for record in new)))
+    assert not store.reader.fetch(filler(13, 0).label.key)
 
 
 @pytest.mark.parametrize(

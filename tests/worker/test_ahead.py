@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from progcache.worker.launch import spare_cores
+from progcache.system.processes import spare_cores
 from tests.inside import KERNEL, build, flush, kernel_of, seen
 from tools.machine import workers_of
 

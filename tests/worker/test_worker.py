@@ -13,14 +13,14 @@ import psutil
 import pytest
 
 import progcache
-from progcache.model import reasons
-from progcache.model.recipe import Recipe
-from progcache.model.settings import Settings
-from progcache.store import Store
-from progcache.store.tasks import Task
+from progcache.settings import Settings
+from progcache.store.queue import Task
+from progcache.store.write import Store
+from progcache.values import reasons
+from progcache.values.recipe import Recipe
 from progcache.worker import service
-from progcache.worker.builder import Builder, Job
-from progcache.worker.child_clock import ChildClock
+from progcache.worker.builder import Builder, ChildClock
+from progcache.worker.jobs import Finish
 from progcache.worker.service import is_at_work
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
 from tools.machine import ROOT, wait_until, workers_of
@@ -122,10 +122,11 @@ def test_a_child_is_not_charged_for_time_in_which_it_cannot_run():
 
 def test_a_worker_that_cannot_start_is_tried_again_and_flush_ends(pocl):
     def app():
-        from progcache.model import limits, system
+        from progcache import limits
+        from progcache.system import processes
 
         starts, limits.WORKER_START_SECONDS = [], 0.05
-        system.detach = lambda *_, **__: starts.append(1)
+        processes.detach = lambda *_, **__: starts.append(1)
         miss()
         return progcache.default_cache().flush(), len(starts)
 
@@ -204,9 +205,9 @@ def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
             builder._child.kill()
         return False
 
-    builder = Builder(Store(Settings(str(pocl.store))), crash_the_child)
+    builder = Builder(Store(Settings(directory=str(pocl.store))), crash_the_child)
     limits = {reasons.WORKER_TIMEOUT: (0.0,), reasons.WORKER_MEMORY: (60, 1000)}.get(reason, (60,))
-    assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.name
+    assert builder.run(Finish(Recipe.decode(recipe), key), *limits).reason == reason.name
     assert pocl.call(miss) == (1, f"bypass {reason.name}")
     assert not workers_of(pocl.store)
     if reason is reasons.WORKER_MEMORY:  # for a minute at first, and longer each time

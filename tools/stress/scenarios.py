@@ -15,11 +15,12 @@ from pathlib import Path
 import psutil
 
 import progcache
-from progcache.key import headers
+from progcache.key import scan
 from progcache.key.recall import Found
-from progcache.model.entry import Entry
-from progcache.remote import open_tier, upkeep
-from progcache.store import locks
+from progcache.remote import upkeep
+from progcache.remote.urls import open_tier
+from progcache.system import locks
+from progcache.values.entry import Entry
 from tools.machine import workers_of
 from tools.stress import SECRET, strangers, users
 from tools.stress.faults import outages, shortages
@@ -213,7 +214,7 @@ def main(name, amount, seed, without):
     if without == "checksum":
         Entry.is_whole = lambda entry, key: True
     if without == "header-scan":
-        headers.find = lambda *_: (Found({}, (), (), ""), b"")
+        scan.find_headers = lambda *_: (Found({}, (), (), ""), b"")
     if without == "lock-names":
         locks._FILE = ".*"
     os.environ["TMPDIR"] = tempfile.mkdtemp(dir=os.getcwd())

@@ -6,28 +6,25 @@ Each import here, even of `__future__`, would slow every start.
 
 import os
 import sys
-from _frozen_importlib_external import PathFinder, SourceFileLoader  # `importlib` is slow to load
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _DEPENDENCIES = ("alembic", "platformdirs", "psutil", "sqlalchemy", "xxhash")
 
 
 def wait_for_pyopencl() -> None:
-    path = os.path.join(_PACKAGE, "model", "after_import.py")
-    module = type(sys)("after_import")
+    path = os.path.join(_PACKAGE, "system", "imports.py")
+    module = type(sys)("progcache_imports")
+    module.__file__ = path
     SourceFileLoader(module.__name__, path).exec_module(module)
-    module.after_import("pyopencl", _turn_on)
+    module.after_import("pyopencl", __name__ + ":_turn_on")
 
 
 class OurPackage:
     """An import finder for the progcache that this file belongs to, where that can run."""
 
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> "Any":
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name != "progcache" or sys.version_info < (3, 10):
             return None
         usable = all(map(PathFinder.find_spec, _DEPENDENCIES))
@@ -36,7 +33,7 @@ class OurPackage:
 
 def _turn_on() -> None:
     if sys.path[:1] == [os.devnull] or not os.path.exists(__file__):
-        return  # a process of `worker/launch.py`, or progcache has been removed meanwhile
+        return  # a process of `system/processes.py`, or progcache has been removed meanwhile
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
         sys.modules["pyopencl"].Context.cache_dir = _NoneUnderTheLayer()
         return
@@ -46,7 +43,7 @@ def _turn_on() -> None:
         progcache.install()
     except (progcache.Error, ImportError) as error:
         sys.stderr.write(f"progcache: {error}; carrying on without the cache\n")
-        from progcache.model import report
+        from progcache.system import report
 
         report.step_aside(str(error))
 

@@ -94,7 +94,7 @@ static bool control_is_ours(void) {
 }
 
 static void start(int socket) {
-    static char boot[] = "import sys; sys.path[:] = sys.argv[1].split(':'); "
+    static char boot[] = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1].split(':'); "
                          "from progcache.layer.helper import main; main()";
     char *arguments[] = {python, "-I", "-S", "-c", boot, imports, NULL};
     struct buffer variables = {0};

@@ -1,0 +1,49 @@
+"""What `run`, its flags and the layer's helper add to a short command."""
+
+import shutil
+import subprocess
+import sys
+
+from benchmarks.common import HERE, middle
+from benchmarks.native import RUN, timed
+
+ROUNDS = 8  # for each repeat
+# The least that a helper in Python could cost.
+REFERENCE = (sys.executable, "-I", "-S", "-c", "import hashlib, socket, sqlite3")
+
+
+def measure(bench):
+    program = bench.scratch / "one_build"
+    build = ["cc", HERE / "workloads" / "one_build.c", "-o", program, "-lOpenCL"]
+    if not shutil.which("cc") or subprocess.run(build, capture_output=True).returncode:
+        return print("There is no C compiler, or no OpenCL headers: the start is not measured.")
+    machine, sleep = bench.machine(), (shutil.which("sleep"), "0.2")
+    floor = (program, machine.home / "binary")
+    timed(machine, floor)
+    timed(machine, (*RUN, "--wait", program))
+    machine.wait_for_worker()
+    commands = {
+        "reference": REFERENCE,
+        "floor": floor,
+        "hit": (*RUN, program),
+        "hit with flags": (*RUN, "--wait", "--require-hits", "--summary", program),
+        "sleep": (*RUN, *sleep),
+        "sleep with flags": (*RUN, "--wait", "--summary", *sleep),
+    }
+    runs = {name: [] for name in commands}
+    for _ in range(ROUNDS * bench.options.repeats):
+        for name, command in commands.items():
+            runs[name].append(timed(machine, command))
+
+    added = [
+        {"process": hit["process"] - floor["process"]}
+        for hit, floor in zip(runs["hit"], runs["floor"], strict=True)
+    ]
+    for what, ours, baseline, against in (
+        ("`run` and one hit, over the floor", added, "reference", "the reference"),
+        ("`run` and one hit, with flags", runs["hit with flags"], "hit", "no flag"),
+        ("`run sleep 0.2`, with flags", runs["sleep with flags"], "sleep", "no flag"),
+    ):
+        figures = [middle(each, "process", 1000) for each in (ours, runs[baseline])]
+        bench.add(what, "ms", *figures, against)
+    return None

@@ -1,0 +1,84 @@
+"""`progcache run`: any command, with the hook and the layer turned on for it and its children.
+
+The program waits while this file's imports run, so `supervise` is imported after it has started.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import progcache
+from progcache import layer, settings
+from progcache.cli import say
+from progcache.cli.run.child import Child
+from progcache.cli.run.target import Target
+from progcache.errors import BadValue
+from progcache.layer import loaders
+from progcache.system.environment import variables_in
+from progcache.system.files import content_of
+
+BOOT = os.path.join(os.path.dirname(os.path.abspath(progcache.__file__)), "hook", "boot")
+_WITH_PATHS = ("directory", "bundles", "remote", "signing_key", "trusted_keys")
+_FLAGS = ("--wait", "--require-hits", "--summary")
+
+
+def run(words: list[str]) -> int:
+    flags = set()
+    while words and words[0] in _FLAGS:
+        flags.add(words.pop(0))
+    paths, target = settled_paths(*_WITH_PATHS), Target(words)
+    environment, obstacle = _environment_as_given(), None
+    if paths is not None:
+        variables, obstacle = door_variables()
+        environment |= paths | variables
+        if not obstacle and (loader := loaders.brought_by(target.path, environment)):
+            obstacle = f"{target.name} brings {loader}, a loader without layers"
+        if obstacle and not target.is_script:  # most scripts need only the hook
+            say(f"only pyopencl's builds are cached: {obstacle}")
+    elif "--require-hits" in flags:
+        raise BadValue("--require-hits cannot hold while PROGCACHE_DISABLE is set")
+    try:
+        if not flags and os.name == "posix":
+            target.replace_us(environment)
+        child = Child(target, environment)
+    except OSError as error:
+        status, cause = target.failure(error)
+        say(cause)
+        return status
+    from progcache.cli.run.supervise import supervise
+
+    return supervise(child, target, flags, obstacle)
+
+
+def _environment_as_given() -> dict[str, str]:
+    """In the C locale Python sets LC_CTYPE, which would change what other programs do."""
+    environment = dict(os.environ)
+    if sys.flags.utf8_mode and "LC_CTYPE" in environment and os.path.exists("/proc/self/environ"):
+        del environment["LC_CTYPE"]
+        if "LC_CTYPE" in (given := variables_in(content_of("/proc/self/environ"))):
+            environment["LC_CTYPE"] = given["LC_CTYPE"]
+    return environment
+
+
+def door_variables() -> tuple[dict[str, str], str | None]:
+    """What to add to our environment, and why native builds will not be cached, if so."""
+    theirs = os.environ["PYTHONPATH"].split(os.pathsep) if os.getenv("PYTHONPATH") else []
+    hook = {"PYTHONPATH": os.pathsep.join([BOOT, *(path for path in theirs if path != BOOT)])}
+    if sys.platform != "linux":
+        return hook, "the layer runs only on Linux"
+    if not (layered := layer.variables(os.environ)):
+        if library := layer.library():
+            return hook, f"the layer cannot be loaded from {library}; install progcache elsewhere"
+        return hook, "the layer was not built; install a C compiler, then progcache again"
+    loader, obstacle = loaders.variables(os.environ)
+    return hook | layered | loader, obstacle
+
+
+def settled_paths(*fields: str) -> dict[str, str] | None:
+    """These settings with absolute paths, as a program may change its directory.
+
+    None means that the cache is off. A bad setting raises here, so it is reported only once.
+    """
+    chosen = settings.load(for_builds=True)
+    return None if chosen.disabled else settings.as_variables(chosen, *fields)

@@ -1,0 +1,114 @@
+"""What `progcache run` does once the program has started: --wait, --require-hits and --summary."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+from progcache.cli import COMPILED, say
+from progcache.cli.run.child import Child
+from progcache.cli.run.target import Target
+from progcache.system import report, scratch
+from progcache.system.files import content_of
+from progcache.values.text import counted, duration
+
+_SILENCE = "no build was seen: none succeeded, or the program's OpenCL loader has no layers"
+_LOST = "some builds could not be reported, as when the temporary folder is full"
+
+
+class _Builds:
+    """What the program's processes have reported."""
+
+    def __init__(self) -> None:
+        self.keys: dict[str, set[str]] = defaultdict(set)  # by store
+        self.compiled: list[str] = []
+        self.bypassed: list[str] = []  # those of them that will be compiled next time too
+        self.warnings: list[str] = []
+        self.hits, self.saved = 0, 0.0
+        self.is_complete = True
+
+    def add(self, line: bytes) -> None:
+        with suppress(ValueError):  # torn, by a process that was killed
+            build = json.loads(line)
+            self.keys[build["directory"]].update(build["keys"])
+            if build.get("warning"):
+                self.warnings.append(build["warning"])
+            elif build["why"]:
+                self.compiled.append(text := f"{build['program']}: {build['why']}")
+                if not build["keys"]:
+                    self.bypassed.append(text)
+            elif build.get("saved") is not None:
+                self.hits += 1
+                self.saved += build["saved"]
+
+    def doubt(self, target: Target, obstacle: str | None) -> str | None:
+        """Why there may have been compiles that nobody reported."""
+        if not self.is_complete:
+            return _LOST
+        obstacle = obstacle if sys.platform == "linux" else None  # where nobody counts on the layer
+        if target.is_script:  # which is known to have had the hook, and may have built nothing
+            return None if self.keys else obstacle
+        return obstacle or (None if self.keys else _SILENCE)
+
+    def summary(self) -> str:
+
+        hits, compiles = counted(self.hits, "hit"), len(self.compiled)
+        saved = duration(max(self.saved, 0))
+        return f"{hits}, {counted(compiles, 'compile')}, {saved} saved" + (
+            "" if self.is_complete else f"; {_LOST}"
+        )
+
+
+def supervise(child: Child, target: Target, flags: Collection[str], obstacle: str | None) -> int:
+    """`obstacle` is why native builds are not cached, if they are not."""
+    builds = _Builds()
+    try:
+        scratch.sweep()
+        status = child.wait()
+        for line in content_of(child.report).splitlines(keepends=True):
+            report.pass_on(line)  # we may be under another `run` ourselves
+            builds.add(line)
+        if not report.is_complete(child.report):
+            builds.is_complete = False
+            report.mark_incomplete()
+    finally:
+        child.remove_report()
+    for warning in dict.fromkeys(builds.warnings):
+        say(warning)
+    if status >= 0 and "--wait" in flags:
+        _flush(builds)
+    if status >= 0 and "--require-hits" in flags:
+        if builds.compiled:
+            say("--require-hits, but these were compiled:")
+            for text in dict.fromkeys(builds.compiled):
+                say(text, "  ")
+            status = status or COMPILED
+        elif doubt := builds.doubt(target, obstacle):
+            say(f"--require-hits, but {doubt}")
+            status = status or COMPILED
+    if "--summary" in flags:
+        for text in dict.fromkeys([] if "--require-hits" in flags else builds.bypassed):
+            say(f"not cached: {text}")
+        say(builds.summary())
+    if status < 0:  # die as the program did
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    # Windows' codes for a crash have 32 bits, which `sys.exit` takes only with a sign.
+    return status - (1 << 32) if status >> 31 == 1 else status
+
+
+def _flush(builds: _Builds) -> None:
+    keys = {directory: each for directory, each in builds.keys.items() if each}
+    if keys or not builds.is_complete:
+        try:
+            from progcache.cli.common import wait_for_entries
+        except ImportError as error:  # the program may have uninstalled us
+            say(f"cannot wait for the entries: {error}")
+        else:
+            wait_for_entries(keys, not builds.is_complete)

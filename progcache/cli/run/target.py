@@ -1,0 +1,126 @@
+"""What `run` is to start: a script for our own Python, or a command as a shell would find it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from progcache.errors import BadValue
+
+_SUFFIXES = (".py", ".pyc", ".pyw", ".pyz", ".zip")
+_MACHINE_CODE = (b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+class Target:
+    def __init__(self, words: list[str]) -> None:
+        words = words[1:] if words[:1] == ["--"] else words
+        if not words or words == ["-m"]:
+            raise BadValue("run needs a script or a command, as in `progcache run ./app`")
+        self.name = name = words[0]
+        if name.startswith("-") and not name.startswith("-m"):
+            raise BadValue(f"run has no option {name}; see `progcache run --help`")
+        self.is_script = name.startswith("-m") or _is_for_our_python(name)
+        self.words = [sys.executable, *words] if self.is_script else words
+        self.path = sys.executable if self.is_script else _on_path(name)
+        if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):
+            raise BadValue(f"there is no script {name}")
+
+    def replace_us(self, environment: dict[str, str]) -> None:
+        """Makes this process the program. It returns only by raising an OSError."""
+        for number in ignored_by_python():
+            signal.signal(number, signal.SIG_DFL)
+        self.start(lambda path, words: os.execve(path, words, environment))
+
+    def start(self, execute: Callable[[str, list[str]], None]) -> None:
+        """Raises an OSError if the program cannot be started."""
+        if not self.path:
+            raise FileNotFoundError
+        try:
+            return execute(self.path, self.words)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or os.name != "posix" or b"\0" in _start_of(self.path):
+                raise
+        return execute("/bin/sh", ["sh", "--", self.path, *self.words[1:]])
+
+    def failure(self, error: OSError) -> tuple[int, str]:
+        """A shell's exit status, and the cause."""
+        if not isinstance(error, FileNotFoundError):
+            cause = "Is a directory" if os.path.isdir(self.path) else error.strerror
+            return 126, f"cannot run {self.name}: {cause}"
+        if os.path.exists(self.path):
+            return 127, f"cannot run {self.name}: its interpreter is missing"
+        hint = f"; for the one here, give ./{self.name}" * os.path.isfile(self.name)
+        return 127, f"{self.name}: command not found{hint}"
+
+
+def ignored_by_python() -> tuple[int, ...]:
+    """Python ignores these signals, and a program that we start would inherit that."""
+    return () if sys.platform == "win32" else (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def _on_path(name: str) -> str:
+    """Empty if there is none."""
+    if os.name != "posix":
+        from shutil import which
+
+        return which(name) or ""
+    if os.sep in name:
+        return name
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    files = [path for each in folders if os.path.isfile(path := os.path.join(each or ".", name))]
+    return next((path for path in files if os.access(path, os.X_OK)), files[0] if files else "")
+
+
+def _start_of(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.readline(4096)
+    except OSError:
+        return b""
+
+
+def _is_for_our_python(path: str) -> bool:
+    if os.path.isdir(path):
+        return any(os.path.exists(os.path.join(path, f"__main__.{end}")) for end in ("py", "pyc"))
+    if not os.path.isfile(path):  # perhaps a pipe, which can be read only once
+        return os.path.exists(path)
+    start, executable = _start_of(path), os.access(path, os.X_OK)
+    named = path.lower().endswith(_SUFFIXES)
+    if start.startswith(b"#!"):
+        if executable and _has_its_own_python(path, os.fsdecode(start[2:]).split()):
+            return False
+        return named or b"python" in start
+    if named or not start or start.startswith(_MACHINE_CODE):
+        return named
+    if path.lower().endswith((".sh", ".bat", ".cmd", ".exe")):
+        return False
+    return not executable or start.startswith(b"PK") or _parses_as_python(path)
+
+
+def _has_its_own_python(script: str, shebang: list[str]) -> bool:
+    """That of a virtual environment, or the one that it was installed beside."""
+    if (
+        not shebang
+        or "python" not in os.path.basename(shebang[0])
+        or not os.path.exists(shebang[0])
+    ):
+        return False
+    folder = os.path.dirname(shebang[0])
+    beside = os.path.realpath(folder) == os.path.dirname(os.path.realpath(script))
+    return beside or os.path.exists(os.path.join(os.path.dirname(folder), "pyvenv.cfg"))
+
+
+def _parses_as_python(path: str) -> bool:
+    import ast
+    import warnings
+
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ast.parse(file.read())
+    except (SyntaxError, ValueError):
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""The commands that share entries: `export`, `import`, `keygen` and `remote`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+
+from progcache import settings
+from progcache.cli import OK, output
+from progcache.cli.common import (
+    age,
+    finish_pending,
+    local_store,
+    nothing_matches,
+    show_purged,
+    show_totals,
+)
+from progcache.errors import BadValue
+from progcache.remote import transfer, upkeep
+from progcache.remote.tier import Tier
+from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.settings import absolute, load
+from progcache.store.read import FORMAT
+
+
+def export(arguments: Namespace) -> int:
+    store, path = local_store(), absolute(arguments.file, "FILE")
+    signer = open_signer(store.settings)
+    finish_pending(store, arguments.pattern)
+    exported = transfer.export(store, path, arguments.pattern, arguments.recipes, signer)
+    if arguments.json:
+        output.as_json(exported._asdict())
+    else:
+        for program in exported.skipped:
+            output.say(f"left out, with no binary: {program}")
+        size = output.size(exported.size_bytes)
+        output.say(f"Wrote {output.entries(exported.entries)} to {exported.file} ({size}).")
+        if exported.kept:
+            output.say(f"That includes {output.entries(exported.kept)} kept from the old file.")
+        _say_unsigned(exported.unsigned)
+    return OK
+
+
+def _say_each(what: str, programs: list[str]) -> None:
+    for program, count in Counter(programs).items():
+        output.say(f"{what}: {program}" + f" ({count} entries)" * (count > 1))
+
+
+def _say_unsigned(programs: list[str]) -> None:
+    _say_each("not signed", programs)
+    if programs:
+        output.say("Only what this machine built or verified is signed. To build those here, set")
+        output.say("PROGCACHE_TRUSTED_KEYS to your own public key, and run the program again.")
+
+
+def merge(arguments: Namespace) -> int:
+    paths = [absolute(file, "FILE") for file in arguments.files]
+    imported = transfer.merge(local_store(repair=True), paths, load().trusted_keys)
+    if arguments.json:
+        output.as_json(imported._asdict())
+    else:
+        large = f"; {imported.too_large} too large for the size cap" if imported.too_large else ""
+        output.say(
+            f"Added {output.entries(imported.added)}; {imported.present} already there{large}."
+        )
+        if imported.evicted:
+            output.say(f"To stay under the size cap, {output.entries(imported.evicted)} had to go.")
+    return OK
+
+
+def keygen(arguments: Namespace) -> int:
+    from progcache.remote import signing
+
+    path = absolute(arguments.file, "FILE")
+    public = signing.make_pair(path)
+    if arguments.json:
+        output.as_json({"file": path, "public_file": f"{path}.pub", "public_key": public})
+    else:
+        output.say(f"Wrote {path}, for PROGCACHE_SIGNING_KEY. Keep it secret.")
+        output.say(f"Wrote {path}.pub, for PROGCACHE_TRUSTED_KEYS: {public}")
+    return OK
+
+
+def remote_init(arguments: Namespace) -> int:
+    with _shared() as shared:
+        shared.init()
+    if arguments.json:
+        output.as_json({"format": FORMAT})
+    else:
+        output.say(f"Ready: {shared.name}, format {FORMAT}.")
+    return OK
+
+
+def remote_push(arguments: Namespace) -> int:
+    with _shared() as shared:
+        store = local_store()
+        destination, signer = destination_of(store.settings), open_signer(store.settings)
+        finish_pending(store, arguments.pattern)
+        pushed = upkeep.push(shared, destination, store, arguments.pattern, signer)
+    if arguments.json:
+        output.as_json(pushed._asdict())
+    else:
+        output.say(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
+        _say_unsigned(pushed.unsigned)
+        _say_each("not replaced", pushed.not_replaced)
+        if pushed.not_replaced:
+            output.say("The server forbids overwriting, or its entry is signed and ours is not.")
+            output.say("To replace such an entry, run `progcache remote purge` on it first.")
+    return OK
+
+
+def remote_stats(arguments: Namespace) -> int:
+    with _shared() as shared:
+        found = upkeep.stats(shared)
+    if arguments.json:
+        output.as_json(found._asdict())
+    else:
+        output.say(
+            f"{output.entries(found.entries)} ({output.size(found.size_bytes)}) in {shared.name}."
+        )
+        output.say(f"This role may {'read and write' if found.writable else 'only read'}.")
+        show_totals(found.modules, found.devices, hits=False)
+    return OK
+
+
+def remote_purge(arguments: Namespace) -> int:
+    given, unused = arguments.max_size, age(arguments)
+    size = None if given is None else settings.parse_size(given, "--max-size")
+    has_condition = bool(arguments.pattern.strip("*/")) or size is not None or unused is not None
+    if has_condition and arguments.all:
+        raise BadValue("--all removes every entry, so it takes no pattern, age or size")
+    if not (has_condition or arguments.all or arguments.dry_run):
+        raise BadValue(
+            "that would empty the shared store for everyone; give a pattern, --older-than or "
+            "--max-size, or --all if you mean it"
+        )
+    with _shared() as shared:
+        purged = upkeep.purge(shared, arguments.pattern, unused, size, arguments.dry_run)
+        if not purged.entries and not any(shared.listing(arguments.pattern)):
+            nothing_matches(arguments.pattern)
+    return show_purged(arguments, purged)
+
+
+def _shared() -> closing[Tier]:
+    url = settings.load().remote
+    if url is None:
+        raise BadValue(f"set PROGCACHE_REMOTE to {settings.KINDS_OF_REMOTE}")
+    return closing(open_tier(url))

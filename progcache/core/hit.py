@@ -1,0 +1,335 @@
+"""The way of every build, whichever door it came through, for as long as it can be a hit.
+
+Nothing here takes a lock or writes to the database. `miss_path` is the one way to all that does.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from time import monotonic, perf_counter
+from typing import TYPE_CHECKING, Any, Generic
+
+from progcache import limits
+from progcache.core.build import SALT, Build, Compiler, Keys, P, Result
+from progcache.core.device import Device
+from progcache.core.faults import INFO, Faults, Guard
+from progcache.core.preloaded import Preloaded
+from progcache.drivers import Driver
+from progcache.key import Key, may_read_files, recall, with_todays_paths
+from progcache.remote.bundle import Bundle
+from progcache.settings import Settings
+from progcache.store import location
+from progcache.store.journal import ScanLists, count_build, scan_lists_of
+from progcache.store.read import BUILD, Reader
+from progcache.system import report
+from progcache.system.files import descriptors_are_short
+from progcache.values import reasons
+from progcache.values.entry import Entry
+from progcache.values.request import BuildRequest
+from progcache.values.verdict import HIT, Fault, Verdict
+
+if TYPE_CHECKING:
+    from progcache.core.miss import Misses
+
+Fetch = Callable[[str], Entry | None]  # from a key to its entry, in one place that has entries
+
+# After a build with one of these reasons, we write nothing into the store's folder.
+HANDS_OFF = (reasons.DISABLED, reasons.STORE_TOO_NEW, reasons.STORE_UNTRUSTED)
+
+
+def miss_path() -> type[Misses]:
+    """The boundary. Its import brings in all that compiles, locks, writes or starts a process."""
+    from progcache.core.miss import Misses
+
+    return Misses
+
+
+class Flow:
+    """The builds of one cache."""
+
+    def __init__(self, settings: Settings, faults: Faults, owner: int = 0) -> None:
+        """`owner` is the process id of the program that builds, if that is not this process."""
+        self.settings, self.faults, self.owner = settings, faults, owner
+        self.reader = Reader(location.store_directory(settings.directory), settings, _diagnose)
+        self.bundles = [Bundle(path, settings.trusted_keys) for path in settings.bundles]
+        self.local: list[Fetch] = [self.reader.fetch, *(bundle.fetch for bundle in self.bundles)]
+        self.scans = scan_lists_of(self.reader)
+        self.preloaded: Preloaded | None = None
+        self.building_threads: set[int] = set()  # `Cache.warm` gives way to these
+        self._awaited: set[str] = set()  # the keys that `flush` waits for
+        self._misses: Misses | None = None
+        self._next_look_at_tasks = float("-inf" if settings.background else "inf")
+
+    @property
+    def misses(self) -> Misses:
+        if self._misses is None:
+            made = miss_path()(self.settings, self.faults, self.reader, self.bundles, self.owner)
+            self._misses = self._misses or made  # another thread may have been quicker
+        return self._misses
+
+    def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
+        """Raises only what `compiler.compile` raises and, in strict mode, a Fault."""
+        start = perf_counter()
+        self.building_threads.add(threading.get_ident())
+        try:
+            result = self._obtain(build, compiler, self.preloaded)
+        finally:
+            self.building_threads.discard(threading.get_ident())
+        self._record(build.request, result, perf_counter() - start)
+        if result.entries and monotonic() >= self._next_look_at_tasks:
+            self._restart_overdue_tasks()
+        self._spare_descriptors()
+        return result
+
+    def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
+        """For `Cache.warm`: a hit or nothing. It is counted when the app asks for the program."""
+        return Lookup(build, compiler, self.faults.guard(), self.scans).search(keys, self.local)
+
+    def preload(self, build: Build, compiler: Compiler[P]) -> Result[P]:
+        """For `Cache.warm`: like `obtain`, but a hit is not counted until the app asks for it."""
+        start = perf_counter()
+        result = self._obtain(build, compiler, None)
+        if not result.entries:
+            self._record(build.request, result, perf_counter() - start)
+        return result
+
+    def flush(self, timeout: float | None) -> bool:
+        with self.faults.guard():
+            return not self._awaited or self.misses.launcher.flush(set(self._awaited), timeout)
+        return False
+
+    def close(self) -> None:
+        if self.preloaded:
+            self.preloaded.clear()
+        self._close_files()
+
+    def _obtain(
+        self, build: Build, compiler: Compiler[P], preloaded: Preloaded | None
+    ) -> Result[P]:
+        if self.settings.disabled:
+            build = build._replace(bypass=reasons.DISABLED.bypass())
+        lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
+        for keys in lookup.candidates():
+            ready = preloaded and preloaded.take(build, keys)
+            if hit := ready or lookup.search(keys, self.local):
+                return hit
+        with self.faults.guard() as crossing:
+            misses = self.misses
+        if crossing.problem:
+            return Result(compiler.compile(build.options), reasons.INTERNAL_ERROR.bypass())
+        return misses.obtain(lookup, self.local, self._spare_descriptors)
+
+    def _record(self, request: BuildRequest, result: Result[Any], seconds: float) -> None:
+        """Passes the verdict to the counters, the history, the log and `progcache run`."""
+        result.seconds, verdict = seconds, result.verdict
+        awaited = set() if verdict.status == "bypass" else {key.digest for key in result.keys}
+        self._awaited |= awaited
+        if verdict.reason not in HANDS_OFF:
+            with self.faults.guard(quiet=True):
+                self._count(result)
+                for key in result.keys if awaited else ():
+                    # A text without includes needs no list, unless a release stored its entry.
+                    if key.scan and (key.headers or result.entries or may_read_files(request)):
+                        self.scans.put(*key.scan)
+        if verdict.reason and self._misses:
+            with self.faults.guard():
+                self._misses.add_to_history(request, result)
+        if self.faults.logs(INFO):
+            why = f": {verdict.reason_name} ({verdict.detail})" if verdict.reason else ""
+            self.faults.log(INFO, f"{verdict.status} {request.label}{why}, {seconds * 1000:.1f} ms")
+        if report.is_wanted():
+            self._report(request, result, awaited)
+
+    def _count(self, result: Result[Any]) -> None:
+        verdict, is_full = result.verdict, False
+        if verdict.reason or result.entries:  # a program that `warm` compiled is counted already
+            keys = {key.digest for key in result.keys}
+            seconds = result.seconds - result.compile_seconds, result.seconds_avoided
+            is_full = count_build(self.reader, verdict.status, verdict.reason_name, keys, *seconds)
+        while self.faults.of_tiers:
+            is_full |= count_build(self.reader, "note", self.faults.of_tiers.pop().name)
+        if is_full and not self.reader.readonly:
+            self.misses.store.fold_journal(wait=False, evict=True)
+
+    def _report(self, request: BuildRequest, result: Result[Any], awaited: set[str]) -> None:
+        verdict, saved = result.verdict, None
+        if verdict.status == "hit":
+            saved = result.seconds_avoided - result.seconds
+            with self.faults.guard(
+                quiet=True
+            ):  # without tasks, `run --wait` need not open the store
+                awaited = set(filter(self.reader.has_tasks, awaited))
+        with self.faults.guard():
+            why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
+            report.tell(request.label, why, self.reader.directory, awaited, saved)
+
+    def _restart_overdue_tasks(self) -> None:
+        """Tasks are overdue if their worker was killed, or the shared store was down for long."""
+        self._next_look_at_tasks = monotonic() + limits.RESUME_SECONDS
+        with self.faults.guard(quiet=True):
+            kinds = self.reader.overdue_tasks()
+            if BUILD in kinds or (kinds and self.settings.remote):
+                self.misses.launcher.start_for(kinds)
+
+    def _spare_descriptors(self) -> bool:
+        """Closes our files if few descriptors are left, because the driver needs some too."""
+        with self.faults.guard(quiet=True):
+            if descriptors_are_short():
+                self._close_files()
+                return True
+        return False
+
+    def _close_files(self) -> None:
+        for bundle in self.bundles:
+            bundle.close()
+        self.reader.close()
+        if self._misses:
+            self._misses.store.close()
+
+
+def _diagnose(reader: Reader, error: Exception) -> Fault:
+    return miss_path().diagnose_store(reader, error, not reader.settings.strict)
+
+
+class Lookup(Generic[P]):
+    def __init__(
+        self, build: Build, compiler: Compiler[P], guard: Guard, remembered: ScanLists
+    ) -> None:
+        self.build = build
+        self.compiler = compiler
+        self.guard = guard
+        self.remembered = remembered
+        self.keys: Keys = ()  # the build's own, once known
+        self.found: dict[str, Entry] = {}  # by key
+        self.refused: set[str] = set()  # checksums
+        self._unproven: dict[str, Entry] = {}  # by key: these serve once a scan has allowed it
+        self.outdated: Verdict | None = None  # why an entry that was there did not serve
+
+    def candidates(self) -> Iterator[Keys]:
+        """The keys under which the program may be stored, the cheapest first."""
+        with self.guard:
+            for keys in self._own_keys():
+                yield keys
+                yield from self.older_keys(keys)
+
+    def older_keys(self, keys: Keys) -> Iterator[Keys]:
+        """The same program's, where the releases made them otherwise."""
+        request = self.build.request
+        if keys[0].identity.digest_in_format_1:
+            yield tuple(key.in_format_1(request.module) for key in keys)
+        if self.build.may_be_keyed_by_caller and request.shown_module != request.module:
+            yield tuple(key.in_format_1(request.shown_module) for key in keys)
+
+    def _own_keys(self) -> Iterator[Keys]:
+        build, request = self.build, self.build.request
+        unscanned = build.keys(scan=False)
+        if not may_read_files(request):
+            yield unscanned
+        recalled = [
+            key.recalled(request, self.remembered.get, build.directory) for key in unscanned
+        ]
+        if all(recalled):
+            yield tuple(filter(None, recalled))
+        for device in build.devices:
+            device.build.digest(self.remembered)  # without it there is nothing to store
+        self.keys = build.keys()
+        yield self.keys
+        for other in build.equivalents(self.keys) if build.equivalents else ():
+            yield build._replace(request=other).keys()
+
+    def search(self, keys: Keys, places: Iterable[Fetch]) -> Result[P] | None:
+        """A program cannot mix binaries and source, so it takes an entry for every device."""
+        entries = [
+            self.found.get(key.digest) or self._fetch(key, device, places)
+            for key, device in zip(keys, self.build.devices, strict=True)
+        ]
+        if None not in entries:
+            with self.guard:
+                return self._load(keys, list(filter(None, entries)))
+        return None
+
+    def serves(self, entry: Entry, key: Key, device: Device) -> bool:
+        if entry.checksum in self.refused or not (key.is_scanned or proves_scan(entry)):
+            return False
+        outdated = why_outdated(entry, device, key, self.remembered)
+        self.outdated = self.outdated or outdated
+        return outdated is None
+
+    def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> Entry | None:
+        with self.guard:
+            if (entry := self._unproven.pop(key.digest, None)) and self.serves(entry, key, device):
+                return self.found.setdefault(key.digest, entry)
+        for fetch in places:
+            with self.guard:
+                entry = fetch(key.digest)
+                if entry and self.serves(entry, key, device):
+                    self.found[key.digest] = entry
+                    return entry
+                if entry and not key.is_scanned:
+                    self._unproven.setdefault(key.digest, entry)
+        return None
+
+    def _load(self, keys: Keys, entries: list[Entry]) -> Result[P] | None:
+        best = [entry.machine_code or entry.binary for entry in entries]
+        program = load_binaries(self.build, self.compiler, entries, best)
+        if program is None and any(entry.machine_code for entry in entries):
+            program = load_binaries(self.build, self.compiler, entries, [e.binary for e in entries])
+        if program is None:
+            self.refused.update(entry.checksum for entry in entries)
+            self.found.clear()
+            return None
+        return Result(program, HIT, keys, list(map(_as_answers, entries, keys)))
+
+
+def _as_answers(entry: Entry, key: Key) -> Entry:
+    """Without the binary, of which the driver has its own copy, and with today's paths."""
+    log = entry.log
+    if key.paths and any(os.path.basename(path) in log for path in key.paths):
+        log = with_todays_paths(log, key)
+    return Entry(entry.checksum, entry.kernels, log, entry.facts, b"", b"", entry.compile_seconds)
+
+
+def load_binaries(
+    build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
+) -> P | None:
+    """None if the driver refuses the binaries, or a kernel is missing."""
+    program = compiler.load(binaries, build.options)
+    if program is None or not entries[0].kernels:
+        return program
+    names = compiler.kernel_names(program)
+    if names == entries[0].kernels:
+        return program
+    # Devices may each have kernels of their own; the program lists those of one, or all.
+    expected = set.intersection(*(set(entry.kernel_names) for entry in entries))
+    return program if expected.issubset((names or b"").split(b";")) else None
+
+
+def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
+    """Why the entry does not serve. One of format 1 has no provenance, and mostly serves."""
+    driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
+    if made and made.driver_build != driver_build:
+        detail = "another build of the driver or of its compiler made the entry"
+        return reasons.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
+    if made and made.c_library != key.c_library:
+        return reasons.HEADER_CHANGED.miss("a header of the system's C library changed")
+    if not made and _had_more_options(entry, device.driver, key):
+        detail = "an older progcache stored it while a variable added options to the build"
+        return reasons.VARIABLE_CHANGED.miss(detail)._replace(nearest=key.digest)
+    return None
+
+
+def _had_more_options(entry: Entry, driver: Driver, key: Key) -> bool:
+    """The keys of format 1 overlooked the variable with which Intel's CPU runtime adds options."""
+    if not driver.options_echo or key.program["step"] != "build":
+        return False
+    echo = entry.log.partition(driver.options_echo)[2].partition(b"\nDevice build")[0]
+    then = echo.replace(SALT.encode(), b"").split()
+    now = key.program["options"].split()
+    return sum(word.startswith(b"-") for word in then) > sum(word.startswith("-") for word in now)
+
+
+def proves_scan(entry: Entry) -> bool:
+    """Whether today's header scan allowed the key under which the entry lies."""
+    return (made := entry.provenance) is not None and made.scan == recall.SCAN_VERSION

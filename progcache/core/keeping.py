@@ -1,0 +1,118 @@
+"""What is stored for a key, and which tasks it leaves. A program's miss and the worker share this."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from functools import cached_property
+
+from progcache import drivers, limits
+from progcache.core.build import Build, as_keyed
+from progcache.core.device import Device
+from progcache.core.hit import why_outdated
+from progcache.key import Key, options
+from progcache.store.write import Store
+from progcache.values.entry import Entry, may_run
+from progcache.values.recipe import Recipe
+from progcache.values.record import Label, Origin, Record
+from progcache.values.request import Files
+from progcache.values.text import printable
+from progcache.values.verdict import Reason
+
+
+class Keeper:
+    """Stores one build for one of its devices."""
+
+    def __init__(self, store: Store, build: Build, place: int, key: Key, destination: str) -> None:
+        """`destination` names the shared store that the entry is meant for, if there is one."""
+        self._store, self._build, self._place, self._key = store, build, place, key
+        self.upload_to = self._destination = destination
+        self.refusals = 0  # how many binaries in a row have failed for this key
+        self.last_used: float | None = None  # None means now
+
+    def usable(self) -> Record | None:
+        return usable_record(self._store, self._key, self._build.devices[self._place])
+
+    def lacks_machine_code(self, entry: Entry) -> bool:
+        driver = self._build.devices[0].driver
+        return (
+            self._build.request.executable and driver.makes_machine_code and not entry.machine_code
+        )
+
+    def keep_recipe(self, compile_seconds: float, build_in: float) -> None:
+        """Leaves the key pending. The worker takes it up after `build_in` seconds."""
+        record = self._record._replace(compile_seconds=compile_seconds)
+        self._store.put(record, build_in, self.upload_to)
+
+    def keep_entry(
+        self, entry: Entry, origin: Origin | None, signer: str | None = None, is_final: bool = False
+    ) -> None:
+        """Unless the entry `is_final`, the worker gets a task to add any machine code it lacks."""
+        has_task = not is_final and self.lacks_machine_code(entry)
+        record = self._record._replace(entry=entry, origin=origin, signer=signer)
+        self._store.put(record, limits.QUIET_SECONDS if has_task else None, self.upload_to)
+
+    def keep_failure(self, reason: Reason, compile_seconds: float) -> None:
+        """Remembers why there is no binary, so that the next builds do not try again."""
+        record = self._record._replace(recipe=None, compile_seconds=compile_seconds)
+        self._store.put(record._replace(failure=reason))
+
+    @property
+    def _record(self) -> Record:
+        label, recipe = self._label_and_recipe
+        return Record(label, None, recipe, refusals=self.refusals, last_used=self.last_used)
+
+    @cached_property
+    def _label_and_recipe(self) -> tuple[Label, bytes]:
+        key, identity, request = self._key, self._key.identity, self._build.request
+        label = Label(
+            key.digest,
+            printable(request.shown_module),
+            printable(request.name),
+            printable(identity.description),
+            identity.kind,
+            identity.driver,
+            json.dumps(key.ingredients, separators=(",", ":")),
+        )
+        build = self._build._replace(request=as_keyed(request, [key]))
+        recipe = recipe_of(build, build.devices[self._place], len(key.stamps), self._destination)
+        return label, recipe._replace(header_texts=_header_texts(build, key)).encode()
+
+
+def usable_record(store: Store, key: Key, device: Device) -> Record | None:
+    """What the store has for the key, if it is whole, trusted and not outdated."""
+    for record in store.catalog.records([key.digest]):
+        is_trusted = may_run(record.origin, record.signer, store.settings.trusted_keys)
+        if record.entry and record.is_whole and is_trusted:
+            return None if why_outdated(record.entry, device, key, store.scans) else record
+    return None
+
+
+def _header_texts(build: Build, key: Key) -> Files:
+    texts, room = [], limits.KEPT_HEADERS_BYTES
+    pyopencls_own = options.parse(build.local_options).directories
+    for path in key.paths:
+        text, whole = b"", os.path.join(os.fsencode(build.directory), path)
+        if not path.startswith(pyopencls_own):
+            with suppress(OSError), open(whole, "rb") as file:
+                text = file.read(room + 1)
+        texts.append((os.fsdecode(path), text if len(text) <= room else b""))
+        room -= len(texts[-1][1])
+    return tuple(texts)
+
+
+def recipe_of(build: Build, device: Device, headers: int, destination: str) -> Recipe:
+    directory = build.directory
+    with suppress(OSError):  # it has been deleted
+        directory = directory or os.getcwd()
+    return Recipe(
+        build.request,
+        directory,
+        build.local_options,
+        device.identity.digest,
+        drivers.masked(device.steering.variables),
+        device.steering.loader_variables,
+        headers,
+        destination=destination,
+    )

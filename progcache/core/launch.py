@@ -1,0 +1,125 @@
+"""Starting the worker and the uploader, and waiting for them."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Collection, Sequence
+
+from progcache import limits, settings
+from progcache.limits import Backoff
+from progcache.remote.urls import destination_of, has_expiring_token, uploader_variables
+from progcache.store.queue import Tasks
+from progcache.store.read import BUILD
+from progcache.store.write import Store, upload_kind
+from progcache.system.processes import detach, python_command, spare_cores, unhooked
+from progcache.values import reasons
+from progcache.values.verdict import Fault
+
+WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
+
+
+def upload_lock(destination: str) -> str:
+    return f"upload-{destination}"
+
+
+class _Start:
+    """Our last start of the worker, or of an uploader."""
+
+    def __init__(self) -> None:
+        self.keys: set[str] = set()  # that were waiting for it
+        self.pause = Backoff(limits.WORKER_START_SECONDS)
+
+
+class Launcher:
+    def __init__(self, store: Store) -> None:
+        self._store, self._tasks = store, Tasks(store)
+        self.destination = destination_of(store.settings)
+        self._for_uploader = uploader_variables(store.settings)
+        self._has_expiring_token = has_expiring_token(store.settings.remote)
+        self._starts: dict[str, _Start] = {}  # by kind of task
+        self._ran_ahead = float("-inf")
+
+    @property
+    def can_start(self) -> bool:
+        """In a frozen or embedded interpreter, sys.executable would start the application again."""
+        name = os.path.basename(sys.executable or "").lower()
+        is_python = name.startswith(("python", "pypy")) and bool(sys.orig_argv)
+        return is_python and not getattr(sys, "frozen", False)
+
+    def start(self, builds: bool, uploads: bool) -> None:
+        """Those that are asked for, unless they are running."""
+        if builds and self.can_start:
+            self._start("service", WORKER_LOCK, BUILD)
+        if uploads and self.can_start:
+            lock, kind = upload_lock(self.destination), upload_kind(self.destination)
+            if kind not in self._starts and (
+                self._has_expiring_token or self._tasks.upload_problem(self.destination)
+            ):  # an earlier program's uploader has that program's credentials, and ours are newer
+                self._store.lock(lock).take_away()
+            self._start("uploader", lock, kind)
+
+    def start_for(self, kinds: Collection[str]) -> None:
+        """Starts the processes for these kinds of task, except uploads to another shared store."""
+        self.start(BUILD in kinds, upload_kind(self.destination) in kinds)
+
+    def run_ahead(self, identity: str, keys: Sequence[str]) -> None:
+        recent = time.monotonic() < self._ran_ahead + limits.USED_TOGETHER_SECONDS
+        if self.can_start and spare_cores() and not recent and not self._store.readonly:
+            self._ran_ahead = time.monotonic()
+            self._spawn("ahead", os.getpid(), identity, self.destination, *keys)
+
+    def flush(self, keys: Collection[str], timeout: float | None, uploads: bool = True) -> bool:
+        """Raises a Fault if uploads had to be put off, or the worker comes to nothing."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        tasks, hurried = self._tasks, False
+        for start in self._starts.values():
+            start.pause.reset()
+        while True:
+            builds = tasks.among(keys, BUILD)
+            sending = tasks.among(keys, upload_kind(self.destination)) if uploads else []
+            if not builds and not sending:
+                return True
+            if not self.can_start or self._store.readonly:
+                return False
+            if not hurried:
+                tasks.hurry(task.key for task in builds + sending)
+                hurried = True
+            elif not builds and all(task.due > 0 for task in sending):
+                tasks.check_uploads(self.destination)
+            self.start(bool(builds), bool(sending))
+            if any(start.pause.failures > limits.WORKER_STARTS for start in self._starts.values()):
+                raise Fault(reasons.WORKER_FAILED, "the worker does not start, or cannot go on")
+            if deadline is not None and time.monotonic() >= deadline:
+                return False
+            time.sleep(limits.POLL_SECONDS)
+
+    def _start(self, module: str, lock_name: str, kind: str) -> None:
+        """While starts finish none of their tasks, the pause between them grows."""
+        start = self._starts.setdefault(kind, _Start())
+        if self._store.lock(lock_name).has_live_holder():
+            return
+        waiting = {task.key for task in self._tasks.of_kind(kind, limit=-1)}
+        if start.keys - waiting:
+            start.pause.reset()
+        if start.pause.is_over:
+            start.keys = waiting
+            start.pause.fail()  # until we see that it has done something
+            self._spawn(module)
+
+    def _spawn(self, module: str, *arguments: object) -> None:
+        """One that finds another at work exits."""
+
+        store = self._store
+        environment = unhooked(os.environ) | settings.as_variables(store.settings, "trusted_keys")
+        argv = python_command(
+            f"progcache.worker.{module}", store.directory, store.settings.max_size, *arguments
+        )
+        if module == "uploader":
+            environment |= self._for_uploader
+        try:
+            # The program may wait for the one that runs ahead.
+            detach(argv, environment, low_priority=module != "ahead")
+        except (OSError, RuntimeError) as error:
+            raise Fault(reasons.WORKER_FAILED, f"cannot start the worker: {error}") from None

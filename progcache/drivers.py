@@ -1,0 +1,331 @@
+"""The columns of the table of drivers."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
+
+LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+class Driver(NamedTuple):
+    """What a driver reads was found by tracing it. tests/drivers holds each row to that trace."""
+
+    family: str
+
+    # The variables that may change the code. Lists of names are joined by blanks.
+    prefixes: tuple[str, ...] = ()  # with which only its own variables begin
+    harmless: tuple[str, ...] = ()  # prefixes of those that cannot change the code
+    variables: str = ""  # whole names, whose values hold no secret and are shown
+    option_variables: str = ""  # whose values it adds to the options
+    opaque_variables: str = ""  # that make it read or run other files, so builds are bypasses
+    debug_switch: str = ""  # with this one set, it reads hundreds more, named in its library
+    has_coded_variables: bool = False  # reads some that are named CUDA_ and a hexadecimal number
+
+    # The files that may change the code.
+    settings_file: str = ""  # looked for in the working directory, and beside the driver
+    default_settings: tuple[bytes, ...] = ()  # endings of the lines that it is shipped with
+    opaque_files: tuple[str, ...] = ()  # if one of these exists, builds are bypasses
+    late_libraries: tuple[str, ...] = ()  # of its compiler, which it loads without linking to them
+    own_files: tuple[str, ...] = ()  # headers and built-in functions, from its libraries' folders
+
+    # Where it looks for a header, beside -I and the working directory. See `include_dirs`.
+    system_dirs: tuple[str, ...] = ()
+    directory_variables: str = ""  # that list more of them
+    searches_own_folders: bool = False  # which have headers that `own_files` leaves out
+    implicit_headers: tuple[str, ...] = ()  # of every build; it looks among the user's files first
+
+    own_cache: tuple[str, str] | None = None  # its variable, and its place in the user's caches
+    # A source build gets an option that changes with what the driver's own cache overlooks.
+    own_cache_overlooks: Literal["nothing", "headers", "more"] = "headers"
+
+    binary_is_free: bool = True  # or else only the worker may ask for an executable's binary
+    hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
+    null_options_show_arguments: bool = False  # or with no options at all, though not with ""
+    tidies_options: bool = False  # reads them back with other blanks
+    options_echo: bytes = b""  # in its log, before the options and what its variables add to them
+    keeps_equal_build: bool = False  # does nothing when built again with the same options
+    loaded_objects_differ: bool = False  # so a link that compiles needs its inputs from source
+    links_take_language: bool = False  # from the inputs' options, which a binary forgets
+    makes_machine_code: bool = False
+    may_be_exclusive: bool = False  # a GPU can be set to admit one process at a time
+    refuses_at_build: bool = False  # looks at a binary only then, not when the program is created
+    binary_is_source: bool = False  # so nothing is cached
+    crashes_on_profile: bool = False  # so the platform is asked in the device's place
+    has_ip_version: bool = False  # which tells apart GPUs of one name
+
+    @property
+    def named_variables(self) -> list[str]:
+        return f"{self.variables} {self.option_variables} {self.opaque_variables}".split()
+
+    def code_variables(
+        self, environment: Mapping[str, str], is_in_library: Callable[[str], bool] = bool
+    ) -> dict[str, str]:
+        """Those that may change what the compiler makes."""
+        # On Windows, os.environ has every name in capitals.
+        named = {name.upper() if os.name == "nt" else name for name in self.named_variables}
+        debugs = self.debug_switch and any(name.endswith(self.debug_switch) for name in environment)
+        return {
+            name: environment[name]
+            for name in environment
+            if not name.startswith(self.harmless)
+            and (
+                name in named
+                or name.startswith(self.prefixes)
+                or (debugs and _is_camel_case(key := _unprefixed(name)) and is_in_library(key))
+                or (self.has_coded_variables and _is_coded(name))
+            )
+        }
+
+    def loader_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The others that a worker needs to reach this driver, its headers and its own cache."""
+        wanted = (*LOADER_VARIABLES, *self.harmless, *self.directory_variables.split())
+        found = {name: value for name, value in environment.items() if name.startswith(wanted)}
+        if self.own_cache:
+            found[self.own_cache[0]] = self._own_cache_folder(environment)
+        return found
+
+    def include_dirs(self, environment: Mapping[str, str]) -> tuple[str, ...]:
+        """A relative one starts at the working directory. * stands for a made-up folder."""
+        listed = (environment.get(name, "") for name in self.directory_variables.split())
+        places = {
+            "cache": self._own_cache_folder(environment),
+            "caches": os.path.dirname(self._own_cache_folder(environment)),
+            "tmp": environment.get("TMPDIR") or environment.get("TMP") or "/tmp",
+        }
+        return (
+            *(directory.format_map(places) for directory in self.system_dirs),
+            *(directory for each in listed for directory in each.split(os.pathsep) if directory),
+        )
+
+    def _own_cache_folder(self, environment: Mapping[str, str]) -> str:
+        if not self.own_cache:
+            return ""
+        home = environment.get("HOME")
+        caches = environment.get("XDG_CACHE_HOME") or (f"{home}/.cache" if home else "/tmp")
+        return environment.get(self.own_cache[0]) or os.path.join(caches, self.own_cache[1])
+
+
+def _unprefixed(name: str) -> str:
+    return name.removeprefix("NEO_").removeprefix("OCL_")
+
+
+def _is_camel_case(name: str) -> bool:
+    return name.isalnum() and name[0].isupper() and not name.isupper()
+
+
+def _is_coded(name: str) -> bool:
+    return name.startswith("CUDA_") and len(name) >= 13 and not name[5:].strip("0123456789abcdef")
+
+
+VARIABLE = "variable "  # before its name, among a key's ingredients
+HIDDEN = "(hidden)"
+
+# Where clang looks unless it is told otherwise. With no folder of its own, it takes ./include.
+_CLANG_DIRS = ("/usr/local/include", "/usr/include", "include")
+
+POCL = Driver(
+    "pocl",
+    prefixes=("POCL_",),
+    harmless=(
+        *("POCL_CACHE_DIR", "POCL_KERNEL_CACHE", "POCL_DEVICES", "POCL_MEMORY_LIMIT"),
+        *("POCL_DEBUG", "POCL_TRACING", "POCL_AFFINITY", "POCL_MAX_COMPUTE_UNITS"),
+        *("POCL_MAX_PTHREAD_COUNT", "POCL_PTHREAD_MIN_THREADS"),
+        *("POCL_CPU_MAX_CU_COUNT", "POCL_CPU_MIN_CU_COUNT"),
+    ),
+    variables="POCL_WORK_GROUP_SPECIALIZATION POCL_WORK_GROUP_METHOD POCL_LLVM_CPU_NAME "
+    "POCL_WILOOPS_MAX_UNROLL_COUNT POCL_MAX_WORK_GROUP_SIZE POCL_KERNELLIB_NAME "
+    "POCL_CPU_LOCAL_MEM_SIZE POCL_VECTORIZER_REMARKS POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES "
+    "POCL_SIGFPE_HANDLER POCL_IGNORE_CL_STD POCL_OFFLINE_COMPILE POCL_VERBOSE",
+    option_variables="POCL_EXTRA_BUILD_FLAGS",
+    opaque_variables="POCL_BUILDING POCL_BITCODE_FINALIZER POCL_PATH_CLANG POCL_ARGS_CLANG",
+    own_files=(
+        *("../share/pocl/include/*.h", "../share/pocl/kernel-*.bc", "pocl/libpocl-devices-*.so"),
+        *("../../share/pocl/include/*.h", "../../share/pocl/kernel-*.bc"),
+    ),
+    # It writes the source to the top of its cache, and embedded headers to a folder in there.
+    system_dirs=("{cache}", "{cache}/*", "{caches}/uncached"),
+    # The code made at a kernel's first launch reaches the binary only through this cache.
+    own_cache=("POCL_CACHE_DIR", "pocl/kcache"),
+    # It hashes the preprocessed text: not its lines, most variables, or the build of LLVM.
+    own_cache_overlooks="more",
+    # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
+    binary_is_free=False,
+    hides_arguments=True,
+    null_options_show_arguments=True,
+    tidies_options=True,
+)
+INTEL_CPU = Driver(
+    "intel",
+    prefixes=("CL_CONFIG_", "VOLCANO_"),
+    harmless=(
+        *("CL_CONFIG_USE_LOGGER", "CL_CONFIG_USER_LOGGER", "CL_CONFIG_LOG_FILE", "CL_CONFIG_TBB_"),
+        *("CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE", "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE"),
+    ),
+    variables="CL_CONFIG_CPU_TARGET_ARCH CL_CONFIG_USE_VECTORIZER CL_CONFIG_DEVICES "
+    "CL_CONFIG_CPU_VECTORIZER_MODE CL_CONFIG_USE_FAST_RELAXED_MATH "
+    "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE CL_CONFIG_CPU_FORCE_PRIVATE_MEM_SIZE "
+    "DISABLE_INFER_AS ICX_S2O NO_OVERRIDE_CLANG_VERSION",
+    option_variables="OPENCL_PROGRAM_COMPILE_OPTIONS",
+    opaque_variables="CL_CONFIG_REPLACE_IR_BEFORE_OPTIMIZER CL_CONFIG_REPLACE_IR_AFTER_OPTIMIZER "
+    "CL_CONFIG_LLVM_OPTIONS OCLBACKEND_PLUGINS",
+    settings_file="cl.cfg",
+    default_settings=(
+        *(b"_DUMP_BIN=False", b"_DUMP_DISASSEMBLY=False", b"_USE_ITT_API=False"),
+        *(b"_USE_VECTORIZER=True", b"_USE_VTUNE=False", b"_USE_TRAPPING=False"),
+        *(b"_USE_FAST_RELAXED_MATH=False", b"_STREAMING_ALWAYS=False", b"_TARGET_ARCH=auto"),
+    ),
+    own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
+    system_dirs=_CLANG_DIRS,
+    own_cache_overlooks="nothing",  # it has none
+    options_echo=b"Options used by backend compiler:",
+    keeps_equal_build=True,
+    loaded_objects_differ=True,  # they have no argument info
+)
+INTEL_GPU = Driver(
+    "intel",
+    prefixes=("IGC_",),
+    # The first two choose a simulated GPU, which then tells what it is as a real one does.
+    harmless=("SetCommandStreamReceiver", "ProductFamilyOverride", "NEO_CACHE_", "cl_cache_dir"),
+    variables="NEOReadDebugKeys NEO_FP64_EMULATION OverrideDefaultFP64Settings "
+    "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode",
+    option_variables="InjectApiBuildOptions InjectInternalBuildOptions",
+    opaque_variables="IGC_ShaderOverride LoadBinarySipFromFile",
+    debug_switch="NEOReadDebugKeys",
+    settings_file="igdrcl.config",
+    opaque_files=("/tmp/IntelIGC/debugFlags/Options.txt",),
+    late_libraries=(
+        *("libigc.so.1", "libigc.so.2", "libigdfcl.so.1", "libigdfcl.so.2"),
+        *("libopencl-clang.so.15", "libopencl-clang2.so.15"),
+    ),
+    system_dirs=_CLANG_DIRS,
+    loaded_objects_differ=True,  # they forget their -cl-std
+    links_take_language=True,  # it decides whether a work group may be cut short
+    has_ip_version=True,
+)
+NVIDIA = Driver(
+    "nvidia",
+    # CUDA_ alone would catch the variables of toolkits, build scripts and container images.
+    prefixes=(
+        *("NVCL_", "NV_OPENCL_", "__NV_", "__CUDA_", "CUDA_FORCE_", "CUDA_DISABLE_"),
+        *("CUDA_ENABLE_", "CUDA_TEST_UNKNOWN_", "CUDA_AMODEL_", "CUDA_MANAGED_"),
+    ),
+    harmless=(
+        *("CUDA_CACHE_", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_", "CUDA_MPS_", "CUDA_MODULE_"),
+        "CUDA_LAUNCH_BLOCKING",
+    ),
+    variables="CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_JIT "
+    "CUDA_AUTO_BOOST CUDA_MANAGED_FORCE_DEVICE_ALLOC __NV_PRIME_RENDER_OFFLOAD "
+    "CUDA_PREFER_FAMILY_CONDITIONAL_BINARY CUDA_GRID_SIZE_COMPAT DISABLE_MERCURY_IMAGE_DCI "
+    "FORCE_ENABLE_COOPERATIVE_LAUNCH_PATCH NVVMCCWIZ NVVM_IR_VER_CHK CAN_FINALIZE_DEBUG",
+    opaque_variables="CUDA_DEVCODE_PATH CUDA_DEVCODE_CACHE CUDA_AMODEL_DLL",
+    has_coded_variables=True,
+    opaque_files=("cl_kernel.h.pch",),
+    implicit_headers=("cl_kernel.h",),
+    late_libraries=("libnvidia-nvvm.so.4", "libnvidia-ptxjitcompiler.so.1", "libcuda.so.1"),
+    system_dirs=_CLANG_DIRS,
+    # The binary is PTX, which the driver compiles again unless its own cache has the result.
+    makes_machine_code=True,
+    hides_arguments=True,
+    may_be_exclusive=True,
+    refuses_at_build=True,
+)
+ROCM = Driver(
+    "amd",
+    # It walks through the whole environment, so these names are from its library, not a trace.
+    prefixes=(
+        *("AMD_OCL_", "AMD_COMGR_", "AMD_GPU_FORCE_", "GPU_ENABLE_", "GPU_FORCE_", "GPU_WAVE"),
+        *("GPU_MAX_WORKGROUP_SIZE", "GPU_DUMP_", "OCL_CODE_CACHE_"),
+    ),
+    harmless=("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+    variables="HSA_OVERRIDE_GFX_VERSION HSA_XNACK HSA_ENABLE_SRAMECC HSA_IGNORE_SRAMECC_MISREPORT "
+    "AMD_GPU_FORCE_SINGLE_FP_DENORM GPU_MAX_ALLOC_PERCENT GPU_MAX_HEAP_SIZE GPU_MIPMAP "
+    "GPU_SINGLE_ALLOC_PERCENT GPU_FORCE_64BIT_PTR GPU_USE_SYNC_OBJECTS GPU_MAX_WORKGROUP_SIZE "
+    "GPU_ENABLE_WAVE32_MODE GPU_ENABLE_WGP_MODE GPU_IMAGE_BUFFER_WAR OPENCL_VERSION "
+    "PAL_FORCE_ASIC_REVISION PAL_EMBED_KERNEL_MD",
+    option_variables="AMD_OCL_BUILD_OPTIONS AMD_OCL_BUILD_OPTIONS_APPEND AMD_OCL_LINK_OPTIONS "
+    "AMD_OCL_LINK_OPTIONS_APPEND",
+    opaque_variables="AMD_OCL_SUBST_OBJFILE AMD_OCL_SC_LIB OCL_STUB_PROGRAMS CL_AGENT LLVM_PATH",
+    # Its clang takes the working directory for the place where it is installed.
+    opaque_files=("lib/clang", "include/gpu-none-llvm"),
+    late_libraries=("libamd_comgr.so.2", "libamd_comgr.so.3"),
+    system_dirs=(*_CLANG_DIRS, "{tmp}/*/*"),
+    directory_variables="CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH",
+    crashes_on_profile=True,  # on a device that is offline
+)
+MESA = Driver(
+    "mesa",
+    prefixes=("RUSTICL_", "CLOVER_", "GALLIVM_", "MESA_SPIRV_", "radeonsi_", "AMD_FORCE_"),
+    harmless=("RUSTICL_ENABLE", "LP_CL", "LP_NUM_THREADS", "MESA_SHADER_CACHE_"),
+    variables="RUSTICL_FEATURES RUSTICL_DEBUG RUSTICL_DEVICE_TYPE CLC_DEBUG NIR_DEBUG NIR_SKIP "
+    "LP_NATIVE_VECTOR_WIDTH LP_PERF LP_DEBUG GALLIVM_PERF GALLIUM_OVERRIDE_CPU_CAPS GALLIUM_NOSSE "
+    "ACO_DEBUG AMD_DEBUG R600_DEBUG R600_NIR_DEBUG AMD_IMAGE_OPCODES INTEL_DEBUG",
+    option_variables="CLOVER_EXTRA_BUILD_OPTIONS CLOVER_EXTRA_COMPILE_OPTIONS "
+    "CLOVER_EXTRA_LINK_OPTIONS",
+    opaque_variables="RADEON_REPLACE_SHADERS",
+    own_files=(
+        *("clc/spirv*.spv", "../clc/spirv*.spv", "../share/clc/spirv*.spv"),
+        *("clang/{llvm}*/include/opencl-c*.h", "../lib/clang/{llvm}*/include/opencl-c*.h"),
+        "../llvm-{llvm}/lib/clang/{llvm}*/include/opencl-c*.h",
+    ),
+    system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
+    searches_own_folders=True,
+    implicit_headers=("opencl-c-base.h", "opencl-c.h"),
+    own_cache_overlooks="more",  # an edited header, and the build of LLVM
+)
+OCLGRIND = Driver(
+    "oclgrind",
+    prefixes=("OCLGRIND_",),
+    harmless=("OCLGRIND_NUM_THREADS", "OCLGRIND_LOG", "OCLGRIND_MAX_ERRORS", "OCLGRIND_QUICK"),
+    variables="OCLGRIND_DATA_RACES OCLGRIND_UNINITIALIZED OCLGRIND_CHECK_API "
+    "OCLGRIND_INTERACTIVE OCLGRIND_DISABLE_PCH",
+    option_variables="OCLGRIND_BUILD_OPTIONS",
+    opaque_variables="OCLGRIND_PCH_DIR",
+    own_files=("oclgrind/*/opencl-c*", "../include/oclgrind/opencl-c*"),
+    system_dirs=("include", "/remapped", "/*"),
+    own_cache_overlooks="nothing",  # it has none
+)
+# Untried. Its binary is said to hold the source and the options, and to be compiled when loaded:
+# that would gain nothing, and reuse the include paths that a key leaves out.
+APPLE = Driver("apple", binary_is_source=True)
+# Nothing is cached: we cannot tell which variables and files it reads.
+UNKNOWN = Driver("other")
+
+_BY_PLATFORM = {
+    "Portable Computing Language": POCL,
+    "Intel(R) OpenCL": INTEL_CPU,
+    "Intel(R) OpenCL Graphics": INTEL_GPU,
+    "Intel(R) OpenCL HD Graphics": INTEL_GPU,
+    "NVIDIA CUDA": NVIDIA,
+    "AMD Accelerated Parallel Processing": ROCM,
+    "rusticl": MESA,
+    "Clover": MESA,
+    "Oclgrind": OCLGRIND,
+    "Apple": APPLE,
+}
+
+
+def driver_of(platform_name: str) -> Driver:
+    return _BY_PLATFORM.get(platform_name, UNKNOWN)
+
+
+def of_any_driver(environment: Mapping[str, str]) -> set[str]:
+    """The names of the variables that lead to a driver or steer one."""
+    return {name for name in environment if name.startswith(LOADER_VARIABLES)}.union(
+        *(each.code_variables(environment) for each in _BY_PLATFORM.values()),
+        *(each.loader_variables(environment) for each in _BY_PLATFORM.values()),
+    )
+
+
+def is_known(name: str) -> bool:
+    return any(name in each.named_variables for each in _BY_PLATFORM.values())
+
+
+def masked(values: Mapping[str, str], prefix: str = "") -> dict[str, str]:
+    """Without the values of variables that merely look like a driver's: they may be secrets.
+
+    Variables are the names that begin with `prefix`.
+    """
+    return {
+        name: HIDDEN if name.startswith(prefix) and not is_known(name[len(prefix) :]) else value
+        for name, value in values.items()
+    }

@@ -1,0 +1,32 @@
+"""The errors that users may catch. A compiler's error stays pyopencl's own."""
+
+from __future__ import annotations
+
+import errno
+
+
+def raise_if_shortage(error: Exception) -> None:
+    """Lack of descriptors or memory says nothing about a file, so it must not pass for absence."""
+    if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        raise error
+
+
+class Error(Exception):
+    """The base of every error that progcache raises."""
+
+
+class BadValue(Error, ValueError):
+    pass
+
+
+class BadType(Error, TypeError):
+    def __init__(self, what: str, wanted: str, got: object) -> None:
+        found = type(got).__name__
+        if isinstance(got, list | tuple) and got:
+            found += " of " + " and ".join(sorted({type(item).__name__ for item in got}))
+        super().__init__(f"{what} must be {wanted}, not {found}")
+
+
+class UnknownName(Error, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would quote the sentence

@@ -1,0 +1,123 @@
+"""Whether inline assembly may read a file. Its text is put together from strings, anywhere."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from progcache.key.scan import lexing, pasting
+from progcache.key.scan.directives import Scan
+from progcache.values import reasons
+from progcache.values.verdict import Uncacheable
+
+_KEYWORDS = (b"asm", b"__asm", b"__asm__")
+_READERS = (b".include", b".incbin")
+_MACROS = (b".macro", b".irp")  # can spell any directive, but not the quotes around a file's name
+_ESCAPE = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]+)|(.))"
+_BARE = rb"\.(?<![\w)\].]\.)[A-Za-z]*(?![\w.])"  # for # to make a string of
+
+
+def file_reading_directive(scans: list[Scan], through_words: bool) -> tuple[int, int] | None:
+    """Which of these exact scans has the possible start of .include or .incbin, and where.
+
+    `through_words` counts words that # may make strings of. That is too wary for the C library's
+    headers, which have every word.
+    """
+    codes = [scan.code for scan in scans]
+    macros = pasting.Macros(codes)
+    if all(lexing.find_word(macros.code, word) < 0 for word in _KEYWORDS):
+        pasted = macros.reaching(b"##")
+        if not any(pasting.first_piece(word, pasted) for word in _KEYWORDS):
+            return None
+    strings = {text: (i, at) for i, scan in enumerate(scans) for at, text in _strings(scan)}
+    quoted = any(b'"' in text for text in strings)
+    words: set[bytes] = set()
+    pieces = set(strings)
+    # Bare text may be a string.
+    if through_words and any(_stringifies(code) or b'R"' in code for code in codes):
+        quoted = True
+        for i, code in enumerate(codes):
+            strings |= {bare[0].lower(): (i, bare.start()) for bare in re.finditer(_BARE, code)}
+            words |= lexing.words(re.sub(rb"[#.>][ \t]*include", b"", code).lower())
+        pieces = {*strings, *map(bytes.lower, macros.reaching(b"#"))}
+    for directive in (*_READERS, *_MACROS * quoted):
+        heads = [directive[:i] for i in _completable(directive, set(strings), pieces, words)]
+        for text, place in strings.items():
+            if directive in text or text.endswith(tuple(heads)):
+                return place
+    return None
+
+
+def _stringifies(code: bytes) -> bool:
+    definitions = re.findall(rb"define.*", code)
+    return any(b"#" in line.replace(b"##", b"") or b"%:" in line for line in definitions)
+
+
+def _strings(scan: Scan) -> Iterator[tuple[int, bytes]]:
+    """Each as the assembler gets it, in lower case."""
+    for lexeme in re.finditer(lexing.LEXEME, scan.lines):
+        if lexeme[0].startswith(b'"'):
+            text = re.sub(_ESCAPE, _unescaped, lexeme[0][1:].removesuffix(b'"')).lower()
+            yield lexeme.start(), text
+            if b"{" in text:  # {one|other} chooses by the assembler's dialect
+                yield lexeme.start(), re.sub(rb"\|[^{|}]*|%?[{}]", b"", text)
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    if escape[3]:
+        return escape[3] if escape[3] in b'"\\' else b" "
+    return bytes([(int(escape[1], 8) if escape[1] else int(escape[2][-2:], 16)) & 0xFF])
+
+
+def _completable(
+    directive: bytes, strings: set[bytes], pieces: set[bytes], words: set[bytes]
+) -> set[int]:
+    """The lengths from which any number of pieces, and one other word, can spell the rest.
+
+    Pieces are strings, and tokens that can reach #. Any more words would match by chance.
+    """
+    by_strings: set[int] = set()
+    with_a_word: set[int] = set()
+    for i in range(len(directive) - 1, 0, -1):
+        rest = directive[i:]
+        if rest in pieces or any(text.startswith(rest) for text in strings):
+            by_strings.add(i)
+        if rest in words or any(directive[i:j] in words for j in by_strings):
+            with_a_word.add(i)
+        for lengths in (by_strings, with_a_word):
+            if any(directive[i:j] in pieces for j in lengths):
+                lengths.add(i)
+    return by_strings | with_a_word
+
+
+_IN_MODULES = (b".inc", b".irp", b".mac")  # .include and .incbin, and those that can spell them
+
+
+def refuse_assembler_includes(module: bytes) -> None:
+    if b"SPV_INTEL_inline_assembly" in module:
+        found = any(directive in module.lower() for directive in _IN_MODULES)
+    else:
+        found = not module.startswith(b"\3\2#\7") and any(in_bitcode(module, _spellings()))
+    if found:
+        raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
+
+
+def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
+    """Whether each text is there. LLVM writes one at any bit offset, in units of six bits."""
+    whole = int.from_bytes(module, "little")
+    shifted = [(whole >> bit).to_bytes(len(module), "little") for bit in range(8)]
+
+    def is_there(text: bytes) -> bool:
+        units = [unit for byte in text for unit in (0x20 | byte & 0x1F, byte >> 5)]
+        bits = sum(unit << 6 * place for place, unit in enumerate(units))
+        pattern = bits.to_bytes(len(units), "little")[: 6 * len(units) // 8]
+        return any(pattern in each for each in shifted)
+
+    return list(map(is_there, texts))
+
+
+def _spellings() -> list[bytes]:
+    """The assembler takes a directive in any case."""
+    cases = (zip(directive, directive.upper(), strict=True) for directive in _IN_MODULES)
+    return list({bytes(spelling) for letters in cases for spelling in product(*letters)})

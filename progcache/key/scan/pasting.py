@@ -1,0 +1,131 @@
+"""The words that ## could paste together, and the tokens that can reach # or ## at all."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+
+from progcache import limits
+from progcache.key.scan import lexing
+from progcache.key.scan.directives import CLOCK_WORDS, LOOKUP_WORDS, PATH_WORDS
+
+_SPECIAL = (*CLOCK_WORDS, *PATH_WORDS, *LOOKUP_WORDS)
+_MAY_BEGIN_ONE = rb"_(?<!\w_)(?:_(?:[%s]\w*)?)?(?!\w)" % bytes(word[2] for word in _SPECIAL)
+_DEFINITION = rb"(?:#|%:)[ \t]*define[ \t]+(\w+)(?![$\\\x80-\xff\w])(.*)"
+_CONDITION = rb"(?:#|%:)[ \t]*(?:el)?if\b.*"
+
+
+def from_few_pieces(texts: list[bytes]) -> dict[bytes, bytes]:
+    """The special words that any two or three tokens spell, each with the first of them."""
+    if not may_paste_one(texts):
+        return {}
+    tokens: set[bytes] = set().union(*map(lexing.words, texts))
+    return {
+        word: word[:i]
+        for word in _SPECIAL
+        for i in range(1, len(word))
+        if word[:i] in tokens
+        for j in range(i + 1, len(word) + 1)
+        if word[i:j] in tokens and (j == len(word) or word[j:] in tokens)
+    }
+
+
+def from_many_pieces(codes: list[bytes]) -> dict[bytes, bytes]:
+    """The same for any number. Only tokens that can reach ## count: T, I, M and E are common."""
+    macros = Macros(codes)
+    pasted, pasting = macros.reaching(b"##"), macros.using(b"##")
+    in_condition = any(pasting & lexing.words(line) for line in re.findall(_CONDITION, macros.code))
+    words = (
+        word for word in _SPECIAL if word not in LOOKUP_WORDS or in_condition or macros.in_doubt
+    )
+    return {word: first for word in words if (first := first_piece(word, pasted))}
+
+
+def may_paste_one(texts: list[bytes]) -> bool:
+    """Quick and generous."""
+    if not any(map(lexing.pastes, texts)):
+        return False
+    beginnings = {token for text in texts for token in re.findall(_MAY_BEGIN_ONE, text)}
+    return any(word.startswith(each) and word != each for word in _SPECIAL for each in beginnings)
+
+
+def first_piece(word: bytes, tokens: set[bytes]) -> bytes:
+    """Of two or more tokens that spell the word. Empty if none do."""
+    ends = {len(word)}  # from each of these places, tokens spell the rest
+    for start in range(len(word) - 1, 0, -1):
+        if any(word[start:end] in tokens for end in ends):
+            ends.add(start)
+    return next((word[:end] for end in sorted(ends)[-2::-1] if word[:end] in tokens), b"")
+
+
+class Macros:
+    """Of texts without comments and strings, over every definition, whatever #if surrounds it."""
+
+    def __init__(self, codes: list[bytes]) -> None:
+        self.code = b"\n".join(codes).replace(b"%:", b"#")
+        self._definitions = re.findall(_DEFINITION, self.code)
+        self._rest = re.sub(_DEFINITION, b"", self.code)
+        self._bodies: dict[bytes, set[bytes]] = {}
+        self._users: dict[bytes, set[bytes]] = {}  # the macros whose bodies have a word
+        for name, body in self._definitions:
+            self._bodies.setdefault(name, set()).update(words := lexing.words(body))
+            for word in words:
+                self._users.setdefault(word, set()).add(name)
+        # Then any token may reach any macro.
+        self.in_doubt = (
+            b"/*" in self.code
+            or lexing.find_word(self._rest, b"define") >= 0
+            or not all(_is_balanced(body) for _, body in self._definitions)
+        )
+
+    def using(self, operator: bytes) -> set[bytes]:
+        """The macros that have # or ##, and those that name such a one."""
+        return _closure({name for name, body in self._definitions if operator in body}, self._users)
+
+    def reaching(self, operator: bytes) -> set[bytes]:
+        """The tokens that may become an operand of # or ##. An operand of ## counts for # too."""
+        using = self.using(operator)
+        if self.in_doubt or (calls := _calls(self._rest, using)) is None:
+            return lexing.words(self.code)
+        tokens = set().union(*(self._bodies[name] for name in using), *map(lexing.words, calls))
+        for _ in range(limits.MACRO_DEPTH):
+            tokens = _closure(tokens, self._bodies)
+            # A macro's name may itself be pasted.
+            if not (
+                more := {n for n in self._bodies.keys() - tokens if first_piece(n[:256], tokens)}
+            ):
+                return tokens
+            tokens |= more
+        return lexing.words(self.code)
+
+
+def _closure(start: set[bytes], leads_to: dict[bytes, set[bytes]]) -> set[bytes]:
+    found, queue = set(start), list(start)
+    for word in queue:
+        queue += (new := leads_to.get(word, set()) - found)
+        found |= new
+    return found
+
+
+def _is_balanced(text: bytes) -> bool:
+    depths = [0, *accumulate(1 if sign == b"(" else -1 for sign in re.findall(rb"[()]", text))]
+    return min(depths) == depths[-1] == 0
+
+
+def _calls(code: bytes, names: set[bytes]) -> list[bytes] | None:
+    """Each outermost call in which one of the names stands. None if its end cannot be told."""
+    calls = [call for call in _outermost_calls(code) if not names.isdisjoint(lexing.words(call))]
+    # With a directive inside it, a call may end elsewhere than it seems to.
+    return None if any(b"#" in call[: call.rfind(b")") + 1] for call in calls) else calls
+
+
+def _outermost_calls(code: bytes) -> Iterator[bytes]:
+    """A word, with all the parentheses that follow it. What is not closed runs to the end."""
+    start = depth = 0
+    for token in re.finditer(rb"\w+|[();{}]", code):
+        if not depth and token[0] != b"(":
+            yield code[start : token.start()]
+            start = token.start()
+        depth = max(depth + (token[0] == b"(") - (token[0] == b")"), 0)
+    yield code[start:]

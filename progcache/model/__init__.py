@@ -1,1 +1,0 @@
-"""Values, settings, limits and errors. Imports nothing else of ours."""

@@ -1,0 +1,147 @@
+"""The shared store's URL: which kind of store it names, and where a credential may be sent."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from ipaddress import ip_address
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
+
+from progcache.remote.tier import Tier
+from progcache.settings import Settings, as_variables
+from progcache.values import reasons
+from progcache.values.entry import digest
+from progcache.values.verdict import Fault
+
+if TYPE_CHECKING:
+    from progcache.remote.signing import Signer
+
+_BY_SCHEME = {
+    "": "folder.Folder",
+    "http": "web.Http",
+    "https": "web.Http",
+    "s3": "s3.S3",
+    "postgres": "postgres.Postgres",
+    "postgresql": "postgres.Postgres",
+}
+_DATABASE_SECRETS = r"(?i)(?<=://)([^:/?@]*):(?:[^/]*|[^?]*)@|(password=)[^&]*"
+_WEB_SECRETS = r"(?s)(?<=://)(?:([^:/@]*):)?.*(@)|[?#].*"
+# What selects a store, or our role in it, beside its URL.
+_WHERE = {
+    "postgres.Postgres": ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"),
+    "s3.S3": (
+        *("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+        *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID"),
+    ),
+}
+# These count only where they are set, so that the releases' waiting uploads keep their names.
+_WHERE_IF_SET = {
+    "postgres.Postgres": ("PGSERVICEFILE", "PGSYSCONFDIR", "PGOPTIONS", "PGTARGETSESSIONATTRS"),
+    "s3.S3": (
+        *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SKIP_SIGNATURE"),
+        *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
+    ),
+}
+_FILE_VARIABLES = (
+    *("PGPASSFILE", "PGSERVICEFILE", "PGSYSCONFDIR"),
+    *("PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY", "PGSSLCRL", "PGSSLCRLDIR"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
+)
+
+
+def open_tier(url: str) -> Tier:
+    """Connects only when it is used."""
+    module, name = _kind_of(url).split(".")
+    if module in ("web", "s3") and (spec := find_spec("http")) and spec.parent != "http":
+        raise Fault(reasons.REMOTE_DOWN, f"{spec.origin} hides Python's own `http`; rename it")
+    try:
+        tier: Tier = getattr(import_module(f"progcache.remote.{module}"), name)(url)
+    except ImportError as error:
+        extra = "postgres" if module == "postgres" else "cloud"
+        words = f"the shared store needs {error.name or 'its library'}: install progcache[{extra}]"
+        raise Fault(reasons.REMOTE_DOWN, words) from None
+    return tier
+
+
+def destination_of(chosen: Settings) -> str:
+    """A name for the shared store and our role in it, which tells nothing of the password.
+
+    The signing key's file is part of the role: an uploader without it must leave our tasks alone.
+    """
+    if not (url := chosen.remote):
+        return ""
+    kind = _kind_of(url)
+    where = {name: os.getenv(name, "") for name in _WHERE.get(kind, ())}
+    if has_expiring_token(url):  # such a key is soon replaced, and would strand its tasks
+        where.pop("AWS_ACCESS_KEY_ID", None)
+    for name in filter(os.getenv, _WHERE_IF_SET.get(kind, ())):
+        where[name] = f"{name}={_files_named().get(name, os.environ[name])}"
+    shown = re.sub(
+        _DATABASE_SECRETS if kind.startswith(("post", "folder")) else _WEB_SECRETS, r"\1\2", url
+    )
+    parts = (shown, *where.values(), *filter(None, [chosen.signing_key]))
+    return digest(*map(os.fsencode, parts))[:16]
+
+
+def has_expiring_token(url: str | None) -> bool:
+    return bool(url and _kind_of(url) == "s3.S3" and os.getenv("AWS_SESSION_TOKEN"))
+
+
+def uploader_variables(chosen: Settings) -> dict[str, str]:
+    """With which a process in another directory comes to the same destination."""
+    return _files_named() | as_variables(chosen, "remote", "signing_key")
+
+
+def open_signer(chosen: Settings) -> Signer | None:
+    if not chosen.signing_key:
+        return None
+    from progcache.remote.signing import Signer
+
+    return Signer(chosen.signing_key, chosen.trusted_keys)
+
+
+def _files_named() -> dict[str, str]:
+    files = {name: os.getenv(name, "") for name in _FILE_VARIABLES}
+    return {name: os.path.abspath(path) for name, path in files.items() if os.path.exists(path)}
+
+
+def _kind_of(url: str) -> str:
+    return _BY_SCHEME["" if os.path.isabs(url) else url.partition(":")[0].lower()]
+
+
+def is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return ip_address(host or "").is_loopback
+    return (host or "").lower() == "localhost"
+
+
+def is_in_clear(url: str) -> bool:
+    """Whether others on the network could read a request to it."""
+    parts = urlsplit(url)
+    return parts.scheme != "https" and not is_loopback(parts.hostname)
+
+
+def origin_of(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.hostname}:{parts.port or (443, 80)[parts.scheme == 'http']}"
+
+
+def parts_of(url: str, form: str, with_login: bool = True) -> SplitResult:
+    """With an unescaped character in a password, the rest of it would pass for the place."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        place = parts.netloc.rpartition("@")[2] if with_login else parts.netloc
+        if re.fullmatch(r"[\w.:\[\]-]+", place) and parts.hostname and parts.port != 0:
+            astray = re.search(r"[?#]", url) or re.search(r"(?i)@|(password|token)=", parts.path)
+            if parts.scheme in ("http", "https", "s3") and not astray:
+                return parts
+    raise Fault(
+        reasons.REMOTE_DOWN,
+        f"the shared store's URL is malformed; write it as {form}; it takes no query, "
+        "and @, /, ? and # within a part are %40, %2F, %3F and %23",
+    )

@@ -1,0 +1,328 @@
+"""The PROGCACHE_* settings: one table of them, and how each is read as people type it.
+
+`progcache run` imports this before it starts a program, so it does without `re` and `typing`.
+"""
+
+import os
+from binascii import a2b_base64
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from progcache import limits
+from progcache.errors import BadType, BadValue
+
+PathLike = str | os.PathLike[str]
+# The public keys whose entries may run. None means that signatures are not checked.
+Trusted = tuple[bytes, ...] | None
+
+KINDS_OF_REMOTE = "a folder, or a URL with file://, http://, https://, s3:// or postgresql://"
+PUBLIC_KEY_PREFIX = "ed25519-"
+
+_YES, _NO = ("1", "yes", "y", "true", "on"), ("0", "no", "n", "false", "off")
+_LOG_LEVELS = ("debug", "info", "warning", "warn", "error", "critical")
+_SECONDS = {
+    "s sec secs second seconds": 1,
+    "m min mins minute minutes": 60,
+    "h hr hrs hour hours": 3600,
+    "d day days": 86400,
+    "w week weeks": 7 * 86400,
+    "y year years": 365 * 86400,
+}
+_WEB_SCHEMES, _DATABASE_SCHEMES = ("http", "https", "s3"), ("postgres", "postgresql")
+_FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir")
+_PEM_FRAME = ("-----BEGIN PUBLIC KEY-----", "-----END PUBLIC KEY-----")
+# How the base64 of an Ed25519 public key begins and how long it is, from OpenSSH and from OpenSSL.
+_BASE64_KEYS = {"AAAAC3NzaC1lZDI1NTE5AAAAI": 68, "MCowBQYDK2VwAyEA": 60}
+# The words in a private key's file, and how its base64 begins from OpenSSL and from OpenSSH.
+_PRIVATE_KEY_SIGNS = ("PRIVATE KEY", "MC4CAQAwBQYDK2Vw", "b3BlbnNzaC1rZXktdjE")
+# Lists the misspelt names that have been reported, so that child processes do not repeat them.
+_REPORTED = "_PROGCACHE_MISSPELT"
+
+
+class Settings:
+    """The value of each setting in `TABLE`. The defaults stand here."""
+
+    directory: str | None = None  # None means the user's cache folder
+    max_size: int = limits.STORE_BYTES
+    disabled: bool = False
+    readonly: bool = False
+    strict: bool = False
+    background: bool = True
+    bundles: tuple[str, ...] = ()
+    remote: str | None = None  # a URL, or a folder's absolute path
+    signing_key: str | None = None  # the path of its file
+    trusted_keys: Trusted = None
+    log_level: str | None = None
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
+
+
+class Setting:
+    def __init__(
+        self, name: str, field: str, parse: Callable[[str, str], object], meaning: str
+    ) -> None:
+        """`parse` gets the variable's text, and its name for error messages."""
+        self.variable, self.field = f"PROGCACHE_{name}", field
+        self.parse, self.meaning = parse, meaning
+
+
+def load(
+    directory: PathLike | None = None,
+    *,
+    max_size: int | str | None = None,
+    readonly: bool | None = None,
+    strict: bool | None = None,
+    bundles: PathLike | Sequence[PathLike] | None = None,
+    remote: PathLike | None = None,
+    for_builds: bool = False,
+) -> Settings:
+    """Each argument that is None comes from its variable, or else has its default.
+
+    With `for_builds`, PROGCACHE_DISABLE also silences bad settings: it is the way out of trouble.
+    """
+    values: dict[str, object] = {}
+    if directory is not None:
+        values["directory"] = absolute(directory, "directory")
+    if max_size is not None:
+        values["max_size"] = parse_size(max_size, "max_size")
+    for name, switch in (("readonly", readonly), ("strict", strict)):
+        if not isinstance(switch, int | None):
+            raise BadType(name, "True, False or None", switch)
+        values |= {} if switch is None else {name: bool(switch)}
+    if bundles is not None:
+        paths = bundles if isinstance(bundles, list | tuple) else [bundles]
+        values["bundles"] = tuple(absolute(path, "a bundle") for path in paths)
+    if remote is not None:
+        values["remote"] = _url(remote, "remote") or None
+
+    for setting in (each for each in TABLE if each.field not in values):
+        text = os.environ.get(setting.variable)
+        # A CI job's missing secret leaves the list of keys set and empty. That trusts nobody.
+        if text is not None and (_unquoted(text) or setting.field == "trusted_keys"):
+            try:
+                values[setting.field] = setting.parse(text.strip(), setting.variable)
+            except BadValue:
+                if not (for_builds and values.get("disabled")):
+                    raise
+    return Settings(**values)
+
+
+def as_variables(chosen: Settings, *fields: str) -> dict[str, str]:
+    """The variables that give another process these settings, in whatever folder it runs."""
+    texts = {
+        "directory": chosen.directory,
+        "bundles": os.pathsep.join(
+            f'"{path}"' if os.name == "nt" and ";" in path else path for path in chosen.bundles
+        ),
+        "remote": chosen.remote,
+        "signing_key": chosen.signing_key,
+    }
+    if chosen.trusted_keys is not None:
+        keys = (PUBLIC_KEY_PREFIX + key.hex() for key in chosen.trusted_keys)
+        texts["trusted_keys"] = os.pathsep.join(keys) or " "  # Windows drops an empty variable
+    wanted = (each for each in TABLE if each.field in fields)
+    return {each.variable: text for each in wanted if (text := texts.get(each.field))}
+
+
+def misspellings() -> list[str]:
+    """A warning for each PROGCACHE_ variable that is no setting. Each is returned only once."""
+    known = [setting.variable for setting in TABLE]
+    reported = os.getenv(_REPORTED, "").split("=")
+    unknown = [
+        name
+        for name in os.environ
+        if name[:9].upper() == "PROGCACHE"
+        and name not in (*known, *reported)
+        and not name.startswith("PROGCACHE_TEST_")
+    ]
+    if not unknown:
+        return []
+    from difflib import get_close_matches
+
+    os.environ[_REPORTED] = "=".join(reported + unknown)
+    return [
+        f"{name} is not a setting; the nearest is {get_close_matches(name.upper(), known, 1, 0)[0]}"
+        for name in unknown
+    ]
+
+
+def absolute(path: object, what: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise BadType(what, "a path", path)
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise BadValue(f"{what} {text!r} is not a path")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def parse_size(value: object, what: str) -> int:
+    """In bytes. kB, MB, GB and TB are powers of 1000. KiB, MiB, K, M and so on are of 1024."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise BadType(what, "a number of bytes or a text such as '500MB'", value)
+    size, unit = _quantity(value) if isinstance(value, str) else (value, "")
+    if unit[:1] in ("k", "m", "g", "t") and unit[1:] in ("", "b", "i", "ib"):
+        size *= (1000 if unit[1:] == "b" else 1024) ** ("kmgt".index(unit[0]) + 1)
+    elif unit not in ("", "b", "byte", "bytes"):
+        size = 0
+    if not 1 <= size < 1 << 62:
+        raise BadValue(
+            f"{what}={value!r} is not a size from 1 byte to 4 EiB; use for example 500MB or 2GiB"
+        )
+    return int(size)
+
+
+def parse_duration(value: object, what: str) -> float:
+    """In seconds, from a number, a timedelta or a text with a unit."""
+    if hasattr(value, "total_seconds"):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        raise BadType(what, "seconds, a timedelta or a text such as '30d'", value)
+    number, unit = _quantity(value) if isinstance(value, str) else (value, "s")
+    if unit == "m" and "M" in str(value):
+        raise BadValue(f"{what}={value!r} may mean minutes or months; use min or d")
+    for spellings, seconds in _SECONDS.items():
+        if number >= 0 and (unit in spellings.split() or (number, unit) == (0, "")):
+            return float(number * seconds)
+    raise BadValue(f"{what}={value!r} is not a duration; use for example 30d, 12h, 15min or 90s")
+
+
+def key_file_text(path: str, what: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limits.KEY_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadValue(f"{what}: cannot read {path}: {error.strerror}") from None
+    if len(data) > limits.KEY_FILE_BYTES:
+        raise BadValue(f"{what}: {path} is too large for a file of keys")
+    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell writes files
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+
+
+def _unquoted(text: str) -> str:
+    """Windows' `set` command keeps quotes in a value, and no path there can hold one."""
+    return text.strip().replace('"', "") if os.name == "nt" else text.strip()
+
+
+def _quantity(text: str) -> tuple[float, str]:
+    """The number and the unit in lower case. The number is -1 if the text has none."""
+    text = _unquoted(text).lower()
+    digits = text.rstrip("abcdefghijklmnopqrstuvwxyz")
+    is_number = digits.rstrip().replace(".", "", 1).isdecimal() and len(digits) < 64
+    return float(digits) if is_number else -1, text[len(digits) :]
+
+
+def _path(text: str, what: str) -> str:
+    return absolute(_unquoted(text), what)
+
+
+def _paths(text: str, what: str) -> tuple[str, ...]:
+    """On Windows a path that holds a ";" stands in quotes, as it does in PATH."""
+    paths = _unquoted(text).split(os.pathsep)
+    if os.name == "nt":
+        pieces = enumerate(text.split('"'))  # every second piece is inside quotes
+        parted = "".join(piece if at % 2 else piece.replace(";", "\0") for at, piece in pieces)
+        if "\0" in parted or os.path.exists(parted):  # otherwise the quotes enclose the whole list
+            paths = parted.split("\0")
+    return tuple(absolute(path, what) for path in paths if path)
+
+
+def _switch(text: str, what: str) -> bool:
+    if (word := _unquoted(text).lower()) not in _YES + _NO:
+        raise BadValue(f"{what}={text!r} is neither yes nor no; use 1 or 0")
+    return word in _YES
+
+
+def _log_level(text: str, what: str) -> str:
+    if (word := _unquoted(text).lower()) not in (*_LOG_LEVELS, "off"):
+        raise BadValue(f"{what}={text!r} is not a level; use debug, info, warning, error or off")
+    return "CRITICAL" if word == "off" else word.upper()
+
+
+def _url(given: object, what: str) -> str:
+    if isinstance(given, os.PathLike):
+        return absolute(given, what)
+    if not isinstance(given, str):
+        raise BadType(what, "a URL as text, or a path", given)
+    url = _unquoted(given)
+    scheme, has_scheme, rest = url.lower().partition("://")
+    if not url or (has_scheme and scheme in _WEB_SCHEMES):
+        return url
+    if has_scheme and scheme in (*_DATABASE_SCHEMES, "file"):
+        from urllib import parse
+
+        if scheme != "file":  # the uploader runs in another folder, so paths must be absolute
+            place, mark, query = url.partition("?")
+            pairs = [list(pair.partition("=")) for pair in query.split("&")]
+            for pair in pairs:
+                if pair[0] in _FILE_PARAMETERS and pair[2] not in ("", "system"):
+                    pair[2] = parse.quote(os.fsencode(os.path.abspath(parse.unquote(pair[2]))))
+            return place + mark + "&".join(map("".join, pairs))
+        if rest.startswith(("/", "localhost/")):
+            path = parse.unquote(url[url.index("/", len("file://")) :], errors="surrogateescape")
+            has_drive = path[1:2].isalpha() and path[2:3] == ":"
+            return absolute(path[1:] if has_drive else path, what)
+    # A mistyped URL must not become a folder, least of all one that is named after a password.
+    first_name = url.replace("\\", "/").partition("/")[0]
+    lacks_colon = "//" in url and url.lower().partition("//")[0] in _WEB_SCHEMES + _DATABASE_SCHEMES
+    if has_scheme or lacks_colon or ":" in first_name[2:] or "password=" in url.lower():
+        raise BadValue(f"{what} must be {KINDS_OF_REMOTE}")
+    return absolute(url, what)
+
+
+def _key_path(text: str, what: str) -> str:
+    if any(sign in text for sign in _PRIVATE_KEY_SIGNS):
+        raise BadValue(f"{what} holds a private key; give it the name of the key's file instead")
+    return _path(text, what)
+
+
+def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
+    """From a list in which each item is a key, or a file with a key on each line."""
+    keys = []
+    for item in filter(None, map(str.strip, _unquoted(text).split(os.pathsep))):
+        if key := _public_key(item):
+            keys.append(key)
+            continue
+        path = _key_path(item, what)
+        for number, line in enumerate(key_file_text(path, what).splitlines(), 1):
+            if key := _public_key(line := line.partition("#")[0].strip()):
+                keys.append(key)
+            elif line and line not in _PEM_FRAME:
+                raise BadValue(
+                    f"{what}: line {number} of {path} is not an Ed25519 public key; "
+                    "`progcache keygen FILE` writes one to FILE.pub"
+                )
+    if _unquoted(text) and not keys:
+        raise BadValue(f"{what} names no public key")
+    return tuple(keys)
+
+
+def _public_key(text: str) -> bytes | None:
+    """As `progcache keygen`, `ssh-keygen -t ed25519` or `openssl pkey -pubout` writes it."""
+    with suppress(ValueError, IndexError):
+        if text.lower().startswith(PUBLIC_KEY_PREFIX):
+            key = bytes.fromhex(text[len(PUBLIC_KEY_PREFIX) :])
+            return key if len(key) == 32 else None
+        bare = text.removeprefix("ssh-ed25519").removeprefix(_PEM_FRAME[0])
+        word = bare.partition(_PEM_FRAME[1])[0].split()[0]
+        for start, length in _BASE64_KEYS.items():
+            is_base64 = word.rstrip("=").replace("+", "").replace("/", "").isalnum()
+            if word.startswith(start) and len(word) == length and is_base64:
+                return a2b_base64(word)[-32:]
+    return None
+
+
+# DISABLE comes first, because `load` must know it before it meets a bad setting.
+TABLE = (
+    Setting("DISABLE", "disabled", _switch, "1 turns the cache off"),
+    Setting("DIR", "directory", _path, "the folder of the local store"),
+    Setting("MAX_SIZE", "max_size", parse_size, "the most disk space that the store may take"),
+    Setting("READONLY", "readonly", _switch, "1 uses the store and never writes to it"),
+    Setting("STRICT", "strict", _switch, "1 makes a fault of the cache an error"),
+    Setting("BACKGROUND", "background", _switch, "0 keeps builds from starting other processes"),
+    Setting("BUNDLES", "bundles", _paths, "bundles to read, joined as in PATH"),
+    Setting("REMOTE", "remote", _url, "the shared store, as a folder or a URL"),
+    Setting("SIGNING_KEY", "signing_key", _key_path, "the file of the key that signs entries"),
+    Setting("TRUSTED_KEYS", "trusted_keys", _public_keys, "the public keys whose entries may run"),
+    Setting("LOG", "log_level", _log_level, "debug, info, warning, error or off"),
+)

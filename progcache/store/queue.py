@@ -1,0 +1,127 @@
+"""The queue for other processes: binaries to build, and entries to upload."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from progcache import limits
+from progcache.store import history
+from progcache.store.history import REASON, add_to_counters
+from progcache.store.read import BUILD, UNADDRESSED_UPLOAD
+from progcache.store.write import Store, drop_tasks, upload_kind
+from progcache.values import reasons
+from progcache.values.record import Record
+from progcache.values.text import printable
+from progcache.values.verdict import Fault, Verdict
+
+_AFTER_THE_BUILD = -1  # when an upload is due whose entry is sent, but about to get better
+_BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
+
+
+class Task(NamedTuple):
+    key: str
+    owner: int  # a process id
+    due: float
+    ready: bool  # an upload needs a binary
+
+
+class Tasks:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def of_kind(self, kind: str, limit: int = limits.BATCH_ROWS) -> list[Task]:
+        """Those that are ready and that flush waits for come first, then small before large."""
+        rows = self._store.reader.select(
+            "SELECT key, CAST(owner AS INTEGER), CAST(due AS REAL), "
+            f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {_BUILDING})) AS ready "
+            "FROM tasks JOIN entries USING (key) "
+            f"WHERE kind = ? AND (state = 'stored' OR {_BUILDING}) "
+            "ORDER BY NOT ready, due > 0, size LIMIT ?",
+            kind,
+            limit,
+        )
+        return [Task(key, owner or 0, due or 0.0, bool(ready)) for key, owner, due, ready in rows]
+
+    def among(self, keys: Collection[str], kind: str) -> list[Task]:
+        return [task for task in self.of_kind(kind, limit=-1) if task.key in keys]
+
+    def hurry(self, keys: Iterable[str]) -> None:
+        with self._store.writing() as connection:
+            connection.executemany("UPDATE tasks SET due = 0 WHERE key = ? AND due > 0", zip(keys))
+
+    def finish_build(self, key: str) -> None:
+        with self._store.writing() as connection:
+            drop_tasks(connection, [key], BUILD)
+
+    def give_up(self, key: str, verdict: Verdict) -> None:
+        """Remembers why a key has no binary. One that has a binary just gets no better one."""
+        with self._store.writing() as connection:
+            drop_tasks(connection, [key], BUILD)
+            query = "SELECT module, name FROM entries WHERE key = ? AND state != 'stored'"
+            for module, name in connection.execute(query, (key,)).fetchall():
+                drop_tasks(connection, [key])
+                connection.execute(
+                    "UPDATE entries SET state = 'failed', reason = ?, created = ?, "
+                    "refusals = refusals + ? WHERE key = ?",
+                    (verdict.reason_name, time.time(), verdict.reason in reasons.LASTING, key),
+                )
+                add_to_counters(connection, [(REASON + verdict.reason_name, 1)])
+                history.add_event(connection, str(module), str(name), key, verdict)
+
+    def finish_uploads(self, destination: str, sent: Iterable[Record], ours_only: bool) -> None:
+        """Unless an entry has been replaced since it was read.
+
+        Unless `ours_only`, the task that names no shared store ends too.
+        """
+        kind = upload_kind(destination)
+        with self._store.writing() as connection:
+            connection.execute("DELETE FROM meta WHERE name = ?", (kind,))
+            for record in sent:
+                key = record.label.key
+                if connection.execute(
+                    "SELECT 1 FROM binaries WHERE key = ? AND checksum != ?",
+                    (key, record.entry.checksum if record.entry and record.is_whole else None),
+                ).fetchall():
+                    continue
+                if not connection.execute(
+                    f"UPDATE tasks SET due = ? WHERE key = ? AND kind = ? AND {_BUILDING}",
+                    (_AFTER_THE_BUILD, key, kind),
+                ).rowcount:
+                    drop_tasks(connection, [key], kind)
+                if not ours_only:
+                    drop_tasks(connection, [key], UNADDRESSED_UPLOAD)
+
+    def put_off_uploads(self, destination: str, seconds: float, why: str) -> None:
+        kind = upload_kind(destination)
+        with self._store.writing() as connection:
+            connection.execute(
+                "UPDATE tasks SET due = ? WHERE kind = ?", (time.time() + seconds, kind)
+            )
+            connection.execute(
+                "DELETE FROM meta WHERE name LIKE 'upload %' "
+                "AND name NOT IN (SELECT kind FROM tasks)"
+            )
+            connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (kind, printable(why)))
+
+    def upload_problem(self, destination: str) -> str | None:
+        """What the last attempt met, if that has put uploads off."""
+        rows = self._store.reader.select(
+            "SELECT value FROM meta WHERE name = ? "
+            "AND EXISTS (SELECT 1 FROM tasks WHERE kind = meta.name)",
+            upload_kind(destination),
+        )
+        return str(rows[0][0]) if rows else None
+
+    def check_uploads(self, destination: str) -> None:
+        if why := self.upload_problem(destination):
+            raise Fault(reasons.REMOTE_DOWN, f"uploads are waiting: {why}")
+
+    def count_uploads(self, but_to: str | None = None) -> int:
+        rows = self._store.reader.select(
+            "SELECT count(*) FROM tasks JOIN entries USING (key) "
+            "WHERE kind LIKE 'upload%' AND kind != ? AND state = 'stored'",
+            "" if but_to is None else upload_kind(but_to),
+        )
+        return sum(count for (count,) in rows)

@@ -1,0 +1,251 @@
+"""Reading the local store. A bundle has the same tables, and is read through `Readable` too."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from progcache import limits
+from progcache.settings import Settings, Trusted
+from progcache.store import location
+from progcache.store.connection import Connection
+from progcache.system.files import LOCKLESS_SQLITE
+from progcache.values import reasons
+from progcache.values.entry import Entry, may_run, untrusted
+from progcache.values.verdict import Fault
+
+# The format that this release writes. A store names the oldest format that may still use it.
+FORMAT = 2
+
+DATABASE = "store.sqlite"
+SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's
+
+# The kinds of task.
+BUILD = "build"
+UNADDRESSED_UPLOAD = "upload unknown"  # left by the first release; only `remote push` sends it
+
+# Words in SQLite's messages.
+_BUSY = ("locked", "locking protocol")
+_NO_SPACE = ("disk is full", "disk I/O error", "unable to open")
+_NOT_DAMAGE = (*_BUSY, *_NO_SPACE, "readonly", "out of memory")
+
+ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)  # that using a file can raise
+
+# With casts: one changed bit can turn a value into another type.
+ENTRY_COLUMNS = (
+    "CAST(checksum AS TEXT), "
+    + "".join(
+        f"CAST(ifnull({column}, '') AS BLOB), "
+        for column in ("kernels", "log", "facts", "vendor_binary", "machine_code")
+    )
+    + "CAST(ifnull(compile_seconds, 0) AS REAL)"
+)
+_ENTRY = f"SELECT {ENTRY_COLUMNS}, {{}} FROM binaries JOIN entries USING (key) WHERE key = ?"
+
+
+class Readable(ABC):
+    path: str
+    _format = FORMAT  # set when the file is opened
+
+    @property
+    def format(self) -> int:
+        with self.reading():
+            return self._format
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[sqlite3.Connection | None]:
+        """None if there is nothing to read. Every error comes out as a Fault."""
+
+    def select(self, query: str, *parameters: object) -> list[Any]:
+        with self.reading() as connection:
+            return connection.execute(query, parameters).fetchall() if connection else []
+
+    @property
+    def origin_columns(self) -> str:
+        """As of the last read."""
+        return "NULL, NULL" if self._format == 1 else "origin, signer"
+
+    def entry(self, key: str, trusted: Trusted = None) -> Entry | None:
+        """Raises Untrusted if its origin does not pass. Its checksum is the caller's to check."""
+        with self.reading() as connection:
+            query = _ENTRY.format(self.origin_columns)
+            rows = connection.execute(query, (key,)).fetchall() if connection else []
+        for *parts, origin, signer in rows:
+            self.check_origin(origin, signer, trusted)
+            return Entry._make(parts)
+        return None
+
+    def encoded_recipe(self, key: str) -> bytes | None:
+        rows = self.select("SELECT CAST(recipe AS BLOB) FROM recipes WHERE key = ?", key)
+        return rows[0][0] if rows else None
+
+    def check_origin(self, origin: str | None, signer: str | None, trusted: Trusted) -> None:
+        if not may_run(origin, signer, trusted):
+            how = f"was {origin} with no check of a signature" if origin else "is of unknown origin"
+            raise untrusted(self.path, signer, trusted, how)
+
+
+class Reader(Readable):
+    """A connection to the local store. It follows the file when another process replaces it."""
+
+    def __init__(
+        self,
+        directory: str,
+        settings: Settings,
+        diagnose: Callable[[Reader, Exception], Fault],
+        wait: float = limits.STORE_WAIT_SECONDS,
+    ) -> None:
+        """Touches no file yet. `diagnose` turns an error into a Fault, and may repair the store."""
+        self.directory, self.path = directory, os.path.join(directory, DATABASE)
+        self.settings, self._diagnose, self._full_wait = settings, diagnose, wait
+        self.connection = Connection(self.path)
+        self.found_busy = threading.Event()  # set from a wait in vain until the next write
+        self.opened: tuple[int, ...] = ()  # the `signature` of the file when we opened it
+        self.is_ours = False  # whether the open file has proved to be a store
+        self.is_unlocked = False  # whether we read it without SQLite's locks
+        self.cannot_write: Exception | None = None  # why it could be opened only for reading
+        weakref.finalize(self, self.connection.close_if_idle)
+
+    def fetch(self, key: str) -> Entry | None:
+        """Only an entry whose checksum holds: a damaged binary can poison a driver's own cache."""
+        entry = self.entry(key, self.settings.trusted_keys)
+        if entry and not entry.is_whole(key):
+            raise Fault(reasons.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
+        return entry
+
+    def has_tasks(self, key: str) -> bool:
+        return bool(self.select("SELECT 1 FROM tasks WHERE key = ?", key))
+
+    def overdue_tasks(self) -> set[str]:
+        """The kinds of the tasks that a worker or an uploader should have done by now."""
+        now = time.time()
+        rows = self.select(
+            "SELECT DISTINCT kind FROM tasks WHERE due NOT BETWEEN ? AND ? AND kind != ?",
+            now - limits.QUIET_SECONDS,
+            now + 2 * limits.WARM_SECONDS,  # only a wrong clock puts a task off for longer
+            UNADDRESSED_UPLOAD,
+        )
+        return {kind for (kind,) in rows if not self.readonly}
+
+    @property
+    def readonly(self) -> bool:
+        paths = (self.directory, self.path)  # another thread may be creating them just now
+        return self.settings.readonly or any(
+            os.path.exists(path) and not os.access(path, os.W_OK) for path in paths
+        )
+
+    @property
+    def wait(self) -> float:
+        """For how long to wait for a lock. A store that stays busy costs the full wait once."""
+        return limits.BRIEF_WAIT_SECONDS if self.found_busy.is_set() else self._full_wait
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection | None]:
+        with self.connection.lock:
+            try:
+                yield self.current()
+            except ERRORS as error:
+                raise self._diagnose(self, error) from None
+
+    def close(self) -> None:
+        """Later use opens it again."""
+        self.connection.close()
+
+    def signature(self) -> tuple[int, ...]:
+        """Numbers that change when the file must be opened again. Empty if there is no file."""
+        try:
+            status = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ()
+        if self.is_unlocked:  # SQLite will not notice a writer, so we must
+            beside = (size_on_disk(self.directory, name) for name in SIDE_FILES)
+            return status.st_ino, status.st_mtime_ns, *beside
+        return (status.st_ino,)
+
+    def current(self) -> sqlite3.Connection | None:
+        """The connection to today's file. Call it within `reading`."""
+        if self.connection.sqlite and self.signature() == self.opened:
+            return self.connection.sqlite
+        self.cannot_write = None
+        if self.readonly:
+            return self._open("mode=ro")
+        try:
+            # SQLite's readers share an index of its log, which they must be able to write.
+            return self._open("mode=rw")
+        except sqlite3.OperationalError as error:
+            if not may_be_lack_of_space(error):
+                raise
+            self.cannot_write = error
+        return self._open("mode=ro&readonly_shm=1")  # this mode needs no room for that index
+
+    def _open(self, mode: str) -> sqlite3.Connection | None:
+        self.close()
+        # If the index of the log is missing and we may not make it, SQLite cannot take its locks.
+        self.is_unlocked = mode != "mode=rw" and not os.path.exists(self.path + "-shm")
+        self.opened, self.is_ours = self.signature(), False
+        if not self.opened:
+            return None
+        location.check_ownership(self.path)
+        if self.is_unlocked:
+            has_log = size_on_disk(self.directory, DATABASE + "-wal")  # `immutable` ignores the log
+            mode = f"mode=ro&vfs={LOCKLESS_SQLITE}" if has_log else "immutable=1"
+        connection = self.connection.open(mode, self.wait, self.opened[0])
+        if self.is_unlocked:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
+        self._check_format(connection)
+        self.is_ours = True
+        if self._format == 1 and self.connection.may_write:  # anyone could read such a store
+            for name in (DATABASE, *SIDE_FILES):
+                with suppress(OSError):
+                    os.chmod(os.path.join(self.directory, name), 0o600)
+        if self.connection.may_write or mode == "mode=ro":
+            self.connection.keep_locks()
+        return connection
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        self._format, needed = formats_of(connection)
+        if needed > FORMAT:
+            self.close()
+            raise Fault(
+                reasons.STORE_TOO_NEW,
+                f"the store in {self.directory} has format {needed}, and this release reads up to "
+                f"{FORMAT}; upgrade progcache or set PROGCACHE_DIR",
+            )
+
+
+def size_on_disk(directory: str, *names: str) -> int:
+    total = 0
+    for name in names:
+        with suppress(OSError):
+            total += os.path.getsize(os.path.join(directory, name))
+    return total
+
+
+def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
+    """The format of the file, and the oldest that may still use it."""
+    meta = dict(connection.execute("SELECT name, value FROM meta"))
+    with suppress(KeyError, TypeError, ValueError):
+        written, oldest = int(meta["format"]), int(meta["oldest_format"])
+        if oldest <= written:
+            return written, oldest
+    raise sqlite3.DatabaseError("its format is unreadable")
+
+
+def is_busy(error: Exception) -> bool:
+    return any(words in str(error) for words in _BUSY)
+
+
+def may_be_lack_of_space(error: Exception) -> bool:
+    return isinstance(error, OSError) or any(words in str(error) for words in _NO_SPACE)
+
+
+def is_not_damage(error: Exception) -> bool:
+    outside = isinstance(error, OSError | MemoryError | sqlite3.ProgrammingError)
+    return outside or any(words in str(error) for words in _NOT_DAMAGE)

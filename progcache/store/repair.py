@@ -1,0 +1,273 @@
+"""Finding out what went wrong with the store's database, and making a new one.
+
+A store is set aside only on proof that it is damaged. A full disk or a lock is no such proof.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from tempfile import TemporaryFile
+
+from progcache.store import eviction
+from progcache.store.connection import connect
+from progcache.store.files import (
+    DAMAGED,
+    MARKER,
+    is_marked,
+    may_move_database,
+    not_ours,
+    remove_files,
+    remove_if_stamped,
+    snapshot,
+)
+from progcache.store.journal import JOURNAL, OLD_JOURNAL, STAMP
+from progcache.store.read import (
+    DATABASE,
+    ERRORS,
+    FORMAT,
+    SIDE_FILES,
+    Reader,
+    formats_of,
+    is_busy,
+    is_not_damage,
+    may_be_lack_of_space,
+)
+from progcache.system.files import WINDOWS, Draft, content_of, when_released
+from progcache.system.locks import Lock
+from progcache.values import reasons
+from progcache.values.verdict import Fault
+
+_DRAFT = r"progcache-[0-9a-f]{16}\.sqlite"
+_NO_SYNC = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+_CHANGED_SINCE_FORMAT_1 = ("binaries", "signatures", "hints")
+
+
+class DiskFull(Fault):
+    pass
+
+
+def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
+    """The Fault that stands for an error of the database. A damaged store may be set aside."""
+    sqlite, path, directory = reader.connection.sqlite, reader.path, reader.directory
+    try:
+        if is_busy(error):
+            return _busy(reader)
+        damaged = damage_is_proven(error, sqlite)
+        if "readonly" in str(error):
+            reader.connection.close_all()
+            damaged = header_forbids_writing(path)
+        is_unproven = damaged and not reader.is_ours
+        if is_unproven and (has_only_foreign_tables(sqlite) or not may_move_database(directory)):
+            return not_ours(path)
+        # A file that is read without locks may only look damaged because someone is writing it.
+        if damaged and may_repair and not reader.readonly and not reader.is_unlocked:
+            words = f"{path} was damaged and is set aside as {set_aside(reader)}"
+            return Fault(reasons.DAMAGED_STORE, words)
+    except OSError as second:
+        damaged, error = False, second
+    finally:
+        with suppress(sqlite3.Error):
+            reader.close()
+    if damaged:
+        advice = "run `progcache verify --repair`"
+        return Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({error}); {advice}")
+    cause = "out of memory" if isinstance(error, MemoryError) else error
+    may_be_full = may_be_lack_of_space(error) and not reader.readonly
+    if may_be_full and ("disk is full" in str(error) or is_full(directory)):
+        return DiskFull(reasons.STORE_UNUSABLE, f"the disk of {directory} is full")
+    return Fault(reasons.STORE_UNUSABLE, f"cannot use the store in {directory}: {cause}")
+
+
+@contextmanager
+def write_lock(reader: Reader, seconds: float) -> Iterator[None]:
+    """Held by every writer. Before SQLite 3.51.3, a checkpoint beside a write could do damage."""
+    with Lock(os.path.join(reader.directory, MARKER)) as lock:
+        if not lock.acquire(seconds):
+            raise _busy(reader)
+        yield
+
+
+def _busy(reader: Reader) -> Fault:
+    reader.found_busy.set()
+    return Fault(reasons.STORE_BUSY, f"another process keeps {reader.path} locked")
+
+
+def header_forbids_writing(path: str) -> bool:
+    """One changed byte makes SQLite call a writable file read-only."""
+    with open(path, "rb", buffering=0) as file:
+        return file.read(19)[18:] > b"\2"  # the format that a writer must know
+
+
+def has_only_foreign_tables(connection: sqlite3.Connection | None) -> bool:
+    """Whether it is another program's database."""
+    with suppress(sqlite3.Error):
+        query = "SELECT tbl_name FROM sqlite_master"
+        names = {name for (name,) in connection.execute(query)} if connection else set()
+        return bool(names) and "progcache_version" not in names
+    return False
+
+
+def damage_is_proven(error: Exception, connection: sqlite3.Connection | None) -> bool:
+    """SQLite, or we, have found the file to be malformed, or do so now that we look."""
+    if type(error) is sqlite3.DatabaseError:
+        return True
+    if connection is None or is_not_damage(error):
+        return False
+    try:
+        return not _is_sound(connection)
+    except (sqlite3.Error, UnicodeDecodeError, MemoryError) as second:
+        return not is_not_damage(second)
+
+
+def _is_sound(connection: sqlite3.Connection) -> bool:
+    written, _ = formats_of(connection)
+    skipped = _CHANGED_SINCE_FORMAT_1 if written < FORMAT else ()
+    with closing(sqlite3.connect(":memory:")) as empty:
+        empty.executescript(snapshot())
+        whole = written > FORMAT or _schema(empty, skipped) <= _schema(connection, skipped)
+    return whole and connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+
+
+def _schema(connection: sqlite3.Connection, skipped: tuple[str, ...]) -> set[str]:
+    rows = connection.execute("SELECT tbl_name, sql FROM sqlite_master")
+    return {" ".join(str(sql).split()) for table, sql in rows if table not in skipped}
+
+
+def create(directory: str) -> None:
+    """Whole, under another name, so that no one ever opens half a store."""
+    for path in (os.path.join(directory, name) for name in SIDE_FILES):
+        if os.path.lexists(path) and not may_move_database(directory):
+            raise not_ours(path)
+    script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{snapshot()}"
+    with _new_draft(directory) as draft:
+        _write_draft(draft.path, lambda new: new.executescript(script))
+        remove_files(
+            directory, *SIDE_FILES
+        )  # a deleted store's log must not pass for the new one's
+        draft.put_in_place()
+
+
+def set_aside(reader: Reader) -> str:
+    """Renames the damaged database, and returns its new name."""
+    with reader.connection.lock, write_lock(reader, reader.wait):
+        reader.connection.close_all()  # Windows renames no open file
+        if reader.signature() != reader.opened:  # another process has dealt with it
+            return DAMAGED
+        return _move_away(reader.directory, reader.is_ours)
+
+
+def _move_away(directory: str, is_ours: bool) -> str:
+    """Returns its new name. Others keep the old file open until they see that it has moved.
+
+    A file that may not be ours gets a name that we never remove.
+    """
+    name, path = f"{DATABASE}.{os.urandom(4).hex()}", os.path.join(directory, DATABASE)
+    if is_ours or is_marked(directory):
+        remove_if_stamped(directory, DAMAGED)
+        name = name if os.path.lexists(os.path.join(directory, DAMAGED)) else DAMAGED
+    try:
+        when_released(lambda: os.replace(path, os.path.join(directory, name)))
+    except PermissionError:
+        if not WINDOWS:
+            raise
+        advice = "it can be set aside once no other program has it open"
+        raise Fault(reasons.STORE_UNUSABLE, f"{path} is damaged; {advice}") from None
+    remove_files(directory, *SIDE_FILES)
+    remove_if_stamped(directory, JOURNAL, OLD_JOURNAL)
+    if name == DAMAGED:
+        with suppress(OSError), open(os.path.join(directory, DAMAGED), "ab") as file:
+            file.write(STAMP)
+    return name
+
+
+def rewrite_without(reader: Reader, keys: Collection[str]) -> None:
+    """Removes entries on a full disk, where SQLite has no room to log that it deletes them."""
+    with reader.reading(), write_lock(reader, reader.wait):
+        if connection := reader.current():
+            with closing(_copy_without(connection, keys)) as copy:
+                reader.connection.close_all()
+                _replace_with(reader.directory, copy)
+
+
+def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:
+    """A database in memory, with all but these entries."""
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    copy.executescript("PRAGMA auto_vacuum = FULL; BEGIN")
+    schema = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC"
+    for kind, name, sql in old.execute(schema).fetchall():
+        copy.execute(sql)
+        if kind == "table":
+            rows = old.execute(f'SELECT * FROM "{name}"')
+            places = ", ".join("?" * len(rows.description))
+            kept = (row for row in rows if row[0] not in keys)  # an entry's rows begin with its key
+            copy.executemany(f'INSERT INTO "{name}" VALUES ({places})', kept)
+    eviction.remove(copy, list(keys), reasons.PURGED)
+    copy.commit()
+    return copy
+
+
+def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
+    """If the disk has no room for both, the old database goes first."""
+
+    def fill(new: sqlite3.Connection) -> None:
+        new.executescript(_NO_SYNC)
+        copy.backup(new)
+
+    with _new_draft(directory) as draft:
+        path = draft.path
+        try:
+            _write_draft(path, fill)
+        except ERRORS:
+            if not is_full(directory):
+                raise
+            _remove_database(directory)
+            _write_draft(path, fill)
+        with open(path, "r+b") as file:
+            os.fsync(file.fileno())
+        _remove_database(directory)
+        remove_files(directory, *SIDE_FILES)
+        draft.put_in_place()
+
+
+def is_full(directory: str) -> bool:
+    """Asked by writing, since a quota does not show in the disk's free space."""
+    try:
+        with TemporaryFile(prefix="progcache-", dir=directory) as file:
+            file.write(os.urandom(1 << 17))
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return False
+
+
+def _new_draft(directory: str) -> Draft:
+    """First removes the drafts that killed processes have left. The caller holds the write lock."""
+    for name in filter(re.compile(_DRAFT).fullmatch, os.listdir(directory)):
+        start = content_of(os.path.join(directory, name), 1 << 16)
+        if not start or b"CREATE TABLE progcache_version" in start:
+            remove_files(directory, name)
+    return Draft(os.path.join(directory, DATABASE), suffix=".sqlite")
+
+
+def _write_draft(path: str, fill: Callable[[sqlite3.Connection], object]) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
+    with closing(connect(path, "mode=rw")) as draft:
+        fill(draft)
+        draft.execute("PRAGMA journal_mode = WAL").fetchall()
+
+
+def _remove_database(directory: str) -> None:
+    """A running program may have the files open, so only emptying them gives their space back."""
+    for path in (os.path.join(directory, name) for name in (DATABASE, DATABASE + "-wal")):
+        with suppress(FileNotFoundError):
+            if WINDOWS:
+                os.unlink(path)
+                continue
+            with open(path, "r+b") as file:
+                os.unlink(path)
+                if not os.fstat(file.fileno()).st_nlink:  # or else a backup links to it
+                    file.truncate()

@@ -1,0 +1,270 @@
+"""Writing to the local store. `Store` is what a miss, the worker and the commands open."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+
+from progcache import limits
+from progcache.settings import Settings
+from progcache.store import eviction, history, location, repair
+from progcache.store.catalog import Catalog
+from progcache.store.connection import connect
+from progcache.store.files import ALL_FILES, MARKER, mark
+from progcache.store.journal import scan_lists_of
+from progcache.store.read import BUILD, DATABASE, FORMAT, Reader, size_on_disk
+from progcache.system import locks
+from progcache.values import reasons
+from progcache.values.record import Record
+from progcache.values.verdict import Fault, Uncacheable
+
+OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
+
+
+class Store:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        patient: bool = False,
+        may_repair: bool = True,
+        may_create: bool = True,
+        directory: str = "",
+        owner: int = 0,
+    ) -> None:
+        """Touches no file yet.
+
+        A `patient` store waits longer for locks, and is for use where no build waits for us.
+        `directory` is that of a store that is open already, here or in another process. `owner` is
+        the process id of the program that we build for, if that is not this process.
+        """
+        self.settings, self.owner = settings, owner
+        self.directory = directory or location.store_directory(settings.directory)
+        diagnose = partial(repair.diagnose, may_repair=may_repair and not settings.strict)
+        wait = limits.PATIENT_WAIT_SECONDS if patient else limits.STORE_WAIT_SECONDS
+        # Two connections, so that a read never queues behind a thread that waits to write.
+        self.reader = Reader(self.directory, settings, diagnose, wait)
+        self.writer = Writer(self.directory, settings, diagnose, wait)
+        self.writer.may_create, self.writer.found_busy = may_create, self.reader.found_busy
+        self.catalog = Catalog(self.reader, settings.trusted_keys)
+        self.scans = scan_lists_of(self.reader)
+        self._budget = limits.Budget(settings.max_size)
+        self._has_swept = False
+
+    @property
+    def readonly(self) -> bool:
+        return self.reader.readonly
+
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.reader.path)
+
+    @property
+    def has_files(self) -> bool:
+        """Whether it has a database or at least a journal."""
+        return bool(size_on_disk(self.directory, *ALL_FILES))
+
+    @contextmanager
+    def writing(self, wait: bool = True, evict: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction that begins by folding the journal in.
+
+        Only writers that add something should `evict`. A command that just looks at the store may
+        have been given another size cap than the programs that fill it.
+        """
+        budget = self._budget
+        with self.writer.transaction(wait) as connection:
+            history.fold_journal(connection, self.directory, budget.journal)
+            yield connection
+            if evict and budget.record > 0:
+                eviction.make_room(connection, self.directory, budget)
+        log, file = (size_on_disk(self.directory, name) for name in (DATABASE + "-wal", DATABASE))
+        if log > budget.log or file > budget.database:
+            self.writer.checkpoint()
+
+    def fold_journal(self, wait: bool = True, evict: bool = False) -> None:
+        with self.writing(wait, evict):
+            pass
+
+    def ensure(self) -> None:
+        """Creates the store unless it exists."""
+        if not self.exists:
+            self.fold_journal()
+
+    def catch_up(self) -> None:
+        """Brings the counters up to date, if there are any and they may be written."""
+        if self.has_files and not self.readonly:
+            self.fold_journal()
+
+    def put(self, record: Record, build_in: float | None = None, upload_to: str = "") -> None:
+        """Replaces what the key had.
+
+        It leaves a task to build the binary in `build_in` seconds, and one to upload the entry to
+        the shared store `upload_to`, if those are given.
+        """
+        self.check_cap()
+        if not self.fits(record):
+            raise Uncacheable(reasons.TOO_LARGE, "it does not fit under the size cap")
+        with self.writing(evict=True) as connection:
+            key, now = record.label.key, time.time()
+            write_record(connection, record)
+            if record.failure or (record.entry and build_in is None):
+                drop_tasks(connection, [key], "%" if record.failure else BUILD)
+            dues = {} if build_in is None else {BUILD: now + build_in}
+            if upload_to:
+                dues[upload_kind(upload_to)] = now
+            connection.executemany(
+                "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?)",
+                [(key, kind, self.owner or os.getpid(), due) for kind, due in dues.items()],
+            )
+
+    def check_cap(self) -> None:
+        """A cap that no store can meet is a mistake, such as a forgotten unit. It evicts nothing."""
+        if self._budget.record <= 0:
+            raise Fault(
+                reasons.STORE_UNUSABLE,
+                f"a size cap of {self.settings.max_size} bytes is less than an empty store; "
+                "use for example PROGCACHE_MAX_SIZE=500MB",
+            )
+
+    def fits(self, record: Record) -> bool:
+        return record.size * 1.01 <= self._budget.record  # SQLite's pages have headers
+
+    def lock(self, name: str) -> locks.Lock:
+        if not self._has_swept:
+            self._has_swept = True
+            locks.sweep(self.directory)
+        return locks.Lock(locks.lock_path(self.directory, name), self.owner)
+
+    def close(self) -> None:
+        """Later use opens it again."""
+        self.reader.close()
+        self.writer.close()
+
+
+class Writer(Reader):
+    """The connection that writes. It creates the database, and migrates an old one."""
+
+    may_create = True
+
+    @contextmanager
+    def transaction(self, wait: bool) -> Iterator[sqlite3.Connection]:
+        """Every write goes through here."""
+        if self.readonly:
+            raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only")
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise Fault(
+                reasons.STORE_UNUSABLE,
+                f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or later",
+            )
+        seconds = self.wait if wait else 0.0
+        with self._turn_among_threads(wait), self.reading() as found:
+            if found is None and not self.may_create:
+                raise self._gone()
+            if found is None:
+                location.make_private(self.directory)
+            elif self._format < FORMAT:  # this takes half a second, so we do it before the lock
+                import_module("progcache.store.migrate")
+            with repair.write_lock(self, seconds):
+                if self.may_create and not self.signature():
+                    repair.create(self.directory)
+                connection = self._for_writing()
+                mark(self.directory)
+                if self._format < FORMAT:
+                    self._migrate(connection, seconds)
+                connection.executescript(
+                    "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; "
+                    f"PRAGMA busy_timeout = {int(seconds * 1000)}"
+                )
+                connection.execute("BEGIN IMMEDIATE")
+                self.found_busy.clear()
+                self._check_format(connection)  # a later release may have migrated it meanwhile
+                try:
+                    yield connection
+                    connection.commit()
+                finally:
+                    connection.rollback()
+
+    def checkpoint(self, patient: bool = False) -> None:
+        """Empties SQLite's log. That is also when the database gives its free space back."""
+        seconds = limits.STORE_WAIT_SECONDS if patient else limits.BRIEF_WAIT_SECONDS
+        with self.reading() as connection, locks.Lock(os.path.join(self.directory, MARKER)) as lock:
+            if connection and lock.acquire(seconds):  # otherwise the next writer does it
+                _checkpoint(connection, seconds)
+
+    @contextmanager
+    def _turn_among_threads(self, wait: bool) -> Iterator[None]:
+        if not self.connection.lock.acquire(wait):
+            raise Fault(reasons.STORE_BUSY, f"another thread is writing to {self.path}")
+        try:
+            yield
+        finally:
+            self.connection.lock.release()
+
+    def _for_writing(self) -> sqlite3.Connection:
+        # A process maps the index of the log once. If a reader mapped it read-only, we cannot write.
+        if not all(each.may_write for each in self.connection.to_the_same_file()):
+            self.connection.close_all()
+        if (connection := self.current()) is None:
+            raise self._gone()
+        if self.cannot_write:
+            raise self.cannot_write
+        return connection
+
+    def _migrate(self, connection: sqlite3.Connection, wait: float) -> None:
+        from progcache.store import migrate
+
+        migrate.upgrade_store(connect(self.path, "mode=rw", wait), self.directory)
+        # Until the checkpoint, the file still has its old pages with the secrets that were masked.
+        _checkpoint(connection, limits.BRIEF_WAIT_SECONDS)
+
+    def _gone(self) -> Fault:
+        return Fault(reasons.STORE_UNUSABLE, f"there is no store in {self.directory}")
+
+
+def upload_kind(destination: str) -> str:
+    """The kind of an upload task. It names the shared store, since projects may use different ones."""
+    return f"upload {destination}"
+
+
+def write_record(connection: sqlite3.Connection, record: Record) -> None:
+    key = record.label.key
+    row = record.entry_row(now := time.time())
+    replaced = ("state", "reason", "size", "created", "ingredients")
+    connection.execute(
+        f"INSERT INTO entries ({', '.join(row)}) VALUES (:{', :'.join(row)}) "
+        "ON CONFLICT (key) DO UPDATE SET refusals = max(refusals, :refusals), "
+        # A later compile is quicker only because the driver's own cache is behind it.
+        "compile_seconds = max(compile_seconds, :compile_seconds), "
+        f"last_used = max({history.last_use_before(now)}, :last_used), "
+        + ", ".join(f"{name} = :{name}" for name in replaced),
+        row,
+    )
+    if not record.recipe and (record.signer or record.origin != "imported"):
+        # A recipe that came from outside must not gain the trust of the entry that follows it.
+        connection.execute(
+            "DELETE FROM recipes WHERE key IN (SELECT key FROM binaries WHERE key = ? "
+            "AND ifnull(origin, 'imported') = 'imported' AND ifnull(signer != ?, 1))",
+            (key, record.signer),
+        )
+    connection.execute("DELETE FROM binaries WHERE key = ?", (key,))
+    if record.entry:
+        row = record.binary_row() | {"origin": record.origin, "signer": record.signer}
+        connection.execute(
+            f"INSERT INTO binaries ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
+        )
+    if record.recipe:
+        connection.execute("INSERT OR REPLACE INTO recipes VALUES (?, ?)", (key, record.recipe))
+
+
+def drop_tasks(connection: sqlite3.Connection, keys: Iterable[str], kind: str = "%") -> None:
+    connection.executemany(
+        "DELETE FROM tasks WHERE key = ? AND kind LIKE ?", [(key, kind) for key in keys]
+    )
+
+
+def _checkpoint(connection: sqlite3.Connection, seconds: float) -> None:
+    connection.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

@@ -1,0 +1,1 @@
+"""Files, locks, processes and threads, and what differs between operating systems."""

@@ -1,0 +1,97 @@
+"""The variables and settings files as the drivers saw them.
+
+Drivers read these once and keep them, so what counts is the moment when pyopencl and progcache
+have both been imported.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+from progcache.system.files import content_of
+
+# Drivers look for these in the working directory. layer/c/steering.c has the same list.
+SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
+
+
+class Start:
+    def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
+        self.variables = variables
+        self.settings = settings  # the content of each settings file that was there
+        self.changed: set[str] = set()  # names that have differed since, at a call into a driver
+        # Names that differed when the process began. A driver that was loaded by now may know.
+        self.earlier: set[str] = set()
+        self.memory_map = b""  # with `earlier`: it shows which drivers were loaded
+
+    def differences(self, variables: dict[str, str], settings: dict[str, bytes]) -> set[str]:
+        """The names of the variables and files that are not as they were."""
+        pairs = variables.items() ^ self.variables.items(), settings.items() ^ self.settings.items()
+        return {name for each in pairs for name, _ in each}
+
+
+at_start = Start({}, {})
+
+
+def settings_in(directory: str) -> dict[str, bytes]:
+    found = {}
+    for name in SETTINGS_FILES:
+        path = f"{directory or os.curdir}/{name}"
+        # Every build asks, and `access` alone says no without the cost of an exception.
+        if os.access(path, os.F_OK) and os.path.isfile(path):
+            try:
+                found[name] = content_of(path)
+            except OSError:  # it then counts as changed, and builds are bypasses
+                found[name] = os.urandom(16)
+    return found
+
+
+def variables_in(block: bytes) -> dict[str, str]:
+    """From NAME=VALUE strings that each end in a NUL. The first of a name wins, as in getenv."""
+    pairs = [variable.partition("=") for variable in os.fsdecode(block).split("\0")]
+    return {name: value for name, equals, value in reversed(pairs) if equals}
+
+
+def of_this_process(name: str) -> bytes:
+    """A file of /proc/self. Under Wine that path exists too, but leads to another process."""
+    return content_of(f"/proc/self/{name}") if sys.platform == "linux" else b""
+
+
+def take_snapshot() -> None:
+    at_start.variables, at_start.settings = dict(os.environ), settings_in("")
+    try:
+        _compare_with_the_processes_start()
+    except OSError:  # out of descriptors, so any variable may have differed for any driver
+        at_start.changed = {*SETTINGS_FILES, *at_start.variables}
+
+
+def _compare_with_the_processes_start() -> None:
+    if first := variables_in(of_this_process("environ")):
+        # Python and pyopencl set these themselves, and no driver reads them.
+        first |= {n: os.environ[n] for n in ("LC_CTYPE", "PYOPENCL_HOME") if n in os.environ}
+        at_start.earlier = at_start.differences(first, settings_in(first.get("PWD", "")))
+        if at_start.earlier:
+            at_start.memory_map = of_this_process("maps")
+
+
+LAYER_LIBRARY = "libprogcache_layer.so"
+LAYERS_VARIABLE = "OPENCL_LAYERS"
+
+
+def layers_in(environment: Mapping[str, str], *, ours: bool) -> list[str]:
+    paths = filter(None, environment.get(LAYERS_VARIABLE, "").split(os.pathsep))
+    return [path for path in paths if (os.path.basename(path) == LAYER_LIBRARY) == ours]
+
+
+def cpu_name() -> str:
+    """What tells CPU generations apart, where there is no /proc."""
+    if sys.platform == "darwin":  # where `platform.processor` is "arm" or "i386" for them all
+        import subprocess
+
+        ask = ["/usr/sbin/sysctl", "-n", "hw.machine", "machdep.cpu.brand_string"]
+        answer = subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        return " ".join(os.fsdecode(answer.stdout).split())
+    import platform
+
+    return f"{platform.machine()} {platform.processor()}"

@@ -1,0 +1,79 @@
+"""Calling a function once a module has been imported, and the import path for our own processes.
+
+Under `run`, `env` and `enable`, every Python from 3.7 on runs this file at its start. So it imports
+little, and its annotations are quoted.
+"""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def after_import(name: str, function: str) -> None:
+    """Calls a function as soon as the named module is imported, which may be now.
+
+    The function is given as "module:function", since its module may itself import that one.
+    """
+    if name in sys.modules:
+        _call(function)
+        return
+    for finder in sys.meta_path:
+        if isinstance(finder, _Watcher) and finder.name == name:
+            finder.functions.append(function)
+            return
+    sys.meta_path.insert(0, _Watcher(name, function))
+
+
+def import_path() -> str:
+    """This process's `sys.path`, with the user's folder last so that it shadows no library."""
+    first = sys.path[:1]  # the script's folder, or the working directory
+    paths = [_ROOT] * (first == [_ROOT]) + [*sys.path[1:], _ROOT, *first]
+    usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))
+    return os.pathsep.join(dict.fromkeys(usable))
+
+
+def _call(function: str) -> None:
+    module, _, name = function.partition(":")
+    getattr(import_module(module), name)()
+
+
+class _Watcher:
+    """An import finder. It lets the other finders find the module, and wraps their loader."""
+
+    def __init__(self, name: str, function: str) -> None:
+        self.name, self.functions = name, [function]
+
+    def find_spec(
+        self, name: str, path: object = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name != self.name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (f.find_spec(name, None, target) for f in later if hasattr(f, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is not None and spec.loader is not None:
+            vars(spec)["loader"] = _Loader(spec, self)
+        return spec
+
+
+class _Loader:
+    """Stands in for a module's loader until the module has run."""
+
+    def __init__(self, spec: ModuleSpec, watcher: _Watcher) -> None:
+        self._spec, self._loader, self._watcher = spec, spec.loader, watcher
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert self._loader
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        if self._watcher in sys.meta_path:
+            sys.meta_path.remove(self._watcher)
+            for function in self._watcher.functions:
+                _call(function)

@@ -1,0 +1,119 @@
+"""Starting processes of our own, in ways that work on every system."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import Any
+
+from progcache.system.environment import LAYERS_VARIABLE, layers_in
+from progcache.system.files import WINDOWS
+from progcache.system.imports import import_path
+
+
+def is_stopped(process: int) -> bool:
+    """As by Ctrl-Z or a debugger. Only Linux is asked: it alone has helpers that outlast that."""
+    if not process or sys.platform != "linux":
+        return False
+    with suppress(OSError), open(f"/proc/{process}/stat", "rb", buffering=0) as file:
+        return file.read().rpartition(b") ")[2][:1] in (b"T", b"t")
+    return False
+
+
+def this_python() -> tuple[str, dict[str, str]]:
+    """How to start this Python: a program, and the variables that it needs.
+
+    On Windows a virtual environment's program only starts the real one, which we could then
+    neither measure nor be sure to end.
+    """
+    real = getattr(sys, "_base_executable", sys.executable)
+    if WINDOWS and real != sys.executable:
+        return real, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
+
+
+def detached_options(low_priority: bool = False) -> dict[str, Any]:
+    """Popen's options for a process that opens no window, and that Ctrl-C does not reach."""
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        return {"creationflags": flags | subprocess.BELOW_NORMAL_PRIORITY_CLASS * low_priority}
+    return {"start_new_session": True}
+
+
+def detach(command: list[str], environment: Mapping[str, str], low_priority: bool) -> None:
+    """Starts a process that outlives us, and holds none of our pipes or directories."""
+
+    if not WINDOWS:  # through a shell that exits at once, so that it is not our child
+        # macOS takes these variables from its own shell, so they travel as arguments.
+        purged = [f"{n}={value}" for n, value in environment.items() if n.startswith("DYLD_")]
+        restore = ["/usr/bin/env", *purged] if purged else []
+        command = ["/bin/sh", "-c", '"$@" &', "sh", *restore, *command]
+    process = subprocess.Popen(
+        command,
+        env=environment,
+        cwd=os.path.abspath(os.sep),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        **detached_options(low_priority),
+    )
+    if sys.platform == "win32":
+        process.returncode = 0  # there is nothing to reap, and Popen would warn that it runs on
+    else:
+        process.wait()
+        if low_priority:
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PGRP, process.pid, 10)
+
+
+def output_of(
+    command: list[str], environment: Mapping[str, str], seconds: float
+) -> tuple[int, str, str]:
+    """Its exit status, output and errors; raises TimeoutExpired.
+
+    Through files: a process that a driver starts would inherit a pipe, and keep it from ending.
+    """
+
+    with TemporaryFile() as out, TemporaryFile() as errors:
+        status = subprocess.call(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=errors,
+            timeout=seconds,
+        )
+        out.seek(0)
+        errors.seek(0)
+        return status, out.read().decode(errors="replace"), errors.read().decode(errors="replace")
+
+
+# The null device takes the place of a script's directory, which `command` moves to the end.
+_BOOT = (
+    "import os, sys; sys.path[:] = [os.devnull, *sys.argv.pop(1).split(os.pathsep)]; "
+    "import {0}; sys.exit({0}.main())"
+)
+
+
+def python_command(module: str, *arguments: object) -> list[str]:
+    """Runs a module's `main` with our import path. It needs an `unhooked` environment."""
+
+    return [this_python()[0], "-c", _BOOT.format(module), import_path(), *map(str, arguments)]
+
+
+def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
+
+    ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
+    kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
+    if kept.pop(LAYERS_VARIABLE, None) and (others := layers_in(environment, ours=False)):
+        kept[LAYERS_VARIABLE] = os.pathsep.join(others)
+    return kept | this_python()[1]
+
+
+def spare_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return (cores or 1) - 1

@@ -1,0 +1,57 @@
+"""The file in which processes tell `progcache run` what they built, a line of JSON for each."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from progcache.system.files import wait_to_append
+
+REPORT_VARIABLE = "_PROGCACHE_REPORT"  # the file in which processes tell `run` what they built
+
+
+def is_wanted() -> bool:
+    return REPORT_VARIABLE in os.environ
+
+
+def tell(
+    program: str,
+    why: str | None,
+    directory: str = "",
+    keys: Iterable[str] = (),
+    saved: float | None = None,
+    warning: str = "",
+) -> None:
+    """`why` it was compiled, or may have been. Only a hit has `saved`, in seconds."""
+    if is_wanted():
+        import json
+
+        line = {"program": program, "why": why, "directory": directory, "keys": sorted(keys)}
+        pass_on(json.dumps(line | {"saved": saved, "warning": warning}).encode() + b"\n")
+
+
+def step_aside(why: str) -> None:
+    """For a process that builds without us, whose silence must not be taken for hits."""
+    tell("whatever one process built", why)
+
+
+def pass_on(line: bytes) -> None:
+    with suppress(OSError):
+        file = os.open(os.getenv(REPORT_VARIABLE, ""), os.O_WRONLY | os.O_APPEND)
+        try:
+            if os.name == "nt":
+                wait_to_append(file)
+            if os.write(file, line) == len(line):
+                return
+        finally:
+            os.close(file)
+    mark_incomplete()
+
+
+def mark_incomplete() -> None:
+    """By making it read-only, which takes neither space nor a descriptor."""
+    with suppress(OSError):  # there is no `run`, or this process has outlived it
+        os.chmod(os.getenv(REPORT_VARIABLE, ""), 0o400)
+
+
+def is_complete(path: str) -> bool:
+    return os.path.exists(path) and bool(os.stat(path).st_mode & 0o200)

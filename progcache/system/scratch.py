@@ -1,0 +1,112 @@
+"""Directories that we write outside the store.
+
+Each is locked by the processes that use it, and swept away once none does, also after a kill.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+
+from progcache.system.files import open_lock_file, own_temporary_folder, try_lock
+
+PREFIX = ".progcache-"
+_MARKER = PREFIX + "held"  # only a directory that has it is ours to sweep
+
+
+class Held(str):
+    """The path of a scratch folder. No sweep removes the folder while this object lives."""
+
+    release: weakref.finalize[..., Held]
+
+    def __new__(cls, path: str) -> Held:
+        """Makes the folder if need be. Raises BlockingIOError if it is being swept just now."""
+        os.makedirs(path, 0o700, exist_ok=True)
+        held = super().__new__(cls, path)
+        held.release = weakref.finalize(held, os.close, _lock(path, shared=True))
+        return held
+
+
+def new_folder(parent: str | None = None) -> Held:
+    def attempt() -> Held:
+        os.mkdir(path := os.path.join(parent or root(), PREFIX + os.urandom(8).hex()), 0o700)
+        return Held(path)
+
+    for _ in range(2):
+        with suppress(BlockingIOError, FileNotFoundError):  # a sweep took it before we locked it
+            return attempt()
+    return attempt()
+
+
+def remove(folder: str) -> None:
+    import shutil
+
+    if isinstance(folder, Held):
+        folder.release()  # Windows deletes no open file
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def temporary(parent: str | None = None) -> Iterator[str]:
+    sweep(parent)
+    folder = new_folder(parent)
+    try:
+        yield folder
+    finally:
+        remove(folder)
+
+
+def sweep(parent: str | None = None) -> None:
+    """Removes those of our folders that no process holds."""
+    with suppress(OSError), os.scandir(parent or root()) as found:
+        for each in found:
+            if each.is_dir(follow_symlinks=False) and (not parent or each.name.startswith(PREFIX)):
+                with suppress(OSError):
+                    _remove_unless_held(each.path)
+
+
+def root() -> str:
+    try:
+        return own_temporary_folder()
+    except OSError:
+        return private_root()
+
+
+@cache
+def private_root(parent: str | None = None) -> str:
+    """For when the usual one cannot be had."""
+    from tempfile import mkdtemp
+
+    atexit.register(remove, ours := mkdtemp(prefix="progcache-", dir=parent))
+    return ours
+
+
+def _remove_unless_held(directory: str) -> None:
+    if sys.platform == "win32":  # which renames neither an open file nor its directory
+        marker = os.path.join(directory, _MARKER)
+        os.rename(marker, marker)
+        doomed = os.path.join(os.path.dirname(directory), PREFIX + os.urandom(8).hex())
+        os.rename(directory, doomed)
+        remove(doomed)
+    else:
+        lock = _lock(directory, shared=False)
+        remove(directory)
+        os.close(lock)
+
+
+def _lock(directory: str, shared: bool) -> int:
+
+    file = open_lock_file(os.path.join(directory, _MARKER), create=shared)
+    try:
+        if not try_lock(file, shared):
+            raise BlockingIOError(f"{directory} is in use, or is being removed")
+    except OSError as error:
+        if isinstance(error, BlockingIOError) or not shared:  # else: a file system without locks
+            os.close(file)
+            raise
+    return file

@@ -1,0 +1,115 @@
+"""Include directories that exist only for the driver's sake.
+
+clBuildProgram takes no headers from memory, so they are written under their digest. The path is
+the same in every process, because drivers' own caches have it in their keys.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from progcache.errors import Error
+from progcache.system import scratch
+from progcache.system.files import Draft
+from progcache.values.entry import digest
+from progcache.values.request import Files
+
+_held: WeakValueDictionary[str, scratch.Held] = WeakValueDictionary()
+
+
+def directory_of(files: Files) -> str:
+    """A directory with these files, which stays as long as the result is kept.
+
+    Checked on every call: temporary files get cleaned away.
+    """
+    name = digest(*(part for name, text in files for part in (os.fsencode(name), text)))[:32]
+    try:
+        directory = _held.get(name)
+        return _filled(directory if directory and os.path.isdir(directory) else _hold(name), files)
+    except OSError as error:
+        with suppress(OSError):  # Linux has a folder in memory, for when the disk is full
+            in_memory = os.path.join(scratch.private_root("/dev/shm"), name)
+            return _filled(scratch.Held(in_memory), files)
+        raise Error(f"cannot write headers for the driver to read: {error}") from None
+
+
+def _filled(directory: scratch.Held, files: Files) -> str:
+    for name, text in files:
+        if not _holds(path := Path(directory, name), text):
+            _write(path, text)
+    _held[os.path.basename(directory)] = directory
+    return directory
+
+
+def as_option(directory: str) -> str:
+    """The directory as a word after -I. PoCL 3 takes no quotes, so odd paths go through a link."""
+    odd = " \t\n\"'" + "\\" * (os.sep != "\\")
+    if not any(character in directory for character in odd) and directory.isprintable():
+        return str(directory)
+    with suppress(OSError):
+        directory = directory if os.name == "nt" else _link_to(directory)  # there, a privilege
+    return f'"{directory}"' if any(character in directory for character in odd) else directory
+
+
+def without_links(text: str) -> str:
+    """For showing: with the directories that the links of `as_option` stand for."""
+
+    def directory(link: re.Match[str]) -> str:
+        return os.readlink(link[0]) if os.path.islink(link[0]) else link[0]
+
+    return re.sub(r"/\S*progcache-\w+/[0-9a-f]{32}", directory, text)
+
+
+def sweep() -> None:
+    """Removes the scratch folders that no process holds, and our links that lead nowhere."""
+    scratch.sweep()
+    with suppress(OSError), os.scandir(scratch.root()) as found:
+        for link in (each for each in found if each.is_symlink() and not os.path.exists(each)):
+            with suppress(OSError):
+                if link.name == _link_name(os.readlink(link)):
+                    os.unlink(link)
+
+
+def _link_to(directory: str) -> str:
+    link = os.path.join(scratch.root(), _link_name(directory))
+    with suppress(FileExistsError):
+        os.symlink(directory, link, target_is_directory=True)
+        sweep()
+    return link
+
+
+def _link_name(directory: str) -> str:
+    """A link that has this name for its target is known to be ours."""
+    return digest(os.fsencode(directory))[:32]
+
+
+def _holds(path: Path, text: bytes) -> bool:
+    try:
+        return path.is_file() and path.read_bytes() == text
+    except PermissionError:  # on Windows, while another process puts it in place
+        return False
+
+
+def _write(path: Path, text: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with Draft(str(path)) as draft:
+        draft.write(text)
+        try:
+            draft.put_in_place()
+        except PermissionError:  # on Windows: another process was first, and its driver reads it
+            if not _holds(path, text):
+                raise
+
+
+def _hold(name: str) -> scratch.Held:
+    path = os.path.join(scratch.root(), name)
+    if not os.path.isdir(path):
+        sweep()
+    try:
+        return scratch.Held(path)
+    except (BlockingIOError, FileNotFoundError):  # another process is sweeping it
+        return scratch.Held(os.path.join(scratch.private_root(), name))

@@ -1,0 +1,1 @@
+"""The immutable values that the other folders pass to one another."""

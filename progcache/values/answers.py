@@ -1,0 +1,153 @@
+"""A driver's answers about a program: how an entry stores them, and how a hit replays them.
+
+A driver forgets the log, the attributes and more when it loads a binary. So we note the answers of
+the source build, and give them in the driver's place.
+"""
+
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from progcache.values.entry import Entry, Provenance
+
+# Each clGet...Info call is named by its position in OpenCL's dispatch table.
+PLATFORM_INFO, DEVICE_INFO, PROGRAM_INFO, BUILD_INFO = 1, 3, 32, 33
+KERNEL_INFO, GROUP_INFO, ARGUMENT_INFO = 39, 40, 101
+
+NUM_KERNELS, KERNEL_NAMES = 0x1167, 0x1168
+BUILD_STATUS, BUILD_OPTIONS, BUILD_LOG = 0x1181, 0x1182, 0x1183
+NUM_ARGS, ATTRIBUTES = KERNEL_QUERIES = (0x1191, 0x1195)
+# CL_KERNEL_WORK_GROUP_SIZE, _COMPILE_WORK_GROUP_SIZE and _LOCAL_MEM_SIZE. The driver enforces these
+# at launch, so a binary that differs from its source build in one of them is not used.
+BINDING_GROUP_QUERIES = (0x11B0, 0x11B1, 0x11B2)
+# _PREFERRED_WORK_GROUP_SIZE_MULTIPLE and _PRIVATE_MEM_SIZE. These only advise, so we replay them.
+ADVISORY_GROUP_QUERIES = (0x11B3, 0x11B4)
+GROUP_QUERIES = BINDING_GROUP_QUERIES + ADVISORY_GROUP_QUERIES
+ARGUMENT_NUMBERS = (0x1196, 0x1197, 0x1199)  # the address, access and type qualifiers
+ARGUMENT_TEXTS = (0x1198, 0x119A)  # the name of the type, and of the argument
+ARGUMENT_QUERIES = ARGUMENT_NUMBERS + ARGUMENT_TEXTS
+PAST_THE_END = -1  # as an index, it stands for every argument that the kernel does not have
+
+# The C type of each replayed answer that is a number, as `struct` writes it. The others are texts.
+NUMBER_FORMATS = {NUM_KERNELS: "N", BUILD_STATUS: "i", 0x11B3: "N", 0x11B4: "Q"}
+NUMBER_FORMATS |= {0x1196: "I", 0x1197: "I", 0x1199: "Q"}
+
+_LINK_OPTIONS = " options"  # its name among an entry's facts, where the other names are kernels'
+
+
+class Question(NamedTuple):
+    call: int
+    query: int
+    device: int = 0  # a position among the build's devices
+    argument: int = 0
+
+
+Answer = bytes | int  # the value as the driver wrote it, or its error code
+KernelAnswers = dict[Question, Answer]
+_Stored = int | str | list[int]  # in JSON: a number, bytes as Latin-1, or [error code]
+
+
+def text_of(answer: Answer) -> bytes:
+    """Without the closing NUL. An error gives an empty text."""
+    return answer.removesuffix(b"\0") if isinstance(answer, bytes) else b""
+
+
+def binding(kernel: KernelAnswers | None) -> list[Answer] | None:
+    """The answers in which a loaded binary must agree with its source build."""
+    questions = [Question(GROUP_INFO, query) for query in BINDING_GROUP_QUERIES]
+    return (
+        [kernel[each] for each in (Question(KERNEL_INFO, NUM_ARGS), *questions)] if kernel else None
+    )
+
+
+def encode(
+    provenance: Provenance,
+    link_options: bytes | None,
+    kernels: Mapping[bytes, KernelAnswers | None],
+) -> bytes:
+    """An entry's facts. `link_options` are those of a link, as the driver reports them."""
+    import json
+
+    facts: dict[str, object] = {"": " ".join(provenance)}
+    if link_options is not None:
+        facts[_LINK_OPTIONS] = link_options.decode("latin-1")
+    for name, kernel in kernels.items():
+        if kernel:
+            stored = {question: _stored(question.query, each) for question, each in kernel.items()}
+            facts[name.decode("utf-8", "replace")] = {
+                "attributes": stored[Question(KERNEL_INFO, ATTRIBUTES)],
+                "group": {q: stored[Question(GROUP_INFO, q)] for q in ADVISORY_GROUP_QUERIES},
+                "arguments": {
+                    query: [each for question, each in stored.items() if question.query == query]
+                    for query in ARGUMENT_QUERIES
+                },
+            }
+    return json.dumps(facts, separators=(",", ":")).encode()
+
+
+class Replay:
+    """The answers that a hit gives in the driver's place. It has an entry for each device."""
+
+    def __init__(self, entries: Sequence[Entry], is_executable: bool) -> None:
+        self._entries, self._is_executable = entries, is_executable
+
+    @property
+    def kernel_names(self) -> list[bytes] | None:
+        """None if only the driver can tell. Entries of format 1 may lack the names."""
+        first = self._entries[0]
+        is_known = self._is_executable and (first.kernels or first.provenance)
+        return first.kernel_names if is_known else None
+
+    @property
+    def link_options(self) -> bytes | None:
+        options: str | None = self._facts[0].get(_LINK_OPTIONS)
+        return None if options is None else options.encode("latin-1")
+
+    def of_program(self) -> dict[Question, Answer]:
+        """All but the options, for which see `ProgramQueries.options_seen`."""
+        found: dict[Question, Answer] = {}
+        for place, entry in enumerate(self._entries):
+            found[Question(BUILD_INFO, BUILD_LOG, place)] = entry.log + b"\0"
+            if not self._is_executable:  # an object is loaded without a build, so it has no status
+                found[Question(BUILD_INFO, BUILD_STATUS, place)] = _answer(BUILD_STATUS, 0)
+        if (names := self.kernel_names) is not None:
+            found[Question(PROGRAM_INFO, KERNEL_NAMES)] = self._entries[0].kernels + b"\0"
+            found[Question(PROGRAM_INFO, NUM_KERNELS)] = _answer(NUM_KERNELS, len(names))
+        return found
+
+    def of_kernel(self, name: str) -> KernelAnswers:
+        stored: dict[Question, _Stored] = {}
+        for place, kernel in enumerate(facts.get(name) for facts in self._facts):
+            if not kernel:
+                continue
+            stored[Question(KERNEL_INFO, ATTRIBUTES, place)] = kernel["attributes"]
+            for query, value in kernel["group"].items():
+                stored[Question(GROUP_INFO, int(query), place)] = value
+            for query, (*values, past_the_end) in kernel["arguments"].items():
+                for index, value in [*enumerate(values), (PAST_THE_END, past_the_end)]:
+                    stored[Question(ARGUMENT_INFO, int(query), place, index)] = value
+        return {question: _answer(question.query, each) for question, each in stored.items()}
+
+    @cached_property
+    def _facts(self) -> list[dict[str, Any]]:
+        import json
+
+        return [json.loads(entry.facts) for entry in self._entries]
+
+
+def _stored(query: int, answer: Answer) -> _Stored:
+    if isinstance(answer, int):
+        return [answer]
+    if query in NUMBER_FORMATS:
+        return int.from_bytes(answer, sys.byteorder)
+    return text_of(answer).decode("latin-1")
+
+
+def _answer(query: int, stored: _Stored) -> Answer:
+    if isinstance(stored, list):
+        return stored[0]
+    if isinstance(stored, str):
+        return stored.encode("latin-1") + b"\0"
+    return struct.pack(NUMBER_FORMATS[query], stored)

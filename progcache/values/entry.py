@@ -1,0 +1,110 @@
+"""An entry: what is kept for one key, how it is hashed, and whether it may run."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from xxhash import xxh3_128
+
+from progcache.settings import PUBLIC_KEY_PREFIX, Trusted
+from progcache.values import reasons
+from progcache.values.verdict import Untrusted
+
+
+def digest(*parts: bytes) -> str:
+    """SHA-256 over parts, each behind its length, so that no two lists run together."""
+    state = sha256()
+    for part in parts:
+        state.update(b"%d:" % len(part))
+        state.update(part)
+    return state.hexdigest()
+
+
+def digest_named(values: dict[str, str]) -> str:
+    text = "".join([f"{len(name)}:{name}{len(value)}:{value}" for name, value in values.items()])
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+_PROVENANCE = b'{"":"'  # how the facts begin that have one
+
+
+class Provenance(NamedTuple):
+    """What an entry was made with, beyond its key. Entries of format 1 do not tell."""
+
+    driver_build: str
+    c_library: str  # a digest of those of its headers that the source names; mostly empty
+    scan: str  # the version of the header scan that allowed the key
+
+
+class Entry(NamedTuple):
+    checksum: str
+    kernels: bytes  # names, joined by ";"
+    log: bytes
+    facts: bytes  # the provenance, and the source build's answers, as JSON
+    binary: bytes
+    machine_code: bytes  # tried before the binary; may be empty
+    compile_seconds: float
+
+    @property
+    def parts(self) -> tuple[bytes, ...]:
+        """The content, in the order in which it is stored, checksummed and signed."""
+        return self.kernels, self.log, self.facts, self.binary, self.machine_code
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    @property
+    def kernel_names(self) -> list[bytes]:
+        return list(filter(None, self.kernels.split(b";")))
+
+    @property
+    def provenance(self) -> Provenance | None:
+        return provenance_in(self.facts)
+
+    def sealed(self, key: str) -> "Entry":
+        return self._replace(checksum=self._checksum(key))
+
+    def is_whole(self, key: str) -> bool:
+        return self.checksum == self._checksum(key)
+
+    def _checksum(self, key: str) -> str:
+        """Against damage, not forgery, so a fast hash serves: SHA-256 would be half of a hit.
+
+        With the key, so that a whole entry under another key counts as damage too.
+        """
+        parts = self.parts
+        state = xxh3_128(f"{key} [{', '.join([str(len(part)) for part in parts])}]".encode())
+        for part in parts:
+            state.update(part)
+        return state.hexdigest()
+
+
+def provenance_in(facts: bytes) -> Provenance | None:
+    """It is the first member, so that a hit need not parse the JSON."""
+    if not facts.startswith(_PROVENANCE):
+        return None
+    text = facts[len(_PROVENANCE) : facts.find(b'"', len(_PROVENANCE))].decode("latin-1")
+    return Provenance._make([*text.split(" "), "", ""][:3])
+
+
+def is_of_another_build(new: Provenance | None, old: Provenance | None) -> bool:
+    """Whether an entry that arrives should replace one that has the same key."""
+    if new is None or old is None:
+        return new is not None
+    return (new.driver_build, new.c_library) != (old.driver_build, old.c_library)
+
+
+NOBODY_IS_TRUSTED = "PROGCACHE_TRUSTED_KEYS is set and empty, so nobody is trusted"
+
+
+def may_run(origin: str | None, signer: str | None, trusted: Trusted) -> bool:
+    """Whether a stored entry was built here, or was verified as the work of a trusted key."""
+    return trusted is None or origin == "built" or any(key.hex() == signer for key in trusted)
+
+
+def untrusted(place: str, signer: str | None, trusted: Trusted, unsigned: str) -> Untrusted:
+    """`unsigned` ends the sentence for an entry that has no signer."""
+    reason = reasons.BAD_SIGNATURE if signer else reasons.UNSIGNED
+    whose = f"names the signer {PUBLIC_KEY_PREFIX}{signer}, which is not in PROGCACHE_TRUSTED_KEYS"
+    cause = f"is not used: {NOBODY_IS_TRUSTED}" if trusted == () else whose if signer else unsigned
+    return Untrusted(reason, f"an entry in {place} {cause}")

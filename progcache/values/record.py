@@ -1,0 +1,115 @@
+"""All that a store or a tier holds for one key, and for many together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from progcache import limits
+from progcache.values.entry import Entry
+from progcache.values.verdict import Reason
+
+Origin = Literal["built", "imported", "fetched"]
+
+
+class Label(NamedTuple):
+    key: str
+    module: str
+    name: str
+    device: str
+    device_kind: str
+    driver: str
+    ingredients: str
+
+
+class Record(NamedTuple):
+    label: Label
+    entry: Entry | None  # None: pending, or failed
+    recipe: bytes | None
+    failure: Reason | None = None
+    refusals: int = 0
+    last_used: float | None = None  # None: now
+    compile_seconds: float = 0.0  # while there is no entry
+    signature: bytes = b""  # only on its way out of the machine
+    origin: Origin | None = None  # how the entry came to this machine, if that is known
+    signer: str | None = None  # the public key whose signature was verified then
+
+    @property
+    def size(self) -> int:
+        return (self.entry.size if self.entry else 0) + len(self.recipe or b"")
+
+    @property
+    def is_whole(self) -> bool:
+        return self.entry is not None and self.entry.is_whole(self.label.key)
+
+    def entry_row(self, now: float) -> dict[str, object]:
+        return self.label._asdict() | {
+            "state": "stored" if self.entry else "failed" if self.failure else "pending",
+            "reason": self.failure and self.failure.name,
+            "refusals": self.refusals,
+            "size": self.size,
+            "compile_seconds": self.entry.compile_seconds if self.entry else self.compile_seconds,
+            "created": now,
+            "last_used": self.last_used or now,
+            "hits": 0,
+        }
+
+    def binary_row(self) -> dict[str, object]:
+        columns = ("checksum", "kernels", "log", "facts", "vendor_binary", "machine_code")
+        return {"key": self.label.key} | dict(zip(columns, self.entry or (), strict=False))
+
+
+class Listed(NamedTuple):
+    key: str
+    module: str
+    name: str
+    device: str
+    state: str
+    reason: str | None
+    size_bytes: int
+    hits: int
+    compile_seconds: float
+    last_used: float
+
+
+class Purged(NamedTuple):
+    entries: int
+    size_bytes: int
+    hosts: list[str]
+    dry_run: bool
+
+
+Totals = dict[str, dict[str, int]]
+
+
+def totals_of(listing: Iterable[Listed]) -> tuple[Totals, Totals]:
+    """By module, and by device."""
+    modules: Totals = {}
+    devices: Totals = {}
+    for each in listing:
+        for groups, name in ((modules, each.module), (devices, each.device)):
+            totals = groups.setdefault(name, {"entries": 0, "size_bytes": 0, "hits": 0})
+            totals["entries"] += each.state == "stored"
+            totals["size_bytes"] += each.size_bytes
+            totals["hits"] += each.hits
+    return dict(sorted(modules.items())), dict(sorted(devices.items()))
+
+
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Each small enough to hold in memory, and to write while builds wait."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += record.size
+        if size > limits.BATCH_BYTES or len(batch) == limits.BATCH_ROWS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def matches(pattern: str, module: str, name: str) -> bool:
+    """Whether a glob over module/name, or a module's bare name, selects this program."""
+    label = f"{module}/{name}"
+    return pattern in ("*", module, label) or fnmatchcase(label, pattern)

@@ -1,0 +1,66 @@
+"""Everything that a build is made from."""
+
+import re
+from typing import Literal, NamedTuple
+
+Step = Literal["build", "compile", "link"]
+Kind = Literal["text", "spir", "spirv", "objects", "binary", "builtin"]
+Files = tuple[tuple[str, bytes], ...]
+
+NO_KERNEL = "(no kernel)"  # the name of a program that no kernel lends one
+# The module of a program that its maker gave none, whoever builds it.
+ANY_CALLER = "__main__"
+
+
+class BuildRequest(NamedTuple):
+    """Names no context or device, so it can be stored, and built again elsewhere."""
+
+    module: str
+    name: str
+    step: Step
+    kind: Kind
+    code: bytes
+    options: bytes  # as the driver gets them
+    code_hash: str | None = None
+    constants: tuple[tuple[int, bytes], ...] = ()
+    headers: Files = ()  # embedded, for the compile step
+    staged: tuple[tuple[str, Files], ...] = ()  # include directories that we wrote
+    inputs: tuple["BuildRequest", ...] = ()  # of a link
+    argument_info: bool = False  # ask for it where it is not given anyway; not in the key
+    caller: str = ""  # shown in place of ANY_CALLER; not in the key
+
+    @property
+    def shown_module(self) -> str:
+        return self.caller or self.module
+
+    @property
+    def label(self) -> str:
+        return f"{self.shown_module}/{self.name}"
+
+    @property
+    def executable(self) -> bool:
+        return self.step != "compile" and b"-create-library" not in self.options.split()
+
+
+_FUNCTION = re.compile(rb"void\s+(?:__attribute__\s*\(\(.{0,200}?\)\)\s*)?(?!__attr)(\w+)\s*\(")
+
+
+def first_kernel(code: bytes) -> str:
+    for function in _FUNCTION.finditer(code):
+        before = code[max(function.start() - 200, 0) : function.start()]
+        declaration = before.rpartition(b"}")[2].rpartition(b";")[2].rpartition(b"*/")[2]
+        for line in declaration.lower().splitlines():
+            words = line.partition(b"#")[0].partition(b"/")[0].split()
+            if any(word.rpartition(b"_")[2] == b"kernel" for word in words):
+                return function[1][:200].decode()
+    return NO_KERNEL
+
+
+def first_entry_point(il: bytes) -> str:
+    words = memoryview(il[: min(len(il), 1 << 16) // 4 * 4]).cast("I")
+    at = 5  # past the header; each instruction's first word is its length and its opcode
+    while at < len(words) and words[at] >> 16:
+        if words[at] & 0xFFFF == 15:  # OpEntryPoint: a model, an id, the name
+            return il[4 * (at + 3) :][:200].partition(b"\0")[0].decode("utf-8", "replace")
+        at += words[at] >> 16
+    return NO_KERNEL

@@ -18,6 +18,8 @@ def measure(bench):
     if not shutil.which("cc") or subprocess.run(build, capture_output=True).returncode:
         return print("There is no C compiler, or no OpenCL headers: the start is not measured.")
     machine, sleep = bench.machine(), (shutil.which("sleep"), "0.2")
+    del machine.env["PROGCACHE_DIR"]  # most users have the default folder, which must be found
+    machine.store = machine.home / "caches" / "progcache"
     floor = (program, machine.home / "binary")
     timed(machine, floor)
     timed(machine, (*RUN, "--wait", program))

@@ -1,12 +1,11 @@
 """The PROGCACHE_* settings: one table of them, and how each is read as people type it.
 
-`progcache run` imports this before it starts a program, so it does without `re` and `typing`.
+`progcache run` imports this before it starts a program, so it imports none of `re`, `typing`
+and `collections`.
 """
 
 import os
 from binascii import a2b_base64
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from progcache import limits
 from progcache.errors import BadType, BadValue
@@ -31,8 +30,8 @@ _SECONDS = {
 _WEB_SCHEMES, _DATABASE_SCHEMES = ("http", "https", "s3"), ("postgres", "postgresql")
 _FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir")
 _PEM_FRAME = ("-----BEGIN PUBLIC KEY-----", "-----END PUBLIC KEY-----")
-# How the base64 of an Ed25519 public key begins and how long it is, from OpenSSH and from OpenSSL.
-_BASE64_KEYS = {"AAAAC3NzaC1lZDI1NTE5AAAAI": 68, "MCowBQYDK2VwAyEA": 60}
+# How the base64 of an Ed25519 public key begins, and its unpadded length: OpenSSH's and OpenSSL's.
+_BASE64_KEYS = {"AAAAC3NzaC1lZDI1NTE5AAAAI": 68, "MCowBQYDK2VwAyEA": 59}
 # The words in a private key's file, and how its base64 begins from OpenSSL and from OpenSSH.
 _PRIVATE_KEY_SIGNS = ("PRIVATE KEY", "MC4CAQAwBQYDK2Vw", "b3BlbnNzaC1rZXktdjE")
 # Lists the misspelt names that have been reported, so that child processes do not repeat them.
@@ -59,12 +58,30 @@ class Settings:
 
 
 class Setting:
-    def __init__(
-        self, name: str, field: str, parse: Callable[[str, str], object], meaning: str
-    ) -> None:
-        """`parse` gets the variable's text, and its name for error messages."""
-        self.variable, self.field = f"PROGCACHE_{name}", field
-        self.parse, self.meaning = parse, meaning
+    def __init__(self, name: str, field: str, kind: str, meaning: str) -> None:
+        """`field` is its name in `Settings`, and `kind` says how its text is parsed."""
+        self.variable, self.field, self.kind, self.meaning = (
+            f"PROGCACHE_{name}",
+            field,
+            kind,
+            meaning,
+        )
+
+
+# DISABLE comes first, because `load` must know it before it meets a bad setting.
+TABLE = (
+    Setting("DISABLE", "disabled", "switch", "1 turns the cache off"),
+    Setting("DIR", "directory", "path", "the folder of the local store"),
+    Setting("MAX_SIZE", "max_size", "size", "the most disk space that the store may take"),
+    Setting("READONLY", "readonly", "switch", "1 uses the store and never writes to it"),
+    Setting("STRICT", "strict", "switch", "1 makes a fault of the cache an error"),
+    Setting("BACKGROUND", "background", "switch", "0 keeps builds from starting other processes"),
+    Setting("BUNDLES", "bundles", "paths", "bundles to read, joined as in PATH"),
+    Setting("REMOTE", "remote", "url", "the shared store, as a folder or a URL"),
+    Setting("SIGNING_KEY", "signing_key", "key file", "the file of the key that signs entries"),
+    Setting("TRUSTED_KEYS", "trusted_keys", "keys", "the public keys whose entries may run"),
+    Setting("LOG", "log_level", "level", "debug, info, warning, error or off"),
+)
 
 
 def load(
@@ -73,7 +90,7 @@ def load(
     max_size: int | str | None = None,
     readonly: bool | None = None,
     strict: bool | None = None,
-    bundles: PathLike | Sequence[PathLike] | None = None,
+    bundles: object = None,
     remote: PathLike | None = None,
     for_builds: bool = False,
 ) -> Settings:
@@ -101,7 +118,7 @@ def load(
         # A CI job's missing secret leaves the list of keys set and empty. That trusts nobody.
         if text is not None and (_unquoted(text) or setting.field == "trusted_keys"):
             try:
-                values[setting.field] = setting.parse(text.strip(), setting.variable)
+                values[setting.field] = _PARSERS[setting.kind](text.strip(), setting.variable)
             except BadValue:
                 if not (for_builds and values.get("disabled")):
                     raise
@@ -299,30 +316,28 @@ def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
 
 def _public_key(text: str) -> bytes | None:
     """As `progcache keygen`, `ssh-keygen -t ed25519` or `openssl pkey -pubout` writes it."""
-    with suppress(ValueError, IndexError):
-        if text.lower().startswith(PUBLIC_KEY_PREFIX):
-            key = bytes.fromhex(text[len(PUBLIC_KEY_PREFIX) :])
-            return key if len(key) == 32 else None
-        bare = text.removeprefix("ssh-ed25519").removeprefix(_PEM_FRAME[0])
-        word = bare.partition(_PEM_FRAME[1])[0].split()[0]
+    digits = text.lower().removeprefix(PUBLIC_KEY_PREFIX)
+    if len(text) > len(digits) == 64 and not digits.strip("0123456789abcdef"):
+        return bytes.fromhex(digits)
+    bare = text.removeprefix("ssh-ed25519").removeprefix(_PEM_FRAME[0]).partition(_PEM_FRAME[1])[0]
+    for word in bare.split()[:1]:
         for start, length in _BASE64_KEYS.items():
-            is_base64 = word.rstrip("=").replace("+", "").replace("/", "").isalnum()
-            if word.startswith(start) and len(word) == length and is_base64:
+            letters = word[:length].replace("+", "").replace("/", "")
+            is_base64 = (
+                letters.isascii() and letters.isalnum() and word[length:] == "=" * (-length % 4)
+            )
+            if word.startswith(start) and len(word) >= length and is_base64:
                 return a2b_base64(word)[-32:]
     return None
 
 
-# DISABLE comes first, because `load` must know it before it meets a bad setting.
-TABLE = (
-    Setting("DISABLE", "disabled", _switch, "1 turns the cache off"),
-    Setting("DIR", "directory", _path, "the folder of the local store"),
-    Setting("MAX_SIZE", "max_size", parse_size, "the most disk space that the store may take"),
-    Setting("READONLY", "readonly", _switch, "1 uses the store and never writes to it"),
-    Setting("STRICT", "strict", _switch, "1 makes a fault of the cache an error"),
-    Setting("BACKGROUND", "background", _switch, "0 keeps builds from starting other processes"),
-    Setting("BUNDLES", "bundles", _paths, "bundles to read, joined as in PATH"),
-    Setting("REMOTE", "remote", _url, "the shared store, as a folder or a URL"),
-    Setting("SIGNING_KEY", "signing_key", _key_path, "the file of the key that signs entries"),
-    Setting("TRUSTED_KEYS", "trusted_keys", _public_keys, "the public keys whose entries may run"),
-    Setting("LOG", "log_level", _log_level, "debug, info, warning, error or off"),
-)
+_PARSERS = {
+    "switch": _switch,
+    "size": parse_size,
+    "path": _path,
+    "paths": _paths,
+    "url": _url,
+    "key file": _key_path,
+    "keys": _public_keys,
+    "level": _log_level,
+}

@@ -1,4 +1,4 @@
-"""The explicit door. `core.flow` is what lies behind it."""
+"""The explicit door. `core.hit` is what lies behind it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import closing
-from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +18,9 @@ from progcache.errors import BadType, Error
 from progcache.settings import PathLike, misspellings
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+    from datetime import timedelta
+
     import pyopencl as cl
 
     from progcache.api.preload import Warmed

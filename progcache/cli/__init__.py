@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import signal
 import sys
-from collections.abc import Sequence
 
 from progcache.errors import BadType, BadValue, Error
 from progcache.settings import misspellings
@@ -15,12 +12,7 @@ from progcache.values.text import printable
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
-def _terminate(number: int, _: object) -> None:
-    """As an exception, so that drafts and child processes are cleared away."""
-    raise SystemExit(128 + number)
-
-
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: list[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     for complaint in misspellings():
         say(complaint)
@@ -29,12 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from progcache.cli.run import run
 
             return run(words[1:])
-        from progcache.cli.arguments import parser
+        from progcache.cli.arguments import dispatch
 
-        arguments = parser().parse_args(words)
-        signal.signal(signal.SIGTERM, _terminate)
-        module, _, function = arguments.handler.partition(":")
-        status: int = getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments)
+        status = dispatch(words)
         sys.stdout.flush()
     except Error as error:
         say(str(error))

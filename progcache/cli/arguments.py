@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import signal
+from importlib import import_module
 from typing import Any
 
 from progcache import __version__, limits, settings
@@ -20,6 +22,20 @@ saw a compile.
 
 settings:
 """ + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
+
+
+def dispatch(words: list[str]) -> int:
+    """Runs the command that the words name. Only that command's module is imported."""
+    arguments = parser().parse_args(words)
+    signal.signal(signal.SIGTERM, _terminate)
+    module, _, function = arguments.handler.partition(":")
+    status: int = getattr(import_module(f"progcache.cli.{module}"), function)(arguments)
+    return status
+
+
+def _terminate(number: int, _: object) -> None:
+    """As an exception, so that drafts and child processes are cleared away."""
+    raise SystemExit(128 + number)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -28,7 +28,7 @@ from progcache.remote.bundle import Bundle
 from progcache.remote.urls import destination_of
 from progcache.values import reasons
 from progcache.values.text import duration
-from progcache.worker import rebuild
+from progcache.worker import recipes
 from progcache.worker.builder import run_all
 from progcache.worker.jobs import Job, Rebuild
 
@@ -52,7 +52,7 @@ def warm(arguments: Namespace) -> int:
     registry = _registry(arguments.registry) if arguments.registry else Registry()
     start = time.monotonic()
     bundles = [Bundle(path, chosen.trusted_keys) for path in chosen.bundles]
-    planned = rebuild.plan(store, bundles, arguments.pattern, destination_of(chosen))
+    planned = recipes.plan(store, bundles, arguments.pattern, destination_of(chosen))
     planned += _registered(registry, arguments.pattern, destination_of(chosen))
     if not planned and not devices.all_devices():
         raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
@@ -104,16 +104,16 @@ def warm(arguments: Namespace) -> int:
     return INTERRUPTED if interrupted else FAILED if failed or (skipped and not done) else OK
 
 
-def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[rebuild.Planned]:
+def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[recipes.Planned]:
     def job(context: cl.Context, place: int, label: str, options: str | tuple[str, ...]) -> Job:
         build = requests.for_source(registry, context, label, options, None).build()
         return Rebuild(recipe_of(build, build.devices[0], 0, destination), place)
 
     variants = list(registry._variants(pattern))
-    for place, device in rebuild.distinct_devices().items() if variants else ():
+    for place, device in recipes.distinct_devices().items() if variants else ():
         context, name = devices.context_of(device), devices.described(device).identity.description
         for label, options in variants:
-            yield rebuild.Planned(label, name, partial(job, context, place, label, options))
+            yield recipes.Planned(label, name, partial(job, context, place, label, options))
 
 
 def _seconds(text: str) -> float:

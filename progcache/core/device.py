@@ -1,7 +1,5 @@
 """From what a device says of itself to its driver and its identity."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial

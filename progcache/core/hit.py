@@ -15,7 +15,6 @@ from progcache import limits
 from progcache.core.build import SALT, Build, Compiler, Keys, P, Result
 from progcache.core.device import Device
 from progcache.core.faults import INFO, Faults, Guard
-from progcache.core.preloaded import Preloaded
 from progcache.drivers import Driver
 from progcache.key import Key, may_read_files, recall, with_todays_paths
 from progcache.remote.bundle import Bundle
@@ -32,6 +31,7 @@ from progcache.values.verdict import HIT, Fault, Verdict
 
 if TYPE_CHECKING:
     from progcache.core.miss import Misses
+    from progcache.core.preloaded import Preloaded
 
 Fetch = Callable[[str], Entry | None]  # from a key to its entry, in one place that has entries
 

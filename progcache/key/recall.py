@@ -1,7 +1,5 @@
 """All that the header scan asks of the file system."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterable
@@ -170,7 +168,7 @@ def _unreadable(path: bytes) -> Uncacheable:
 
 
 # A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
-SCAN_VERSION = "9f679ca99c6f"
+SCAN_VERSION = "7a96a07b3693"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
 
 from progcache.layer import compiling
 from progcache.system.environment import LAYER_LIBRARY, LAYERS_VARIABLE, layers_in
@@ -21,7 +20,7 @@ def library() -> str | None:
     return path if os.path.exists(path) else None
 
 
-def variables(environment: Mapping[str, str]) -> dict[str, str]:
+def variables(environment: dict[str, str]) -> dict[str, str]:
     """What to add to an environment to turn the layer on. Empty if there is no layer."""
     path = library()
     if path is None or os.pathsep in path or not sys.executable:

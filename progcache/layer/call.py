@@ -1,7 +1,5 @@
 """One call of the program's, as c/request.c tells it, and the Build that it stands for."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import struct

@@ -8,8 +8,6 @@ from __future__ import annotations
 import os
 import sys
 from binascii import crc32
-from collections.abc import Mapping
-from contextlib import suppress
 
 from progcache.system import libraries
 from progcache.system.files import Draft, content_of, user_caches
@@ -24,12 +22,12 @@ def has_layers(loader: str) -> bool:
     return b"clInitLayer" in content_of(loader)
 
 
-def found(name: str, environment: Mapping[str, str]) -> list[str]:
+def found(name: str, environment: dict[str, str]) -> list[str]:
     """The libraries of this name for this processor, in the dynamic linker's order."""
     return libraries.found(name, _folders(environment))
 
 
-def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | None]:
+def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
     """What to add so that programs get a loader with layers, or else why they cannot."""
     folders = _folders(environment)
     theirs = [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
@@ -51,7 +49,7 @@ def variables(environment: Mapping[str, str]) -> tuple[dict[str, str], str | Non
     return {VARIABLE: ":".join([folder, *theirs])}, None
 
 
-def brought_by(program: str, environment: Mapping[str, str]) -> str | None:
+def brought_by(program: str, environment: dict[str, str]) -> str | None:
     """A loader without layers that the program finds by a search path of its own."""
     described = libraries.Elf(program)
     if not (linker := described.linker) or not described.search_path:
@@ -67,14 +65,16 @@ def brought_by(program: str, environment: Mapping[str, str]) -> str | None:
         finally:
             os.close(writing)
         lines = os.fsdecode(listing.read()).splitlines()
-    with suppress(ChildProcessError):  # if SIGCHLD is ignored, there is nothing to wait for
+    try:  # noqa: SIM105
         os.waitpid(child, 0)
+    except ChildProcessError:  # SIGCHLD is ignored, so there is nothing to wait for
+        pass
     loaders = (line for line in lines if line.lstrip().startswith("libOpenCL"))
     paths = (line.partition(" => ")[2].rpartition(" (")[0] for line in loaders)
     return next((path for path in paths if path and not has_layers(path)), None)
 
 
-def _folders(environment: Mapping[str, str]) -> list[str]:
+def _folders(environment: dict[str, str]) -> list[str]:
     return environment[VARIABLE].split(":") if environment.get(VARIABLE) else []
 
 
@@ -92,10 +92,10 @@ def of_pyopencl() -> list[str]:
     ]
 
 
-def _links_to(loader: str, environment: Mapping[str, str]) -> str:
+def _links_to(loader: str, environment: dict[str, str]) -> str:
     """A folder for each loader. Not among the temporary files, where another user could take
     its name after a reboot, while the lines of `env` still lead there."""
-    parent = os.path.join(user_caches(environment), _FOLDERS)
+    parent = os.path.join(user_caches(environment.get("XDG_CACHE_HOME")), _FOLDERS)
     if not os.path.isabs(parent) or set(parent) & set(":;$"):
         raise OSError(f"{parent} cannot stand in {VARIABLE}; set XDG_CACHE_HOME")
     folder = os.path.join(parent, _folder_name(loader))
@@ -115,13 +115,15 @@ def _links_to(loader: str, environment: Mapping[str, str]) -> str:
 
 def _remove_dead_links(parent: str) -> None:
     for folder in os.scandir(parent):
-        with suppress(OSError):  # the folder stays if anything else is in it
+        try:
             for link in (os.path.join(folder, name) for name in NAMES):
                 if os.path.exists(link) or folder.name != _folder_name(os.readlink(link)):
                     break
                 os.unlink(link)
             else:
                 os.rmdir(folder)
+        except OSError:  # the folder stays if anything else is in it
+            continue
 
 
 def _folder_name(loader: str) -> str:

@@ -38,7 +38,7 @@ _FUNCTIONS = {
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
 _STAND_ASIDE = 0x70630000  # our own query to the layer, which then ignores the calling thread
-_LAYER_PATHS = layers_in(os.environ, ours=True)
+_LAYER_PATHS = layers_in(dict(os.environ), ours=True)
 
 
 @cache

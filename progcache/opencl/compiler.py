@@ -108,6 +108,13 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             return None
         return raw
 
+    def kernel_names(self, program: Raw) -> bytes | None:
+        """Every hit asks this, and pyopencl answers it sooner than ctypes does."""
+        try:
+            return str(internals.driver_info(program, cl.program_info.KERNEL_NAMES)).encode()
+        except cl.Error:
+            return None
+
     def ask(self, program: Raw, questions: Sequence[Question], kernel: bytes = b"") -> list[Answer]:
         return capi.ask(self.devices, program.int_ptr, questions, kernel)
 

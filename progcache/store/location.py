@@ -41,7 +41,7 @@ def _is_shared_by_hosts(directory: str) -> bool:
 
 
 def _default_directory() -> str:
-    directory = os.path.join(user_caches(os.environ), "progcache")
+    directory = os.path.join(user_caches(os.getenv("XDG_CACHE_HOME")), "progcache")
     if sys.platform != "linux" or not os.path.isabs(os.getenv("HOME", "")):
         import platformdirs  # in the usual case it gives the path above, and would slow every hit
 

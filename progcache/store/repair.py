@@ -37,7 +37,7 @@ from progcache.store.read import (
     is_not_damage,
     may_be_lack_of_space,
 )
-from progcache.system.files import WINDOWS, Draft, content_of, when_released
+from progcache.system.files import WINDOWS, Draft, content_of, replace
 from progcache.system.locks import Lock
 from progcache.values import reasons
 from progcache.values.verdict import Fault
@@ -171,7 +171,7 @@ def _move_away(directory: str, is_ours: bool) -> str:
         remove_if_stamped(directory, DAMAGED)
         name = name if os.path.lexists(os.path.join(directory, DAMAGED)) else DAMAGED
     try:
-        when_released(lambda: os.replace(path, os.path.join(directory, name)))
+        replace(path, os.path.join(directory, name))
     except PermissionError:
         if not WINDOWS:
             raise

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
 
 from progcache.system.files import content_of
 
@@ -79,7 +78,7 @@ LAYER_LIBRARY = "libprogcache_layer.so"
 LAYERS_VARIABLE = "OPENCL_LAYERS"
 
 
-def layers_in(environment: Mapping[str, str], *, ours: bool) -> list[str]:
+def layers_in(environment: dict[str, str], *, ours: bool) -> list[str]:
     paths = filter(None, environment.get(LAYERS_VARIABLE, "").split(os.pathsep))
     return [path for path in paths if (os.path.basename(path) == LAYER_LIBRARY) == ours]
 

@@ -1,5 +1,6 @@
 """Reading, locking and replacing files, in ways that work on every system.
 
+`progcache run` imports this before it starts a program, so it imports little.
 Windows cannot rename or delete an open file, and does not append atomically.
 """
 
@@ -8,8 +9,6 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from progcache import limits
 from progcache.errors import raise_if_shortage
@@ -45,45 +44,60 @@ def try_lock(file: int, shared: bool = False) -> bool:
 
 def is_at(path: str, file: int) -> bool:
     """Whether the path still leads to this open file."""
-    with suppress(OSError):
+    try:
         return os.path.samestat(os.stat(path), os.fstat(file))
-    return False
+    except OSError:
+        return False
 
 
 def close_lock(file: int, path: str, held: bool) -> None:
     """Leaves no file. On Windows the last to close it removes it, and the others cannot."""
     if held and not WINDOWS and is_at(path, file):
-        with suppress(OSError):
-            os.unlink(path)
+        _remove(path)
     os.close(file)
     if WINDOWS:
-        with suppress(OSError):
-            os.unlink(path)
+        _remove(path)
 
 
 def wait_to_append(file: int) -> None:
-    """Until the file is closed, others wait: on Windows two would write over each other."""
-    deadline = time.monotonic() + limits.WINDOWS_FILE_SECONDS
-    while WINDOWS and not try_lock(file) and time.monotonic() < deadline:
-        time.sleep(0.001)
+    """On Windows, two appends would overwrite each other. So we lock the file until we close it."""
+    start = time.monotonic()
+    while WINDOWS and not try_lock(file) and _may_be_released_soon(start):
+        pass
 
 
-def when_released(action: Callable[[], object]) -> None:
-    """Repeats a file operation briefly. Windows refuses it while another process has the file."""
-    deadline = time.monotonic() + limits.WINDOWS_FILE_SECONDS
-    while WINDOWS and time.monotonic() < deadline:
-        with suppress(PermissionError):
-            action()
-            return
+def replace(source: str, target: str) -> None:
+    start = time.monotonic()
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            if not _may_be_released_soon(start):
+                raise
+
+
+def _may_be_released_soon(start: float) -> bool:
+    """Windows refuses a file while another process has it open, which is seldom for long."""
+    if WINDOWS:
         time.sleep(0.002)
-    action()
+    return WINDOWS and time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
+
+
+def _remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except OSError:  # it is gone, or on Windows another process still has it open
+        return
 
 
 def open_lock_file(path: str, create: bool = True) -> int:
-    flags = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | os.O_CREAT * create
-    opened: list[int] = []
-    when_released(lambda: opened.append(os.open(path, flags, 0o600)))
-    return opened[0]
+    flags, start = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | os.O_CREAT * create, time.monotonic()
+    while True:
+        try:
+            return os.open(path, flags, 0o600)
+        except PermissionError:
+            if not _may_be_released_soon(start):
+                raise
 
 
 class Draft:
@@ -104,14 +118,13 @@ class Draft:
                 os.fsync(file.fileno())
 
     def put_in_place(self) -> None:
-        when_released(lambda: os.replace(self.path, self._target))
+        replace(self.path, self._target)
 
     def __enter__(self) -> "Draft":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
+        _remove(self.path)
 
 
 def draft_name(suffix: str = ".draft") -> str:
@@ -129,17 +142,19 @@ def own_temporary_folder() -> str:
     if sys.platform == "win32":  # there, each user has a temporary folder of their own
         os.makedirs(ours := os.path.join(shared, "progcache"), exist_ok=True)
         return ours
-    with suppress(FileExistsError):
-        os.mkdir(ours := os.path.join(shared, f"progcache-{os.geteuid()}"), 0o700)
+    os.makedirs(ours := os.path.join(shared, f"progcache-{os.geteuid()}"), 0o700, exist_ok=True)
     status = os.lstat(ours)
     if status.st_uid != os.geteuid() or status.st_mode & 0o022 or not stat.S_ISDIR(status.st_mode):
         raise PermissionError(f"another user controls {ours}")
     return ours
 
 
-def user_caches(environment: Mapping[str, str]) -> str:
-    """The folder for a user's caches on Linux. It is not absolute if the user has no home."""
-    chosen = environment.get("XDG_CACHE_HOME", "").strip()
+def user_caches(variable: str | None) -> str:
+    """The folder for a user's caches on Linux. `variable` is XDG_CACHE_HOME.
+
+    The path is not absolute if the user has no home directory.
+    """
+    chosen = (variable or "").strip()
     return chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache")
 
 

@@ -109,7 +109,7 @@ def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
 
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
-    if kept.pop(LAYERS_VARIABLE, None) and (others := layers_in(environment, ours=False)):
+    if kept.pop(LAYERS_VARIABLE, None) and (others := layers_in(dict(environment), ours=False)):
         kept[LAYERS_VARIABLE] = os.pathsep.join(others)
     return kept | this_python()[1]
 

@@ -13,9 +13,8 @@ from progcache.core import launch
 from progcache.core.faults import Faults
 from progcache.store.write import Store
 from progcache.system.processes import spare_cores
-from progcache.worker import builder
+from progcache.worker import builder, store_in_arguments
 from progcache.worker.jobs import Job, RunAhead, recipe_in
-from progcache.worker.process import store_in_arguments
 
 
 def main() -> None:

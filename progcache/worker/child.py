@@ -30,9 +30,8 @@ from progcache.values.entry import Entry
 from progcache.values.recipe import Recipe
 from progcache.values.text import readable
 from progcache.values.verdict import Reason, Uncacheable
-from progcache.worker import recipes
+from progcache.worker import recipes, store_in_arguments
 from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, decode
-from progcache.worker.process import store_in_arguments
 
 if TYPE_CHECKING:
     import pyopencl as cl

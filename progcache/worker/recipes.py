@@ -1,18 +1,29 @@
-"""From a recipe back to a build, in another process or installation."""
+"""From recipes back to builds: making one ready here, and choosing those that `warm` repeats."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from progcache.core.build import Result
+from progcache.core.faults import Faults
 from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
+from progcache.opencl.devices import all_devices, described
 from progcache.opencl.internals import Raw
+from progcache.remote.bundle import Bundle
+from progcache.remote.transfer import catalog_of
+from progcache.store.catalog import Catalog
+from progcache.store.queue import Tasks
+from progcache.store.read import BUILD
+from progcache.store.write import Store
 from progcache.system import staging
+from progcache.values.entry import digest
 from progcache.values.recipe import Recipe
 from progcache.values.request import BuildRequest
+from progcache.worker.jobs import Finish, Job, Rebuild, recipe_in
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -42,3 +53,72 @@ def compiler_of(
     inputs = [(each.program, dict(zip(context.devices, each.keys, strict=False))) for each in made]
     loaded = [(place, request.inputs[place]) for place, each in enumerate(made) if each.entries]
     return PyopenclCompiler(request, context, None, inputs, loaded)
+
+
+class Planned(NamedTuple):
+    label: str
+    device: str
+    job: Callable[[], Job]  # read when its turn comes, so that a long plan holds no sources
+
+
+def distinct_devices() -> dict[int, cl.Device]:
+    """One for each identity, by its place among all."""
+    found = {described(d).identity.digest: (place, d) for place, d in enumerate(all_devices())}
+    return dict(found.values())
+
+
+def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str) -> list[Planned]:
+    """What is pending, then each distinct recipe for each distinct device, most used first.
+
+    A bundle's recipes are this project's; the store's each know which shared store they are for.
+    """
+    catalogs = [(store.catalog, None), *((catalog_of(bundle), destination) for bundle in bundles)]
+    known = [
+        (listed, catalog, its_destination)
+        for catalog, its_destination in catalogs
+        for listed in catalog.listing(pattern, only_with_recipes=True)
+    ]
+    known.sort(key=lambda each: (-each[0].hits, -each[0].last_used))
+    building = {task.key for task in Tasks(store).of_kind(BUILD, limit=-1)}
+    identities = {place: described(d).identity for place, d in distinct_devices().items()}
+
+    pending, rebuilds, seen, faults = [], [], set(), Faults(strict=True)
+    for listed, catalog, its_destination in known:
+        recipe = None
+        with faults.guard():  # which tells of one that is not trusted
+            recipe = catalog.recipe_to_build(listed.key)
+        if recipe is None:  # or else it is for `verify` to report
+            continue
+        label, ours = f"{listed.module}/{listed.name}", None
+        read = partial(_recipe, catalog, listed.key, its_destination)
+        if listed.key in building:
+            pending.append(Planned(label, listed.device, partial(_finish, read, listed.key)))
+            ours = recipe.identity
+        for place, identity in identities.items():
+            same = (_essence(recipe), identity.digest)
+            if same not in seen and identity.digest != ours:
+                job = partial(_rebuild, read, place, listed.last_used)
+                rebuilds.append(Planned(label, identity.description, job))
+            seen.add(same)
+    return pending + rebuilds
+
+
+def _recipe(catalog: Catalog, key: str, destination: str | None) -> Recipe:
+    recipe = recipe_in(catalog, key)
+    return recipe if destination is None else recipe._replace(destination=destination)
+
+
+def _finish(read: Callable[[], Recipe], key: str) -> Job:
+    return Finish(read(), key, may_hold_gpu=True)
+
+
+def _rebuild(read: Callable[[], Recipe], device: int, last_used: float) -> Job:
+    return Rebuild(read(), device, last_used)
+
+
+def _essence(recipe: Recipe) -> str:
+    """Equal for the recipes that one program has left on several devices."""
+    options = recipe.request.options.replace(recipe.local_options, b"")
+    request = recipe.request._replace(options=options, argument_info=False, caller="")
+    variables = dict(sorted(recipe.code_variables.items()))
+    return digest(Recipe(request, recipe.directory, b"", "", variables, {}, 0).encode())

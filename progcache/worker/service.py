@@ -15,9 +15,9 @@ from progcache.store.read import BUILD
 from progcache.store.write import Store
 from progcache.system.locks import Lock
 from progcache.values import reasons
+from progcache.worker import serve_alone
 from progcache.worker.builder import Builder
 from progcache.worker.jobs import Finish
-from progcache.worker.process import serve_alone
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from progcache.store.queue import Tasks
 from progcache.store.write import Store, upload_kind
 from progcache.system.locks import Lock
 from progcache.values.record import Record, in_batches
-from progcache.worker.process import serve_alone
+from progcache.worker import serve_alone
 
 _RETRIES = limits.UPLOAD_RETRY_SECONDS
 

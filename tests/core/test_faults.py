@@ -17,7 +17,7 @@ from tests.inside import INCLUDING, context, raised, seen, value
 
 STRUCK = tuple(
     os.path.join(os.path.dirname(progcache.__file__), part)
-    for part in ("store", "remote", "key", "worker")
+    for part in ("store", "remote", "key", "system", "core/launch.py")
 )
 OF_OTHER_PROCESSES = ("progcache-worker", "progcache-upload", "progcache-export")
 ERRORS = (TypeError, KeyError, MemoryError, RecursionError, OSError, sqlite3.InterfaceError)
@@ -91,7 +91,7 @@ def test_an_unexpected_exception_in_any_function_costs_only_the_cache(machine, a
 
     problems, kept, parts, places = machine.call(strike_everywhere)
     assert (problems, kept) == ([], [(1, "hit")] * 2)
-    assert parts == {"store", "remote", "key", "worker"} and places > 80
+    assert parts == {"store", "remote", "key", "system", "core"} and places > 80
     assert machine.json("verify")["damaged"] == []
     assert not (machine.store / "progcache-damaged.sqlite").exists()
     # Each lease was given back, which leaves it with no time to run, or ended by its upload.

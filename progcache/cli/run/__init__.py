@@ -11,7 +11,6 @@ import sys
 import progcache
 from progcache import layer, settings
 from progcache.cli import say
-from progcache.cli.run.child import Child
 from progcache.cli.run.target import Target
 from progcache.errors import BadValue
 from progcache.layer import loaders
@@ -40,7 +39,9 @@ def run(words: list[str]) -> int:
         raise BadValue("--require-hits cannot hold while PROGCACHE_DISABLE is set")
     try:
         if not flags and os.name == "posix":
-            target.replace_us(environment)
+            target.start(environment, as_child=False)
+        from progcache.cli.run.child import Child
+
         child = Child(target, environment)
     except OSError as error:
         status, cause = target.failure(error)
@@ -67,11 +68,11 @@ def door_variables() -> tuple[dict[str, str], str | None]:
     hook = {"PYTHONPATH": os.pathsep.join([BOOT, *(path for path in theirs if path != BOOT)])}
     if sys.platform != "linux":
         return hook, "the layer runs only on Linux"
-    if not (layered := layer.variables(os.environ)):
+    if not (layered := layer.variables(dict(os.environ))):
         if library := layer.library():
             return hook, f"the layer cannot be loaded from {library}; install progcache elsewhere"
         return hook, "the layer was not built; install a C compiler, then progcache again"
-    loader, obstacle = loaders.variables(os.environ)
+    loader, obstacle = loaders.variables(dict(os.environ))
     return hook | layered | loader, obstacle
 
 

@@ -4,9 +4,8 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from functools import partial
 
-from progcache.cli.run.target import Target, ignored_by_python
+from progcache.cli.run.target import Target
 from progcache.system import scratch
 from progcache.system.report import REPORT_VARIABLE
 
@@ -24,7 +23,7 @@ class Child:
             self.report = os.path.join(self.folder, "report")
             open(self.report, "xb").close()
         try:
-            target.start(partial(self._spawn, environment | {REPORT_VARIABLE: self.report}))
+            self._start(target, environment | {REPORT_VARIABLE: self.report})
         except OSError:
             self.remove_report()
             raise
@@ -49,17 +48,19 @@ class Child:
                 os.chmod(self.report, 0o600)  # Windows removes no read-only file
             scratch.remove(self.folder)
 
-    def _spawn(self, environment: dict[str, str], path: str, words: list[str]) -> None:
-        if sys.platform == "win32":
-            import subprocess
-
-            self._process = subprocess.Popen(
-                words, executable=path, env=environment, close_fds=False
-            )
-            self._pid = self._process.pid
-        else:
-            self._pid = os.posix_spawn(path, words, environment, setsigdef=ignored_by_python())
+    def _start(self, target: Target, environment: dict[str, str]) -> None:
+        if sys.platform != "win32":
+            self._pid = target.start(environment, as_child=True)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the status is lost
+            return
+        import subprocess
+
+        if not target.path:
+            raise FileNotFoundError
+        self._process = subprocess.Popen(
+            target.words, executable=target.path, env=environment, close_fds=False
+        )
+        self._pid = self._process.pid
 
     def _forward(self, number: int, _: object) -> None:
         from_keyboard = signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _in_foreground()

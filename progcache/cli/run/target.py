@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import errno
+import faulthandler
 import os
-import signal
 import sys
-from collections.abc import Callable
 
 from progcache.errors import BadValue
 
 _SUFFIXES = (".py", ".pyc", ".pyw", ".pyz", ".zip")
+_IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ, which the program must get as a shell's would
 _MACHINE_CODE = (b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -28,22 +28,20 @@ class Target:
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):
             raise BadValue(f"there is no script {name}")
 
-    def replace_us(self, environment: dict[str, str]) -> None:
-        """Makes this process the program. It returns only by raising an OSError."""
-        for number in ignored_by_python():
-            signal.signal(number, signal.SIG_DFL)
-        self.start(lambda path, words: os.execve(path, words, environment))
+    def start(self, environment: dict[str, str], as_child: bool) -> int:
+        """Returns the child's process id. Unless `as_child`, this process becomes the program.
 
-    def start(self, execute: Callable[[str, list[str]], None]) -> None:
-        """Raises an OSError if the program cannot be started."""
+        Raises an OSError if the program cannot be started. It is not for Windows.
+        """
         if not self.path:
             raise FileNotFoundError
         try:
-            return execute(self.path, self.words)
+            return _execute(self.path, self.words, environment, as_child)
         except OSError as error:
-            if error.errno != errno.ENOEXEC or os.name != "posix" or b"\0" in _start_of(self.path):
+            if error.errno != errno.ENOEXEC or b"\0" in _start_of(self.path):
                 raise
-        return execute("/bin/sh", ["sh", "--", self.path, *self.words[1:]])
+        # As a shell does, we take a text file without a #! line for a shell script.
+        return _execute("/bin/sh", ["sh", "--", self.path, *self.words[1:]], environment, as_child)
 
     def failure(self, error: OSError) -> tuple[int, str]:
         """A shell's exit status, and the cause."""
@@ -56,9 +54,14 @@ class Target:
         return 127, f"{self.name}: command not found{hint}"
 
 
-def ignored_by_python() -> tuple[int, ...]:
-    """Python ignores these signals, and a program that we start would inherit that."""
-    return () if sys.platform == "win32" else (signal.SIGPIPE, signal.SIGXFSZ)
+def _execute(path: str, words: list[str], environment: dict[str, str], as_child: bool) -> int:
+    if as_child:
+        return os.posix_spawn(path, words, environment, setsigdef=_IGNORED_BY_PYTHON)
+    # exec keeps a signal ignored, but resets one that has a handler. So any handler will do, and
+    # `signal` would take longer to import than all the rest of `run`.
+    for number in _IGNORED_BY_PYTHON:
+        faulthandler.register(number, file=2)
+    return os.execve(path, words, environment)
 
 
 def _on_path(name: str) -> str:

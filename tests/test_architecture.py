@@ -1,8 +1,11 @@
 """What docs/architecture.md says of the source, and import-linter cannot check."""
 
 import ast
+import importlib
 import re
 
+from progcache import Error
+from tests.test_hit_path import OF_THE_HELPER, OF_THE_HOOK
 from tools.machine import ROOT
 
 PACKAGE = ROOT / "progcache"
@@ -13,45 +16,121 @@ TREES = {
 MANUAL = (ROOT / "docs" / "architecture.md").read_text("utf-8")
 
 
+def module_of(file):
+    return f"progcache/{file}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def files_with(is_it):
     return {name for name, tree in TREES.items() if any(map(is_it, ast.walk(tree)))}
 
 
 def listed_under(title):
     section = MANUAL.partition(f"## {title}\n")[2].partition("\n## ")[0]
-    return set(re.findall(r"`([\w/]+\.py)`", section))
+    rows = "\n".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
+    return set(re.findall(r"`([\w/]+\.py)`", rows))
+
+
+def has_text(pattern):
+    def is_it(node):
+        text = node.value if isinstance(node, ast.Constant) else None
+        return isinstance(text, str) and re.search(pattern, text)
+
+    return is_it
+
+
+def imports_in(tree):
+    """The full names of what each import statement brings in."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{each.name}" for each in node.names)
 
 
 def test_sql_stands_only_in_the_store_and_the_tiers():
-    def is_sql(node):
-        text = node.value if isinstance(node, ast.Constant) else None
-        return isinstance(text, str) and re.search(r"\b(SELECT|INSERT|UPDATE|DELETE|PRAGMA) ", text)
-
-    assert {name.partition("/")[0] for name in files_with(is_sql)} == {"store", "remote"}
+    files = files_with(has_text(r"\b(SELECT|INSERT|UPDATE|DELETE|PRAGMA) "))
+    assert {name.partition("/")[0] for name in files} == {"store", "remote"}
 
 
-def test_faults_are_caught_only_where_the_manual_says():
-    def catches_ours(node):
-        caught = [node.type] if isinstance(node, ast.ExceptHandler) else []
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "suppress":
-            caught = node.args
-        names = set(
-            re.findall(r"(?<![\w.])(?:progcache\.)?(\w+)", " ".join(map(ast.unparse, caught)))
-        )
-        return names & {"Fault", "Error", "Exception", "BaseException"}
+def test_the_hit_path_has_no_sql_that_writes():
+    writing = set(map(module_of, files_with(has_text(r"\b(INSERT|UPDATE|DELETE|BEGIN) [A-Z]"))))
+    assert "progcache.store.write" in writing
+    assert not writing & (OF_THE_HOOK | OF_THE_HELPER)
 
-    catching = files_with(catches_ours) | {"core/faults.py"}  # whose guard is an `__exit__`
-    assert catching == listed_under("Faults")
+
+def test_our_own_modules_are_imported_late_only_where_the_manual_says():
+    def imports_ours(node):
+        is_function = isinstance(node, ast.FunctionDef)
+        return is_function and any(name.startswith("progcache") for name in imports_in(node))
+
+    assert files_with(imports_ours) == listed_under("Late imports")
+
+
+def test_no_private_module_is_imported_and_no_type_checker_is_fooled():
+    packages = {name.partition(".")[0] for tree in TREES.values() for name in imports_in(tree)}
+    assert {name for name in packages if name.startswith("_")} == {"__future__"}
+    assert not files_with(
+        lambda node: getattr(node, "id", "") == "TYPE_CHECKING" and type(node.ctx) is ast.Store
+    )
+
+
+def catches_ours(file):
+    """By the classes themselves, so that a subclass, an alias or a tuple of them counts too."""
+    for node in ast.walk(TREES[file]):
+        caught = []
+        if isinstance(node, ast.ExceptHandler):
+            caught = [ast.unparse(node.type) if node.type else "BaseException"]
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "suppress":
+            caught = map(ast.unparse, node.args)
+        for expression in caught:
+            if "boot/" in file:  # importing it would turn the hook on
+                names = {"progcache": importlib.import_module("progcache")}
+            else:
+                names = vars(importlib.import_module(module_of(file)))
+            found = eval(f"[{expression}]", dict(names))
+            classes = [one for each in found for one in (each if type(each) is tuple else [each])]
+            if any(issubclass(each, Error) or issubclass(Error, each) for each in classes):
+                return True
+    return False
+
+
+def test_our_errors_are_caught_only_where_the_manual_says():
+    assert set(filter(catches_ours, TREES)) == listed_under("Faults")
 
 
 def test_every_wait_and_size_is_a_named_limit():
-    def is_a_bound(node):
-        names = [getattr(each, "id", "") for each in getattr(node, "targets", ())]
-        is_named = any(re.search("_(SECONDS|BYTES|ROWS)$", name) for name in names)
-        return is_named and ast.unparse(node.value)[0].isdigit()
+    def is_a_number(node):
+        return isinstance(node, ast.Constant) and type(node.value) in (int, float) and node.value
 
-    assert files_with(is_a_bound) == {"model/limits.py"}
+    def has_a_bound(node):
+        if isinstance(node, ast.Assign):
+            names = " ".join(map(ast.unparse, node.targets))
+            is_named = re.search(r"_(SECONDS|BYTES|ROWS)\b|\b(pause|timeout|deadline)\b", names)
+            return is_named and is_a_number(node.value)
+        if isinstance(node, ast.Call):
+            waits = ast.unparse(node.func).rpartition(".")[2] in (
+                "sleep",
+                "wait",
+                "acquire",
+                "join",
+            )
+            timeouts = [each.value for each in node.keywords if each.arg == "timeout"]
+            return any(map(is_a_number, timeouts + node.args * waits))
+        return False
+
+    assert files_with(has_a_bound) == {"limits.py"}
+
+
+def test_the_files_that_ask_which_system_this_is_are_those_in_the_manual():
+    def asks(node):
+        is_short = isinstance(node, ast.Attribute | ast.Name | ast.Compare | ast.Call)
+        pattern = r"sys\.platform$|os\.name$|WINDOWS$|os\.sep [!=]=|hasattr\(os,"
+        return is_short and re.match(pattern, ast.unparse(node))
+
+    outside = {name for name in files_with(asks) if not name.startswith("system/")}
+    assert outside == listed_under("Operating systems")
 
 
 def test_the_files_that_the_manual_names_exist():
-    assert set(re.findall(r"`(\w+/\w+\.py)`", MANUAL)) <= TREES.keys()
+    named = set(re.findall(r"`((?!tests/|tools/)[\w/]+\.py)`", MANUAL))
+    assert len(named) > 30 and named <= TREES.keys()

@@ -9,6 +9,7 @@ import pytest
 from rich.cells import cell_len
 
 import progcache
+from progcache import settings
 from tests.inside import INCLUDING, KERNEL, build, kernel_of, status
 from tools.machine import ROOT, finish
 
@@ -226,4 +227,6 @@ def test_a_misspelt_setting_gets_one_warning(machine):
     assert machine.cli("run", "app.py").stderr.splitlines() == said
     documented = re.findall(r"(?m)^\| `(PROGCACHE_\w+)`", (ROOT / "docs/commands.md").read_text())
     machine.env = machine.env | dict.fromkeys(documented, "") | {"PROGCACHE_MAXSIZE": None}
-    assert len(documented) > 8 and machine.cli("--version").stderr == ""
+    assert sorted(documented) == sorted(setting.variable for setting in settings.TABLE)
+    assert all(name in machine.cli("--help").stdout for name in documented)
+    assert machine.cli("--version").stderr == ""

@@ -1,4 +1,8 @@
-"""The columns of the table of drivers."""
+"""What is known about each driver: the variables and files that it reads, and its oddities.
+
+`Driver` has the columns, and each driver is one row. The functions at the end find a platform's
+row, pick out the drivers' variables, and hide values that may be secrets.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,50 +12,51 @@ LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_L
 
 
 class Driver(NamedTuple):
-    """What a driver reads was found by tracing it. tests/drivers holds each row to that trace."""
+    """One driver's row. tests/drivers traces what the driver reads, and checks the row by that."""
 
     family: str
 
-    # The variables that may change the code. Lists of names are joined by blanks.
-    prefixes: tuple[str, ...] = ()  # with which only its own variables begin
-    harmless: tuple[str, ...] = ()  # prefixes of those that cannot change the code
-    variables: str = ""  # whole names, whose values hold no secret and are shown
-    option_variables: str = ""  # whose values it adds to the options
-    opaque_variables: str = ""  # that make it read or run other files, so builds are bypasses
-    debug_switch: str = ""  # with this one set, it reads hundreds more, named in its library
-    has_coded_variables: bool = False  # reads some that are named CUDA_ and a hexadecimal number
+    # The environment variables that may change the compiled code. Names are joined by blanks.
+    prefixes: tuple[str, ...] = ()  # any variable with one of these prefixes is the driver's
+    harmless: tuple[str, ...] = ()  # prefixes of variables that cannot change the code
+    variables: str = ""  # whole names; their values hold no secret, so they may be shown
+    option_variables: str = ""  # the driver adds their values to the build options
+    opaque_variables: str = ""  # these make the driver read or run other files: a bypass
+    debug_switch: str = ""  # if this is set, the driver reads hundreds more, named in its library
+    has_coded_variables: bool = False  # the driver reads variables named CUDA_<hexadecimal number>
 
     # The files that may change the code.
     settings_file: str = ""  # looked for in the working directory, and beside the driver
-    default_settings: tuple[bytes, ...] = ()  # endings of the lines that it is shipped with
+    default_settings: tuple[bytes, ...] = ()  # how the lines of the shipped settings file end
     opaque_files: tuple[str, ...] = ()  # if one of these exists, builds are bypasses
-    late_libraries: tuple[str, ...] = ()  # of its compiler, which it loads without linking to them
-    own_files: tuple[str, ...] = ()  # headers and built-in functions, from its libraries' folders
+    late_libraries: tuple[str, ...] = ()  # compiler libraries that are loaded, not linked to
+    own_files: tuple[str, ...] = ()  # its headers and built-ins, relative to its libraries' folders
 
-    # Where it looks for a header, beside -I and the working directory. See `include_dirs`.
+    # Where the driver looks for a header, besides -I and the working directory. See `include_dirs`.
     system_dirs: tuple[str, ...] = ()
-    directory_variables: str = ""  # that list more of them
-    searches_own_folders: bool = False  # which have headers that `own_files` leaves out
-    implicit_headers: tuple[str, ...] = ()  # of every build; it looks among the user's files first
+    directory_variables: str = ""  # variables that list more such folders
+    searches_own_folders: bool = False  # its own headers' folders have more than `own_files`
+    implicit_headers: tuple[str, ...] = ()  # read in every build; a user's file of that name wins
 
-    own_cache: tuple[str, str] | None = None  # its variable, and its place in the user's caches
-    # A source build gets an option that changes with what the driver's own cache overlooks.
+    # The variable that moves the driver's own cache, and its default folder under ~/.cache.
+    own_cache: tuple[str, str] | None = None
+    # What that cache's key leaves out. A source build gets a digest of it as an extra option.
     own_cache_overlooks: Literal["nothing", "headers", "more"] = "headers"
 
-    binary_is_free: bool = True  # or else only the worker may ask for an executable's binary
+    binary_is_free: bool = True  # if not, only the worker may ask for an executable's binary
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
-    null_options_show_arguments: bool = False  # or with no options at all, though not with ""
-    tidies_options: bool = False  # reads them back with other blanks
-    options_echo: bytes = b""  # in its log, before the options and what its variables add to them
+    null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
+    tidies_options: bool = False  # reports the build options with different blanks
+    options_echo: bytes = b""  # the log's text before the options, including those from variables
     keeps_equal_build: bool = False  # does nothing when built again with the same options
-    loaded_objects_differ: bool = False  # so a link that compiles needs its inputs from source
-    links_take_language: bool = False  # from the inputs' options, which a binary forgets
-    makes_machine_code: bool = False
+    loaded_objects_differ: bool = False  # so a link that misses must build its inputs from source
+    links_take_language: bool = False  # a link takes -cl-std from its inputs; a binary forgets it
+    makes_machine_code: bool = False  # compiles a loaded binary further; the entry keeps the result
     may_be_exclusive: bool = False  # a GPU can be set to admit one process at a time
-    refuses_at_build: bool = False  # looks at a binary only then, not when the program is created
-    binary_is_source: bool = False  # so nothing is cached
-    crashes_on_profile: bool = False  # so the platform is asked in the device's place
-    has_ip_version: bool = False  # which tells apart GPUs of one name
+    refuses_at_build: bool = False  # rejects a bad binary at the build, not at program creation
+    binary_is_source: bool = False  # the binary only wraps the source, so nothing is cached
+    crashes_on_profile: bool = False  # asking a device for its profile may crash; ask the platform
+    has_ip_version: bool = False  # reports an IP version, which tells apart GPUs of one name
 
     @property
     def named_variables(self) -> list[str]:
@@ -60,7 +65,7 @@ class Driver(NamedTuple):
     def code_variables(
         self, environment: Mapping[str, str], is_in_library: Callable[[str], bool] = bool
     ) -> dict[str, str]:
-        """Those that may change what the compiler makes."""
+        """Returns the variables that may change the compiled code."""
         # On Windows, os.environ has every name in capitals.
         named = {name.upper() if os.name == "nt" else name for name in self.named_variables}
         debugs = self.debug_switch and any(name.endswith(self.debug_switch) for name in environment)
@@ -77,7 +82,7 @@ class Driver(NamedTuple):
         }
 
     def loader_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """The others that a worker needs to reach this driver, its headers and its own cache."""
+        """Returns the variables that a worker needs to find this driver, its headers and cache."""
         wanted = (*LOADER_VARIABLES, *self.harmless, *self.directory_variables.split())
         found = {name: value for name, value in environment.items() if name.startswith(wanted)}
         if self.own_cache:
@@ -85,7 +90,10 @@ class Driver(NamedTuple):
         return found
 
     def include_dirs(self, environment: Mapping[str, str]) -> tuple[str, ...]:
-        """A relative one starts at the working directory. * stands for a made-up folder."""
+        """Lists the folders that the driver searches for headers without being told to.
+
+        A relative path starts at the working directory. * is a folder that the driver makes up.
+        """
         listed = (environment.get(name, "") for name in self.directory_variables.split())
         places = {
             "cache": self._own_cache_folder(environment),
@@ -117,7 +125,7 @@ def _is_coded(name: str) -> bool:
     return name.startswith("CUDA_") and len(name) >= 13 and not name[5:].strip("0123456789abcdef")
 
 
-VARIABLE = "variable "  # before its name, among a key's ingredients
+VARIABLE = "variable "  # the prefix of a variable's name among a key's ingredients
 HIDDEN = "(hidden)"
 
 # Where clang looks unless it is told otherwise. With no folder of its own, it takes ./include.
@@ -146,7 +154,7 @@ POCL = Driver(
     system_dirs=("{cache}", "{cache}/*", "{caches}/uncached"),
     # The code made at a kernel's first launch reaches the binary only through this cache.
     own_cache=("POCL_CACHE_DIR", "pocl/kcache"),
-    # It hashes the preprocessed text: not its lines, most variables, or the build of LLVM.
+    # That cache hashes the preprocessed text, but not line numbers, most variables or LLVM's build.
     own_cache_overlooks="more",
     # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
     binary_is_free=False,
@@ -176,15 +184,15 @@ INTEL_CPU = Driver(
     ),
     own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
     system_dirs=_CLANG_DIRS,
-    own_cache_overlooks="nothing",  # it has none
+    own_cache_overlooks="nothing",  # it has no cache
     options_echo=b"Options used by backend compiler:",
     keeps_equal_build=True,
-    loaded_objects_differ=True,  # they have no argument info
+    loaded_objects_differ=True,  # objects loaded from a binary have no argument info
 )
 INTEL_GPU = Driver(
     "intel",
     prefixes=("IGC_",),
-    # The first two choose a simulated GPU, which then tells what it is as a real one does.
+    # The first two choose a simulated GPU, which reports its model just as a real GPU does.
     harmless=("SetCommandStreamReceiver", "ProductFamilyOverride", "NEO_CACHE_", "cl_cache_dir"),
     variables="NEOReadDebugKeys NEO_FP64_EMULATION OverrideDefaultFP64Settings "
     "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode",
@@ -198,8 +206,8 @@ INTEL_GPU = Driver(
         *("libopencl-clang.so.15", "libopencl-clang2.so.15"),
     ),
     system_dirs=_CLANG_DIRS,
-    loaded_objects_differ=True,  # they forget their -cl-std
-    links_take_language=True,  # it decides whether a work group may be cut short
+    loaded_objects_differ=True,  # objects loaded from a binary forget their -cl-std
+    links_take_language=True,  # -cl-std decides whether work groups may be non-uniform
     has_ip_version=True,
 )
 NVIDIA = Driver(
@@ -231,7 +239,7 @@ NVIDIA = Driver(
 )
 ROCM = Driver(
     "amd",
-    # It walks through the whole environment, so these names are from its library, not a trace.
+    # ROCm reads the whole environment, so these names come from its library, not from a trace.
     prefixes=(
         *("AMD_OCL_", "AMD_COMGR_", "AMD_GPU_FORCE_", "GPU_ENABLE_", "GPU_FORCE_", "GPU_WAVE"),
         *("GPU_MAX_WORKGROUP_SIZE", "GPU_DUMP_", "OCL_CODE_CACHE_"),
@@ -282,12 +290,12 @@ OCLGRIND = Driver(
     opaque_variables="OCLGRIND_PCH_DIR",
     own_files=("oclgrind/*/opencl-c*", "../include/oclgrind/opencl-c*"),
     system_dirs=("include", "/remapped", "/*"),
-    own_cache_overlooks="nothing",  # it has none
+    own_cache_overlooks="nothing",  # it has no cache
 )
-# Untried. Its binary is said to hold the source and the options, and to be compiled when loaded:
-# that would gain nothing, and reuse the include paths that a key leaves out.
+# Untested. Apple's binary is said to hold the source and options, and to be compiled when loaded.
+# Caching it would gain nothing, and would reuse the include paths that a key leaves out.
 APPLE = Driver("apple", binary_is_source=True)
-# Nothing is cached: we cannot tell which variables and files it reads.
+# Nothing is cached on an unknown driver: we cannot tell which variables and files it reads.
 UNKNOWN = Driver("other")
 
 _BY_PLATFORM = {
@@ -309,7 +317,7 @@ def driver_of(platform_name: str) -> Driver:
 
 
 def of_any_driver(environment: Mapping[str, str]) -> set[str]:
-    """The names of the variables that lead to a driver or steer one."""
+    """Returns the names of the variables that select any driver or change how it works."""
     return {name for name in environment if name.startswith(LOADER_VARIABLES)}.union(
         *(each.code_variables(environment) for each in _BY_PLATFORM.values()),
         *(each.loader_variables(environment) for each in _BY_PLATFORM.values()),
@@ -321,9 +329,9 @@ def is_known(name: str) -> bool:
 
 
 def masked(values: Mapping[str, str], prefix: str = "") -> dict[str, str]:
-    """Without the values of variables that merely look like a driver's: they may be secrets.
+    """Hides the value of each variable that no driver's row names in full: it may be a secret.
 
-    Variables are the names that begin with `prefix`.
+    Only the names in `values` that begin with `prefix` are taken for variables.
     """
     return {
         name: HIDDEN if name.startswith(prefix) and not is_known(name[len(prefix) :]) else value

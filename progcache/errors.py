@@ -1,4 +1,4 @@
-"""The errors that users may catch. A compiler's error stays pyopencl's own."""
+"""progcache's errors, and a check for exhausted resources. Compile errors stay pyopencl's own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 
 
 def raise_if_shortage(error: Exception) -> None:
-    """Lack of descriptors or memory says nothing about a file, so it must not pass for absence."""
+    """Re-raises a lack of descriptors or memory, so that it is not mistaken for a missing file."""
     if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
         raise error
 

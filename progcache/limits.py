@@ -1,118 +1,119 @@
-"""Every bound on size, number and time. Real sources reach about 100 kB."""
+"""Every limit on size, number and time, with a growing pause and the split of a store's size."""
 
 import time
 
 MIB = 1 << 20
 
-SOURCE_BYTES = 8 * MIB  # also each header
-ALL_HEADERS_BYTES = 32 * MIB
+SOURCE_BYTES = 8 * MIB  # the largest source or header; real ones reach about 100 kB
+ALL_HEADERS_BYTES = 32 * MIB  # the most that a source and all its headers may add up to
 INCLUDE_DEPTH = 100
-INCLUDES = 4096  # names looked for, in all files together
-LINKS_IN_A_PATH = 40  # as Linux has it
-MACRO_STEPS = 250_000  # tokens handled to expand the macros in all includes, over all definitions
-MACROS = 20_000  # definitions, where they must be followed to find a name or a pasted word
-MACRO_DEPTH = 64  # calls within the arguments of calls
-REMEMBERED_HEADER_BYTES = MIB // 8  # up to which a process keeps a header's scan
-LIKELY_INCLUDES_BYTES = MIB // 32  # into a source; one further down costs a lookup in vain
-BINARY_BYTES = 256 * MIB
+INCLUDES = 4096  # the most header names looked for, in all of a program's files together
+LINKS_IN_A_PATH = 40  # the most symbolic links followed in one path, as on Linux
+MACRO_STEPS = 250_000  # the most tokens handled while expanding all of a program's includes
+MACROS = 20_000  # the most #defines, if the scan must follow them for a name or a pasted word
+MACRO_DEPTH = 64  # how deep macro calls may nest in the arguments of other calls
+REMEMBERED_HEADER_BYTES = MIB // 8  # a process remembers the scan of a header below this size
+LIKELY_INCLUDES_BYTES = MIB // 32  # how far to search for "include"; a later one costs a lookup
+BINARY_BYTES = 256 * MIB  # the largest binary that is stored
 
-LOCK_WAIT_SECONDS = 45.0  # for another process or machine to compile the same program
-STORE_WAIT_SECONDS = 2.0  # for SQLite's write lock, in a build
-PATIENT_WAIT_SECONDS = 30.0  # for that lock or the shared store, where no build waits for us
-BRIEF_WAIT_SECONDS = 0.02  # for that lock once it has been found held, and for a checkpoint
-WINDOWS_FILE_SECONDS = 0.06  # to wait for a file that another process has open
-ABANDONED_LOCK_SECONDS = 10.0  # before a killed holder's file is removed
-LOCK_PULSE_SECONDS = 0.05  # between the signs of life of a lock's holder
-LOCK_WATCH_SECONDS = 0.2  # that we look for such a sign ourselves, since clocks may be wrong
-COMPILER_STOPPED_SECONDS = 1.0  # without one, before a build compiles for itself
-STOPPED_SECONDS = 5.0  # and before a writer is given up, or a worker replaced
-FIRST_PAUSE_SECONDS = 0.1  # before a shared store or a bundle that failed is tried again
-LONGEST_PAUSE_SECONDS = 60.0  # up to which such pauses double
-# For how long a key that gave no binary is a bypass, after one failure in a row, two, and so on.
+LOCK_WAIT_SECONDS = 45.0  # a build's wait while another process or machine compiles its program
+STORE_WAIT_SECONDS = 2.0  # a build's wait for SQLite's write lock
+PATIENT_WAIT_SECONDS = 30.0  # the wait for the write lock or an upload, if no build is held up
+BRIEF_WAIT_SECONDS = 0.02  # the wait for a write lock already found busy, or for a checkpoint
+WINDOWS_FILE_SECONDS = 0.06  # the wait on Windows for a file that another process has open
+ABANDONED_LOCK_SECONDS = 10.0  # the age at which a killed process's lock file is removed
+LOCK_PULSE_SECONDS = 0.05  # how often a lock's holder touches the file, to show that it runs
+LOCK_WATCH_SECONDS = 0.2  # how long a lock file that looks old is watched, as clocks may be wrong
+COMPILER_STOPPED_SECONDS = 1.0  # a build stops waiting for a key's lock untouched for this long
+STOPPED_SECONDS = 5.0  # a writer or worker that is stopped for this long is given up or replaced
+FIRST_PAUSE_SECONDS = 0.1  # the first pause before a failed shared store or bundle is tried again
+LONGEST_PAUSE_SECONDS = 60.0  # the pause after a failure doubles each time, up to this
+# How long a key that gave no binary stays a bypass, after one failure, two in a row, and so on.
 FAILURE_MEMORY_SECONDS = (60.0, 600.0, 7200.0, 86400.0, 7 * 86400.0)
-CLOCK_SLACK_SECONDS = 60.0  # a time that lies further in the future came from a wrong clock
-SPARE_DESCRIPTORS = 64  # with fewer left, we keep none open beside the driver
-REFUSALS = 2  # of a key's binaries in a row, after which they are given up
-SLOW_BYPASS_SECONDS = 1.0  # from which a bypass gets a warning
+CLOCK_SLACK_SECONDS = 60.0  # a stored time further in the future than this is from a wrong clock
+SPARE_DESCRIPTORS = 64  # with fewer file descriptors left, progcache keeps none open
+REFUSALS = 2  # a key is given up when the driver has refused this many of its binaries in a row
+SLOW_BYPASS_SECONDS = 1.0  # a bypass that compiles for this long gets a warning
 
-STORE_BYTES = 1024 * MIB  # unless PROGCACHE_MAX_SIZE is set
-JOURNAL_BYTES = MIB // 8  # before it is folded in; less under a small cap
-LOG_BYTES = 4 * MIB  # SQLite's write-ahead log, likewise
-SCAN_LISTS_BYTES = MIB // 2  # of the files that header scans looked for, likewise
-LOG_INDEX_BYTES = 32 << 10  # SQLite's -shm file
+STORE_BYTES = 1024 * MIB  # the store's size cap, unless PROGCACHE_MAX_SIZE is set
+JOURNAL_BYTES = MIB // 8  # a larger journal is folded into the database; less in a small store
+LOG_BYTES = 4 * MIB  # the room for SQLite's write-ahead log; less in a small store
+SCAN_LISTS_BYTES = MIB // 2  # the room for header scans' file lists; less in a small store
+LOG_INDEX_BYTES = 32 << 10  # the room for SQLite's -shm file
 EMPTY_DATABASE_BYTES = 96 << 10
-BATCH_ROWS = 500
-BATCH_BYTES = 8 * MIB
-REMOVAL_ROWS = 100  # in one transaction, so that builds get their turn
+BATCH_ROWS = 500  # the most rows that are read, written or removed in one batch
+BATCH_BYTES = 8 * MIB  # a batch of entries is cut off at about this size
+REMOVAL_ROWS = 100  # entries removed in one transaction; few, so that builds get their turn
 
-REMOTE_SILENCE_SECONDS = 1.0  # before a build gives one request up
-REMOTE_WAIT_SECONDS = 1.4  # lost in any minute; leaves room, within 2 s, for importing the client
-REMOTE_MINUTE_SECONDS = 60.0
-REMOTE_PROMPT_SECONDS = 0.25  # that an answer may take without counting as lost
-REMOTE_STUCK_REQUESTS = 8  # that were given up and have not ended, before no more are sent
-REMOTE_RETRY_SECONDS = (0.1, 0.3, 0.9)  # between the tries of an upload or a command's request
-REDIRECTS = 5
-REMOTE_TRANSFER_SECONDS = 45.0  # for one entry that keeps arriving
-REMOTE_BYTES_A_SECOND = MIB // 32  # a link that is slower counts as silent
-REMOTE_IDLE_SECONDS = 1.0  # before the connection is closed
+REMOTE_SILENCE_SECONDS = 1.0  # a build gives up a shared store request silent for this long
+REMOTE_WAIT_SECONDS = 1.4  # time builds may lose a minute; under 2 s with the client's import
+REMOTE_MINUTE_SECONDS = 60.0  # the window in which time lost to the shared store is added up
+REMOTE_PROMPT_SECONDS = 0.25  # a shared store's answer within this time counts as no time lost
+REMOTE_STUCK_REQUESTS = 8  # no more requests are sent while this many abandoned ones still hang
+REMOTE_RETRY_SECONDS = (0.1, 0.3, 0.9)  # pauses between tries of an upload or a command's request
+REDIRECTS = 5  # the most HTTP redirects that one request follows
+REMOTE_TRANSFER_SECONDS = 45.0  # the longest that one entry may take, even if data keeps arriving
+REMOTE_BYTES_A_SECOND = MIB // 32  # a slower link to the shared store counts as silent
+REMOTE_IDLE_SECONDS = 1.0  # a connection to the shared store is closed when idle for this long
 REMOTE_CONNECT_SECONDS = 5
-REMOTE_REQUESTS = 24  # at once, to an object store
-AHEAD_BYTES = 16 * MIB  # fetched on a hint, and not yet asked for
-AHEAD_SECONDS = 2.0  # that a build waits beside those transfers, before they are given up
-OBJECT_BYTES = 2 * BINARY_BYTES + 16 * MIB
-OBJECT_HEAD_BYTES = 8192
-OBJECT_LABEL_CHARACTERS = 200  # of a module, name or device, so that the head has room
-DRAFT_SECONDS = 86400.0  # before `remote purge` takes what a killed upload left in a folder
-KEY_FILE_BYTES = MIB
+REMOTE_REQUESTS = 24  # the most requests to an object store at once
+AHEAD_BYTES = 16 * MIB  # the most that is fetched on a hint before any build asks for it
+AHEAD_SECONDS = 2.0  # fetching on a hint is given up once it has held up a build for this long
+OBJECT_BYTES = 2 * BINARY_BYTES + 16 * MIB  # the largest object that is read from a shared store
+OBJECT_HEAD_BYTES = 8192  # the largest head (the metadata at the start) of a shared entry
+OBJECT_LABEL_CHARACTERS = 200  # a module, name or device is cut to this, to fit an object's head
+DRAFT_SECONDS = 86400.0  # the age at which `remote purge` removes a killed upload's partial file
+KEY_FILE_BYTES = MIB  # the largest file of signing keys or public keys
 SQLITE_PATH_BYTES = 504  # SQLite opens no file whose full path is longer
-LEASE_SECONDS = 8.0  # renewed while its holder lives
-TOUCH_SECONDS = 86400.0  # a shared entry's use is noted at most this often: reads stay reads
-UPLOAD_RETRY_SECONDS = (1, 1, 2, 4, 8, 15, 30, 60, 60, 120)  # after these, a later build resumes
+LEASE_SECONDS = 8.0  # a lease on a key in the shared store ends unless it is renewed in this time
+TOUCH_SECONDS = 86400.0  # a shared entry's use is noted at most this often, so reads rarely write
+# The uploader's pauses between tries. After the last try it exits, until a build restarts it.
+UPLOAD_RETRY_SECONDS = (1, 1, 2, 4, 8, 15, 30, 60, 60, 120)
 
-QUIET_SECONDS = 5.0  # without a new miss, before the worker takes up a running program's recipes
-PUT_OFF_SECONDS = 60.0  # at most, for a program that keeps missing or computing
-LOAD_SECONDS = 0.25  # over which the worker sees whether a program is at work
-WORKER_START_SECONDS = 3.0  # for a new worker to take its lock
-WORKER_STARTS = 3  # in a row that come to nothing, before flush gives up
-WORKER_RETRY_SECONDS = (0.25, 1.0)  # before a child that was killed or stopped is started again
-RESUME_SECONDS = 60.0  # between a program's looks for tasks that nobody serves
-POLL_SECONDS = 0.03  # between looks at the tasks
-CLOCK_STEP_SECONDS = 1.0  # a longer gap between two looks at a child means that we were frozen too
-CLOCK_LEAST_SHARE = 0.05  # of real time, so that even a hung child's time runs out
-WORKER_IDLE_SECONDS = 1.0
-WORKER_SECONDS = 60.0
-WARM_SECONDS = 600.0
-WORKER_MEMORY_BYTES = 4096 * MIB
-PARALLEL_BUILDS = 8  # of `submit`, and of `progcache warm` unless --jobs is given
-AHEAD_MEMORY_BYTES = 1024 * MIB  # that must be free for each process that runs ahead
-PROBE_SECONDS = 180.0  # for each of doctor's trials
-DOCTOR_WAIT_SECONDS = 10.0  # and for the shared store
-DOCTOR_SIGNATURES = 8  # entries of it whose signatures are tried
+QUIET_SECONDS = 5.0  # the worker leaves a running program alone for this long after its last miss
+PUT_OFF_SECONDS = 60.0  # the longest that a program's misses or computing put off the worker
+LOAD_SECONDS = 0.25  # how long the worker measures CPU use, to see whether a program computes
+WORKER_START_SECONDS = 3.0  # the time that a new worker has to take its lock
+WORKER_STARTS = 3  # `flush` gives up after this many failed starts of the worker in a row
+WORKER_RETRY_SECONDS = (0.25, 1.0)  # pauses before a killed or stopped child is started again
+RESUME_SECONDS = 60.0  # how often a program checks for overdue tasks, to restart the worker
+POLL_SECONDS = 0.03  # how often a waiting process checks the tasks
+CLOCK_STEP_SECONDS = 1.0  # the most time charged to a child per check, as the worker may be frozen
+CLOCK_LEAST_SHARE = 0.05  # the least share of real time charged to a child, so a hung one times out
+WORKER_IDLE_SECONDS = 1.0  # the worker or uploader exits when idle for this long
+WORKER_SECONDS = 60.0  # the time limit of one build in the worker
+WARM_SECONDS = 600.0  # the default time limit of one build in `progcache warm`
+WORKER_MEMORY_BYTES = 4096 * MIB  # the memory limit of a child process that builds
+PARALLEL_BUILDS = 8  # the most builds at once: `submit`, running ahead, `warm` without --jobs
+AHEAD_MEMORY_BYTES = 1024 * MIB  # the free memory needed for each process that runs ahead
+PROBE_SECONDS = 180.0  # the time limit of each of `doctor`'s trials
+DOCTOR_WAIT_SECONDS = 10.0  # how long `doctor` waits for the shared store
+DOCTOR_SIGNATURES = 8  # how many entries of the shared store `doctor` checks for a good signature
 
-# The layer is compiled with these.
-LAYER_MESSAGE_BYTES = 1024 * MIB
-LAYER_PULSE_SECONDS = 1.0  # between the signs of life of a helper at work
-LAYER_SILENCE_SECONDS = 5.0  # for one of them
-LAYER_STOPPED_SECONDS = 0.5  # for a helper that we see to be stopped
-LAYER_WAIT_SECONDS = 120.0  # for a helper that gives nothing else
-LAYER_FIRST_PAUSE_SECONDS = 1.0  # before a helper that failed twice is started again
-LAYER_LONGEST_PAUSE_SECONDS = 600.0
+# The layer's C code gets the LAYER_ limits as macros when it is compiled.
+LAYER_MESSAGE_BYTES = 1024 * MIB  # the largest message between the layer and its helper
+LAYER_PULSE_SECONDS = 1.0  # how often a busy helper sends the layer a sign of life
+LAYER_SILENCE_SECONDS = 5.0  # the layer gives up a helper that is silent for this long
+LAYER_STOPPED_SECONDS = 0.5  # the layer gives up a helper that it sees stopped for this long
+LAYER_WAIT_SECONDS = 120.0  # the layer gives up a helper that sends only signs of life this long
+LAYER_FIRST_PAUSE_SECONDS = 1.0  # the pause before restarting a helper that hung or failed twice
+LAYER_LONGEST_PAUSE_SECONDS = 600.0  # the pause before restarting a helper grows up to this
 LAYER_SPARE_DESCRIPTORS = SPARE_DESCRIPTORS
 
-READY_PROGRAMS = 256
-READY_SECONDS = 300.0
-GIVE_WAY_SECONDS = 5.0  # that `Cache.warm` waits for the app's own builds, before each of its own
+READY_PROGRAMS = 256  # the most programs that `Cache.warm` holds ready in memory
+READY_SECONDS = 300.0  # programs that `Cache.warm` holds ready are dropped after this long
+GIVE_WAY_SECONDS = 5.0  # the most that `Cache.warm` waits for the app's builds, for each program
 
-USED_TOGETHER = 256  # entries that count as one program's
-USED_TOGETHER_SECONDS = 30.0  # at most, between two of them
+USED_TOGETHER = 256  # the most entries that count as used by one program
+USED_TOGETHER_SECONDS = 30.0  # entries used within this time of each other count as one program's
 
-HISTORY_EVENTS = 500
-HISTORY_REMOVALS = 2000
+HISTORY_EVENTS = 500  # how many events the store keeps for `explain`
+HISTORY_REMOVALS = 2000  # how many removed entries the store remembers, to explain a miss
 SHOWN_EVENTS = 20
 SHOWN_DIFF_LINES = 12
-KEPT_HEADERS_BYTES = MIB // 8  # with a recipe, to show how they have changed
-COMPARED_ENTRIES = 32  # of a program's name, to explain a miss
-NEVER_HITS_RUNS = 3  # with a new text in each, before `explain` names a program
+KEPT_HEADERS_BYTES = MIB // 8  # header text kept with a recipe, so that `explain` can show a diff
+COMPARED_ENTRIES = 32  # how many entries of the same name are compared to explain a miss
+NEVER_HITS_RUNS = 3  # `explain` reports a program whose source or options vary in this many runs
 
 
 class Backoff:
@@ -143,4 +144,4 @@ class Budget:
         self.log = min(max_size // 8, LOG_BYTES)
         self.scans = min(max_size // 64, SCAN_LISTS_BYTES)
         self.database = max_size - self.log - 3 * self.journal - self.scans - LOG_INDEX_BYTES
-        self.record = self.database - EMPTY_DATABASE_BYTES  # the room for one entry at most
+        self.record = self.database - EMPTY_DATABASE_BYTES  # the most that one entry may take

@@ -1,7 +1,7 @@
-"""The PROGCACHE_* settings: one table of them, and how each is read as people type it.
+"""The PROGCACHE_* settings, and the parsers of their sizes, durations, paths, URLs and keys.
 
-`progcache run` imports this before it starts a program, so it imports none of `re`, `typing`
-and `collections`.
+`progcache run` imports this module before it starts a program. To keep that start quick, the
+module does not import `re`, `typing` or `collections`.
 """
 
 import os
@@ -11,7 +11,7 @@ from progcache import limits
 from progcache.errors import BadType, BadValue
 
 PathLike = str | os.PathLike[str]
-# The public keys whose entries may run. None means that signatures are not checked.
+# The public keys whose signatures are accepted. None means that signatures are not checked.
 Trusted = tuple[bytes, ...] | None
 
 KINDS_OF_REMOTE = "a folder, or a URL with file://, http://, https://, s3:// or postgresql://"
@@ -32,14 +32,14 @@ _FILE_PARAMETERS = ("passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "s
 _PEM_FRAME = ("-----BEGIN PUBLIC KEY-----", "-----END PUBLIC KEY-----")
 # How the base64 of an Ed25519 public key begins, and its unpadded length: OpenSSH's and OpenSSL's.
 _BASE64_KEYS = {"AAAAC3NzaC1lZDI1NTE5AAAAI": 68, "MCowBQYDK2VwAyEA": 59}
-# The words in a private key's file, and how its base64 begins from OpenSSL and from OpenSSH.
+# Signs of a private key: the words in its file, and how OpenSSL's and OpenSSH's base64 begins.
 _PRIVATE_KEY_SIGNS = ("PRIVATE KEY", "MC4CAQAwBQYDK2Vw", "b3BlbnNzaC1rZXktdjE")
-# Lists the misspelt names that have been reported, so that child processes do not repeat them.
+# This variable lists the misspelt names already reported, so child processes do not repeat them.
 _REPORTED = "_PROGCACHE_MISSPELT"
 
 
 class Settings:
-    """The value of each setting in `TABLE`. The defaults stand here."""
+    """The value of each setting in `TABLE`. The class attributes are the defaults."""
 
     directory: str | None = None  # None means the user's cache folder
     max_size: int = limits.STORE_BYTES
@@ -49,7 +49,7 @@ class Settings:
     background: bool = True
     bundles: tuple[str, ...] = ()
     remote: str | None = None  # a URL, or a folder's absolute path
-    signing_key: str | None = None  # the path of its file
+    signing_key: str | None = None  # the path of the private key's file
     trusted_keys: Trusted = None
     log_level: str | None = None
 
@@ -59,7 +59,7 @@ class Settings:
 
 class Setting:
     def __init__(self, name: str, field: str, kind: str, meaning: str) -> None:
-        """`field` is its name in `Settings`, and `kind` says how its text is parsed."""
+        """`field` names the attribute of `Settings`, and `kind` names the parser in `_PARSERS`."""
         self.variable, self.field, self.kind, self.meaning = (
             f"PROGCACHE_{name}",
             field,
@@ -76,10 +76,10 @@ TABLE = (
     Setting("READONLY", "readonly", "switch", "1 uses the store and never writes to it"),
     Setting("STRICT", "strict", "switch", "1 makes a fault of the cache an error"),
     Setting("BACKGROUND", "background", "switch", "0 keeps builds from starting other processes"),
-    Setting("BUNDLES", "bundles", "paths", "bundles to read, joined as in PATH"),
+    Setting("BUNDLES", "bundles", "paths", "bundle files to read, separated as in PATH"),
     Setting("REMOTE", "remote", "url", "the shared store, as a folder or a URL"),
-    Setting("SIGNING_KEY", "signing_key", "key file", "the file of the key that signs entries"),
-    Setting("TRUSTED_KEYS", "trusted_keys", "keys", "the public keys whose entries may run"),
+    Setting("SIGNING_KEY", "signing_key", "key file", "the private key file that signs entries"),
+    Setting("TRUSTED_KEYS", "trusted_keys", "keys", "the public keys of trusted signers"),
     Setting("LOG", "log_level", "level", "debug, info, warning, error or off"),
 )
 
@@ -94,9 +94,9 @@ def load(
     remote: PathLike | None = None,
     for_builds: bool = False,
 ) -> Settings:
-    """Each argument that is None comes from its variable, or else has its default.
+    """Takes each setting from its argument, else from its variable, else from its default.
 
-    With `for_builds`, PROGCACHE_DISABLE also silences bad settings: it is the way out of trouble.
+    With `for_builds`, bad variables are ignored if PROGCACHE_DISABLE is on, so it always works.
     """
     values: dict[str, object] = {}
     if directory is not None:
@@ -115,7 +115,7 @@ def load(
 
     for setting in (each for each in TABLE if each.field not in values):
         text = os.environ.get(setting.variable)
-        # A CI job's missing secret leaves the list of keys set and empty. That trusts nobody.
+        # A missing CI secret leaves PROGCACHE_TRUSTED_KEYS set but empty, which must trust nobody.
         if text is not None and (_unquoted(text) or setting.field == "trusted_keys"):
             try:
                 values[setting.field] = _PARSERS[setting.kind](text.strip(), setting.variable)
@@ -174,7 +174,7 @@ def absolute(path: object, what: str) -> str:
 
 
 def parse_size(value: object, what: str) -> int:
-    """In bytes. kB, MB, GB and TB are powers of 1000. KiB, MiB, K, M and so on are of 1024."""
+    """Returns bytes. kB, MB, GB and TB are powers of 1000; KiB, MiB, K, M and so on, of 1024."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise BadType(what, "a number of bytes or a text such as '500MB'", value)
     size, unit = _quantity(value) if isinstance(value, str) else (value, "")
@@ -190,7 +190,7 @@ def parse_size(value: object, what: str) -> int:
 
 
 def parse_duration(value: object, what: str) -> float:
-    """In seconds, from a number, a timedelta or a text with a unit."""
+    """Returns seconds, given a number, a timedelta or a text with a unit."""
     if hasattr(value, "total_seconds"):
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float | str):
@@ -217,12 +217,12 @@ def key_file_text(path: str, what: str) -> str:
 
 
 def _unquoted(text: str) -> str:
-    """Windows' `set` command keeps quotes in a value, and no path there can hold one."""
+    """Removes quotes on Windows, where `set` keeps them in a value and no path can contain one."""
     return text.strip().replace('"', "") if os.name == "nt" else text.strip()
 
 
 def _quantity(text: str) -> tuple[float, str]:
-    """The number and the unit in lower case. The number is -1 if the text has none."""
+    """Splits the text into a number and a lower-case unit. The number is -1 if there is none."""
     text = _unquoted(text).lower()
     digits = text.rstrip("abcdefghijklmnopqrstuvwxyz")
     is_number = digits.rstrip().replace(".", "", 1).isdecimal() and len(digits) < 64
@@ -234,7 +234,7 @@ def _path(text: str, what: str) -> str:
 
 
 def _paths(text: str, what: str) -> tuple[str, ...]:
-    """On Windows a path that holds a ";" stands in quotes, as it does in PATH."""
+    """Splits a list of paths as in PATH. On Windows, a path that contains ";" is in quotes."""
     paths = _unquoted(text).split(os.pathsep)
     if os.name == "nt":
         pieces = enumerate(text.split('"'))  # every second piece is inside quotes
@@ -294,7 +294,7 @@ def _key_path(text: str, what: str) -> str:
 
 
 def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
-    """From a list in which each item is a key, or a file with a key on each line."""
+    """Parses a list in which each item is a public key, or a file with a key on each line."""
     keys = []
     for item in filter(None, map(str.strip, _unquoted(text).split(os.pathsep))):
         if key := _public_key(item):
@@ -315,7 +315,7 @@ def _public_keys(text: str, what: str) -> tuple[bytes, ...]:
 
 
 def _public_key(text: str) -> bytes | None:
-    """As `progcache keygen`, `ssh-keygen -t ed25519` or `openssl pkey -pubout` writes it."""
+    """Parses a key from `progcache keygen`, `ssh-keygen -t ed25519` or `openssl pkey -pubout`."""
     digits = text.lower().removeprefix(PUBLIC_KEY_PREFIX)
     if len(text) > len(digits) == 64 and not digits.strip("0123456789abcdef"):
         return bytes.fromhex(digits)

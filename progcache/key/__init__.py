@@ -1,4 +1,7 @@
-"""The key of one program on one device. Nothing here calls a driver or a database."""
+"""Makes the key of one program on one device, without calling a driver or a database.
+
+Also corrects the headers' paths in a stored build log, since a key leaves those paths out.
+"""
 
 import os
 import re
@@ -15,7 +18,8 @@ from progcache.values.entry import digest, digest_named
 from progcache.values.request import BuildRequest
 from progcache.values.verdict import Uncacheable
 
-# Clang begins a line with the place; PoCL puts the severity first, and adds a macro's spelling.
+# Finds the paths in a build log. Clang begins a line with the path. PoCL puts the severity first,
+# and adds the place where a macro was spelled.
 _PLACE = (
     rb"(?m)(^(?:In file included from |(?:warning|error|note|remark): )?"
     rb"|<Spelling=|\((?:unnamed|anonymous)(?: \w+)? at )"
@@ -25,13 +29,13 @@ _PLACE = (
 
 class Key(NamedTuple):
     digest: str
-    program: dict[str, str]  # the ingredients that are not the identity's
+    program: dict[str, str]  # the ingredients from the request and its headers
     identity: Identity
-    headers: dict[str, str]  # those among them that come from headers
-    stamps: tuple[tuple[int, int], ...]  # betray a header that was edited and then restored
-    paths: tuple[bytes, ...] = ()  # of the headers found, as the compiler would name them
-    scan: tuple[bytes, bytes] | None = None  # the name and the list of a new scan, to remember
-    c_library: str = ""  # a digest of its headers, which stands beside the key
+    headers: dict[str, str]  # the part of `program` that comes from headers
+    stamps: tuple[tuple[int, int], ...]  # the headers' times, which reveal an edit that was undone
+    paths: tuple[bytes, ...] = ()  # the headers found, as the compiler would name them
+    scan: tuple[bytes, bytes] | None = None  # after a new scan: the name and the scan list to store
+    c_library: str = ""  # a digest of the C library's headers; checked, but no part of the key
     is_scanned: bool = True
 
     @property
@@ -47,14 +51,14 @@ class Key(NamedTuple):
         scan: bool = True,
         directory: str = "",
     ) -> "Key":
-        """Raises Uncacheable where no key would be sound.
+        """Makes the key, or raises Uncacheable if no key would be sound.
 
-        The directory is the working directory of the program that builds, if that is not ours.
+        `directory` is the working directory of the program that builds, if it is another process.
 
-        Without the scan, it is the key that the source has if it looks for no file. Any lookup,
-        even one that finds nothing, adds an ingredient. So an entry under that key proves that a
-        scan of this very text found none, and most hits need no scan. That holds only for an entry
-        that today's scan allowed: earlier ones overlooked some texts.
+        With `scan=False`, the result is the key that the source has if it looks for no file.
+        Looking for a file adds an ingredient even if the file is absent. So an entry under this
+        key proves that the source looks for none, and most hits need no scan. The proof holds only
+        if the entry records the current SCAN_VERSION, since other versions overlooked some cases.
         """
         if len(request.code) + len(request.options) > limits.SOURCE_BYTES:
             raise Uncacheable(reasons.OVER_LIMIT, "the source is larger than 8 MiB")
@@ -77,7 +81,7 @@ class Key(NamedTuple):
             return plain._replace(c_library=digest(*of_inputs)[:32] if of_inputs else "")
         if not (scan or request.headers):
             return plain._replace(is_scanned=False)
-        # A machine scans each text once, and later hits use `recalled`. So most never import it.
+        # Imported late: a source is scanned once, and later hits only need `recalled`.
         from progcache.key.scan import assembler, find_headers
 
         if request.kind != "text":
@@ -92,7 +96,7 @@ class Key(NamedTuple):
     def recalled(
         self, request: BuildRequest, scan_lists: Callable[[bytes], bytes | None], directory: str
     ) -> "Key | None":
-        """From the key without a scan to the one with it, if an earlier scan still holds."""
+        """Adds the headers from a stored scan list. Returns None if there is no valid list."""
         if request.kind != "text" or request.headers:
             return None
         scan_list = scan_lists(
@@ -102,7 +106,7 @@ class Key(NamedTuple):
         return found and self._with(found)
 
     def in_format_1(self, module: str) -> "Key":
-        """As the releases made it. The first had the calling module in it."""
+        """Returns this key as format 1 made it. The first release hashed the calling module."""
         program, identity = self.program | {"module": module}, self.identity
         identity = identity._replace(digest=identity.digest_in_format_1 or identity.digest)
         return self._replace(digest=_digest(program, identity), program=program)
@@ -124,7 +128,7 @@ def _digest(program: dict[str, str], identity: Identity) -> str:
 
 
 def may_read_files(request: BuildRequest) -> bool:
-    """A quick guess. If it is true, looking up the key without a scan would be in vain."""
+    """Guesses quickly whether the source has includes, so that a key without a scan would miss."""
     return (
         request.kind == "text"
         and request.code.find(b"include", 0, limits.LIKELY_INCLUDES_BYTES) >= 0
@@ -146,7 +150,7 @@ def _refuse_implicit_headers(identity: Identity, parsed: options.Options, direct
 
 
 def with_todays_paths(log: bytes, key: Key) -> bytes:
-    """The log, with each header's path replaced by that of today's header which ends most alike."""
+    """Replaces each header path in a stored log with the key's path whose end matches it best."""
     by_name: dict[bytes, list[bytes]] = {}
     for path in key.paths:
         by_name.setdefault(_backwards(path)[0], []).append(path)

@@ -1,4 +1,4 @@
-"""Who compiles: the device, its driver, the host's CPU and the variables that steer them."""
+"""The part of a key that identifies the compiler: device, driver, host CPU and variables."""
 
 from functools import cache
 from typing import NamedTuple
@@ -7,8 +7,8 @@ from progcache.errors import raise_if_shortage
 from progcache.system.environment import cpu_name
 from progcache.values.entry import digest, digest_named
 
-# Flags that follow the kernel, microcode or hypervisor, not the instruction set. Nodes with one
-# CPU model differ in them. Any flag not listed counts.
+# These CPU flags depend on the kernel, microcode or hypervisor, not on the instruction set. Nodes
+# with one CPU model differ in them, so the key leaves them out. Every other flag is in the key.
 _NOISE_PARTS = "tsc apic ibrs ibpb stibp ssbd vmx svm hwp cqm cat_l cdp_l perf _clear _l1d cpuid"
 _NOISE = (
     "hypervisor arch_capabilities pti nopl xtopology rep_good ht arat dtherm ida pln pts epb est "
@@ -17,21 +17,21 @@ _NOISE = (
 
 
 class Includes(NamedTuple):
-    """What a driver brings to the search for headers."""
+    """The folders and headers that a driver adds to the search for headers."""
 
-    directories: tuple[str, ...] = ()  # where it looks unasked; * stands for a made-up folder
-    own_headers: tuple[str, ...] = ()  # their paths; they define macros in every build
-    implicit: tuple[str, ...] = ()  # names that it looks for in every build
+    directories: tuple[str, ...] = ()  # searched without -I; * is a folder that the driver makes up
+    own_headers: tuple[str, ...] = ()  # paths of the driver's headers, which define its macros
+    implicit: tuple[str, ...] = ()  # header names that the driver looks for in every build
 
 
 class Identity(NamedTuple):
     digest: str
     driver: str  # a digest of the driver and its version alone
-    kind: str  # outlives a driver upgrade, for example "pocl cpu"
+    kind: str  # for example "pocl cpu"; stays the same when the driver is upgraded
     fields: dict[str, str]
-    extra_options: bytes  # what the variables add to every build
+    extra_options: bytes  # the options that environment variables add to every build
     includes: Includes
-    digest_in_format_1: str = ""  # where that had fewer fields
+    digest_in_format_1: str = ""  # set only if format 1 hashed fewer fields for this device
 
     @property
     def description(self) -> str:
@@ -53,7 +53,7 @@ class Identity(NamedTuple):
 
 @cache
 def host_cpu() -> str:
-    """A digest of the instruction sets here. Drivers give one name to many CPU generations."""
+    """Digests this CPU's instruction sets, since drivers give one name to many CPU generations."""
     try:
         with open("/proc/cpuinfo", "rb") as lines:
             for line in lines:
@@ -67,6 +67,6 @@ def host_cpu() -> str:
 
 def instruction_sets(flags: bytes) -> str:
     kept = sorted(set(flags.decode("latin-1").split()).difference(_NOISE.split()))
-    for part in _NOISE_PARTS.split():  # compiling a pattern for these would take a millisecond
+    for part in _NOISE_PARTS.split():  # a regular expression would take a millisecond to compile
         kept = [flag for flag in kept if part not in flag]
     return digest(*[flag.encode("latin-1") for flag in kept])[:16]

@@ -1,6 +1,6 @@
-"""What the build options tell the preprocessor, and their form in the key.
+"""Parses build options into what the header scan needs and what goes into the key.
 
-A build is cached only if we understand every option. Any other might make the compiler read a file.
+A build is cached only if every option is known: an unknown one might make the compiler read a file.
 """
 
 import os
@@ -16,9 +16,9 @@ _TOKEN = rb"""(?s)(?:"[^"]*"|'[^']*'|\\.|\S)+"""
 _DIRECTORY_FLAGS = (b"-I", b"-isystem", b"-iquote", b"-idirafter", b"/I")
 _FILE_FLAGS = (b"-include", b"-imacros")
 _FLAGS = (*_DIRECTORY_FLAGS, *_FILE_FLAGS, b"-D")
-# None of these reads a file, whatever follows it in letters, digits and _+-=. alone.
+# An option with one of these prefixes reads no file, if the rest has only characters in _PLAIN.
 _FAMILIES = (
-    *(b"-cl-", b"-spir-std="),  # OpenCL's, and the vendors' own such as -cl-nv- and -cl-intel-
+    *(b"-cl-", b"-spir-std="),  # standard options, and vendors' such as -cl-nv- and -cl-intel-
     *(b"-U", b"-W", b"-O", b"-ze-", b"-auto-prefetch-level="),
     *(b"-fno-", b"-mno-", b"-fbin-", b"-ffp-", b"-fdenormal-fp-math", b"-fdiagnostics-"),
     *(b"-ferror-limit=", b"-mcpu=", b"-march=", b"-mtune=", b"-mcode-object-version="),
@@ -30,17 +30,17 @@ _WHOLE = frozenset(
     b"-pedantic -pedantic-errors -legacy -mcumode -mwavefrontsize64 -munsafe-fp-atomics -U -x "
     b"-xspir -xcl -xclc++".split()
 )
-_LANGUAGES = (b"spir", b"cl", b"clc++")  # after -x
+_LANGUAGES = (b"spir", b"cl", b"clc++")  # the values allowed after -x
 _PLAIN = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-=."
 _QUOTING = b"\"'\\"
 
 
 class Options(NamedTuple):
-    portable: str  # without the paths of include directories
+    portable: str  # the options as the key has them: without the paths of include directories
     directories: tuple[bytes, ...]
     forced: tuple[bytes, ...]  # names of files to include before the source
     defines: bytes  # the -D options as #define lines
-    other_defines: bytes  # what else a driver may take them for, by the quotes that it removes
+    other_defines: bytes  # other readings of the -D options, as drivers remove different quotes
 
 
 @lru_cache(maxsize=128)
@@ -63,7 +63,7 @@ def _parse(options: bytes, origin: str = "") -> Options:
     other_defines: list[bytes] = []
     copied, before = 0, b""
     has_quoting = options.translate(None, _QUOTING) != options
-    tokens = re.finditer(_TOKEN if has_quoting else rb"\S+", options)  # this one compiles quicker
+    tokens = re.finditer(_TOKEN if has_quoting else rb"\S+", options)  # \S+ compiles faster
     for token in tokens:
         word = token[0].lstrip(_QUOTING)
         flag = next((flag for flag in _FLAGS if word.startswith(flag)), b"")
@@ -100,7 +100,7 @@ def _parse(options: bytes, origin: str = "") -> Options:
 
 
 def _is_harmless(word: bytes, before: bytes) -> bool:
-    """For a word that is no flag of the preprocessor's. It may be the value of the word before."""
+    """Judges a word that is not in _FLAGS. The word may be the value of the option `before`."""
     word = word[1:-1] if word[:1] == word[-1:] == b'"' else word
     if word.translate(None, _PLAIN):
         return False
@@ -116,16 +116,16 @@ def _is_plain_value(flag: bytes, value: bytes) -> bool:
     for part in (each.strip(_QUOTING) for each in value.split()[1:]):
         if part.startswith((b"@", b"/I")) or (part[:1] == b"-" and part.lstrip(b"-")[:1].isalpha()):
             return False
-    # On Windows this backslash may end a path, or escape what follows, as it does on Intel.
+    # On Windows a backslash before a blank or quote may end the path, or (on Intel) be an escape.
     if os.sep == "\\" and flag != b"-D" and re.search(rb'\\[\s"]', value):
         return False
-    # These begin another option, or a path below the compiler's own root.
+    # "-" and "@" begin another option. "=" and "$SYSROOT" begin a path in the compiler's sysroot.
     odd = value.lstrip(_QUOTING).startswith((b"-", b"@") + (b"=", b"$SYSROOT") * (flag != b"-D"))
     return not odd and b"\0" not in value
 
 
 def _readings(path: bytes) -> list[bytes]:
-    """The paths that a driver may take this for: they differ in which quotes they remove."""
+    """Lists every way that a driver may read the path, since drivers remove different quotes."""
     if path.translate(None, _QUOTING) == path:
         return [path]
     unquoted = path.replace(b'"', b"")
@@ -140,7 +140,7 @@ def _defines(value: bytes) -> list[bytes]:
     if name.translate(None, _QUOTING) != name:  # as in -D "NAME=body"
         name, body = name.translate(None, _QUOTING), body.removesuffix(name[:1])
     bodies = {body.translate(None, b"'\\")}
-    if body.startswith(b'"') and b"(" in body:  # a call, once the quotes are gone
+    if body.startswith(b'"') and b"(" in body:  # may be a macro call once the quotes are gone
         bodies.add(body[1:-1].replace(b"\\", b""))
     if re.fullmatch(rb'"(<.*>|\w+|\\".*\\")"', body):
         bodies = {body[1:-1].replace(b"\\", b"")} | (set() if b"\\" in body else bodies)

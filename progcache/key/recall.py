@@ -1,4 +1,8 @@
-"""All that the header scan asks of the file system."""
+"""Reads headers from disk, and recalls an earlier header scan so that a hit need not repeat it.
+
+A scan list records every path that a scan tried, and the result. `listed` writes such a list,
+and `recalled` checks it against the disk.
+"""
 
 import os
 import stat
@@ -17,17 +21,17 @@ from progcache.values.verdict import Uncacheable
 
 class File:
     def __init__(self, content: bytes, status: os.stat_result, home: bytes) -> None:
-        self.home = home
+        self.home = home  # the file's folder, in one spelling
         self.content = content
         self.digest = digest(content)
         self.stamp = (status.st_mtime_ns, status.st_ctime_ns)
-        # Tells a link from a copy, as `#pragma once` does. An inode's number alone would not
-        # do: some network drives give every file the same.
+        # Tells a link to a file from a copy of it, as `#pragma once` does. The inode number alone
+        # is not enough: some network drives give every file the same number.
         self.identity = (status.st_dev, status.st_ino, self.stamp, self.digest)
 
 
 class Disk:
-    """As a program sees it from its working directory."""
+    """Reads headers as the program that builds would see them from its working directory."""
 
     def __init__(self, directory: str, skip_folders: bool) -> None:
         self._directory = os.fsencode(directory)
@@ -45,7 +49,7 @@ class Disk:
             raise _unreadable(path) from None
 
     def _folder(self, folder: bytes) -> os.stat_result | None:
-        """None if no file can be found in it."""
+        """Returns the folder's status, or None if no file can be found in the folder."""
         if folder not in self._folders:
             whole = os.path.join(self._directory, folder) or b"."
             if _leads_into_a_process(whole if os.path.isabs(whole) else self._absolute(whole)):
@@ -58,7 +62,7 @@ class Disk:
                 raise _unreadable(folder) from None
             if status is None:
                 if (above := os.path.dirname(folder)) != folder and not_a_folder:
-                    self._folder(above)  # it may be a header map
+                    self._folder(above)  # raises if the parent is a header map
             elif stat.S_ISREG(status.st_mode) and _is_header_map(whole):
                 cause = f"{readable(folder)} is a header map, which may lead to any file"
                 raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
@@ -72,7 +76,7 @@ class Disk:
             return b"/"
 
     def _home(self, folder: bytes, status: os.stat_result) -> bytes:
-        """One spelling for each folder. Inode numbers only say which are worth comparing."""
+        """Gives all paths of one folder one spelling. Equal inode numbers are only a hint."""
         if folder not in self._homes:
             first = self._first_spellings.setdefault((status.st_dev, status.st_ino), folder)
             same = first == folder or self.real(first) == self.real(folder)
@@ -80,7 +84,7 @@ class Disk:
         return self._homes[folder]
 
     def open(self, path: bytes) -> File | None:
-        """None where a compiler would search on."""
+        """Returns None if a compiler would find no header here and go on searching."""
         folder, name = os.path.split(path)
         if (of_folder := self._folder(folder)) is None:
             return None
@@ -136,7 +140,7 @@ def _leads_into_a_process(path: bytes) -> bool:
 
 
 def _is_header_map(path: bytes) -> bool:
-    """Clang takes such a file in place of an include directory."""
+    """A header map is a file that Clang accepts in place of an include directory."""
     return content_of(os.fsdecode(path), 4) in (b"pamh", b"hmap")
 
 
@@ -156,7 +160,7 @@ def _content(whole: bytes, path: bytes, size: int) -> bytes:
             content = file.read(size + 1)
     except OSError:
         raise _unreadable(path) from None
-    if len(content) != size:  # growing, or made up on each read like those in /proc
+    if len(content) != size:  # the file is changing, or is generated on each read as in /proc
         raise _unreadable(path)
     return content
 
@@ -167,7 +171,7 @@ def _unreadable(path: bytes) -> Uncacheable:
     )
 
 
-# A digest of the scan's source, which a test keeps up to date: another scan may look elsewhere.
+# A digest of the scan's own code, checked by a test. Changed code may look for other files.
 SCAN_VERSION = "7a96a07b3693"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
@@ -187,7 +191,7 @@ def name_of(source_digest: str, options: bytes, identity: Identity) -> bytes:
 
 
 def listed(candidates: dict[bytes, Candidate], found: Found) -> bytes:
-    """Fields joined by a NUL, and groups of them by two: no field is empty or holds one."""
+    """Encodes a scan list. NULs part the fields and groups, as no field is empty or has a NUL."""
     words = (os.fsencode(word) for pair in found.ingredients.items() for word in pair)
     digests = [_fingerprint(candidates.values()), *found.c_library.encode().split()]
     groups = (digests, candidates, words, found.paths)
@@ -195,7 +199,7 @@ def listed(candidates: dict[bytes, Candidate], found: Found) -> bytes:
 
 
 def recalled(scan_list: bytes, directory: str) -> Found | None:
-    """None unless every file is as it was, and every absent one still absent."""
+    """Returns the scan's result, or None if any file it tried has changed, appeared or gone."""
     groups = (group.split(b"\0")[1:] for group in scan_list.split(b"\0\0"))
     (fingerprint, *c_library), looked_for, words, paths = groups
     disk, candidates = Disk(directory, skip_folders=True), []
@@ -204,7 +208,7 @@ def recalled(scan_list: bytes, directory: str) -> Found | None:
     for path in looked_for:
         try:
             file = disk.open(path)
-        except Uncacheable:  # for the scan to say, with the line
+        except Uncacheable:  # a new scan will report the cause, with its line number
             return None
         if file:
             stamps[number := numbers.setdefault(file.identity, len(numbers))] = file.stamp

@@ -1,6 +1,8 @@
-"""Every file that a driver's preprocessor might read for a source.
+"""The header scan: finds every file that a driver's preprocessor might read for a source.
 
-Drivers search in different orders, so each name brings in all its candidates.
+Drivers search folders in different orders, so every file that a name could mean goes into the key.
+A "slot" is one place to search: an -I folder, the working directory, the folder of the including
+file, or one of the driver's folders.
 """
 
 import os
@@ -22,8 +24,8 @@ from progcache.values.request import Files
 from progcache.values.text import readable
 from progcache.values.verdict import Reason, Uncacheable
 
-# Portable sources name these under an #ifdef for the host. The releases' keys leave them out, so
-# what the system has under these names stands beside the key.
+# Portable sources include these headers under an #ifdef for the host. Keys of format 1 leave out
+# the system's copies, so their digest is checked apart from the key, as `Key.c_library`.
 _C_LIBRARY = frozenset(
     b"%s.h" % name
     for name in b"assert complex ctype errno fenv float inttypes limits locale malloc math memory "
@@ -31,10 +33,11 @@ _C_LIBRARY = frozenset(
     b"time unistd wchar".split()
 )
 
-# Every slot finds an absolute name. More slots than these would only change its stored keys.
+# Every slot finds the same file for an absolute name. Of the driver's folders, only these two are
+# tried for such a name, because more would change keys that are already stored.
 _SLOTS_OF_FORMAT_1 = ("/usr/local/include", "/usr/include")
 
-# Programs share headers. What is remembered is by content, so every file is still read.
+# Programs share headers. Scans are remembered by content, so every file is still read.
 _remembered_scan = lru_cache(maxsize=64)(Scan)
 _OPTIONS = "the options"
 _ESCAPES = {byte: f"\\x{byte:02x}" for byte in (*range(32), *range(127, 256))}
@@ -53,12 +56,16 @@ class _Text:
 def find_headers(
     source: bytes, embedded: Files, options: Options, includes: Includes, directory: str
 ) -> tuple[Found, bytes]:
-    """With the scan's list for `recall`, which is empty where more than the files counts."""
+    """Returns the headers found, and a scan list for `recall`.
+
+    The list is empty if the result also depends on embedded headers or on the headers' paths.
+    """
 
     def searched(follows_c_library: bool) -> tuple[_Search, Found]:
-        """First by a quick reading, which gives up at the least doubt, even in a comment.
+        """Tries a quick search, which takes comments for code. At any doubt, runs an exact one.
 
-        Stored keys hold the names that it finds in comments, so it must keep giving up there.
+        Stored keys hold the names that the quick search finds in comments. So it must keep giving
+        up in the same cases, even when the doubt lies in a comment.
         """
         with suppress(Uncacheable):
             search = _Search(options, includes, directory, follows_c_library, exact=False)
@@ -96,7 +103,7 @@ class _Search:
         self._exact = exact
         self._disk = Disk(directory, skip_folders=exact)
         self._texts: list[_Text] = []
-        self._at: tuple[_Text, int] | str = _OPTIONS  # what is being followed
+        self._at: tuple[_Text, int] | str = _OPTIONS  # the current place, for messages
         self._files: dict[object, tuple[int, File]] = {}
         self._places: set[tuple[int, bytes]] = set()
         self.candidates: dict[bytes, recall.Candidate] = {}
@@ -158,7 +165,7 @@ class _Search:
         raise _too_deep()
 
     def _refuse_names_of_no_file(self, definitions: Definitions) -> None:
-        """The driver may have a macro that we know nothing of, and come to another name."""
+        """Refuses a computed name that no file has: a macro of the driver may give another name."""
         for text in self._texts if self._exact else ():
             for at, macro in text.scan.computed.items():
                 if at in text.scan.unreal or (macro and definitions.aliased(macro) is not None):
@@ -166,7 +173,7 @@ class _Search:
                 names = definitions.expanded(text.scan.lines, at)
                 if names and names.isdisjoint(self._contents):
                     self._at = (text, at)
-                    cause = f"no header is named {readable(min(names))}, as we expand its name"
+                    cause = f"no header is named {readable(min(names))}, which the macro expands to"
                     raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
 
     def _computed_names(self, text: _Text, definitions: Definitions) -> dict[bytes, int]:
@@ -225,7 +232,7 @@ class _Search:
         found = {}
         for slot, directory in slots.items():
             path = os.path.join(directory, name)
-            # A made-up folder has no file of the user's, but ".." leads out of it.
+            # A folder that the driver makes up (*) has no user's files, but ".." leads out of it.
             if slot.endswith("*") and b"*" in (path := os.path.normpath(path)):
                 continue
             if path not in self.candidates:
@@ -233,18 +240,18 @@ class _Search:
             if candidate := self.candidates[path]:
                 found[slot] = candidate[:2]
                 self._contents.setdefault(name, set()).add(candidate[2])
-        # With one candidate, and that on the path, every order of search ends at the same file.
+        # If the only candidate is in an -I folder, every search order ends at the same file.
         certain = len(set(found.values())) == 1 and next(iter(found)).startswith("I")
         self._layout.append((name, found, certain))
 
     def _open(self, path: bytes, dot: bytes, depth: int) -> recall.Candidate:
-        """The file's number, its home and its digest."""
+        """Returns the file as a candidate, and adds its text to those that must be followed."""
         if (file := self._disk.open(path)) is None:
             return None
         shown = os.path.join(dot, path)
         self._paths.append(shown)
         number, _ = self._files.setdefault(file.identity, (len(self._files), file))
-        # A linked file includes from beside the link, so each home is scanned once.
+        # A linked file's includes are searched beside the link, so scan it once for each folder.
         home = file.home
         if (number, home) not in self._places:
             self._places.add((number, home))
@@ -253,10 +260,10 @@ class _Search:
         return number, home, file.digest
 
     def _limit_macros(self) -> None:
-        """Following each macro takes us much longer than it takes a compiler to skip it."""
+        """Refuses too many macros: the scan follows them far more slowly than a compiler."""
         if sum(text.scan.lines.count(b"define") for text in self._texts) > limits.MACROS:
             self._at = "the source"
-            cause = f"more than {limits.MACROS} macros would have to be followed"
+            cause = f"more than {limits.MACROS} macros are defined, too many to check"
             raise Uncacheable(reasons.OVER_LIMIT, cause)
 
     def _exact_scans(self) -> list[Scan]:
@@ -279,7 +286,7 @@ class _Search:
             raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
 
     def _uses_paths(self) -> bool:
-        """Raises for the other special words, where they are tokens."""
+        """Whether __FILE__ or the like may be used. Raises for clock macros and pasted lookups."""
         scans = [text.scan for text in self._texts]
         pasted, of_many = {}, {}
         if pasting.may_paste_one(lines := [scan.lines for scan in scans]):
@@ -336,7 +343,7 @@ def _scan(label: str, content: bytes, exact: bool, shared: bool = False) -> Scan
 
 
 def _listed(pairs: Iterable[tuple[str, str | int]]) -> str:
-    """With `_quoted`, the encoding of the layout. Stored keys depend on every byte of it."""
+    """Encodes the header layout, with `_quoted`. Stored keys depend on every byte of the result."""
     return "[" + ", ".join([f"({name}, {value})" for name, value in pairs]) + "]"
 
 

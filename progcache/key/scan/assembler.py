@@ -1,4 +1,7 @@
-"""Whether inline assembly may read a file. Its text is put together from strings, anywhere."""
+"""Detects inline assembly that may read a file, in source text or in a SPIR-V or LLVM module.
+
+In source text, macros can assemble a directive from strings that stand anywhere.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +18,14 @@ _KEYWORDS = (b"asm", b"__asm", b"__asm__")
 _READERS = (b".include", b".incbin")
 _MACROS = (b".macro", b".irp")  # can spell any directive, but not the quotes around a file's name
 _ESCAPE = rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]+)|(.))"
-_BARE = rb"\.(?<![\w)\].]\.)[A-Za-z]*(?![\w.])"  # for # to make a string of
+_BARE = rb"\.(?<![\w)\].]\.)[A-Za-z]*(?![\w.])"  # an unquoted .word, which # may make a string
 
 
 def file_reading_directive(scans: list[Scan], through_words: bool) -> tuple[int, int] | None:
-    """Which of these exact scans has the possible start of .include or .incbin, and where.
+    """Returns the scan's index and the offset where .include or .incbin may begin, or None.
 
-    `through_words` counts words that # may make strings of. That is too wary for the C library's
-    headers, which have every word.
+    The scans must be exact. `through_words` also counts words that # may turn into strings. That
+    is too strict for the C library's headers, which contain almost every word.
     """
     codes = [scan.code for scan in scans]
     macros = pasting.Macros(codes)
@@ -34,7 +37,7 @@ def file_reading_directive(scans: list[Scan], through_words: bool) -> tuple[int,
     quoted = any(b'"' in text for text in strings)
     words: set[bytes] = set()
     pieces = set(strings)
-    # Bare text may be a string.
+    # The # operator and raw strings can make a string of unquoted text.
     if through_words and any(_stringifies(code) or b'R"' in code for code in codes):
         quoted = True
         for i, code in enumerate(codes):
@@ -55,7 +58,7 @@ def _stringifies(code: bytes) -> bool:
 
 
 def _strings(scan: Scan) -> Iterator[tuple[int, bytes]]:
-    """Each as the assembler gets it, in lower case."""
+    """Yields each string literal's offset, and its text with escapes resolved, in lower case."""
     for lexeme in re.finditer(lexing.LEXEME, scan.lines):
         if lexeme[0].startswith(b'"'):
             text = re.sub(_ESCAPE, _unescaped, lexeme[0][1:].removesuffix(b'"')).lower()
@@ -73,9 +76,9 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 def _completable(
     directive: bytes, strings: set[bytes], pieces: set[bytes], words: set[bytes]
 ) -> set[int]:
-    """The lengths from which any number of pieces, and one other word, can spell the rest.
+    """Returns the lengths of the directive's prefixes that pieces and one word can complete.
 
-    Pieces are strings, and tokens that can reach #. Any more words would match by chance.
+    Pieces are strings, and tokens that can reach #. Allowing more words would match by chance.
     """
     by_strings: set[int] = set()
     with_a_word: set[int] = set()
@@ -91,7 +94,7 @@ def _completable(
     return by_strings | with_a_word
 
 
-_IN_MODULES = (b".inc", b".irp", b".mac")  # .include and .incbin, and those that can spell them
+_IN_MODULES = (b".inc", b".irp", b".mac")  # how .include, .incbin, .irp and .macro begin
 
 
 def refuse_assembler_includes(module: bytes) -> None:
@@ -104,7 +107,7 @@ def refuse_assembler_includes(module: bytes) -> None:
 
 
 def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
-    """Whether each text is there. LLVM writes one at any bit offset, in units of six bits."""
+    """Whether each text occurs. LLVM writes text at any bit offset, in units of six bits."""
     whole = int.from_bytes(module, "little")
     shifted = [(whole >> bit).to_bytes(len(module), "little") for bit in range(8)]
 
@@ -118,6 +121,6 @@ def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
 
 
 def _spellings() -> list[bytes]:
-    """The assembler takes a directive in any case."""
+    """Lists the directives in every mix of upper and lower case, as the assembler accepts any."""
     cases = (zip(directive, directive.upper(), strict=True) for directive in _IN_MODULES)
     return list({bytes(spelling) for letters in cases for spelling in product(*letters)})

@@ -1,7 +1,7 @@
-"""Everything in one text that could make the preprocessor look for a file or at the clock.
+"""Finds everything in one text that could make the preprocessor look for a file or at the clock.
 
-The scan reads past every #if. Whatever looks like a header's name is followed, even in a string:
-that is quick, and one name too many costs nothing. But only real tokens cost a build its key.
+The scan reads every branch of an #if. Whatever looks like a header's name is followed, even in a
+string: that is quick, and an extra name does no harm. But only real tokens make a build a bypass.
 """
 
 from __future__ import annotations
@@ -24,14 +24,14 @@ _UNSEEN = bytes([*range(33), *range(127, 256)])
 _OPENER = rb"(?:[#:/\x80-\xff]|\\[uU][0-9a-fA-F]{4,8})\Z"
 _TESTED = rb"(?:defined[ \t]*\(?|ifdef|ifndef|define|undef)[ \t]*\Z"
 _CONDITION = rb"[ \t]*(?:#|%:)[ \t]*(?:el)?if\b(?:(?!\*/).)*\Z"
-_READERS = (b"dependency", b"incbin")  # of files too: a pragma, and the assembler
+_READERS = (b"dependency", b"incbin")  # #pragma GCC dependency and .incbin also read files
 
 _STRING_BREAKS = (b'"', b"%", b"{", b"|", b"}", b"\\")  # a word in assembly may go on after these
 _ESCAPED_DOTS = (b"\\56", b"\\056", b"\\x")
 
 
 class Scan:
-    """Offsets are into `lines`. Unless it is exact, it takes comments and strings for code."""
+    """The lookups in one text, by offset into `lines`. Unless exact, comments and strings count."""
 
     def __init__(self, text: bytes, exact: bool, trust_quotes: bool = True) -> None:
         self._readings = lexing.readings(text)
@@ -42,16 +42,16 @@ class Scan:
         self.text = text
         self.lines = b"\n".join(self._readings)
         self.names: dict[bytes, int] = {}
-        # By offset, the operands that must expand to a name: the macro, if it is not called.
+        # Includes whose name comes from a macro, by offset: the macro, or None if it has arguments.
         self.computed: dict[int, bytes | None] = {}
-        self.unreal: set[int] = set()  # those among them that follow no real directive
-        self.opaque: int | None = None  # a lookup that cannot be followed
+        self.unreal: set[int] = set()  # the offsets in `computed` that follow no real directive
+        self.opaque: int | None = None  # the first lookup that cannot be followed
         self.excess: int | None = None  # the first lookup past the limit
         base = 0
         for lines in self._readings:
             self._read(lines, base)
             base += len(lines) + 1
-        # With include_next, a file's place on the path matters.
+        # With include_next, a file's position in the search path matters.
         self.searches_on = bool(self.names or self.computed) and b"include_next" in self.lines
         self.may_have_asm = b"asm" in self.lines or lexing.pastes(self.lines)
         self.special: set[bytes] = set()
@@ -60,7 +60,7 @@ class Scan:
 
     @property
     def _only_code(self) -> bytes:
-        """Empty in doubt. Few texts need it."""
+        """The lines with comments and literals hidden, or empty in doubt. Few texts need this."""
         if self._code is None:
             parts = [lexing.only_code(lines) for lines in self._readings]
             self._code = b"\n".join(parts) if all(parts) else b""
@@ -68,12 +68,12 @@ class Scan:
 
     @property
     def code(self) -> bytes:
-        """The lines, with all hidden that is surely no code."""
+        """The lines, with comments and literals hidden if they can be told from code for sure."""
         return self._only_code or self.lines
 
     @property
     def may_begin_assembler_directive(self) -> bool:
-        """Quick and generous: it spares most inline assembly a closer look."""
+        """A quick test that errs towards True. It spares most inline assembly the full check."""
         if self._dotted is None:
             parts = pairwise(self.lines.split(b"."))
             dotted = {(before[-1:], after[:6].lower()) for before, after in parts}
@@ -116,9 +116,9 @@ class Scan:
 
 
 def definitions(lines: bytes) -> Iterator[tuple[bytes, int, bytes | None]]:
-    """Each macro's name, the offset after it, and its body if that is one name or one word.
+    """Yields each macro's name, the offset after it, and its body if that is a header or a word.
 
-    A macro whose name cannot be read comes with an empty one.
+    The name is empty if it has characters other than ASCII letters, digits and underscores.
     """
     blanks = lexing.Blanks(lines)
     for at in _occurrences(lines, b"define"):
@@ -137,7 +137,7 @@ def definitions(lines: bytes) -> Iterator[tuple[bytes, int, bytes | None]]:
 
 
 def _lookups(lines: bytes) -> Iterator[tuple[bytes, int, int, bytes]]:
-    """Each one's keyword, its offset, its operand's offset, and the operand."""
+    """Yields each file lookup: its keyword, its offset, its operand's offset, and the operand."""
     blanks = None
     for keyword in (b"include", b"import", b"embed", *_READERS):
         for at in _occurrences(lines, keyword):
@@ -169,7 +169,7 @@ def _may_begin_operand(byte: bytes) -> bool:
 
 
 def _operand(lines: bytes, start: int, blanks: lexing.Blanks) -> bytes:
-    """One of "name", <name>, `macro` and `macro(`, or nothing for anything else."""
+    """Returns the operand as "name", <name>, `macro` or `macro(`, or empty for any other form."""
     if name := _match(_NAME, lines, start):
         return b"" if name.endswith((b'\\"', b"\\>")) else name
     macro = _match(_IDENTIFIER, lines, start)

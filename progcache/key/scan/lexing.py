@@ -1,4 +1,4 @@
-"""The first phases of C's translation, on bytes, in time linear in the text."""
+"""Handles C's trigraphs, line splices, comments and literals, on bytes and in linear time."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ _ONLY_WORDS = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
 _TRIGRAPH = rb"\?\?([=/'()!<>-])"
 _SPLICE = rb"\\[ \t\f\v]*(?:\r\n|\n\r|\r|\n)"
 LEXEME = rb"""(?s)/\*.*?(?:\*/|\Z)|//[^\n]*|"(?:[^"\\\n]|\\[^\n])*"?|'(?:[^'\\\n]|\\[^\n])*'?"""
-# Where a comment may not be one: raw strings, digit separators, header names and free text.
+# Compilers may disagree on what is a comment after a raw string or a digit separator (_DIALECT),
+# and in a directive that takes a header's name or free text (_RAW_LINE).
 _DIALECT = (b'R"', *(b"%d'" % digit for digit in range(10)))
 _RAW_LINE = rb"include|import|embed|error|warning|pragma"
 
@@ -49,7 +50,7 @@ def is_word(text: bytes) -> bool:
 
 
 def find_word(lines: bytes, word: bytes) -> int:
-    """Where it first stands as a whole word, or -1."""
+    """Returns the offset where `word` first occurs as a whole word, or -1."""
     if word not in lines:
         return -1
     return (b" %s " % lines).translate(_ONLY_WORDS).find(b" %s " % word)
@@ -61,12 +62,12 @@ def line_before(lines: bytes, at: int) -> bytes:
 
 
 def without_comments(lines: bytes) -> bytes:
-    """With a blank for each comment, or unchanged if compilers could disagree on them."""
+    """Replaces each comment with a blank. Changes nothing if compilers could disagree on one."""
     return _rewritten(lines, lambda found: b" " if found[:1] == b"/" else found, (b"",)) or lines
 
 
 def only_code(lines: bytes) -> bytes:
-    """Of the same length, with comments blanked and literals filled with quotes. Empty in doubt."""
+    """Blanks out comments and fills literals with quotes, keeping offsets. Returns b"" in doubt."""
 
     def hide(found: bytes) -> bytes:
         if found[:1] == b"/":
@@ -102,7 +103,7 @@ def _is_closed(literal: bytes) -> bool:
 
 
 def line_number(text: bytes, at: int) -> int:
-    """The text's own line for an offset into its readings, without comments and joined."""
+    """Turns an offset into the `lines` of an exact scan into a line number of the original text."""
     for trigraphs, lines in enumerate(readings(text)):  # noqa: B007
         stripped = without_comments(lines)
         if at <= len(stripped):
@@ -116,7 +117,7 @@ def line_number(text: bytes, at: int) -> int:
 
 
 def _offset_before(pattern: bytes, text: bytes, at: int, shrunk: Callable[[bytes], int]) -> int:
-    """Undoes, for one offset, a substitution that left `shrunk` bytes of each match."""
+    """Maps an offset back to `text`, from a copy in which each match shrank to `shrunk` bytes."""
     for found in re.finditer(pattern, text):
         if found.start() + shrunk(found[0]) > at:
             break

@@ -1,4 +1,4 @@
-"""C's macro expansion, as far as it takes to know a header's name."""
+"""Expands C macros, as far as needed to find the header that an `#include MACRO` names."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from progcache.values import reasons
 from progcache.values.text import readable
 from progcache.values.verdict import Uncacheable
 
-_BLANK = b" "  # a token here, since # and <…> keep blanks
+_BLANK = b" "  # counts as a token, since the # operator and <…> keep blanks
 _TOKEN = lexing.LEXEME + (
     rb"|[ \t\f\v]+|\.?\d(?:[eEpP][+-]|[\w.\x80-\xff])*|[\w$\x80-\xff]+"
     rb"|##|%:%:|%:|\.\.\.|->|>>|>=|\\[uU][0-9a-fA-F]{4}|[^\n]"
 )
 _DIGRAPHS = {b"%:": b"#", b"%:%:": b"##"}
-# The macros of OpenCL C and of the compilers, less those in headers that we can read. A test asks
-# each driver for any that are missing.
+# The macros that OpenCL C and the compilers predefine, except those in driver headers that the
+# scan can read. A test asks each driver for macros that are missing here.
 _DRIVERS_MACRO = b"|".join(
     [
         rb"(__|CL_|CLK_|FLT_|DBL_|HALF_|FP_|M_|ATOMIC_|as_|cles_|_OPENCL_|POCL_|LLVM_)\w*",
@@ -63,7 +63,7 @@ class Budget:
 
 
 def tokens_at(lines: bytes, at: int, budget: Budget) -> tuple[bytes, ...]:
-    """Up to the end of the line."""
+    """Returns the tokens from this offset to the end of the line."""
     tokens, match = [], re.compile(_TOKEN).match
     while found := match(lines, at):
         token, at = found[0], found.end()
@@ -83,13 +83,13 @@ def _may_hide_a_blank(token: bytes) -> bool:
 
 
 class Macro(NamedTuple):
-    parameters: dict[bytes, int] | None  # with their positions
+    parameters: dict[bytes, int] | None  # name to position; None if the macro is not function-like
     variadic: bool
     body: list[bytes]
 
     @classmethod
     def of(cls, tokens: tuple[bytes, ...]) -> Macro:
-        """From all that follows the name."""
+        """Parses the tokens that follow the name in a #define."""
         if tokens[:1] != (b"(",) or b")" not in tokens:
             return cls(None, False, _trimmed(tokens))
         end = tokens.index(b")")
@@ -108,11 +108,11 @@ class _End(bytes):
 
 
 class _Invalid(Exception):
-    """With these definitions the compiler would stop, so they name no header."""
+    """The chosen definitions would be a compile error, so they name no header."""
 
 
 class Expansion:
-    """One run, in which each macro has one definition."""
+    """One expansion of an include's operand, with one definition chosen for each macro."""
 
     def __init__(
         self,
@@ -120,14 +120,14 @@ class Expansion:
         chosen: dict[bytes, Macro | None],
         budget: Budget,
     ) -> None:
-        self.others: list[dict[bytes, Macro | None]] = []  # choices for further runs
+        self.others: list[dict[bytes, Macro | None]] = []  # the choices that remain to be tried
         self._alternatives = alternatives
         self._chosen = chosen
         self._budget = budget
         self._active: set[bytes] = set()
 
     def header_name(self, operand: Sequence[bytes]) -> bytes:
-        """Empty if there is none."""
+        """Returns the header's name that the operand expands to, or b"" if it gives none."""
         tokens = self._expand(operand, 0)
         try:
             first = next((token for token in tokens if token != _BLANK), b"")
@@ -259,7 +259,7 @@ class Definitions:
     """Every definition of every macro, whatever #if surrounds it."""
 
     def __init__(self, other_readings: bytes, drivers_headers: tuple[str, ...]) -> None:
-        """The other readings are what a driver's handling of quotes may make of the options."""
+        """`other_readings` is `Options.other_defines`: the -D options with other quotes removed."""
         self._drivers_headers = drivers_headers
         self._bodies: dict[bytes, set[bytes | None]] = {}
         self._places: dict[bytes, list[tuple[bytes, int]]] = {}
@@ -280,7 +280,7 @@ class Definitions:
                 self._expanded.clear()
 
     def aliased(self, macro: bytes) -> set[bytes] | None:
-        """The names, if the macro only ever leads to a name or another macro. Else None."""
+        """Returns the macro's header names if every body is a name or another macro, else None."""
         if macro not in self._aliased:
             self._aliased[macro] = self._follow_aliases(macro)
         return self._aliased[macro]
@@ -290,7 +290,7 @@ class Definitions:
         for macro in queue:
             bodies = self._bodies.get(macro, set())
             self._budget.spend(len(bodies))
-            # A reserved name may be the driver's own macro. Any other includes nothing.
+            # An undefined name with __ may be the driver's macro. Any other names no header.
             if b"" in self._bodies or (not bodies and macro.startswith(b"__")):
                 return None
             for body in bodies:
@@ -304,7 +304,7 @@ class Definitions:
         return names
 
     def _expands(self, angled: bytes) -> bool:
-        """From a macro, <a.h> is tokens: macros among them expand, and blanks may collapse."""
+        """Whether <a.h> in a macro's body may change: its macros expand and its blanks collapse."""
         return bool(re.search(rb"\s|/[*/]", angled)) or any(
             word in self._bodies or self._may_be_the_drivers(word) for word in lexing.words(angled)
         )
@@ -319,7 +319,7 @@ class Definitions:
         operand = tokens_at(lines, at, self._budget)
         if operand not in self._expanded:
             names = set()
-            # Each run takes one definition for each macro, and notes the turns not taken.
+            # Each run picks one definition for each macro, and queues the other choices.
             choices: list[dict[bytes, Macro | None]] = [{}]
             while choices:
                 run = Expansion(self._alternatives, choices.pop(), self._budget)
@@ -329,7 +329,7 @@ class Definitions:
         return self._expanded[operand]
 
     def _alternatives(self, name: bytes) -> list[Macro | None]:
-        """The last is None: where it is used, any macro may be undefined."""
+        """Lists the macro's definitions, and then None, since it may also be undefined."""
         if name not in self._macros:
             if lexing.is_word(name) and self._may_be_the_drivers(name):
                 raise unknown(name + b", which the driver may define")

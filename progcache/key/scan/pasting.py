@@ -1,4 +1,4 @@
-"""The words that ## could paste together, and the tokens that can reach # or ## at all."""
+"""Finds special words, such as __TIME__, that ## could paste, and the tokens that reach # or ##."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CONDITION = rb"(?:#|%:)[ \t]*(?:el)?if\b.*"
 
 
 def from_few_pieces(texts: list[bytes]) -> dict[bytes, bytes]:
-    """The special words that any two or three tokens spell, each with the first of them."""
+    """Maps each special word that any two or three tokens could spell to its first piece."""
     if not may_paste_one(texts):
         return {}
     tokens: set[bytes] = set().union(*map(lexing.words, texts))
@@ -32,7 +32,10 @@ def from_few_pieces(texts: list[bytes]) -> dict[bytes, bytes]:
 
 
 def from_many_pieces(codes: list[bytes]) -> dict[bytes, bytes]:
-    """The same for any number. Only tokens that can reach ## count: T, I, M and E are common."""
+    """Maps each special word that any number of tokens could spell to its first piece.
+
+    Only tokens that can reach ## count, because short ones such as T, I, M and E are common.
+    """
     macros = Macros(codes)
     pasted, pasting = macros.reaching(b"##"), macros.using(b"##")
     in_condition = any(pasting & lexing.words(line) for line in re.findall(_CONDITION, macros.code))
@@ -43,7 +46,7 @@ def from_many_pieces(codes: list[bytes]) -> dict[bytes, bytes]:
 
 
 def may_paste_one(texts: list[bytes]) -> bool:
-    """Quick and generous."""
+    """A quick test of whether ## may paste a special word. It errs towards True."""
     if not any(map(lexing.pastes, texts)):
         return False
     beginnings = {token for text in texts for token in re.findall(_MAY_BEGIN_ONE, text)}
@@ -51,7 +54,7 @@ def may_paste_one(texts: list[bytes]) -> bool:
 
 
 def first_piece(word: bytes, tokens: set[bytes]) -> bytes:
-    """Of two or more tokens that spell the word. Empty if none do."""
+    """Returns the first of two or more tokens that together spell the word, or b"" if none do."""
     ends = {len(word)}  # from each of these places, tokens spell the rest
     for start in range(len(word) - 1, 0, -1):
         if any(word[start:end] in tokens for end in ends):
@@ -60,19 +63,19 @@ def first_piece(word: bytes, tokens: set[bytes]) -> bytes:
 
 
 class Macros:
-    """Of texts without comments and strings, over every definition, whatever #if surrounds it."""
+    """Every macro definition, under any #if, in texts whose comments and strings are hidden."""
 
     def __init__(self, codes: list[bytes]) -> None:
         self.code = b"\n".join(codes).replace(b"%:", b"#")
         self._definitions = re.findall(_DEFINITION, self.code)
         self._rest = re.sub(_DEFINITION, b"", self.code)
         self._bodies: dict[bytes, set[bytes]] = {}
-        self._users: dict[bytes, set[bytes]] = {}  # the macros whose bodies have a word
+        self._users: dict[bytes, set[bytes]] = {}  # for each word, the macros that contain it
         for name, body in self._definitions:
             self._bodies.setdefault(name, set()).update(words := lexing.words(body))
             for word in words:
                 self._users.setdefault(word, set()).add(name)
-        # Then any token may reach any macro.
+        # If the definitions cannot be parsed for sure, any token may reach any macro.
         self.in_doubt = (
             b"/*" in self.code
             or lexing.find_word(self._rest, b"define") >= 0
@@ -80,7 +83,7 @@ class Macros:
         )
 
     def using(self, operator: bytes) -> set[bytes]:
-        """The macros that have # or ##, and those that name such a one."""
+        """Returns the macros that use the operator, directly or through another macro."""
         return _closure({name for name, body in self._definitions if operator in body}, self._users)
 
     def reaching(self, operator: bytes) -> set[bytes]:
@@ -114,14 +117,14 @@ def _is_balanced(text: bytes) -> bool:
 
 
 def _calls(code: bytes, names: set[bytes]) -> list[bytes] | None:
-    """Each outermost call in which one of the names stands. None if its end cannot be told."""
+    """Returns the outermost calls that contain one of the names, or None if an end is unclear."""
     calls = [call for call in _outermost_calls(code) if not names.isdisjoint(lexing.words(call))]
     # With a directive inside it, a call may end elsewhere than it seems to.
     return None if any(b"#" in call[: call.rfind(b")") + 1] for call in calls) else calls
 
 
 def _outermost_calls(code: bytes) -> Iterator[bytes]:
-    """A word, with all the parentheses that follow it. What is not closed runs to the end."""
+    """Yields each word with the parentheses that follow it. An unclosed one runs to the end."""
     start = depth = 0
     for token in re.finditer(rb"\w+|[();{}]", code):
         if not depth and token[0] != b"(":

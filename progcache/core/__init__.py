@@ -1,1 +1,1 @@
-"""The way of every build. It knows neither pyopencl nor a driver."""
+"""Looks up, compiles and stores every build. It reaches a driver only through a `Compiler`."""

@@ -1,4 +1,7 @@
-"""What a door tells the core about a build, how the core reaches the driver, and the result."""
+"""The interface between the core and a door, which is the hook, the layer or the `Cache` API.
+
+A door describes a `Build`, supplies a `Compiler` that calls the driver, and gets a `Result`.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -13,10 +16,10 @@ from progcache.values.verdict import Uncacheable, Verdict
 
 P = TypeVar("P")  # a door's handle of a program
 Keys = tuple[Key, ...]  # one for each device
-# Given a request's keys, other requests whose entries serve as well.
+# Takes a request's keys, and returns other requests whose entries would serve it too.
 Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 
-# The options that we may append to a build's own, in this order.
+# progcache may append these two options to a build's own, in this order.
 ARGUMENT_INFO_OPTION = "-cl-kernel-arg-info"
 SALT = " -DPROGCACHE_HEADERS="
 _UNIFORM = b"-cl-uniform-work-group-size"
@@ -26,14 +29,14 @@ class Build(NamedTuple):
     request: BuildRequest
     devices: tuple[Device, ...]
     alone: bool = False  # the context has this one device and no other
-    input_keys: tuple[Sequence[Key | None], ...] = ()  # of a link: each input's, for each device
-    loaded_inputs: tuple[tuple[int, BuildRequest], ...] = ()  # the hits among them, by place
+    input_keys: tuple[Sequence[Key | None], ...] = ()  # a link's inputs' keys, by input and device
+    loaded_inputs: tuple[tuple[int, BuildRequest], ...] = ()  # inputs that were hits, with indexes
     directory: str = ""  # the program's working directory, if it is not this process's
-    local_options: bytes = b""  # the part of the options that belongs to one installation
+    local_options: bytes = b""  # the options that pyopencl adds for one installation
     bypass: Verdict | None = None
-    place: Hashable = None  # the context and its devices, for programs that were preloaded
+    place: Hashable = None  # identifies the context and devices, to find a preloaded program
     equivalents: Equivalents | None = None
-    # The first release put the calling package into the key. It had no layer.
+    # The first release put the calling package into the key. The layer has no entries that old.
     may_be_keyed_by_caller: bool = True
 
     @property
@@ -44,7 +47,7 @@ class Build(NamedTuple):
         return request.options
 
     def keys(self, scan: bool = True) -> Keys:
-        """Raises Uncacheable where no key would be sound."""
+        """Returns a key for each device. Raises Uncacheable if no key would be sound."""
         if self.bypass and self.bypass.reason:
             raise Uncacheable(self.bypass.reason, self.bypass.detail)
         if self.request.step == "link" and self.request.executable:
@@ -62,12 +65,13 @@ class Build(NamedTuple):
         return tuple(keys)
 
     def _check_language(self) -> None:
-        """Such a driver judges a link by its objects' options, and a binary by the link's own."""
+        """Some drivers take a link's -cl-std from its objects, but a binary's from the link."""
         if any(device.driver.links_take_language for device in self.devices):
             of_objects = all(map(_allows_uneven_groups, _objects_in(self.request)))
             if of_objects != _allows_uneven_groups(self.request):
                 cause = (
-                    "the link and its objects differ in -cl-std, and a binary would follow the link"
+                    "the link and its objects differ in -cl-std or -cl-uniform-work-group-size, "
+                    "so a stored binary would behave differently"
                 )
                 raise Uncacheable(reasons.UNRESTORABLE, cause)
 
@@ -89,7 +93,7 @@ def _allows_uneven_groups(request: BuildRequest) -> bool:
 
 
 def as_keyed(request: BuildRequest, keys: Iterable[Key]) -> BuildRequest:
-    """In the module under which it was found, so that a recipe leads to the same keys."""
+    """Gives the request the module that is in its keys, so that a recipe leads to the same keys."""
     return next((request._replace(module=key.program["module"]) for key in keys), request)
 
 
@@ -99,8 +103,8 @@ class Result(Generic[P]):
     ) -> None:
         self.program = program
         self.verdict = verdict
-        self.keys = keys  # none unless they are sound
-        self.entries = entries  # that it was loaded from, less their binaries
+        self.keys = keys  # empty if the build has no sound key
+        self.entries = entries  # the entries that a hit was loaded from, without their binaries
         self.compile_seconds = 0.0
         self.seconds = 0.0
 
@@ -110,28 +114,28 @@ class Result(Generic[P]):
 
 
 class Compiler(Protocol[P]):
-    """The driver, for one build."""
+    """The calls into the driver that one build needs."""
 
     def compile(self, options: bytes) -> P:
-        """From source. What it raises, such as the compiler's error, passes through the flow."""
+        """Builds from source. Its exceptions, such as a compile error, reach the build's caller."""
 
     def compile_input(self, request: BuildRequest, options: bytes, inputs: Sequence[P]) -> P | None:
-        """An object or a library for this link, from source. None if that fails."""
+        """Builds an object or a library for this link from source. Returns None on failure."""
 
     def replace_input(self, place: int, program: P) -> None:
-        """For the next `compile` of this link."""
+        """Makes the next `compile` of this link use `program` as its input at index `place`."""
 
     def load(self, binaries: Sequence[bytes], options: bytes) -> P | None:
-        """From a binary for each device; None if the driver refuses."""
+        """Loads one binary for each device. Returns None if the driver refuses them."""
 
     def kernel_names(self, program: P) -> bytes | None:
-        """Joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""
+        """The names, joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""
 
     def options_read_back(self, program: P) -> bytes:
-        """What the driver says that the program was built with."""
+        """The program's build options, as the driver reports them."""
 
     def describe(self, program: P, kernel: bytes, arguments: bool) -> KernelAnswers | None:
-        """For a program of one device, with its arguments or not; None if there is no such."""
+        """The answers about a kernel of a one-device program. None if it has no such kernel."""
 
     def log(self, program: P) -> bytes:
         """The build log of a program that has one device."""

@@ -1,4 +1,4 @@
-"""Compile and store, for the user's process and the worker alike."""
+"""Compiles a program and makes its entry. The user's process and the worker both use this."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Bindings = dict[bytes, list[answers.Answer] | None]  # by kernel
 
 
 class Compilation(Generic[P]):
-    """A build from source. Making one compiles; `keys` may be none."""
+    """A build from source. The constructor compiles. `keys` is empty if there is no sound key."""
 
     def __init__(
         self, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
@@ -34,7 +34,7 @@ class Compilation(Generic[P]):
         self.seconds = perf_counter() - start
 
     def check(self) -> None:
-        """Raises Uncacheable unless the compiler has read what the keys say."""
+        """Raises Uncacheable if a header or the driver has changed since the keys were made."""
         for device in self.build.devices:
             device.build.digest(self._remembered)  # raises if the driver's files have changed
         with suppress(Uncacheable):
@@ -43,14 +43,14 @@ class Compilation(Generic[P]):
         raise Uncacheable(reasons.INPUT_CHANGED)
 
     def _files_are_unchanged(self) -> bool:
-        """Reads them again as a hit does, which is quicker than a second scan."""
+        """Reads the headers again as a hit does, which is quicker than a second scan."""
         build, lists = self.build, dict(key.scan for key in self.keys if key.scan)
         unscanned = build.keys(scan=False) if lists else ()
         again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
         return again == [key._replace(scan=None) for key in self.keys]
 
     def export(self, place: int) -> Entry | Reason:
-        """One device's entry, which is known to load and to behave the same. Or why there is none."""
+        """Makes a device's entry and checks it by loading it. On failure, returns the reason."""
         compiler, program, key = self.compiler, self.program, self.keys[place]
         driver_build = self.build.devices[place].build.digest(self._remembered)
         made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION)
@@ -63,7 +63,8 @@ class Compilation(Generic[P]):
         log, binary = compiler.log(program), compiler.binary(program)
         if not binary or len(binary) > limits.BINARY_BYTES:
             return reasons.TOO_LARGE if binary else reasons.NO_BINARY
-        # Drivers drop some of a link's options. Those of other builds hold paths, which may move.
+        # Drivers drop some of a link's options, so the entry records what is left of them.
+        # The options of other builds are not recorded, because they hold paths that may move.
         link_options = (
             compiler.options_read_back(program) if self.build.request.step == "link" else None
         )
@@ -78,7 +79,7 @@ class Compilation(Generic[P]):
 def salt_of(build: Build, keys: Keys) -> bytes:
     """An option that changes with whatever the driver's own cache overlooks.
 
-    Without it the driver could answer from that cache with other code, which we would then spread.
+    Without the option, that cache could return outdated code, which we would store and share.
     """
     for device, key in zip(build.devices, keys, strict=False):
         overlooked = key.headers if key.stamps else {}
@@ -92,12 +93,12 @@ def salt_of(build: Build, keys: Keys) -> bytes:
 
 
 def lock_name(keys: Keys) -> str:
-    """Held by whoever compiles this program, while others wait for it."""
+    """Names the lock that a process holds while it compiles this program."""
     return digest(*sorted({key.digest.encode() for key in keys}))[:32]
 
 
 def binary_is_free(build: Build) -> bool:
-    """Whether the user's own process can take the binary without a wait.
+    """Whether the user's process can get the binary at once, rather than leave that to the worker.
 
     With several devices, drivers disagree on which binary is whose. The worker never has to
     guess: it builds for one device at a time.
@@ -108,7 +109,10 @@ def binary_is_free(build: Build) -> bool:
 def with_machine_code(
     build: Build, compiler: Compiler[P], entry: Entry, key: str, codes: Iterable[bytes]
 ) -> Entry:
-    """With the first of the codes that passes for its binary. They are read once that is loaded."""
+    """Adds to the entry the first of `codes` that loads with the same kernels as the binary.
+
+    `codes` is iterated only after the binary has been loaded.
+    """
     if wanted := _bindings_as_loaded(build, compiler, entry, entry.binary):
         for code in filter(None, codes):
             if _bindings_as_loaded(build, compiler, entry, code) == wanted:
@@ -129,11 +133,12 @@ def _bindings_as_loaded(
 def replace_loaded_inputs(
     link: Build, compiler: Compiler[P], was_built_here: Callable[[Key, Device], bool] | None = None
 ) -> None:
-    """Raises Uncacheable if an input can no longer be compiled as it was. It then stays loaded.
+    """Compiles from source those inputs of a link that were hits but must not be linked as loaded.
 
-    On some drivers a loaded object has lost what the linker needs. And a stored link counts as built
-    here and may be signed, so it must hold no object from another machine. `was_built_here` is given
-    for a link that will be stored.
+    On some drivers a loaded object lacks what the linker needs. Also, a stored link counts as built
+    here and may be signed, so it must hold no object from another machine. Pass `was_built_here` if
+    the link will be stored. If an input cannot be compiled as it was, that input stays loaded and
+    Uncacheable is raised.
     """
     for place, request in link.loaded_inputs:
         if all(

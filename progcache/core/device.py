@@ -1,4 +1,4 @@
-"""From what a device says of itself to its driver and its identity."""
+"""A device: its driver, its identity in keys, and the variables and files that steer its builds."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -19,11 +19,11 @@ _CPU, _GPU = 2, 4
 
 
 class DeviceAnswers(NamedTuple):
-    """Named after the queries. None: the device lacks it.
+    """What a device says of itself. Each field is named after its query, and None if unanswered.
 
-    A fixed list: PoCL answers some other queries with changing garbage. Compute units and global
-    memory are left out, so that sub-devices and differently sized nodes share entries; so is the
-    vendor's id, to which PoCL 3 adds the device's place.
+    The list is fixed, because PoCL answers some other queries with changing garbage. Compute units
+    and global memory are left out, so that sub-devices and differently sized nodes share entries.
+    The vendor's id is left out because PoCL 3 adds the device's index to it.
     """
 
     platform_name: str
@@ -35,7 +35,7 @@ class DeviceAnswers(NamedTuple):
     driver_version: str
     extensions: str
     ip_version: int | None
-    # From here on, the limits that a compiler sees.
+    # The remaining fields are the limits that a compiler sees.
     type: int
     profile: str | None
     address_bits: int | None
@@ -111,10 +111,12 @@ def _written(answer: str | int | Sequence[int] | None) -> str:
 
 
 class Steering:
+    """The environment variables and settings files that may change what a driver compiles."""
+
     def __init__(
         self, driver: Driver, loaded: Loaded, at_start: Start, now: Callable[[], dict[str, str]]
     ) -> None:
-        """`now` brings `at_start.changed` up to date, and gives the program's variables."""
+        """Calling `now` updates `at_start.changed` and returns the program's current variables."""
         self._driver, self._at_start, self._now = driver, at_start, now
         self._is_in_library = partial(_is_in_library, loaded.library)
         self.variables = driver.code_variables(at_start.variables, self._is_in_library)
@@ -145,14 +147,14 @@ class Steering:
         for path in self._driver.opaque_files:
             if os.path.exists(os.path.join(directory, path)):
                 opaque = path
-                self._opaque = path if os.path.isabs(path) else self._opaque  # it is read once
+                self._opaque = path if os.path.isabs(path) else self._opaque  # the driver keeps it
         if opaque:
             raise Uncacheable(
                 reasons.OPAQUE_SETTING, f"{opaque} may make the driver read other files"
             )
 
     def _first_that_counts(self, changed: set[str]) -> str:
-        """Of these variables and files, whatever their values were."""
+        """Names a changed variable or file that the driver may read, or returns "" if none is."""
         driver = self._driver
         if driver.settings_file in changed - {""}:
             return f"{driver.settings_file} in the working directory"
@@ -160,11 +162,11 @@ class Steering:
         if names := changed.intersection(driver.code_variables(variables, self._is_in_library)):
             return min(names)
         if driver.include_dirs(variables) != self.include_dirs:
-            return "a variable that names a folder of the driver's"
+            return "a variable that sets where the driver looks for headers"
         return ""
 
     def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
-        """By the name that each has among a key's ingredients. One as it is shipped has none."""
+        """The settings files by ingredient name. The driver's own counts only if it was edited."""
         driver, files = self._driver, {}
         if name := driver.settings_file:
             if name in self._at_start.settings:
@@ -182,7 +184,7 @@ class Steering:
     def _opaque_setting(self) -> str:
         opaque = self._driver.opaque_variables.split()
         for name, value in self.variables.items():
-            # Newer Intel drivers take each name with a prefix too.
+            # Newer Intel drivers also accept each name with a prefix, so only the end is compared.
             if name.endswith(tuple(opaque)) or (os.sep in value and not drivers.is_known(name)):
                 return name
         for file, content in self.files.items():
@@ -203,6 +205,6 @@ def _is_in_library(path: str, name: str) -> bool:
 
 
 def _settings_lines(content: bytes) -> list[bytes]:
-    """Without blanks and comments."""
+    """The lines without their spaces and tabs, leaving out comments and empty lines."""
     lines = content.translate(None, b" \t").splitlines()
     return [line for line in lines if line and not line.startswith(b"#")]

@@ -1,4 +1,4 @@
-"""Why a key has no entry: worked out at the miss, while the nearest entry is still there."""
+"""Works out why a key has no entry. This runs at the miss, while the nearest entry still exists."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def diagnose(
     bundles: Sequence[Bundle],
     outdated: Verdict | None,
 ) -> Verdict:
-    """`outdated` is why an entry under this very key did not serve."""
+    """If the key has an entry that could not be used, `outdated` says why."""
     progress = store.catalog.progress(key.digest)
     if progress and not (outdated and progress.state == "stored"):
         failure = progress.failure or reasons.PENDING
@@ -56,7 +56,7 @@ def diagnose(
 
 
 def outdated_with(key: Key, verdict: Verdict, store: Store) -> list[str]:
-    """The keys that followed its predecessor last time, and that the same change has outdated."""
+    """The keys that were used after this program last time, and that the same change outdates."""
     store.catch_up()
     catalog, nearest = store.catalog, verdict.nearest or ""
     later = catalog.used_after(nearest)
@@ -85,7 +85,7 @@ def _against_namesakes(
 def _against_nearest(
     new: Ingredients, stored: dict[str, Ingredients], hidden: list[str]
 ) -> Verdict:
-    """Against the key that differs least, the earliest given among equals.
+    """Explains a miss by the stored key that differs least. In a tie, the first key is taken.
 
     `hidden` are the variables whose values the ingredients do not show.
     """
@@ -103,7 +103,7 @@ def _against_nearest(
 
 
 def header_names(ingredients: Iterable[str]) -> list[str]:
-    """Those that stand for a header's content."""
+    """The names of the ingredients that hold a digest of a header's content."""
     return [n for n in ingredients if n.startswith(("header ", "embedded ")) and n not in _LAYOUT]
 
 
@@ -116,7 +116,7 @@ def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
     for name in variables:
         words = _change(name.removeprefix("variable "), old.get(name), new.get(name))
         if name.startswith("file "):
-            # The driver's own file is an ingredient only while it is not as it was shipped.
+            # The driver's own file is an ingredient only once edited, so it never "appears".
             verb = "changed" if name.endswith("beside the driver") else _verb(name, old, new)
             words = f"the {name} {verb}"
         yield reasons.VARIABLE_CHANGED.miss(words)

@@ -1,7 +1,7 @@
-"""Which build of a driver and of its compiler this is. Version strings do not tell builds apart.
+"""Identifies the exact build of a driver and its compiler, which version strings cannot do.
 
-A library counts by its build id. Every other file counts by its content, and so does a library
-that has no build id. No path counts, so the same packages in another place are the same build.
+The digest covers each library's build id, and the content of every file that has no build id.
+It covers no path, so the same packages installed in another place count as the same build.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable
 
-# Libraries that drivers link to, and that take no part in compiling. Any other one counts.
+# Drivers link to these libraries but do not compile with them. All others go into the digest.
 SYSTEM_LIBRARIES = {
     "the runtimes of C and C++": "ld libc libm libdl librt libpthread libgcc_s libstdc++ libatomic",
     "compression and file formats": "libz libzstd liblzma libelf libxml2 libexpat libturbojpeg",
@@ -35,16 +35,16 @@ _SYSTEM = frozenset(" ".join(SYSTEM_LIBRARIES.values()).split())
 
 
 class Loaded:
-    """A driver in a program's process."""
+    """A driver's library, and the other libraries that are loaded in a program's process."""
 
     def __init__(self, library: str, memory_map: bytes = b"") -> None:
-        self.library = library  # empty if it cannot be told
+        self.library = library  # the path of the driver's library; empty if unknown
         self.memory_map = memory_map  # the process's /proc/self/maps
 
     @classmethod
     def at(cls, address: int, memory_map: bytes) -> Loaded:
-        """The library that holds this address."""
-        low, high = 0, len(memory_map)  # its lines are in the order of their addresses
+        """Finds the library that is mapped at this address."""
+        low, high = 0, len(memory_map)  # a binary search: the map's lines are sorted by address
         while high - low > 1:
             middle = (low + high) // 2
             start = memory_map.rfind(b"\n", 0, middle) + 1
@@ -55,7 +55,7 @@ class Loaded:
         return cls(_path_at(memory_map, low) if address else "", memory_map)
 
     def library_named(self, name: str) -> str | None:
-        """The file of a library that is loaded. Its name may go on with more of its version."""
+        """The path of a loaded library. The file's name may have more version numbers appended."""
         for end in (b"\n", b".", b" ("):
             if (at := self.memory_map.find(b"/" + os.fsencode(name) + end)) >= 0:
                 return _path_at(self.memory_map, at)
@@ -70,20 +70,23 @@ class DriverBuild:
         self._build_ids = sorted(filter(None, self.libraries.values()))
         self._by_content = [path for path, id_ in self.libraries.items() if not id_]
         self._by_content += self.own_files
-        self.known_digest = self._digest = ""  # the first that `digest` gave, and the last
+        self.known_digest = self._digest = ""  # the first and the latest result of `digest`
         self._status: bytes | None = None
         self._texts = [path for path in self.own_files if path.endswith((".h", ".cfg"))]
         self._status_of_texts: bytes | None = None
 
     def digest_for_hit(self, remembered: ScanLists) -> str:
-        """Quicker. Libraries stay as they were loaded, and only texts are edited one by one."""
+        """A quicker `digest`, which checks only the driver's headers and settings for changes.
+
+        Libraries stay as they were loaded, and only text files get edited one at a time.
+        """
         with suppress(OSError):
             if _status_of(self._texts) == self._status_of_texts:
                 return self.known_digest
         return self.digest(remembered)
 
     def digest(self, remembered: ScanLists) -> str:
-        """Raises Uncacheable if the files are not those that the program has loaded.
+        """Hashes the driver's files. Raises Uncacheable if they are not those that were loaded.
 
         Reading Intel's 350 MB is slow, so the result is remembered by the files' sizes and times.
         """
@@ -123,14 +126,14 @@ def _status_of(paths: list[str]) -> bytes:
 
 
 def _path_at(memory_map: bytes, place: int) -> str:
-    """In that line. That of a file which has been replaced ends in " (deleted)": it is no file."""
+    """The path in the line at this offset. If the file was replaced, it ends in " (deleted)"."""
     line = memory_map[memory_map.rfind(b"\n", 0, place) + 1 : memory_map.find(b"\n", place)]
     _, slash, path = line.partition(b"/")
     return os.fsdecode(slash + path)
 
 
 def _libraries(driver: Driver, loaded: Loaded, library_path: str) -> dict[str, bytes]:
-    """The build id of the driver's library and of all that it needs, by path."""
+    """The build ids, by path, of the driver's library and of the libraries that it needs."""
     found: dict[str, bytes] = {}
     queue, names = [loaded.library], set[str]()
     for path in queue:
@@ -151,7 +154,7 @@ def _own_files(driver: Driver, library_paths: list[str]) -> list[str]:
     llvm = next(
         (path.rpartition("/libLLVM")[2] for path in library_paths if "/libLLVM" in path), ""
     )
-    major = llvm.lstrip("-.so").partition(".")[0]  # of libLLVM-15.so.1, or libLLVM.so.19.1
+    major = llvm.lstrip("-.so").partition(".")[0]  # from libLLVM-15.so.1 or libLLVM.so.19.1
     listings: dict[str, list[str]] = {}
     return sorted(
         {
@@ -166,7 +169,7 @@ def _own_files(driver: Driver, library_paths: list[str]) -> list[str]:
 
 
 def _matching(pattern: str, listings: dict[str, list[str]]) -> Iterator[str]:
-    """As `glob` does, for one * in a name. Compiling its patterns would slow a start."""
+    """Like `glob`, with one * in a name at most. `glob` compiles patterns, which slows a start."""
     before, star, after = pattern.partition("*")
     folder, beginning = os.path.split(before)
     ending, separator, deeper = after.partition(os.sep)

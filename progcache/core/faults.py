@@ -1,4 +1,4 @@
-"""The one place where a fault of the cache is caught, logged and, unless strict, survived."""
+"""The one place that catches and logs the cache's faults. In strict mode it raises them again."""
 
 from __future__ import annotations
 
@@ -15,22 +15,21 @@ if TYPE_CHECKING:
 
 DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 
-_MENDED = (reasons.DAMAGED_ENTRY, reasons.DAMAGED_STORE, reasons.REFUSED)  # by storing it again
-_OF_A_TIER = (reasons.BAD_BUNDLE, reasons.REMOTE_DOWN)  # the build goes on without that tier
+# These faults make the build a miss and not a bypass, because storing the entry again mends them.
+_MENDED = (reasons.DAMAGED_ENTRY, reasons.DAMAGED_STORE, reasons.REFUSED)
+_OF_A_TIER = (reasons.BAD_BUNDLE, reasons.REMOTE_DOWN)  # the build skips that bundle or store
 
 
 class Faults:
     def __init__(self, strict: bool = False, log_level: str | None = None) -> None:
         self.strict = strict
-        self.of_tiers: list[
-            Reason
-        ] = []  # faults of a bundle or the shared store, yet to be counted
+        self.of_tiers: list[Reason] = []  # uncounted faults of a bundle or the shared store
         self._warned: set[object] = set()
         if log_level is not None:
             self._show_log(log_level)
 
     def guard(self, quiet: bool = False) -> Guard:
-        """A `quiet` guard logs nothing: its chore can wait, or its caller reports the problem."""
+        """A `quiet` guard logs and raises no fault: its work can wait, or its caller reports."""
         return Guard(self, quiet)
 
     def warn_once(self, subject: object, text: str) -> None:
@@ -42,7 +41,7 @@ class Faults:
         return self._logger.isEnabledFor(level)
 
     def log(self, level: int, text: str, error: Exception | None = None) -> None:
-        """Not as a Python warning, which under `-W error` would fail the build."""
+        """Uses `logging`, because a Python warning would fail the build under `-W error`."""
         self._logger.log(level, "progcache: %s", printable(text), exc_info=error)
 
     @cached_property
@@ -60,13 +59,13 @@ class Faults:
 
 
 class Guard:
-    """`with guard:` ends at any exception, and the program goes on after the block."""
+    """Catches and records any exception in a `with` block. The program goes on after the block."""
 
     def __init__(self, faults: Faults, quiet: bool) -> None:
         self._faults, self._quiet = faults, quiet
-        self.verdict: Verdict | None = None  # for a build that finds no entry
+        self.verdict: Verdict | None = None  # the build's verdict if it finds no entry
         self.problem: str | None = None  # the last exception, in words
-        self.uncacheable = False  # whether that was no fault
+        self.uncacheable = False  # whether that exception was Uncacheable, which is not a fault
 
     def decide(self, verdict: Verdict) -> None:
         """The first reason for a miss stands, unless a bypass overrules it."""
@@ -108,4 +107,4 @@ class Guard:
             self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
         faults.warn_once(subject, f"{fault}; carrying on without it")
         if cause:
-            faults.log(DEBUG, "its traceback", cause)
+            faults.log(DEBUG, "traceback of the internal error", cause)

@@ -1,6 +1,6 @@
-"""The way of every build, whichever door it came through, for as long as it can be a hit.
+"""The hit path. Every build starts here: its keys are made, its entries loaded, its result counted.
 
-Nothing here takes a lock or writes to the database. `miss_path` is the one way to all that does.
+Nothing here takes a lock or writes to the database. Code that does is reached through `miss_path`.
 """
 
 from __future__ import annotations
@@ -33,21 +33,21 @@ if TYPE_CHECKING:
     from progcache.core.miss import Misses
     from progcache.core.preloaded import Preloaded
 
-Fetch = Callable[[str], Entry | None]  # from a key to its entry, in one place that has entries
+Fetch = Callable[[str], Entry | None]  # looks up a key in one store or bundle
 
 # After a build with one of these reasons, we write nothing into the store's folder.
 HANDS_OFF = (reasons.DISABLED, reasons.STORE_TOO_NEW, reasons.STORE_UNTRUSTED)
 
 
 def miss_path() -> type[Misses]:
-    """The boundary. Its import brings in all that compiles, locks, writes or starts a process."""
+    """Imports the code that compiles, locks, writes or starts a process. A hit needs none of it."""
     from progcache.core.miss import Misses
 
     return Misses
 
 
 class Flow:
-    """The builds of one cache."""
+    """Runs the builds of one cache, from the lookup to the counters."""
 
     def __init__(self, settings: Settings, faults: Faults, owner: int = 0) -> None:
         """`owner` is the process id of the program that builds, if that is not this process."""
@@ -57,7 +57,7 @@ class Flow:
         self.local: list[Fetch] = [self.reader.fetch, *(bundle.fetch for bundle in self.bundles)]
         self.scans = scan_lists_of(self.reader)
         self.preloaded: Preloaded | None = None
-        self.building_threads: set[int] = set()  # `Cache.warm` gives way to these
+        self.building_threads: set[int] = set()  # `Cache.warm` pauses while these threads build
         self._awaited: set[str] = set()  # the keys that `flush` waits for
         self._misses: Misses | None = None
         self._next_look_at_tasks = float("-inf" if settings.background else "inf")
@@ -70,7 +70,7 @@ class Flow:
         return self._misses
 
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
-        """Raises only what `compiler.compile` raises and, in strict mode, a Fault."""
+        """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
         start = perf_counter()
         self.building_threads.add(threading.get_ident())
         try:
@@ -84,11 +84,11 @@ class Flow:
         return result
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
-        """For `Cache.warm`: a hit or nothing. It is counted when the app asks for the program."""
+        """Loads a program for `Cache.warm`, or returns None. The hit counts once the app asks."""
         return Lookup(build, compiler, self.faults.guard(), self.scans).search(keys, self.local)
 
     def preload(self, build: Build, compiler: Compiler[P]) -> Result[P]:
-        """For `Cache.warm`: like `obtain`, but a hit is not counted until the app asks for it."""
+        """Loads or compiles a program for `Cache.warm`. A hit counts only once the app asks."""
         start = perf_counter()
         result = self._obtain(build, compiler, None)
         if not result.entries:
@@ -130,7 +130,8 @@ class Flow:
             with self.faults.guard(quiet=True):
                 self._count(result)
                 for key in result.keys if awaited else ():
-                    # A text without includes needs no list, unless a release stored its entry.
+                    # A source without includes needs no scan list, unless its entry was found only
+                    # after a scan, as happens with the entries of earlier releases.
                     if key.scan and (key.headers or result.entries or may_read_files(request)):
                         self.scans.put(*key.scan)
         if verdict.reason and self._misses:
@@ -157,9 +158,8 @@ class Flow:
         verdict, saved = result.verdict, None
         if verdict.status == "hit":
             saved = result.seconds_avoided - result.seconds
-            with self.faults.guard(
-                quiet=True
-            ):  # without tasks, `run --wait` need not open the store
+            # Report only keys that have tasks. With none, `run --wait` need not open the store.
+            with self.faults.guard(quiet=True):
                 awaited = set(filter(self.reader.has_tasks, awaited))
         with self.faults.guard():
             why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
@@ -194,6 +194,8 @@ def _diagnose(reader: Reader, error: Exception) -> Fault:
 
 
 class Lookup(Generic[P]):
+    """One build's search for entries that it can load."""
+
     def __init__(
         self, build: Build, compiler: Compiler[P], guard: Guard, remembered: ScanLists
     ) -> None:
@@ -201,11 +203,11 @@ class Lookup(Generic[P]):
         self.compiler = compiler
         self.guard = guard
         self.remembered = remembered
-        self.keys: Keys = ()  # the build's own, once known
+        self.keys: Keys = ()  # the build's keys, once the header scan has run
         self.found: dict[str, Entry] = {}  # by key
-        self.refused: set[str] = set()  # checksums
-        self._unproven: dict[str, Entry] = {}  # by key: these serve once a scan has allowed it
-        self.outdated: Verdict | None = None  # why an entry that was there did not serve
+        self.refused: set[str] = set()  # the checksums of entries that the driver refused
+        self._unproven: dict[str, Entry] = {}  # by key; usable once a scan confirms the key
+        self.outdated: Verdict | None = None  # why an entry that was found could not be used
 
     def candidates(self) -> Iterator[Keys]:
         """The keys under which the program may be stored, the cheapest first."""
@@ -215,7 +217,7 @@ class Lookup(Generic[P]):
                 yield from self.older_keys(keys)
 
     def older_keys(self, keys: Keys) -> Iterator[Keys]:
-        """The same program's, where the releases made them otherwise."""
+        """The keys that earlier releases gave the same program, where they differ from `keys`."""
         request = self.build.request
         if keys[0].identity.digest_in_format_1:
             yield tuple(key.in_format_1(request.module) for key in keys)
@@ -233,14 +235,14 @@ class Lookup(Generic[P]):
         if all(recalled):
             yield tuple(filter(None, recalled))
         for device in build.devices:
-            device.build.digest(self.remembered)  # without it there is nothing to store
+            device.build.digest(self.remembered)  # raises before the scan if nothing can be stored
         self.keys = build.keys()
         yield self.keys
         for other in build.equivalents(self.keys) if build.equivalents else ():
             yield build._replace(request=other).keys()
 
     def search(self, keys: Keys, places: Iterable[Fetch]) -> Result[P] | None:
-        """A program cannot mix binaries and source, so it takes an entry for every device."""
+        """A hit needs an entry for every device, since a program cannot mix binaries and source."""
         entries = [
             self.found.get(key.digest) or self._fetch(key, device, places)
             for key, device in zip(keys, self.build.devices, strict=True)
@@ -284,7 +286,7 @@ class Lookup(Generic[P]):
 
 
 def _as_answers(entry: Entry, key: Key) -> Entry:
-    """Without the binary, of which the driver has its own copy, and with today's paths."""
+    """Drops the binary, which the driver has copied, and updates the header paths in the log."""
     log = entry.log
     if key.paths and any(os.path.basename(path) in log for path in key.paths):
         log = with_todays_paths(log, key)
@@ -294,20 +296,20 @@ def _as_answers(entry: Entry, key: Key) -> Entry:
 def load_binaries(
     build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
 ) -> P | None:
-    """None if the driver refuses the binaries, or a kernel is missing."""
+    """Returns None if the driver refuses the binaries, or a kernel is missing."""
     program = compiler.load(binaries, build.options)
     if program is None or not entries[0].kernels:
         return program
     names = compiler.kernel_names(program)
     if names == entries[0].kernels:
         return program
-    # Devices may each have kernels of their own; the program lists those of one, or all.
+    # Each device may have different kernels, and a driver lists one device's kernels or all.
     expected = set.intersection(*(set(entry.kernel_names) for entry in entries))
     return program if expected.issubset((names or b"").split(b";")) else None
 
 
 def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
-    """Why the entry does not serve. One of format 1 has no provenance, and mostly serves."""
+    """Why the entry cannot be used, or None. Format 1 has no provenance, so it mostly passes."""
     driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
     if made and made.driver_build != driver_build:
         detail = "another build of the driver or of its compiler made the entry"
@@ -331,5 +333,5 @@ def _had_more_options(entry: Entry, driver: Driver, key: Key) -> bool:
 
 
 def proves_scan(entry: Entry) -> bool:
-    """Whether today's header scan allowed the key under which the entry lies."""
+    """Whether the entry's key was made by the current version of the header scan."""
     return (made := entry.provenance) is not None and made.scan == recall.SCAN_VERSION

@@ -1,4 +1,4 @@
-"""What is stored for a key, and which tasks it leaves. A program's miss and the worker share this."""
+"""Stores a key's entry, recipe or failure, and queues its tasks. Misses and the worker use this."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Keeper:
     def keep_entry(
         self, entry: Entry, origin: Origin | None, signer: str | None = None, is_final: bool = False
     ) -> None:
-        """Unless the entry `is_final`, the worker gets a task to add any machine code it lacks."""
+        """If the entry lacks machine code, the worker gets a task to add it, unless `is_final`."""
         has_task = not is_final and self.lacks_machine_code(entry)
         record = self._record._replace(entry=entry, origin=origin, signer=signer)
         self._store.put(record, limits.QUIET_SECONDS if has_task else None, self.upload_to)
@@ -81,7 +81,7 @@ class Keeper:
 
 
 def usable_record(store: Store, key: Key, device: Device) -> Record | None:
-    """What the store has for the key, if it is whole, trusted and not outdated."""
+    """The key's record, if its entry is undamaged, trusted and not outdated."""
     for record in store.catalog.records([key.digest]):
         is_trusted = may_run(record.origin, record.signer, store.settings.trusted_keys)
         if record.entry and record.is_whole and is_trusted:
@@ -104,7 +104,7 @@ def _header_texts(build: Build, key: Key) -> Files:
 
 def recipe_of(build: Build, device: Device, headers: int, destination: str) -> Recipe:
     directory = build.directory
-    with suppress(OSError):  # it has been deleted
+    with suppress(OSError):  # the working directory may have been deleted
         directory = directory or os.getcwd()
     return Recipe(
         build.request,

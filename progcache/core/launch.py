@@ -1,4 +1,4 @@
-"""Starting the worker and the uploader, and waiting for them."""
+"""Starts the worker, the uploader and the process that compiles ahead, and waits for tasks."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ def upload_lock(destination: str) -> str:
 
 
 class _Start:
-    """Our last start of the worker, or of an uploader."""
+    """The last time that this process started the worker or an uploader."""
 
     def __init__(self) -> None:
-        self.keys: set[str] = set()  # that were waiting for it
+        self.keys: set[str] = set()  # the keys whose tasks were waiting then
         self.pause = Backoff(limits.WORKER_START_SECONDS)
 
 
@@ -49,14 +49,14 @@ class Launcher:
         return is_python and not getattr(sys, "frozen", False)
 
     def start(self, builds: bool, uploads: bool) -> None:
-        """Those that are asked for, unless they are running."""
+        """Starts the worker if `builds` and the uploader if `uploads`, unless already running."""
         if builds and self.can_start:
             self._start("service", WORKER_LOCK, BUILD)
         if uploads and self.can_start:
             lock, kind = upload_lock(self.destination), upload_kind(self.destination)
             if kind not in self._starts and (
                 self._has_expiring_token or self._tasks.upload_problem(self.destination)
-            ):  # an earlier program's uploader has that program's credentials, and ours are newer
+            ):  # replace an earlier program's uploader, because this program has newer credentials
                 self._store.lock(lock).take_away()
             self._start("uploader", lock, kind)
 
@@ -71,7 +71,7 @@ class Launcher:
             self._spawn("ahead", os.getpid(), identity, self.destination, *keys)
 
     def flush(self, keys: Collection[str], timeout: float | None, uploads: bool = True) -> bool:
-        """Raises a Fault if uploads had to be put off, or the worker comes to nothing."""
+        """Whether the keys' tasks ended in time. Raises a Fault if uploads or the worker fail."""
         deadline = None if timeout is None else time.monotonic() + timeout
         tasks, hurried = self._tasks, False
         for start in self._starts.values():
@@ -90,13 +90,13 @@ class Launcher:
                 tasks.check_uploads(self.destination)
             self.start(bool(builds), bool(sending))
             if any(start.pause.failures > limits.WORKER_STARTS for start in self._starts.values()):
-                raise Fault(reasons.WORKER_FAILED, "the worker does not start, or cannot go on")
+                raise Fault(reasons.WORKER_FAILED, "the worker does not start, or finishes no task")
             if deadline is not None and time.monotonic() >= deadline:
                 return False
             time.sleep(limits.POLL_SECONDS)
 
     def _start(self, module: str, lock_name: str, kind: str) -> None:
-        """While starts finish none of their tasks, the pause between them grows."""
+        """The pause between starts grows for as long as the started processes finish no task."""
         start = self._starts.setdefault(kind, _Start())
         if self._store.lock(lock_name).has_live_holder():
             return
@@ -105,12 +105,11 @@ class Launcher:
             start.pause.reset()
         if start.pause.is_over:
             start.keys = waiting
-            start.pause.fail()  # until we see that it has done something
+            start.pause.fail()  # the start counts as failed until a task is seen to be finished
             self._spawn(module)
 
     def _spawn(self, module: str, *arguments: object) -> None:
-        """One that finds another at work exits."""
-
+        """Starting one process too many is harmless: it exits if another has the lock."""
         store = self._store
         environment = unhooked(os.environ) | settings.as_variables(store.settings, "trusted_keys")
         argv = python_command(
@@ -119,7 +118,7 @@ class Launcher:
         if module == "uploader":
             environment |= self._for_uploader
         try:
-            # The program may wait for the one that runs ahead.
+            # The program may wait for what is compiled ahead, so that runs at normal priority.
             detach(argv, environment, low_priority=module != "ahead")
         except (OSError, RuntimeError) as error:
             raise Fault(reasons.WORKER_FAILED, f"cannot start the worker: {error}") from None

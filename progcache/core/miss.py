@@ -42,9 +42,9 @@ _RECURRING = (
 
 
 class Misses:
-    """The side of one cache that writes. Its `Flow` makes it when it is first needed."""
+    """The part of a cache that compiles and writes. `Flow` creates it on first use."""
 
-    # The hit path reaches these two through this class, so that it has only one late import.
+    # The hit path calls these two functions through this class, so it needs only one late import.
     diagnose_store = staticmethod(repair.diagnose)
     replace_loaded_inputs = staticmethod(compilation.replace_loaded_inputs)
 
@@ -75,7 +75,7 @@ class Misses:
         verdict = result.verdict
         if verdict.reason in _NO_HISTORY:
             return
-        # A bypass does not use pyopencl's own cache either, so it may be slower than without us.
+        # A bypass also skips pyopencl's own cache, so it may be slower than without progcache.
         slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
         if (slow and verdict.reason is not reasons.INTERNAL_ERROR) or verdict.reason in _RECURRING:
             self.faults.warn_once(
@@ -103,7 +103,10 @@ class Miss(Generic[P]):
         self._leases: set[str] = set()  # leases to release, unless an upload is queued
 
     def wait_for_turn(self) -> None:
-        """No one queues twice: if a compile leaves no binary, the others build side by side."""
+        """Takes the program's lock, or waits for the process that holds it to finish compiling.
+
+        A build waits only once. If that compile leaves no binary, the waiters compile in parallel.
+        """
         keys = self._lookup.keys
         with self._guard:
             if not self._can_write() or descriptors_are_short():
@@ -155,7 +158,7 @@ class Miss(Generic[P]):
                 self._guard.decide(diagnosis.diagnose(key, request, self._store, bundles, outdated))
 
     def run_ahead(self) -> None:
-        """What has outdated this program has probably outdated those that will follow it."""
+        """Starts compiling the programs that come next, which the same change likely outdated."""
         verdict, build = self._guard.verdict, self._build
         if verdict and verdict.reason in _INVALIDATIONS and self._background and build.alone:
             with self._faults.guard(quiet=True):
@@ -176,7 +179,7 @@ class Miss(Generic[P]):
             if sound_keys:
                 compiled.check()
                 keys = sound_keys
-                if lookup.refused:  # only now, with the source built, is the binary to blame
+                if lookup.refused:  # the source compiled, so the refused binary was at fault
                     with self._guard:
                         raise Fault(reasons.REFUSED)
                 for place in self._missing(keys) if self._can_write() else ():
@@ -189,7 +192,8 @@ class Miss(Generic[P]):
         with self._faults.guard():
             if self._lock:
                 self._lock.release()
-        self._lock = None  # if that failed, it closes as it is dropped; we may live on in a cycle
+        # If the release failed, dropping the lock closes it. A reference cycle may keep `self`.
+        self._lock = None
 
     def close(self) -> None:
         self.end_turn()
@@ -199,7 +203,7 @@ class Miss(Generic[P]):
                     self._shared.withdraw(key)
 
     def _was_built_here(self, key: Key, device: Device) -> bool:
-        """For an input of a link that was a hit. The hit may have come from a bundle instead."""
+        """Whether this machine built a link's input. Its hit may have come from a bundle."""
         record = usable_record(self._store, key, device)
         return record is not None and record.origin == "built"
 
@@ -238,7 +242,7 @@ class Miss(Generic[P]):
     def _keep(
         self, keeper: Keeper, key: Key, entry: Entry | None, write: Callable[[], None]
     ) -> None:
-        """Calls `write`, and starts the processes for the tasks that it leaves."""
+        """Calls `write`, then starts the worker or the uploader for the tasks that were queued."""
         for last_try in (False, True):  # if the store was damaged, the second try finds a new one
             with self._faults.guard() as attempt:
                 write()
@@ -250,7 +254,7 @@ class Miss(Generic[P]):
             self._faults.warn_once(
                 "no worker",
                 "this interpreter cannot start the worker, so entries stay unfinished; "
-                f"run `progcache {'remote push' if entry else 'warm'}` after it",
+                f"run `progcache {'remote push' if entry else 'warm'}` after the program exits",
             )
         if self._background:
             with self._faults.guard():
@@ -261,7 +265,7 @@ class Miss(Generic[P]):
                     Tasks(self._store).check_uploads(keeper.upload_to)
 
     def _missing(self, keys: Keys) -> list[int]:
-        """The place of a device for each key without an entry."""
+        """Device indexes, one for each distinct key that has no entry."""
         found = self._lookup.found
         return list({k.digest: i for i, k in enumerate(keys) if k.digest not in found}.values())
 

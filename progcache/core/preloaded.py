@@ -1,4 +1,4 @@
-"""Programs that `warm` has made ready. Each is handed out once."""
+"""Holds the programs that `Cache.warm` has made ready. Each is handed out once."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ class Preloaded(ForkAware):
         super().__init__()
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # a driver's threads are gone here, so not even a release is safe
+        if in_child:  # keep the parent's programs: releasing is unsafe without the driver's threads
             self._parents = self._slots
             self._start_afresh()
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._slots: dict[Place, _Slot] = {}
-        self._asked: set[Place] = set()  # by builds, while a warm-up runs
+        self._asked: set[Place] = set()  # what builds have asked for during a warm-up
         self._warming = 0
         self._timer: threading.Timer | None = None
 
@@ -43,7 +43,7 @@ class Preloaded(ForkAware):
         return len(self._slots) >= limits.READY_PROGRAMS
 
     def take(self, build: Build, keys: Keys) -> Result[Any] | None:
-        """The ready program, after waiting for it if it is under way."""
+        """Removes and returns the preloaded program. Waits for it if it is still being prepared."""
         if not self._warming and not self._slots:
             return None
         place = _place(build, keys)
@@ -59,7 +59,7 @@ class Preloaded(ForkAware):
 
     @contextmanager
     def filling(self, build: Build, keys: Keys) -> Iterator[_Slot | None]:
-        """None if the program is ready already, or a build has come for it first."""
+        """Yields a slot to fill, or None if the program has a slot or was already asked for."""
         place = _place(build, keys)
         with self._lock:
             wanted = place not in self._slots and place not in self._asked
@@ -99,5 +99,5 @@ class Preloaded(ForkAware):
 
 
 def _place(build: Build, keys: Keys) -> Place:
-    # A held program keeps its context alive, so the handle cannot come to mean another.
+    # A held program keeps its context alive, so no other context can get the same handle.
     return build.place, frozenset(key.digest for key in keys)

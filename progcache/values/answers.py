@@ -1,7 +1,7 @@
 """A driver's answers about a program: how an entry stores them, and how a hit replays them.
 
-A driver forgets the log, the attributes and more when it loads a binary. So we note the answers of
-the source build, and give them in the driver's place.
+A program loaded from a binary lacks the log, the attributes and more. So an entry records what the
+driver answered for the source build, and a hit gives those answers instead of asking the driver.
 """
 
 import struct
@@ -22,19 +22,19 @@ NUM_ARGS, ATTRIBUTES = KERNEL_QUERIES = (0x1191, 0x1195)
 # CL_KERNEL_WORK_GROUP_SIZE, _COMPILE_WORK_GROUP_SIZE and _LOCAL_MEM_SIZE. The driver enforces these
 # at launch, so a binary that differs from its source build in one of them is not used.
 BINDING_GROUP_QUERIES = (0x11B0, 0x11B1, 0x11B2)
-# _PREFERRED_WORK_GROUP_SIZE_MULTIPLE and _PRIVATE_MEM_SIZE. These only advise, so we replay them.
+# _PREFERRED_WORK_GROUP_SIZE_MULTIPLE and _PRIVATE_MEM_SIZE are only advice, so a hit replays them.
 ADVISORY_GROUP_QUERIES = (0x11B3, 0x11B4)
 GROUP_QUERIES = BINDING_GROUP_QUERIES + ADVISORY_GROUP_QUERIES
 ARGUMENT_NUMBERS = (0x1196, 0x1197, 0x1199)  # the address, access and type qualifiers
-ARGUMENT_TEXTS = (0x1198, 0x119A)  # the name of the type, and of the argument
+ARGUMENT_TEXTS = (0x1198, 0x119A)  # the type's name and the argument's name
 ARGUMENT_QUERIES = ARGUMENT_NUMBERS + ARGUMENT_TEXTS
-PAST_THE_END = -1  # as an index, it stands for every argument that the kernel does not have
+PAST_THE_END = -1  # stands for any index beyond a kernel's last argument
 
-# The C type of each replayed answer that is a number, as `struct` writes it. The others are texts.
+# The `struct` format of each replayed answer that is a number. All other answers are text.
 NUMBER_FORMATS = {NUM_KERNELS: "N", BUILD_STATUS: "i", 0x11B3: "N", 0x11B4: "Q"}
 NUMBER_FORMATS |= {0x1196: "I", 0x1197: "I", 0x1199: "Q"}
 
-_LINK_OPTIONS = " options"  # its name among an entry's facts, where the other names are kernels'
+_LINK_OPTIONS = " options"  # a name in an entry's facts; the space keeps it apart from kernels'
 
 
 class Question(NamedTuple):
@@ -50,7 +50,7 @@ _Stored = int | str | list[int]  # in JSON: a number, bytes as Latin-1, or [erro
 
 
 def text_of(answer: Answer) -> bytes:
-    """Without the closing NUL. An error gives an empty text."""
+    """The answer without its closing NUL, or empty if the answer is an error code."""
     return answer.removesuffix(b"\0") if isinstance(answer, bytes) else b""
 
 
@@ -67,7 +67,7 @@ def encode(
     link_options: bytes | None,
     kernels: Mapping[bytes, KernelAnswers | None],
 ) -> bytes:
-    """An entry's facts. `link_options` are those of a link, as the driver reports them."""
+    """Makes an entry's facts. `link_options` are a link's options as the driver reports them."""
     import json
 
     facts: dict[str, object] = {"": " ".join(provenance)}
@@ -88,14 +88,14 @@ def encode(
 
 
 class Replay:
-    """The answers that a hit gives in the driver's place. It has an entry for each device."""
+    """The answers that a hit gives instead of the driver, read from one entry for each device."""
 
     def __init__(self, entries: Sequence[Entry], is_executable: bool) -> None:
         self._entries, self._is_executable = entries, is_executable
 
     @property
     def kernel_names(self) -> list[bytes] | None:
-        """None if only the driver can tell. Entries of format 1 may lack the names."""
+        """None if the driver must be asked: for an object, or an old entry without the names."""
         first = self._entries[0]
         is_known = self._is_executable and (first.kernels or first.provenance)
         return first.kernel_names if is_known else None
@@ -106,7 +106,7 @@ class Replay:
         return None if options is None else options.encode("latin-1")
 
     def of_program(self) -> dict[Question, Answer]:
-        """All but the options, for which see `ProgramQueries.options_seen`."""
+        """The program's answers, except its options: `ProgramQueries.options_seen` gives those."""
         found: dict[Question, Answer] = {}
         for place, entry in enumerate(self._entries):
             found[Question(BUILD_INFO, BUILD_LOG, place)] = entry.log + b"\0"

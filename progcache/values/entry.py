@@ -11,7 +11,7 @@ from progcache.values.verdict import Untrusted
 
 
 def digest(*parts: bytes) -> str:
-    """SHA-256 over parts, each behind its length, so that no two lists run together."""
+    """SHA-256 of the parts. Each is preceded by its length, so ("ab", "c") is not ("a", "bc")."""
     state = sha256()
     for part in parts:
         state.update(b"%d:" % len(part))
@@ -24,14 +24,14 @@ def digest_named(values: dict[str, str]) -> str:
     return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
-_PROVENANCE = b'{"":"'  # how the facts begin that have one
+_PROVENANCE = b'{"":"'  # an entry's facts begin like this if they hold a provenance
 
 
 class Provenance(NamedTuple):
-    """What an entry was made with, beyond its key. Entries of format 1 do not tell."""
+    """What an entry was made with, beyond what its key covers. Format 1 did not record this."""
 
     driver_build: str
-    c_library: str  # a digest of those of its headers that the source names; mostly empty
+    c_library: str  # a digest of the C library's headers that the source includes; usually empty
     scan: str  # the version of the header scan that allowed the key
 
 
@@ -68,9 +68,9 @@ class Entry(NamedTuple):
         return self.checksum == self._checksum(key)
 
     def _checksum(self, key: str) -> str:
-        """Against damage, not forgery, so a fast hash serves: SHA-256 would be half of a hit.
+        """Detects damage, not forgery, so a fast hash will do. SHA-256 would be half a hit's time.
 
-        With the key, so that a whole entry under another key counts as damage too.
+        The key is hashed too, so that an intact entry under the wrong key counts as damaged.
         """
         parts = self.parts
         state = xxh3_128(f"{key} [{', '.join([str(len(part)) for part in parts])}]".encode())
@@ -80,7 +80,7 @@ class Entry(NamedTuple):
 
 
 def provenance_in(facts: bytes) -> Provenance | None:
-    """It is the first member, so that a hit need not parse the JSON."""
+    """The provenance is the first member of the facts, so a hit need not parse the JSON."""
     if not facts.startswith(_PROVENANCE):
         return None
     text = facts[len(_PROVENANCE) : facts.find(b'"', len(_PROVENANCE))].decode("latin-1")
@@ -88,7 +88,7 @@ def provenance_in(facts: bytes) -> Provenance | None:
 
 
 def is_of_another_build(new: Provenance | None, old: Provenance | None) -> bool:
-    """Whether an entry that arrives should replace one that has the same key."""
+    """Whether a new entry should replace the old entry under its key, judging by provenance."""
     if new is None or old is None:
         return new is not None
     return (new.driver_build, new.c_library) != (old.driver_build, old.c_library)
@@ -98,12 +98,12 @@ NOBODY_IS_TRUSTED = "PROGCACHE_TRUSTED_KEYS is set and empty, so nobody is trust
 
 
 def may_run(origin: str | None, signer: str | None, trusted: Trusted) -> bool:
-    """Whether a stored entry was built here, or was verified as the work of a trusted key."""
+    """With trusted keys set, an entry must be built here or signed by one of those keys."""
     return trusted is None or origin == "built" or any(key.hex() == signer for key in trusted)
 
 
 def untrusted(place: str, signer: str | None, trusted: Trusted, unsigned: str) -> Untrusted:
-    """`unsigned` ends the sentence for an entry that has no signer."""
+    """The error for an untrusted entry. `unsigned` ends its message if there is no signer."""
     reason = reasons.BAD_SIGNATURE if signer else reasons.UNSIGNED
     whose = f"names the signer {PUBLIC_KEY_PREFIX}{signer}, which is not in PROGCACHE_TRUSTED_KEYS"
     cause = f"is not used: {NOBODY_IS_TRUSTED}" if trusted == () else whose if signer else unsigned

@@ -1,4 +1,4 @@
-"""Why a build is no hit. Every output uses these names."""
+"""The reasons why a build is not a hit. Every output uses these names."""
 
 from progcache.values.verdict import Reason
 
@@ -16,10 +16,10 @@ DAMAGED_ENTRY = Reason("damaged-entry", "the entry was damaged")
 DAMAGED_STORE = Reason("damaged-store", "the store was damaged")
 REFUSED = Reason("refused", "the driver refused the stored binary")
 READ_ONLY = Reason("read-only", "not stored, and the store is read-only")
-UNSIGNED = Reason("unsigned", "the entry from outside is not signed")
-BAD_SIGNATURE = Reason("bad-signature", "no trusted key signed the entry from outside")
+UNSIGNED = Reason("unsigned", "the entry was not built here, and is not signed")
+BAD_SIGNATURE = Reason("bad-signature", "the entry was not signed by a trusted key")
 
-# No sound key
+# Bypasses because no key could cover all that the compiler reads
 COMPUTED_INCLUDE = Reason("computed-include", "the files that it includes cannot be known")
 CLOCK = Reason("clock", "the result depends on the clock")
 OPAQUE_OPTION = Reason("opaque-option", "an option may make the compiler read unknown files")
@@ -28,24 +28,24 @@ OPAQUE_SETTING = Reason(
 )
 UNKNOWN_DRIVER = Reason("unknown-driver", "the driver, or its build, is not known")
 UNREADABLE_HEADER = Reason("unreadable-header", "a header is not a readable, regular file")
-OVER_LIMIT = Reason("over-limit", "the source or its headers are past a limit")
+OVER_LIMIT = Reason("over-limit", "the source or its headers exceed a size or count limit")
 VARIABLE_UNSETTLED = Reason("variable-unsettled", "a driver variable changed inside the process")
 FOREIGN_INPUT = Reason("foreign-input", "an input of the link has no key")
 
-# Not ours to cache
+# Bypasses because the build is not one that progcache caches
 DISABLED = Reason("disabled", "caching is turned off")
 PASS_THROUGH = Reason("pass-through", "binaries and built-in kernels have nothing to compile")
 BINARY_IS_SOURCE = Reason("binary-is-source", "the driver's binary is only the source again")
 HANDLE_IN_USE = Reason("handle-in-use", "the program's handle was in use before this build")
 
-# No binary to keep
+# No binary could be stored
 INPUT_CHANGED = Reason("input-changed", "a header changed before the binary was stored")
 HEADERS_VANISHED = Reason("headers-vanished", "its headers were gone when the worker came")
 DEVICE_MISSING = Reason("device-missing", "the worker did not find the device")
 DEVICE_EXCLUSIVE = Reason(
-    "device-exclusive", "the GPU admits one process, so only `warm` may use it"
+    "device-exclusive", "the GPU admits one process at a time; run `progcache warm`"
 )
-WORKER_FAILED = Reason("worker-failed", "the worker could not build it")
+WORKER_FAILED = Reason("worker-failed", "the worker could not build the program")
 TOO_LARGE = Reason("too-large", "the entry is too large to keep")
 NO_BINARY = Reason("no-binary", "the driver gave no binary")
 KEEPS_REFUSING = Reason("keeps-refusing", "the driver refuses its own binary")
@@ -54,7 +54,7 @@ WORKER_TIMEOUT = Reason("worker-timeout", "the driver did not give a binary in t
 WORKER_MEMORY = Reason("worker-memory", "the driver needed too much memory to give a binary")
 WORKER_CRASH = Reason("worker-crash", "the driver crashed when asked for the binary")
 
-# No usable store
+# A store or a bundle cannot be used
 STORE_UNUSABLE = Reason("store-unusable", "the store cannot be used")
 STORE_BUSY = Reason("store-busy", "another process holds the store's write lock")
 STORE_TOO_NEW = Reason("store-too-new", "the store needs a later release of progcache")
@@ -65,7 +65,7 @@ INTERNAL_ERROR = Reason("internal-error", "progcache or one of its libraries fai
 
 BY_NAME = {each.name: each for each in list(globals().values()) if isinstance(each, Reason)}
 
-# Trying again would end the same way, so later builds are bypasses.
+# Trying again would fail in the same way, so builds of that key are bypasses for a while.
 LASTING = frozenset(
     {
         NO_BINARY,

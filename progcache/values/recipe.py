@@ -1,4 +1,4 @@
-"""All that another process needs to repeat a build."""
+"""A recipe: everything that another process needs to repeat a build."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ class Recipe(NamedTuple):
     request: BuildRequest
     directory: str  # the working directory
     local_options: bytes  # the part of the options that pyopencl adds for one installation
-    identity: str
+    identity: str  # the digest of the device's identity
     code_variables: dict[str, str]  # the driver's variables that change the code
-    loader_variables: dict[str, str]  # and those that lead to the driver
-    headers: int  # how many were found
-    destination: str = ""  # the shared store that its binaries are for
-    header_texts: Files = ()  # by path, for `explain`; empty for one that is too large
+    loader_variables: dict[str, str]  # the variables needed to find the driver and its files
+    headers: int  # how many headers the scan found
+    destination: str = ""  # the shared store to upload the binary to
+    header_texts: Files = ()  # for `explain`; the text is empty if the header was not kept
 
     def encode(self) -> bytes:
-        # The compression's own checksum shows damage.
+        # zlib's own checksum detects damage, so a recipe needs no other.
         return zlib.compress(json.dumps(_plain(self)).encode(), 1)
 
     @classmethod
     def decode(cls, data: bytes | None) -> Recipe | None:
-        """None if it is missing or damaged."""
+        """Returns None if the data is missing or damaged."""
         try:
             recipe = _typed(json.loads(zlib.decompress(data or b"")))
         except (zlib.error, ValueError, TypeError, KeyError):
@@ -57,7 +57,7 @@ def _typed(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    if kind in _RECORDS:  # the releases wrote fewer fields, and one that is gone
+    if kind in _RECORDS:  # recipes of format 1 lack some fields, and have one that is not read
         names = {name: _STORED_AS.get(name, name) for name in _RECORDS[kind]._fields}
         return _RECORDS[kind](**{n: _typed(content[s]) for n, s in names.items() if s in content})
     return content.encode("latin-1") if kind == "bytes" else content

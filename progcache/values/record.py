@@ -1,4 +1,4 @@
-"""All that a store or a tier holds for one key, and for many together."""
+"""What a store or a bundle holds for one key, and listings, totals and batches of such records."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ class Label(NamedTuple):
 
 class Record(NamedTuple):
     label: Label
-    entry: Entry | None  # None: pending, or failed
+    entry: Entry | None  # None if the binary is pending, or could not be made
     recipe: bytes | None
     failure: Reason | None = None
     refusals: int = 0
-    last_used: float | None = None  # None: now
-    compile_seconds: float = 0.0  # while there is no entry
-    signature: bytes = b""  # only on its way out of the machine
+    last_used: float | None = None  # None means now
+    compile_seconds: float = 0.0  # used only while there is no entry
+    signature: bytes = b""  # set only while the record is being transferred
     origin: Origin | None = None  # how the entry came to this machine, if that is known
-    signer: str | None = None  # the public key whose signature was verified then
+    signer: str | None = None  # the public key whose signature was verified when the entry came
 
     @property
     def size(self) -> int:
@@ -84,7 +84,7 @@ Totals = dict[str, dict[str, int]]
 
 
 def totals_of(listing: Iterable[Listed]) -> tuple[Totals, Totals]:
-    """By module, and by device."""
+    """Returns the totals by module and the totals by device."""
     modules: Totals = {}
     devices: Totals = {}
     for each in listing:
@@ -97,7 +97,7 @@ def totals_of(listing: Iterable[Listed]) -> tuple[Totals, Totals]:
 
 
 def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    """Each small enough to hold in memory, and to write while builds wait."""
+    """Each batch fits in memory, and is quick to write, since builds wait for the write lock."""
     batch, size = [], 0
     for record in records:
         batch.append(record)

@@ -1,4 +1,4 @@
-"""Everything that a build is made from."""
+"""A build request, and how a program without a name is named after its first kernel."""
 
 import re
 from typing import Literal, NamedTuple
@@ -7,13 +7,13 @@ Step = Literal["build", "compile", "link"]
 Kind = Literal["text", "spir", "spirv", "objects", "binary", "builtin"]
 Files = tuple[tuple[str, bytes], ...]
 
-NO_KERNEL = "(no kernel)"  # the name of a program that no kernel lends one
-# The module of a program that its maker gave none, whoever builds it.
+NO_KERNEL = "(no kernel)"  # the name of a program in which no kernel was found
+# The module of programs built through the hook or the layer, so that all callers share entries.
 ANY_CALLER = "__main__"
 
 
 class BuildRequest(NamedTuple):
-    """Names no context or device, so it can be stored, and built again elsewhere."""
+    """What to build. It names no context or device, so it can be stored and built elsewhere."""
 
     module: str
     name: str
@@ -23,10 +23,10 @@ class BuildRequest(NamedTuple):
     options: bytes  # as the driver gets them
     code_hash: str | None = None
     constants: tuple[tuple[int, bytes], ...] = ()
-    headers: Files = ()  # embedded, for the compile step
-    staged: tuple[tuple[str, Files], ...] = ()  # include directories that we wrote
-    inputs: tuple["BuildRequest", ...] = ()  # of a link
-    argument_info: bool = False  # ask for it where it is not given anyway; not in the key
+    headers: Files = ()  # the embedded headers of a compile step
+    staged: tuple[tuple[str, Files], ...] = ()  # include directories that progcache wrote to disk
+    inputs: tuple["BuildRequest", ...] = ()  # the objects and libraries of a link
+    argument_info: bool = False  # ask for argument info if the driver hides it; not in the key
     caller: str = ""  # shown in place of ANY_CALLER; not in the key
 
     @property
@@ -58,7 +58,7 @@ def first_kernel(code: bytes) -> str:
 
 def first_entry_point(il: bytes) -> str:
     words = memoryview(il[: min(len(il), 1 << 16) // 4 * 4]).cast("I")
-    at = 5  # past the header; each instruction's first word is its length and its opcode
+    at = 5  # skip SPIR-V's header; an instruction's first word holds its length and its opcode
     while at < len(words) and words[at] >> 16:
         if words[at] & 0xFFFF == 15:  # OpEntryPoint: a model, an id, the name
             return il[4 * (at + 3) :][:200].partition(b"\0")[0].decode("utf-8", "replace")

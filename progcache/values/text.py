@@ -1,10 +1,10 @@
-"""Users' text, made safe to show and to match."""
+"""Formats text for output: users' text with unsafe characters escaped, counts and durations."""
 
 from __future__ import annotations
 
 
 def printable(text: str, keep: str = "") -> str:
-    """The text with control characters and stray bytes spelled out, so no terminal acts on them."""
+    """Escapes control characters and invalid bytes, so that a terminal does not act on them."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)

@@ -1,4 +1,4 @@
-"""What became of a build, and why."""
+"""Whether a build was a hit, a miss or a bypass, and the exceptions that carry the reason."""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ Status = Literal["hit", "miss", "bypass"]
 
 
 class Reason:
-    """`reasons.py` has them all. An Enum of so many would add a millisecond to every start."""
+    """`reasons.py` lists all reasons. An Enum of so many would add a millisecond to every start."""
 
     def __init__(self, name: str, meaning: str) -> None:
         self.name, self.meaning = name, meaning
@@ -21,12 +21,12 @@ class Reason:
 
 
 class Verdict(NamedTuple):
-    """What became of a build and, unless it is a hit, why."""
+    """A build's status and, for a miss or a bypass, the reason."""
 
     status: Status
     reason: Reason | None = None
     detail: str = ""
-    nearest: str | None = None  # the stored key that it was compared with
+    nearest: str | None = None  # the most similar stored key, which the detail compares with
 
     @property
     def reason_name(self) -> str:
@@ -59,8 +59,8 @@ class Uncacheable(_Reasoned):
 
 
 class Untrusted(_Reasoned):
-    """No trusted key signed this. It is a miss, in strict mode too."""
+    """No trusted key signed an entry. The build is a miss, even in strict mode."""
 
 
 class Fault(_Reasoned):
-    """Something of the cache's own is broken. Only strict mode lets it reach a build's caller."""
+    """A part of the cache is broken. The build's caller sees this error only in strict mode."""

@@ -1,4 +1,4 @@
-"""Run by `progcache.store.migrate`, which supplies the connection."""
+"""Alembic's entry point. `progcache.store.migrate` runs it and supplies the connection."""
 
 from alembic import context
 

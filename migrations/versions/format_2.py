@@ -1,4 +1,4 @@
-"""Format 2: each entry's origin and signer, and no secret left from the first release."""
+"""Format 2: adds each entry's origin and signer, and masks the secrets that format 1 stored."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def upgrade() -> None:
         op.add_column("binaries", sa.Column(column, sa.Text))
     _mask_variables()
     _mask_events()
-    # The first release did not note which shared store an upload was for.
+    # Format 1 did not record which shared store an upload was for.
     _run("UPDATE tasks SET kind = :kind WHERE kind = 'upload'", kind=UNADDRESSED_UPLOAD)
     _run("UPDATE meta SET value = '2' WHERE name IN ('format', 'oldest_format')")
 

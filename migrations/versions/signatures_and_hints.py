@@ -1,4 +1,4 @@
-"""Signatures and hints. Still format 1: the first release passes over both tables."""
+"""Adds the tables of signatures and hints. The format stays 1, as older releases ignore them."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,1 +1,1 @@
-"""The local store. `read` and `journal` serve a hit, and `write` serves everything else."""
+"""The local store. A hit needs only `read` and `journal`; other work opens a `write.Store`."""

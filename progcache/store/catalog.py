@@ -1,4 +1,4 @@
-"""Questions about the entries of a store or a bundle."""
+"""Queries about the entries of a store or a bundle."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ _RECORD = (
 
 
 class Progress(NamedTuple):
-    """How far a key has come."""
+    """Whether a key has its binary yet, and if not, why."""
 
     state: str  # stored, pending or failed
-    failure: Reason | None
-    refusals: int  # failures in a row to get a binary that the driver takes
+    failure: Reason | None  # None once the failure is old enough to be forgotten
+    refusals: int  # how many times in a row we failed to get a binary that the driver accepts
 
 
 class Catalog:
@@ -51,14 +51,14 @@ class Catalog:
         return None
 
     def whole_entry(self, key: str) -> Entry | None:
-        """Only one that may be used."""
+        """The key's entry, or None if it is missing, damaged or not trusted."""
         with suppress(Untrusted):
             entry = self._file.entry(key, self._trusted)
             return entry if entry and entry.is_whole(key) else None
         return None
 
     def has_proven_origin(self, key: str) -> bool:
-        """Whether its binary was built here or has a known signer."""
+        """Whether the key's binary was built on this machine or came with a verified signature."""
         return any(origin == "built" or signer for origin, signer in self._origins(key))
 
     def _origins(self, key: str) -> list[tuple[str | None, str | None]]:
@@ -73,14 +73,14 @@ class Catalog:
         return Recipe.decode(self.encoded_recipe(key))
 
     def recipe_to_build(self, key: str) -> Recipe | None:
-        """Raises Untrusted as its entry would, since a recipe is code too."""
+        """Raises Untrusted if the key's entry is not trusted, because a recipe is code too."""
         for origin, signer in () if self._trusted is None else self._origins(key):
-            if origin != "fetched":  # whose recipe was written here
+            if origin != "fetched":  # a shared store has no recipes, so this one was written here
                 self._file.check_origin(origin, signer, self._trusted)
         return self.recipe(key)
 
     def records(self, keys: Iterable[str], with_recipes: bool = False) -> Iterator[Record]:
-        """Of those that are stored. Their checksums are the caller's to check."""
+        """Skips the keys that have no binary. The caller must verify the checksums."""
         for key in keys:
             with self._file.reading():
                 query = _RECORD.format(self._file.origin_columns)
@@ -99,7 +99,7 @@ class Catalog:
                 )
 
     def namesakes(self, module: str, name: str) -> Iterator[tuple[str, dict[str, str]]]:
-        """The keys and ingredients of a program's latest entries."""
+        """The keys and ingredients of the most recently used entries with this module and name."""
         return self._parsed(
             self._file.select(
                 "SELECT key, ingredients FROM entries WHERE module = ? AND name = ? "
@@ -116,13 +116,16 @@ class Catalog:
         return dict(self._parsed(rows)).get(key, {})
 
     def remembered(self, device_kind: str) -> list[tuple[str, str, str]]:
-        """The key, module and name of each recipe, the most recently used first."""
+        """The key, module and name of each entry with a recipe, the most recently used first."""
         query = f"SELECT key, module, name FROM entries WHERE device_kind = ? AND {_HAS_RECIPE}"
         rows = self._file.select(query + " ORDER BY last_used DESC", device_kind)
         return [(str(key), str(module), str(name)) for key, module, name in rows]
 
     def used_after(self, key: str, backwards: bool = False) -> list[str]:
-        """Its driver's keys that were last used soon after it, as by one program, in order."""
+        """The same driver's keys that were last used soon after this key, in order of use.
+
+        The list ends at the first long pause, so its keys are likely to belong to one application.
+        """
         beyond, order = ("<=", "DESC") if backwards else (">=", "ASC")
         rows = self._file.select(
             "SELECT next.key, next.last_used FROM entries AS this JOIN entries AS next "
@@ -150,14 +153,14 @@ class Catalog:
                 )
 
     def of_other_versions(self, drivers: Mapping[str, str]) -> set[str]:
-        """The keys of these drivers' platforms that none of them made. Platforms are by driver."""
+        """The keys made by other versions of these drivers. `drivers` maps each to its platform."""
         current = {key for key, driver in self._rows("key, driver", "1") if driver in drivers}
         found = self._parsed(self._rows("key, ingredients", "1"))
         return {key for key, each in found if each.get("platform") in drivers.values()} - current
 
     def _parsed(self, rows: Iterable[Any]) -> Iterator[tuple[str, dict[str, str]]]:
         for key, text in rows:
-            with suppress(ValueError, AttributeError):  # damaged, and of no use to explain
+            with suppress(ValueError, AttributeError):  # skip a row whose ingredients are damaged
                 ingredients = json.loads(self._without_secrets(str(text)))
                 yield key, {str(name): str(value) for name, value in ingredients.items()}
 
@@ -165,7 +168,7 @@ class Catalog:
         return format_1.masked_ingredients(ingredients) if self._file.format == 1 else ingredients
 
     def _rows(self, columns: str, condition: str) -> Iterator[Any]:
-        """Read a page at a time, with no read left open in between."""
+        """Reads the rows in batches, and leaves no read transaction open between them."""
         query = f"SELECT {columns} FROM entries WHERE key > ? AND {condition} ORDER BY key LIMIT ?"
         after = ""
         while rows := self._file.select(query, after, limits.BATCH_ROWS):
@@ -177,5 +180,5 @@ class Catalog:
 
 
 def as_number(value: object) -> float:
-    """No checksum covers the bookkeeping, so a damaged figure reads as zero."""
+    """Returns 0 for a damaged number. No checksum covers an entry's counts, sizes and times."""
     return value if isinstance(value, int | float) and 0 <= value < 1e15 else 0

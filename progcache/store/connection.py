@@ -1,10 +1,11 @@
-"""A connection to the local store, kept safe from what the program around us does.
+"""A connection to the local store that survives what the user's program does in the same process.
 
-A child that inherits a connection loses committed rows, so each is closed before a fork.
+A child that inherits a connection loses committed rows, so every connection closes before a fork.
 
-SQLite's locks belong to the process, and all of them end when the program closes any descriptor of
-the file, as it does when it copies the store. Another process would then think itself alone, and
-delete the log that we still write to. So we repeat those locks in a kind that stays.
+SQLite's locks belong to the process. They all end when the program closes any descriptor of the
+file, as it does when it copies the store. Another process would then think that it is alone, and
+delete the write-ahead log that we still write to. So on Linux we take the same locks again as open
+file description (OFD) locks, which last until we close our own descriptor.
 """
 
 from __future__ import annotations
@@ -23,16 +24,16 @@ from progcache.system.forks import ForkAware
 if sys.platform == "linux":
     import fcntl
 
-# What an open connection locks, as SQLite's file format has it: a file's ending, start and length.
+# The bytes that SQLite locks while a connection is open: the file's suffix, the start, the length.
 _IN_USE = (("", 0x40000002, 510), ("-shm", 128, 1))
 
 
 def connect(path: str, mode: str, wait: float = 0.0) -> sqlite3.Connection:
-    # Not `Path.as_uri`, which on Python 3.14 imports `http`, and so perhaps a file of the user's.
+    # On Python 3.14, `Path.as_uri` imports `http`, which may be a file of the user's. So avoid it.
     place = path.replace("%", "%25").replace("?", "%3F").replace("#", "%23").replace(os.sep, "/")
     try:
         connection = sqlite3.connect(
-            f"file://{'' if place[0] == '/' else '/'}{place}?{mode}",  # for a Windows drive
+            f"file://{'' if place[0] == '/' else '/'}{place}?{mode}",  # C:/x needs a leading slash
             uri=True,
             timeout=wait,
             isolation_level=None,
@@ -48,7 +49,7 @@ def connect(path: str, mode: str, wait: float = 0.0) -> sqlite3.Connection:
 
 
 class _Users:
-    """This process's connections to one file. The last of them closes the locks' descriptors."""
+    """This process's connections to one file. The last one to close also closes `locks`."""
 
     def __init__(self) -> None:
         self.connections: set[Connection] = set()
@@ -56,7 +57,7 @@ class _Users:
 
 
 _users: dict[int, _Users] = {}  # by inode
-_counting = threading.RLock()  # only taken with a connection's own lock, so never during a fork
+_counting = threading.RLock()  # always taken under a connection's lock, so never held in a fork
 
 
 class Connection(ForkAware):
@@ -77,7 +78,7 @@ class Connection(ForkAware):
         return self.sqlite
 
     def keep_locks(self) -> None:
-        """Call it after the first read, which is when SQLite takes them."""
+        """Repeats SQLite's locks as OFD locks. Call it after the first read, when SQLite locks."""
         with _counting, suppress(OSError):
             locks = _users[self._inode].locks
             for ending, start, length in _IN_USE[len(locks) :] if sys.platform == "linux" else ():
@@ -92,7 +93,7 @@ class Connection(ForkAware):
             (others := _users[self._inode].connections).remove(self)
             locks = [] if others else _users.pop(self._inode).locks
             try:
-                for file in locks:  # first, so that SQLite can tidy up if it is the last user
+                for file in locks:  # unlock first, so SQLite can tidy up if it is the last user
                     with suppress(OSError):
                         _set_lock(file, False, 0, 0)
             finally:
@@ -101,7 +102,7 @@ class Connection(ForkAware):
                     os.close(file)
 
     def close_if_idle(self) -> None:
-        """Another thread may be in the middle of a statement, even at exit."""
+        """Gives up if another thread is in the middle of a statement, which can happen at exit."""
         if self.lock.acquire(timeout=5 * limits.BRIEF_WAIT_SECONDS):
             try:
                 with suppress(sqlite3.Error):
@@ -115,7 +116,7 @@ class Connection(ForkAware):
             each.close_if_idle()
 
     def to_the_same_file(self) -> list[Connection]:
-        """This process's open ones, with this one among them."""
+        """This process's open connections to the same path, including this one if it is open."""
         with _counting:
             everyone = [
                 each for users in list(_users.values()) for each in users.connections.copy()
@@ -135,4 +136,4 @@ def _set_lock(file: int, held: bool, start: int, length: int) -> None:
     if sys.platform == "linux":
         kind = fcntl.F_RDLCK if held else fcntl.F_UNLCK
         request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
-        fcntl.fcntl(file, getattr(fcntl, "F_OFD_SETLK", 37), request)  # old builds lack the name
+        fcntl.fcntl(file, getattr(fcntl, "F_OFD_SETLK", 37), request)  # old Pythons lack the name

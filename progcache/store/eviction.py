@@ -1,4 +1,4 @@
-"""Keeping a store's files, all of them together, under the size cap."""
+"""Removing entries, and keeping the total size of a store's files under the size cap."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _OLDEST_AFTER = "SELECT key FROM entries WHERE last_used >= ? ORDER BY last_used
 
 
 def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) -> None:
-    """Within a write transaction; the file shrinks when it commits."""
+    """Evicts the least recently used entries. Call it in a write transaction.
+
+    The commit frees their pages, and the file shrinks at the next checkpoint.
+    """
     if _used(connection) + size_on_disk(directory, DAMAGED) <= budget.database:
         return
     remove_if_stamped(directory, DAMAGED)
@@ -25,7 +28,7 @@ def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) ->
     for table in ("events", "removals"):
         trim(connection, table, max(budget.record // 16384, 8))
     while _used(connection) > budget.database:
-        # Times from a clock that was ahead go first, or they would outlast every real use.
+        # Entries dated in the future by a wrong clock go first, or they would outlast all others.
         oldest = (
             connection.execute(
                 _OLDEST_AFTER, (time.time() + limits.CLOCK_SLACK_SECONDS,)

@@ -1,4 +1,4 @@
-"""The files of a store, and how we know that a file is ours before we delete it."""
+"""The files of a store, and how we check that progcache wrote a file before we delete it."""
 
 import os
 from contextlib import suppress
@@ -29,12 +29,12 @@ def is_stamped(path: str) -> bool:
 
 def remove_if_stamped(directory: str, *names: str) -> None:
     for path in filter(is_stamped, (os.path.join(directory, name) for name in names)):
-        with suppress(FileNotFoundError, PermissionError):  # Windows, while a hit is being counted
+        with suppress(FileNotFoundError, PermissionError):  # Windows refuses an open journal
             os.unlink(path)
 
 
 def snapshot() -> str:
-    """The SQL that makes an empty store. Alembic would take half a second to import."""
+    """The SQL that creates an empty store. It spares us the half second of importing Alembic."""
     with open(os.path.join(os.path.dirname(__file__), "snapshot.sql"), encoding="ascii") as file:
         return file.read()
 
@@ -52,7 +52,7 @@ def mark(directory: str) -> None:
 
 
 def may_move_database(directory: str) -> bool:
-    """Whether it is ours, or the folder at least holds nothing of anyone else's."""
+    """Whether the folder has our marker, or else holds only files with progcache's names."""
     known = {DATABASE, *SIDE_FILES, *format_1.FILES}
     return is_marked(directory) or all(
         name in known or name.startswith("progcache-") for name in os.listdir(directory)

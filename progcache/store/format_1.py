@@ -1,8 +1,8 @@
-"""The names of format 1's files, and taking secrets out of what it holds.
+"""Format 1 of the store: the names of its files, and how to mask the secrets that it may hold.
 
-The first release stored the value of every variable that began like a driver's, such as
-NEO4J_PASSWORD. The migration masks them once. A store or bundle that is read in place is masked as
-it is read.
+Format 1 stored the value of every variable whose name began like a driver's variable, such as
+NEO4J_PASSWORD. The migration masks those values once. A store or bundle that is not migrated is
+masked each time it is read.
 """
 
 import json
@@ -19,7 +19,7 @@ FILES = (*JOURNALS, "scans-1.log", "damaged.sqlite")
 def masked_ingredients(text: str) -> str:
     try:
         shown = drivers.masked(json.loads(text), drivers.VARIABLE)
-    except (ValueError, TypeError, AttributeError):  # damaged, and of no use to explain
+    except (ValueError, TypeError, AttributeError):  # the text is damaged, so show nothing of it
         shown = {}
     return json.dumps(shown, separators=(",", ":"))
 
@@ -32,7 +32,7 @@ def masked_recipe(encoded: bytes) -> bytes:
 
 
 def masked_detail(reason: str, detail: str) -> str:
-    """Of an event, which may quote a variable's old and new value."""
+    """Cuts an event's text short where it quotes the old and new value of an unknown variable."""
     if reason in (reasons.VARIABLE_CHANGED.name, reasons.READ_ONLY.name):
         for quoted in re.finditer(r"""(?:^|; )(\S+) ['"]""", detail):
             if not drivers.is_known(quoted[1]):

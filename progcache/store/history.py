@@ -1,4 +1,4 @@
-"""What has happened to a store: its counters, and its record of misses, bypasses and removals."""
+"""A store's history: its misses, bypasses and removals, and the counters that the journal feeds."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _STARTED = int(time.time() * 1000)
 
 class Event(NamedTuple):
     time: float
-    hits: float  # that its entry has had since
+    hits: float  # how many hits the entry under this key has had
     run: str
     key: str
     module: str
@@ -41,7 +41,7 @@ class Event(NamedTuple):
 
 
 def recorded_events(reader: Readable, pattern: str) -> list[Event]:
-    """The latest first."""
+    """The events of the programs that match the pattern, the latest first."""
     rows = reader.select(
         f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:])} "
         "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
@@ -81,7 +81,7 @@ def add_event(
 
 
 def last_use_before(now: float) -> str:
-    """SQL for an entry's last use. One in the future came from a wrong clock, and counts as 0."""
+    """An SQL expression for `last_used` that gives 0 if a wrong clock has put it in the future."""
     return f"last_used * (last_used <= {now + limits.CLOCK_SLACK_SECONDS:f})"
 
 
@@ -91,7 +91,10 @@ def fold_journal(
     limit: int,
     names: tuple[str, str] = (OLD_JOURNAL, JOURNAL),
 ) -> None:
-    """Within a write transaction. A full journal is renamed, and read once more for stragglers."""
+    """Adds the journal's new lines to the counters and entries. Call it in a write transaction.
+
+    A full journal is renamed but still read, because a process that has it open may yet append.
+    """
     query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?)"
     known = dict(connection.execute(query, [OFFSET + name for name in names]))
     offsets, lines = {}, []
@@ -141,7 +144,7 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
         try:
             status, reason, *numbers, keys = line.split(" ", 5)
             when, spent, avoided = map(float, numbers)
-        except ValueError:  # empty, torn or damaged
+        except ValueError:  # the line is empty, half written or damaged
             continue
         if status not in _COUNTERS or not abs(when) + abs(spent) + abs(avoided) < 1e11:
             continue

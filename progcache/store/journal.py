@@ -1,10 +1,10 @@
 """The two logs beside the store, to which a hit appends without taking a lock.
 
-The journal has a line for each build, so a build is counted even if its process is killed. Whoever
-next writes to the store folds the new lines into it; see `history.fold_journal`.
+The journal has a line for each build, so a build is counted even if its process is killed. The next
+process that writes to the store adds ("folds") the new lines to it; see `history.fold_journal`.
 
-The file of scan lists saves hits from reading files again. It has the paths that each header scan
-looked for, and the digests of drivers' files.
+The file of scan lists spares a hit from scanning for headers and hashing the driver again. It holds
+the paths that each header scan looked for, and the digests of the drivers' files.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ JOURNAL = "progcache-uses.log"
 OLD_JOURNAL = JOURNAL + ".old"
 SCANS = "progcache-scans.log"
 
-# A name alone does not show that a file is ours. Logs begin with this, and DAMAGED ends with it.
+# A name does not prove that we wrote a file. So our logs begin with this stamp, and a damaged
+# database that we set aside (`files.DAMAGED`) ends with it.
 STAMP = b"\nprogcache wrote this ;"
 
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
@@ -42,7 +43,7 @@ def count_build(
     spent: float = 0.0,
     avoided: float = 0.0,
 ) -> bool:
-    """Returns whether the journal is full. If nobody folds it, it soon takes no more lines."""
+    """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines."""
     if reader.settings.readonly:
         return False
     limit = limits.Budget(reader.settings.max_size).journal
@@ -51,14 +52,15 @@ def count_build(
 
 
 class ScanLists:
-    """Each record is a name, a size, the list and a checksum. The last record of a name counts.
+    """The file of scan lists. A record is a name, a size, the list and a checksum.
 
-    A full file is deleted and begun again, since a lost list only costs one scan.
+    The last record with a given name is the valid one. A full file is deleted and started again,
+    because a lost list only costs one scan.
     """
 
     def __init__(self, find_directory: Callable[[], str], limit: int) -> None:
         self._find_directory, self._limit = find_directory, limit
-        self._all: bytes | None = None  # as this process first read them, and its own
+        self._all: bytes | None = None  # the file as first read, plus what this process has added
 
     @cached_property
     def _path(self) -> str:
@@ -97,7 +99,7 @@ class ScanLists:
 
 def scan_lists_of(reader: Reader) -> ScanLists:
     def find_directory() -> str:
-        """For a read-only store, the temporary folder. Otherwise each start would read the driver."""
+        """A read-only store uses the temporary folder, or every start would hash the driver."""
         if not reader.readonly:
             return reader.directory
         with suppress(OSError):
@@ -108,7 +110,10 @@ def scan_lists_of(reader: Reader) -> ScanLists:
 
 
 def append(path: str, data: bytes, limit: float) -> int:
-    """With no lock, and not past the limit. Returns the size that the file has, or would have."""
+    """Appends without a lock, unless the file would grow past the limit.
+
+    Returns the size with the data added, or 0 if the file cannot be written or is not our log.
+    """
     try:
         try:
             file = os.open(path, _APPEND, 0o600)
@@ -129,7 +134,7 @@ def append(path: str, data: bytes, limit: float) -> int:
             return size
         finally:
             os.close(file)
-    except OSError:  # what is appended is worth no warning
+    except OSError:  # losing a count or a scan list is not worth a warning
         return 0
 
 

@@ -1,4 +1,4 @@
-"""Which directory holds this host's store, and whether its code may be run."""
+"""Finding the directory of this host's store, and checking that no other user can write to it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NETWORK_TYPES = (
 
 
 def store_directory(chosen: str | None) -> str:
-    """SQLite's locks cannot be trusted across hosts, so on a network each host has its own."""
+    """On a network file system SQLite's locks are unreliable, so each host has its own store."""
     directory = chosen or _default_directory()
     if _is_shared_by_hosts(directory):
         import socket
@@ -30,7 +30,7 @@ def store_directory(chosen: str | None) -> str:
 
 
 def is_per_host(directory: str) -> bool:
-    """Whether `store_directory` made this path. On a local disk, `hosts` is the user's folder."""
+    """Whether this is a host's folder from `store_directory`, not a user's folder in `hosts`."""
     return os.path.basename(os.path.dirname(directory)) == HOSTS and _is_shared_by_hosts(directory)
 
 
@@ -43,7 +43,7 @@ def _is_shared_by_hosts(directory: str) -> bool:
 def _default_directory() -> str:
     directory = os.path.join(user_caches(os.getenv("XDG_CACHE_HOME")), "progcache")
     if sys.platform != "linux" or not os.path.isabs(os.getenv("HOME", "")):
-        import platformdirs  # in the usual case it gives the path above, and would slow every hit
+        import platformdirs  # only here: it usually gives the path above, and would slow every hit
 
         with suppress(RuntimeError):
             directory = platformdirs.user_cache_dir("progcache", appauthor=False)
@@ -62,7 +62,7 @@ def mount_table() -> bytes:
 
 def _escaped(path: str) -> bytes:
     written = os.fsencode(path)
-    for blank in b"\\ \t\n":  # the table writes these in octal
+    for blank in b"\\ \t\n":  # the mount table writes these characters in octal
         written = written.replace(bytes([blank]), b"\\%03o" % blank)
     return written
 
@@ -73,7 +73,7 @@ def is_on_network(path: str, mounts: bytes) -> bool:
     for line in mounts.splitlines():
         _, point, type_, *_ = *line.split(b" ", 3), b"", b""
         point = point.rstrip(b"/") + b"/"
-        if type_ and wanted.startswith(point) and len(point) >= longest:  # a later mount covers
+        if type_ and wanted.startswith(point) and len(point) >= longest:  # a later mount wins
             longest, kind = len(point), type_
     return kind.decode("latin-1").removeprefix("fuse.") in _NETWORK_TYPES.split()
 
@@ -86,7 +86,7 @@ def others_can_write(directory: str) -> bool:
 
 
 def is_trusted(directory: str, *paths: str) -> bool:
-    """Whether no other user can have written these files of the directory."""
+    """Whether we can rule out that another user wrote these files in the directory."""
     for path in paths if others_can_write(directory) else ():
         with suppress(FileNotFoundError):
             link, status = os.lstat(path), os.stat(path)
@@ -96,7 +96,7 @@ def is_trusted(directory: str, *paths: str) -> bool:
 
 
 def check_ownership(database: str) -> None:
-    """A binary is code that will run, and whoever can write the store chooses it."""
+    """Refuses a store that another user can write, because its binaries are code that will run."""
     if not is_trusted(os.path.dirname(database), database, database + "-wal", database + "-shm"):
         raise Fault(
             reasons.STORE_UNTRUSTED,

@@ -1,4 +1,4 @@
-"""Alembic's migrations. Run as a module, it prints what `snapshot.sql` must hold."""
+"""Runs Alembic's migrations. Run as a module, it prints the text for `snapshot.sql`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ VERSION_TABLE = "progcache_version"
 
 def upgrade(connection: sa.Connection) -> None:
     package = Path(__file__).parents[1]
-    scripts = package / "migrations"  # in a wheel; in a checkout they lie beside the package
+    scripts = package / "migrations"  # its place in a wheel; a checkout has it beside the package
     if not scripts.is_dir():
         scripts = package.parent / "migrations"
     config = Config(attributes={"connection": connection})
@@ -28,13 +28,13 @@ def upgrade(connection: sa.Connection) -> None:
 
 
 def upgrade_store(database: sqlite3.Connection, directory: str) -> None:
-    """In one transaction, so a kill leaves the old store or the new. Closes the connection."""
+    """Migrates in one transaction, so a kill leaves no half-done store. Closes `database`."""
     engine = sa.create_engine("sqlite://", creator=lambda: database, poolclass=sa.NullPool)
     try:
         with engine.begin() as connection:
-            connection.exec_driver_sql("PRAGMA secure_delete = ON")  # it replaces secrets
+            connection.exec_driver_sql("PRAGMA secure_delete = ON")  # overwrite the old secrets
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-            if formats_of(database)[0] < FORMAT:  # or another process was first
+            if formats_of(database)[0] < FORMAT:  # another process may have migrated it already
                 upgrade(connection)
                 fold_journal(database, directory, 0, format_1.JOURNALS)
     except sa.exc.DBAPIError as error:

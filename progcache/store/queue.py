@@ -1,4 +1,4 @@
-"""The queue for other processes: binaries to build, and entries to upload."""
+"""The queue of tasks: binaries for the worker to build, and entries for the uploader to send."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ from progcache.values.record import Record
 from progcache.values.text import printable
 from progcache.values.verdict import Fault, Verdict
 
-_AFTER_THE_BUILD = -1  # when an upload is due whose entry is sent, but about to get better
+# The `due` of an upload that was sent, but must be sent again once the worker improves the entry.
+_AFTER_THE_BUILD = -1
 _BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
 
 
 class Task(NamedTuple):
     key: str
-    owner: int  # a process id
+    owner: int  # the id of the process that left the task
     due: float
-    ready: bool  # an upload needs a binary
+    ready: bool  # false for an upload that waits for the worker's binary
 
 
 class Tasks:
@@ -32,7 +33,7 @@ class Tasks:
         self._store = store
 
     def of_kind(self, kind: str, limit: int = limits.BATCH_ROWS) -> list[Task]:
-        """Those that are ready and that flush waits for come first, then small before large."""
+        """Sorted with ready tasks first, then those that `flush` waits for, then the smallest."""
         rows = self._store.reader.select(
             "SELECT key, CAST(owner AS INTEGER), CAST(due AS REAL), "
             f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {_BUILDING})) AS ready "
@@ -56,7 +57,7 @@ class Tasks:
             drop_tasks(connection, [key], BUILD)
 
     def give_up(self, key: str, verdict: Verdict) -> None:
-        """Remembers why a key has no binary. One that has a binary just gets no better one."""
+        """Ends a key's build task. Records the failure, unless the key already has a binary."""
         with self._store.writing() as connection:
             drop_tasks(connection, [key], BUILD)
             query = "SELECT module, name FROM entries WHERE key = ? AND state != 'stored'"
@@ -71,9 +72,9 @@ class Tasks:
                 history.add_event(connection, str(module), str(name), key, verdict)
 
     def finish_uploads(self, destination: str, sent: Iterable[Record], ours_only: bool) -> None:
-        """Unless an entry has been replaced since it was read.
+        """Ends the upload tasks of these records, unless an entry was replaced since it was read.
 
-        Unless `ours_only`, the task that names no shared store ends too.
+        If `ours_only` is false, it also ends their tasks from format 1, which name no shared store.
         """
         kind = upload_kind(destination)
         with self._store.writing() as connection:
@@ -106,7 +107,7 @@ class Tasks:
             connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (kind, printable(why)))
 
     def upload_problem(self, destination: str) -> str | None:
-        """What the last attempt met, if that has put uploads off."""
+        """Why the last upload failed, if uploads to this shared store are still waiting."""
         rows = self._store.reader.select(
             "SELECT value FROM meta WHERE name = ? "
             "AND EXISTS (SELECT 1 FROM tasks WHERE kind = meta.name)",

@@ -21,24 +21,25 @@ from progcache.values import reasons
 from progcache.values.entry import Entry, may_run, untrusted
 from progcache.values.verdict import Fault
 
-# The format that this release writes. A store names the oldest format that may still use it.
+# The format that this release writes. Each store also records the oldest format that may use it.
 FORMAT = 2
 
 DATABASE = "store.sqlite"
-SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's
+SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's write-ahead log, and its index
 
 # The kinds of task.
 BUILD = "build"
-UNADDRESSED_UPLOAD = "upload unknown"  # left by the first release; only `remote push` sends it
+UNADDRESSED_UPLOAD = "upload unknown"  # format 1 named no shared store; `remote push` sends these
 
-# Words in SQLite's messages.
+# We tell SQLite's errors apart by these words in their messages.
 _BUSY = ("locked", "locking protocol")
 _NO_SPACE = ("disk is full", "disk I/O error", "unable to open")
 _NOT_DAMAGE = (*_BUSY, *_NO_SPACE, "readonly", "out of memory")
 
-ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)  # that using a file can raise
+# The exceptions that using a database file can raise.
+ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
 
-# With casts: one changed bit can turn a value into another type.
+# The columns are cast, because one damaged bit can change a value's type.
 ENTRY_COLUMNS = (
     "CAST(checksum AS TEXT), "
     + "".join(
@@ -61,7 +62,7 @@ class Readable(ABC):
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[sqlite3.Connection | None]:
-        """None if there is nothing to read. Every error comes out as a Fault."""
+        """Yields the connection, or None if there is no file. Turns every error into a Fault."""
 
     def select(self, query: str, *parameters: object) -> list[Any]:
         with self.reading() as connection:
@@ -69,11 +70,11 @@ class Readable(ABC):
 
     @property
     def origin_columns(self) -> str:
-        """As of the last read."""
+        """SQL for the origin and signer, which format 1 lacks. Use it after the file is opened."""
         return "NULL, NULL" if self._format == 1 else "origin, signer"
 
     def entry(self, key: str, trusted: Trusted = None) -> Entry | None:
-        """Raises Untrusted if its origin does not pass. Its checksum is the caller's to check."""
+        """Raises Untrusted if the entry's origin is not trusted. The caller checks the checksum."""
         with self.reading() as connection:
             query = _ENTRY.format(self.origin_columns)
             rows = connection.execute(query, (key,)).fetchall() if connection else []
@@ -93,7 +94,7 @@ class Readable(ABC):
 
 
 class Reader(Readable):
-    """A connection to the local store. It follows the file when another process replaces it."""
+    """A connection to the local store. It opens the file again when another process replaces it."""
 
     def __init__(
         self,
@@ -106,15 +107,15 @@ class Reader(Readable):
         self.directory, self.path = directory, os.path.join(directory, DATABASE)
         self.settings, self._diagnose, self._full_wait = settings, diagnose, wait
         self.connection = Connection(self.path)
-        self.found_busy = threading.Event()  # set from a wait in vain until the next write
+        self.found_busy = threading.Event()  # set when a wait for a lock fails; a write clears it
         self.opened: tuple[int, ...] = ()  # the `signature` of the file when we opened it
         self.is_ours = False  # whether the open file has proved to be a store
         self.is_unlocked = False  # whether we read it without SQLite's locks
-        self.cannot_write: Exception | None = None  # why it could be opened only for reading
+        self.cannot_write: Exception | None = None  # the error that made us open the file read-only
         weakref.finalize(self, self.connection.close_if_idle)
 
     def fetch(self, key: str) -> Entry | None:
-        """Only an entry whose checksum holds: a damaged binary can poison a driver's own cache."""
+        """Raises a Fault for a damaged entry, since its binary could poison the driver's cache."""
         entry = self.entry(key, self.settings.trusted_keys)
         if entry and not entry.is_whole(key):
             raise Fault(reasons.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
@@ -136,14 +137,14 @@ class Reader(Readable):
 
     @property
     def readonly(self) -> bool:
-        paths = (self.directory, self.path)  # another thread may be creating them just now
+        paths = (self.directory, self.path)  # another thread may be creating these right now
         return self.settings.readonly or any(
             os.path.exists(path) and not os.access(path, os.W_OK) for path in paths
         )
 
     @property
     def wait(self) -> float:
-        """For how long to wait for a lock. A store that stays busy costs the full wait once."""
+        """Seconds to wait for a lock. A store that stays busy costs the full wait only once."""
         return limits.BRIEF_WAIT_SECONDS if self.found_busy.is_set() else self._full_wait
 
     @contextmanager
@@ -155,7 +156,7 @@ class Reader(Readable):
                 raise self._diagnose(self, error) from None
 
     def close(self) -> None:
-        """Later use opens it again."""
+        """The next use opens the connection again."""
         self.connection.close()
 
     def signature(self) -> tuple[int, ...]:
@@ -164,26 +165,26 @@ class Reader(Readable):
             status = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
             return ()
-        if self.is_unlocked:  # SQLite will not notice a writer, so we must
+        if self.is_unlocked:  # without locks SQLite does not notice a writer, so we must
             beside = (size_on_disk(self.directory, name) for name in SIDE_FILES)
             return status.st_ino, status.st_mtime_ns, *beside
         return (status.st_ino,)
 
     def current(self) -> sqlite3.Connection | None:
-        """The connection to today's file. Call it within `reading`."""
+        """The connection to the file that is at the path now. Call it within `reading`."""
         if self.connection.sqlite and self.signature() == self.opened:
             return self.connection.sqlite
         self.cannot_write = None
         if self.readonly:
             return self._open("mode=ro")
         try:
-            # SQLite's readers share an index of its log, which they must be able to write.
+            # Even a reader must be able to write the -shm file, the shared index of SQLite's log.
             return self._open("mode=rw")
         except sqlite3.OperationalError as error:
             if not may_be_lack_of_space(error):
                 raise
             self.cannot_write = error
-        return self._open("mode=ro&readonly_shm=1")  # this mode needs no room for that index
+        return self._open("mode=ro&readonly_shm=1")  # this mode needs no disk space for the index
 
     def _open(self, mode: str) -> sqlite3.Connection | None:
         self.close()
@@ -201,7 +202,7 @@ class Reader(Readable):
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
         self._check_format(connection)
         self.is_ours = True
-        if self._format == 1 and self.connection.may_write:  # anyone could read such a store
+        if self._format == 1 and self.connection.may_write:  # format 1 let anyone read the store
             for name in (DATABASE, *SIDE_FILES):
                 with suppress(OSError):
                     os.chmod(os.path.join(self.directory, name), 0o600)
@@ -229,7 +230,7 @@ def size_on_disk(directory: str, *names: str) -> int:
 
 
 def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
-    """The format of the file, and the oldest that may still use it."""
+    """The file's format, and the oldest format whose releases may still use the file."""
     meta = dict(connection.execute("SELECT name, value FROM meta"))
     with suppress(KeyError, TypeError, ValueError):
         written, oldest = int(meta["format"]), int(meta["oldest_format"])

@@ -1,6 +1,6 @@
-"""Finding out what went wrong with the store's database, and making a new one.
+"""Diagnosing errors of the store's database, setting a damaged one aside, and creating a new one.
 
-A store is set aside only on proof that it is damaged. A full disk or a lock is no such proof.
+A database is set aside only when it is proven to be damaged. A full disk or a lock is no proof.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class DiskFull(Fault):
 
 
 def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
-    """The Fault that stands for an error of the database. A damaged store may be set aside."""
+    """Turns a database error into a Fault. With `may_repair`, it sets a damaged store aside."""
     sqlite, path, directory = reader.connection.sqlite, reader.path, reader.directory
     try:
         if is_busy(error):
@@ -85,7 +85,7 @@ def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
 
 @contextmanager
 def write_lock(reader: Reader, seconds: float) -> Iterator[None]:
-    """Held by every writer. Before SQLite 3.51.3, a checkpoint beside a write could do damage."""
+    """Every writer takes it. Before SQLite 3.51.3, a checkpoint during a write could do damage."""
     with Lock(os.path.join(reader.directory, MARKER)) as lock:
         if not lock.acquire(seconds):
             raise _busy(reader)
@@ -98,13 +98,13 @@ def _busy(reader: Reader) -> Fault:
 
 
 def header_forbids_writing(path: str) -> bool:
-    """One changed byte makes SQLite call a writable file read-only."""
+    """One damaged byte in the header can make SQLite call a writable file read-only."""
     with open(path, "rb", buffering=0) as file:
-        return file.read(19)[18:] > b"\2"  # the format that a writer must know
+        return file.read(19)[18:] > b"\2"  # byte 18 is the file format that a writer must know
 
 
 def has_only_foreign_tables(connection: sqlite3.Connection | None) -> bool:
-    """Whether it is another program's database."""
+    """Whether the file is another program's database."""
     with suppress(sqlite3.Error):
         query = "SELECT tbl_name FROM sqlite_master"
         names = {name for (name,) in connection.execute(query)} if connection else set()
@@ -113,7 +113,7 @@ def has_only_foreign_tables(connection: sqlite3.Connection | None) -> bool:
 
 
 def damage_is_proven(error: Exception, connection: sqlite3.Connection | None) -> bool:
-    """SQLite, or we, have found the file to be malformed, or do so now that we look."""
+    """Whether the error says that the file is malformed, or a check of the file finds so."""
     if type(error) is sqlite3.DatabaseError:
         return True
     if connection is None or is_not_damage(error):
@@ -139,32 +139,31 @@ def _schema(connection: sqlite3.Connection, skipped: tuple[str, ...]) -> set[str
 
 
 def create(directory: str) -> None:
-    """Whole, under another name, so that no one ever opens half a store."""
+    """Writes an empty store under another name and renames it, so nobody opens half a store."""
     for path in (os.path.join(directory, name) for name in SIDE_FILES):
         if os.path.lexists(path) and not may_move_database(directory):
             raise not_ours(path)
     script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{snapshot()}"
     with _new_draft(directory) as draft:
         _write_draft(draft.path, lambda new: new.executescript(script))
-        remove_files(
-            directory, *SIDE_FILES
-        )  # a deleted store's log must not pass for the new one's
+        # SQLite must not take the log of a deleted store for the new store's log.
+        remove_files(directory, *SIDE_FILES)
         draft.put_in_place()
 
 
 def set_aside(reader: Reader) -> str:
     """Renames the damaged database, and returns its new name."""
     with reader.connection.lock, write_lock(reader, reader.wait):
-        reader.connection.close_all()  # Windows renames no open file
-        if reader.signature() != reader.opened:  # another process has dealt with it
+        reader.connection.close_all()  # Windows cannot rename an open file
+        if reader.signature() != reader.opened:  # another process has set it aside already
             return DAMAGED
         return _move_away(reader.directory, reader.is_ours)
 
 
 def _move_away(directory: str, is_ours: bool) -> str:
-    """Returns its new name. Others keep the old file open until they see that it has moved.
+    """Renames the database and returns its new name. Others use it until they see it has moved.
 
-    A file that may not be ours gets a name that we never remove.
+    A file that may not be progcache's gets a random name, which we never delete.
     """
     name, path = f"{DATABASE}.{os.urandom(4).hex()}", os.path.join(directory, DATABASE)
     if is_ours or is_marked(directory):
@@ -186,7 +185,7 @@ def _move_away(directory: str, is_ours: bool) -> str:
 
 
 def rewrite_without(reader: Reader, keys: Collection[str]) -> None:
-    """Removes entries on a full disk, where SQLite has no room to log that it deletes them."""
+    """Removes entries by rewriting the database. On a full disk, SQLite cannot log a DELETE."""
     with reader.reading(), write_lock(reader, reader.wait):
         if connection := reader.current():
             with closing(_copy_without(connection, keys)) as copy:
@@ -195,7 +194,7 @@ def rewrite_without(reader: Reader, keys: Collection[str]) -> None:
 
 
 def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:
-    """A database in memory, with all but these entries."""
+    """A copy of the database in memory, without these entries."""
     copy = sqlite3.connect(":memory:", isolation_level=None)
     copy.executescript("PRAGMA auto_vacuum = FULL; BEGIN")
     schema = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC"
@@ -212,7 +211,7 @@ def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Con
 
 
 def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
-    """If the disk has no room for both, the old database goes first."""
+    """Puts the copy in place. If the disk has no room for both, the old file is deleted first."""
 
     def fill(new: sqlite3.Connection) -> None:
         new.executescript(_NO_SYNC)
@@ -235,7 +234,7 @@ def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
 
 
 def is_full(directory: str) -> bool:
-    """Asked by writing, since a quota does not show in the disk's free space."""
+    """Tries a write, because a quota does not show in the disk's free space."""
     try:
         with TemporaryFile(prefix="progcache-", dir=directory) as file:
             file.write(os.urandom(1 << 17))
@@ -245,7 +244,7 @@ def is_full(directory: str) -> bool:
 
 
 def _new_draft(directory: str) -> Draft:
-    """First removes the drafts that killed processes have left. The caller holds the write lock."""
+    """Also deletes the drafts that killed processes left. The caller must hold the write lock."""
     for name in filter(re.compile(_DRAFT).fullmatch, os.listdir(directory)):
         start = content_of(os.path.join(directory, name), 1 << 16)
         if not start or b"CREATE TABLE progcache_version" in start:
@@ -261,7 +260,7 @@ def _write_draft(path: str, fill: Callable[[sqlite3.Connection], object]) -> Non
 
 
 def _remove_database(directory: str) -> None:
-    """A running program may have the files open, so only emptying them gives their space back."""
+    """Deletes and truncates the files, so their space is freed even if a program has them open."""
     for path in (os.path.join(directory, name) for name in (DATABASE, DATABASE + "-wal")):
         with suppress(FileNotFoundError):
             if WINDOWS:
@@ -269,5 +268,5 @@ def _remove_database(directory: str) -> None:
                 continue
             with open(path, "r+b") as file:
                 os.unlink(path)
-                if not os.fstat(file.fileno()).st_nlink:  # or else a backup links to it
+                if not os.fstat(file.fileno()).st_nlink:  # keep the content if a backup links to it
                     file.truncate()

@@ -27,7 +27,7 @@ meta = Table(
     Column("value", Text, nullable=False),
 )
 
-# Apart from the binaries, so that noting a use rewrites a small row.
+# The binaries have a table of their own, so that recording a use rewrites only a small row.
 entries = Table(
     "entries",
     metadata,
@@ -60,14 +60,14 @@ binaries = Table(
     Column("facts", LargeBinary, nullable=False),
     Column("vendor_binary", LargeBinary, nullable=False),
     Column("machine_code", LargeBinary, nullable=False),
-    # These two are filled only in a local store. Empty: not known.
+    # Only a local store fills the next two columns. NULL means that the value is not known.
     Column("origin", Text),  # built, imported or fetched
     Column("signer", Text),  # the public key whose signature was verified, in hexadecimal
 )
 
 recipes = Table("recipes", metadata, _entry_key(), Column("recipe", LargeBinary, nullable=False))
 
-# These two are filled only in bundles and the shared store.
+# A local store leaves the next two tables empty. They are for bundles and the shared store.
 signatures = Table(
     "signatures", metadata, _entry_key(), Column("signature", LargeBinary, nullable=False)
 )
@@ -77,8 +77,8 @@ tasks = Table(
     "tasks",
     metadata,
     _entry_key(),
-    Column("kind", Text, primary_key=True),  # build or upload
-    Column("owner", BigInteger, nullable=False),  # a process id
+    Column("kind", Text, primary_key=True),  # "build", or "upload" and the shared store's digest
+    Column("owner", BigInteger, nullable=False),  # the id of the process that left the task
     Column("due", Double, nullable=False),
 )
 

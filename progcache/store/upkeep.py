@@ -1,4 +1,4 @@
-"""A local store as a whole: figures, merging, purging and verifying, beside running programs."""
+"""A local store's statistics, and importing, purging and verifying while programs use it."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Imported(NamedTuple):
     added: int
     present: int
     too_large: int
-    evicted: int  # to make room, perhaps among those just added
+    evicted: int  # entries removed to make room, which may include some that were just added
 
 
 class Verified(NamedTuple):
@@ -138,7 +138,7 @@ class Upkeep:
         drivers_here: Mapping[str, str] | None,
         dry_run: bool,
     ) -> Purged:
-        """With `drivers_here`, which gives each one's platform, only stale entries go."""
+        """With `drivers_here`, which maps each driver to its platform, only stale entries go."""
         cutoff = None if older_than is None else time.time() - older_than
         stale = None if drivers_here is None else self._catalog.of_other_versions(drivers_here)
         doomed = {
@@ -156,7 +156,7 @@ class Upkeep:
         return Purged(len(doomed), sum(doomed.values()), [host.name for host in hosts], dry_run)
 
     def verify(self, repair: bool) -> Verified:
-        """Needs a store that does not repair itself."""
+        """Open the store with `may_repair=False`, or reading would set a damaged database aside."""
         try:
             checked, damaged = self._check()
         except Fault as fault:
@@ -173,7 +173,7 @@ class Upkeep:
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
 
     def _purge(self, keys: set[str], hosts: list[Path]) -> None:
-        if not self._store.readonly:  # first, since a full disk needs the room
+        if not self._store.readonly:  # delete files first, because a full disk needs the room
             remove_if_stamped(self._directory, DAMAGED, SCANS)
             for host in hosts:
                 locks.sweep(str(host), older_than=0.0)

@@ -37,9 +37,9 @@ class Store:
     ) -> None:
         """Touches no file yet.
 
-        A `patient` store waits longer for locks, and is for use where no build waits for us.
-        `directory` is that of a store that is open already, here or in another process. `owner` is
-        the process id of the program that we build for, if that is not this process.
+        A `patient` store waits longer for locks. Use it where no build is waiting for the store.
+        Pass `directory` to use the same store as another object or process. `owner` is the process
+        id of the program that we build for, if that is not this process.
         """
         self.settings, self.owner = settings, owner
         self.directory = directory or location.store_directory(settings.directory)
@@ -64,15 +64,15 @@ class Store:
 
     @property
     def has_files(self) -> bool:
-        """Whether it has a database or at least a journal."""
+        """Whether any file of the store has content. There can be a journal without a database."""
         return bool(size_on_disk(self.directory, *ALL_FILES))
 
     @contextmanager
     def writing(self, wait: bool = True, evict: bool = False) -> Iterator[sqlite3.Connection]:
-        """A transaction that begins by folding the journal in.
+        """A write transaction. It first folds the journal's new lines into the store.
 
         Only writers that add something should `evict`. A command that just looks at the store may
-        have been given another size cap than the programs that fill it.
+        have been given a different size cap from the programs that fill it.
         """
         budget = self._budget
         with self.writer.transaction(wait) as connection:
@@ -94,15 +94,15 @@ class Store:
             self.fold_journal()
 
     def catch_up(self) -> None:
-        """Brings the counters up to date, if there are any and they may be written."""
+        """Folds the journal into the counters, unless the store is missing or read-only."""
         if self.has_files and not self.readonly:
             self.fold_journal()
 
     def put(self, record: Record, build_in: float | None = None, upload_to: str = "") -> None:
-        """Replaces what the key had.
+        """Stores the record in place of what its key had.
 
-        It leaves a task to build the binary in `build_in` seconds, and one to upload the entry to
-        the shared store `upload_to`, if those are given.
+        With `build_in`, it queues a task to build the binary in that many seconds. With
+        `upload_to`, it queues a task to upload the entry to that shared store.
         """
         self.check_cap()
         if not self.fits(record):
@@ -121,7 +121,7 @@ class Store:
             )
 
     def check_cap(self) -> None:
-        """A cap that no store can meet is a mistake, such as a forgotten unit. It evicts nothing."""
+        """Refuses a cap that no store can meet, as when its unit is forgotten. Evicts nothing."""
         if self._budget.record <= 0:
             raise Fault(
                 reasons.STORE_UNUSABLE,
@@ -130,7 +130,7 @@ class Store:
             )
 
     def fits(self, record: Record) -> bool:
-        return record.size * 1.01 <= self._budget.record  # SQLite's pages have headers
+        return record.size * 1.01 <= self._budget.record  # 1% for the headers of SQLite's pages
 
     def lock(self, name: str) -> locks.Lock:
         if not self._has_swept:
@@ -139,7 +139,7 @@ class Store:
         return locks.Lock(locks.lock_path(self.directory, name), self.owner)
 
     def close(self) -> None:
-        """Later use opens it again."""
+        """The next use opens the connections again."""
         self.reader.close()
         self.writer.close()
 
@@ -165,7 +165,7 @@ class Writer(Reader):
                 raise self._gone()
             if found is None:
                 location.make_private(self.directory)
-            elif self._format < FORMAT:  # this takes half a second, so we do it before the lock
+            elif self._format < FORMAT:  # the import takes half a second, so do it before locking
                 import_module("progcache.store.migrate")
             with repair.write_lock(self, seconds):
                 if self.may_create and not self.signature():
@@ -188,10 +188,10 @@ class Writer(Reader):
                     connection.rollback()
 
     def checkpoint(self, patient: bool = False) -> None:
-        """Empties SQLite's log. That is also when the database gives its free space back."""
+        """Empties SQLite's write-ahead log. That is also when the database file shrinks."""
         seconds = limits.STORE_WAIT_SECONDS if patient else limits.BRIEF_WAIT_SECONDS
         with self.reading() as connection, locks.Lock(os.path.join(self.directory, MARKER)) as lock:
-            if connection and lock.acquire(seconds):  # otherwise the next writer does it
+            if connection and lock.acquire(seconds):  # otherwise a later writer checkpoints
                 _checkpoint(connection, seconds)
 
     @contextmanager
@@ -204,7 +204,7 @@ class Writer(Reader):
             self.connection.lock.release()
 
     def _for_writing(self) -> sqlite3.Connection:
-        # A process maps the index of the log once. If a reader mapped it read-only, we cannot write.
+        # A process maps the log's index only once. If a reader mapped it read-only, writes fail.
         if not all(each.may_write for each in self.connection.to_the_same_file()):
             self.connection.close_all()
         if (connection := self.current()) is None:
@@ -217,7 +217,7 @@ class Writer(Reader):
         from progcache.store import migrate
 
         migrate.upgrade_store(connect(self.path, "mode=rw", wait), self.directory)
-        # Until the checkpoint, the file still has its old pages with the secrets that were masked.
+        # Until a checkpoint, the file keeps its old pages, which hold the unmasked secrets.
         _checkpoint(connection, limits.BRIEF_WAIT_SECONDS)
 
     def _gone(self) -> Fault:
@@ -225,7 +225,7 @@ class Writer(Reader):
 
 
 def upload_kind(destination: str) -> str:
-    """The kind of an upload task. It names the shared store, since projects may use different ones."""
+    """An upload task's kind. It names the shared store, because projects may use different ones."""
     return f"upload {destination}"
 
 
@@ -236,14 +236,14 @@ def write_record(connection: sqlite3.Connection, record: Record) -> None:
     connection.execute(
         f"INSERT INTO entries ({', '.join(row)}) VALUES (:{', :'.join(row)}) "
         "ON CONFLICT (key) DO UPDATE SET refusals = max(refusals, :refusals), "
-        # A later compile is quicker only because the driver's own cache is behind it.
+        # Keep the longest time: a later compile is quicker only thanks to the driver's own cache.
         "compile_seconds = max(compile_seconds, :compile_seconds), "
         f"last_used = max({history.last_use_before(now)}, :last_used), "
         + ", ".join(f"{name} = :{name}" for name in replaced),
         row,
     )
     if not record.recipe and (record.signer or record.origin != "imported"):
-        # A recipe that came from outside must not gain the trust of the entry that follows it.
+        # Drop an imported recipe, or it would inherit the trust that the new entry has.
         connection.execute(
             "DELETE FROM recipes WHERE key IN (SELECT key FROM binaries WHERE key = ? "
             "AND ifnull(origin, 'imported') = 'imported' AND ifnull(signer != ?, 1))",

@@ -1,7 +1,7 @@
-"""The variables and settings files as the drivers saw them.
+"""What drivers find in this process: variables, settings files, OpenCL layers and the CPU's name.
 
-Drivers read these once and keep them, so what counts is the moment when pyopencl and progcache
-have both been imported.
+Drivers read variables and settings files once and keep the values. So we take a snapshot as soon as
+pyopencl and progcache are both imported, and compare with it later.
 """
 
 from __future__ import annotations
@@ -16,16 +16,19 @@ SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
 
 
 class Start:
+    """The variables and settings files at the snapshot, and which of them have changed."""
+
     def __init__(self, variables: dict[str, str], settings: dict[str, bytes]) -> None:
         self.variables = variables
         self.settings = settings  # the content of each settings file that was there
-        self.changed: set[str] = set()  # names that have differed since, at a call into a driver
-        # Names that differed when the process began. A driver that was loaded by now may know.
+        self.changed: set[str] = set()  # names that differed from the snapshot at a driver call
+        # Names that changed between the start of the process and the snapshot. A driver that was
+        # loaded before the snapshot may have read their earlier values.
         self.earlier: set[str] = set()
-        self.memory_map = b""  # with `earlier`: it shows which drivers were loaded
+        self.memory_map = b""  # shows which drivers were loaded; empty if `earlier` is empty
 
     def differences(self, variables: dict[str, str], settings: dict[str, bytes]) -> set[str]:
-        """The names of the variables and files that are not as they were."""
+        """The names of the variables and files that differ from the snapshot."""
         pairs = variables.items() ^ self.variables.items(), settings.items() ^ self.settings.items()
         return {name for each in pairs for name, _ in each}
 
@@ -37,23 +40,23 @@ def settings_in(directory: str) -> dict[str, bytes]:
     found = {}
     for name in SETTINGS_FILES:
         path = f"{directory or os.curdir}/{name}"
-        # Every build asks, and `access` alone says no without the cost of an exception.
+        # This runs for every build, and `access` reports a missing file without a costly exception.
         if os.access(path, os.F_OK) and os.path.isfile(path):
             try:
                 found[name] = content_of(path)
-            except OSError:  # it then counts as changed, and builds are bypasses
+            except OSError:  # with random content it counts as changed, so builds are bypasses
                 found[name] = os.urandom(16)
     return found
 
 
 def variables_in(block: bytes) -> dict[str, str]:
-    """From NAME=VALUE strings that each end in a NUL. The first of a name wins, as in getenv."""
+    """Parses NUL-terminated NAME=VALUE strings. As in getenv, a name's first value wins."""
     pairs = [variable.partition("=") for variable in os.fsdecode(block).split("\0")]
     return {name: value for name, equals, value in reversed(pairs) if equals}
 
 
 def of_this_process(name: str) -> bytes:
-    """A file of /proc/self. Under Wine that path exists too, but leads to another process."""
+    """Reads a file in /proc/self, on Linux only. Under Wine that path leads to another process."""
     return content_of(f"/proc/self/{name}") if sys.platform == "linux" else b""
 
 
@@ -61,7 +64,7 @@ def take_snapshot() -> None:
     at_start.variables, at_start.settings = dict(os.environ), settings_in("")
     try:
         _compare_with_the_processes_start()
-    except OSError:  # out of descriptors, so any variable may have differed for any driver
+    except OSError:  # out of descriptors or memory, so assume that everything has changed
         at_start.changed = {*SETTINGS_FILES, *at_start.variables}
 
 
@@ -84,8 +87,8 @@ def layers_in(environment: dict[str, str], *, ours: bool) -> list[str]:
 
 
 def cpu_name() -> str:
-    """What tells CPU generations apart, where there is no /proc."""
-    if sys.platform == "darwin":  # where `platform.processor` is "arm" or "i386" for them all
+    """A name that tells CPU generations apart, for systems without /proc."""
+    if sys.platform == "darwin":  # on macOS, `platform.processor` is only ever "arm" or "i386"
         import subprocess
 
         ask = ["/usr/sbin/sysctl", "-n", "hw.machine", "machdep.cpu.brand_string"]

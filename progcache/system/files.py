@@ -1,4 +1,4 @@
-"""Reading, locking and replacing files, in ways that work on every system.
+"""Reading, locking and replacing files on every system, and finding the user's folders and mounts.
 
 `progcache run` imports this before it starts a program, so it imports little.
 Windows cannot rename or delete an open file, and does not append atomically.
@@ -22,17 +22,17 @@ else:
 WINDOWS = sys.platform == "win32"
 LOCKLESS_SQLITE = "win32-none" if WINDOWS else "unix-none"
 
-_PAST_ANY_END = 1 << 30  # Windows' locks keep readers out too, so ours lie where nobody reads
+_PAST_ANY_END = 1 << 30  # Windows' locks also block reads, so we lock a byte past the file's end
 
 
 def try_lock(file: int, shared: bool = False) -> bool:
-    """A lock on an open file, which ends when that is closed or its process dies.
+    """Tries to lock an open file. The lock ends when the file is closed or the process dies.
 
-    The last holder unlinks the file, and a lock on an unlinked file excludes no one.
+    Returns False for a file that its last holder has unlinked, since locking that excludes no one.
     """
     try:
         if sys.platform == "win32":
-            if not shared:  # or else it is enough that the file is open
+            if not shared:  # for a shared lock, it is enough that the file is open
                 os.lseek(file, _PAST_ANY_END, os.SEEK_SET)
                 msvcrt.locking(file, msvcrt.LK_NBLCK, 1)
             return True
@@ -51,7 +51,7 @@ def is_at(path: str, file: int) -> bool:
 
 
 def close_lock(file: int, path: str, held: bool) -> None:
-    """Leaves no file. On Windows the last to close it removes it, and the others cannot."""
+    """Closes and deletes a lock's file. On Windows only the last process to close it deletes it."""
     if held and not WINDOWS and is_at(path, file):
         _remove(path)
     os.close(file)
@@ -60,7 +60,7 @@ def close_lock(file: int, path: str, held: bool) -> None:
 
 
 def wait_to_append(file: int) -> None:
-    """On Windows, two appends would overwrite each other. So we lock the file until we close it."""
+    """Locks the file on Windows until it is closed, or two appends would overwrite each other."""
     start = time.monotonic()
     while WINDOWS and not try_lock(file) and _may_be_released_soon(start):
         pass
@@ -77,7 +77,7 @@ def replace(source: str, target: str) -> None:
 
 
 def _may_be_released_soon(start: float) -> bool:
-    """Windows refuses a file while another process has it open, which is seldom for long."""
+    """Whether to try again. Windows refuses a file that is open elsewhere, but seldom for long."""
     if WINDOWS:
         time.sleep(0.002)
     return WINDOWS and time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
@@ -132,14 +132,14 @@ def draft_name(suffix: str = ".draft") -> str:
 
 
 def own_temporary_folder() -> str:
-    """The same folder for all of this user's processes. Raises OSError if it is not private.
+    """The temporary folder that all of this user's processes share. Raises OSError if not private.
 
-    `run` needs it before it starts a program, and `tempfile` takes too long to import for that.
+    `run` needs it before it starts a program, and cannot afford the time to import `tempfile`.
     """
     choices = (*map(os.getenv, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp")
     usable = (each for each in choices if each and os.path.isdir(each) and os.access(each, os.W_OK))
     shared = os.path.abspath(next(usable, os.devnull))
-    if sys.platform == "win32":  # there, each user has a temporary folder of their own
+    if sys.platform == "win32":  # on Windows, each user already has a private temporary folder
         os.makedirs(ours := os.path.join(shared, "progcache"), exist_ok=True)
         return ours
     os.makedirs(ours := os.path.join(shared, f"progcache-{os.geteuid()}"), 0o700, exist_ok=True)
@@ -159,7 +159,10 @@ def user_caches(variable: str | None) -> str:
 
 
 def mounts() -> list[tuple[str, str]]:
-    """Places and types, where there is no /proc. Windows' network drives resolve to UNC paths."""
+    """Mount points and their types, for systems without /proc.
+
+    Windows needs none, because its network drives resolve to UNC paths.
+    """
     if WINDOWS:
         return []
     import psutil
@@ -181,7 +184,7 @@ def descriptors_are_short() -> bool:
 
 
 def content_of(path: str, size: int = -1) -> bytes:
-    """Empty if it cannot be read, as it then is to a driver."""
+    """The file's bytes, or b"" if it cannot be read: a driver would get nothing from it either."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read(size)

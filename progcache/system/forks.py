@@ -1,4 +1,4 @@
-"""Objects whose threads, locks or connections must not cross a fork."""
+"""Tells objects about a fork, so that a child does not use their threads, locks or connections."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class ForkAware:
 
 _instances: WeakSet[ForkAware] = WeakSet()
 _registering = RLock()
-_forking = RLock()  # two forking threads could each hold what the other waits for
+_forking = RLock()  # one fork at a time, or two threads could deadlock in `before_fork`
 _prepared: set[ForkAware] = set()
 
 
@@ -29,7 +29,7 @@ def _before() -> None:
     _forking.acquire()
     _registering.acquire()
     while unprepared := set(_instances) - _prepared:
-        # A thread may need to register an object before it can let go of what we wait for.
+        # `before_fork` may wait for a thread that first has to register an object, so let it.
         _registering.release()
         try:
             for instance in unprepared:

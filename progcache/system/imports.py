@@ -14,9 +14,9 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__
 
 
 def after_import(name: str, function: str) -> None:
-    """Calls a function as soon as the named module is imported, which may be now.
+    """Calls a function once the module `name` is imported, or at once if it already is.
 
-    The function is given as "module:function", since its module may itself import that one.
+    The function is given as "module:function", because its module may itself import `name`.
     """
     if name in sys.modules:
         _call(function)
@@ -29,7 +29,7 @@ def after_import(name: str, function: str) -> None:
 
 
 def import_path() -> str:
-    """This process's `sys.path`, with the user's folder last so that it shadows no library."""
+    """The import path for our own processes. The user's folder is last, to shadow no library."""
     first = sys.path[:1]  # the script's folder, or the working directory
     paths = [_ROOT] * (first == [_ROOT]) + [*sys.path[1:], _ROOT, *first]
     usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))

@@ -1,6 +1,6 @@
-"""Shared libraries on Linux: what their files say, and where the dynamic linker finds them.
+"""Shared libraries on Linux: reading their ELF headers, and finding them as the linker does.
 
-`run` and every hit wait for this, so it reads a few bytes of each file itself.
+`run` and every hit wait for this code, so it uses no ELF package and reads little of each library.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _BUILD_ID = (3).to_bytes(4, sys.byteorder) + b"GNU\0"  # a note's type and owner
 
 
 class Elf:
-    """What a 64-bit program or library says of itself. Of any other file, all is empty."""
+    """What a 64-bit ELF program or library declares. For any other file, every field is empty."""
 
     def __init__(self, path: str) -> None:
         self.build_id = b""
@@ -29,7 +29,7 @@ class Elf:
             with open(path, "rb", buffering=0) as file:
                 if file.read(5) == b"\x7fELF\2":
                     self._read(file.fileno(), os.path.dirname(path))
-        except (OSError, OverflowError, TypeError) as error:  # unreadable, or cut short
+        except (OSError, OverflowError, TypeError) as error:  # the file is unreadable or cut short
             raise_if_shortage(error)
 
     def _read(self, file: int, origin: str) -> None:
@@ -64,7 +64,7 @@ class Elf:
 
 
 def found(name: str, folders: list[str]) -> list[str]:
-    """The libraries of this name for this processor: in the folders, and then the system's."""
+    """The paths of this library for our processor, first in `folders` and then in the system's."""
     paths = [os.path.join(folder, name) for folder in folders]
     paths += [*_in_linker_cache(name), f"/usr/lib64/{name}", f"/usr/lib/{name}"]
     ours = _architecture("/proc/self/exe")
@@ -85,7 +85,10 @@ def _architecture(path: str) -> bytes:
 
 
 def _in_linker_cache(name: str) -> list[str]:
-    """A header of 48 bytes, then six words for each library: the second and third locate texts."""
+    """ld.so.cache has a 48-byte header, then six words for each library.
+
+    The second word is the offset of the library's name, and the third is the offset of its path.
+    """
     data, wanted = content_of(_LINKER_CACHE), name.encode() + b"\0"
     if wanted not in data:
         return []

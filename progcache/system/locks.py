@@ -1,7 +1,7 @@
-"""Locks between processes and threads. They die with their holder.
+"""File locks between processes and threads. A lock ends when its holder dies.
 
-A holder touches its lock's file several times a second. So others can tell when it has been stopped
-or frozen, also from another container, and need not wait for it.
+A holder touches its lock's file several times a second. Other processes, even in another container,
+can therefore tell when the holder is stopped or frozen, and need not wait for it.
 """
 
 from __future__ import annotations
@@ -28,21 +28,21 @@ def lock_path(directory: str, name: str) -> str:
 
 
 class Lock(ForkAware):
-    """Its file is removed at the end, unless something is written in it.
+    """A lock on a file. Releasing it deletes the file, unless the file has content.
 
-    filelock is not used, because its import would add a hundredth to a first run.
+    We do not use the filelock package, because importing it would add 1% to a first run.
     """
 
     _held: int | None = None
     _released: threading.Event | None = None
 
     def __init__(self, path: str, owner: int = 0) -> None:
-        """The `owner` is the process for which we hold it, if that is another."""
+        """`owner` is the id of the process on whose behalf we lock, if that is not this process."""
         self._path, self._owner = path, owner
         super().__init__()
 
     def acquire(self, timeout: float = 0.0, silence: float = limits.STOPPED_SECONDS) -> bool:
-        """Gives up early if the holder has shown no life for `silence` seconds."""
+        """Gives up early if the holder has not touched the file for `silence` seconds."""
         deadline = time.monotonic() + timeout
         pause = 0.002
         try:
@@ -50,7 +50,7 @@ class Lock(ForkAware):
                 if time.monotonic() >= deadline:
                     return False
                 if timeout > limits.LOCK_WATCH_SECONDS and self._holder_is_stopped(silence):
-                    deadline = 0.0  # after one more try, as it may have let go meanwhile
+                    deadline = 0.0  # try once more, in case the holder has just released the lock
                 time.sleep(pause)
                 pause = min(pause * 1.5, 0.05)
         except OSError as error:
@@ -59,7 +59,7 @@ class Lock(ForkAware):
         return True
 
     def has_live_holder(self) -> bool:
-        """A holder that is stopped loses the lock, so that another can do its work."""
+        """Takes the lock away from a stopped holder, so that another process can do its work."""
         with self:
             if not os.path.exists(self._path) or self.acquire():
                 return False
@@ -70,7 +70,7 @@ class Lock(ForkAware):
     def _holder_is_stopped(self, silence: float) -> bool:
         with suppress(OSError):
             touched = os.path.getmtime(self._path)
-            if abs(time.time() - touched) > silence:  # perhaps only as the clock was set
+            if abs(time.time() - touched) > silence:  # the clock may have been set, so watch too
                 deadline = time.monotonic() + limits.LOCK_WATCH_SECONDS
                 while os.path.getmtime(self._path) == touched:
                     if time.monotonic() > deadline:
@@ -79,21 +79,21 @@ class Lock(ForkAware):
         return False
 
     def take_away(self) -> None:
-        """From its holder, which finds that it is no longer in place."""
+        """Deletes the lock's file. The holder finds out through `is_in_place`."""
         with suppress(OSError):
             if _is_empty_file(os.lstat(self._path)):
                 os.unlink(self._path)
 
     @property
     def is_in_place(self) -> bool:
-        """False once its file is deleted: it was taken away, or the whole store has gone."""
+        """False once `take_away`, or the deletion of the store, has removed the lock's file."""
         return self._held is not None and is_at(self._path, self._held)
 
     def release(self) -> None:
         self._let_go(held=True)
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # or else it would hold on after its parent
+        if in_child:  # otherwise the child would keep the lock after its parent has died
             self._released = None
             self._close()
 
@@ -136,10 +136,10 @@ class Lock(ForkAware):
     def _show_life(self) -> None:
         assert self._held is not None
         self._released = threading.Event()
-        with suppress(OSError, RuntimeError):  # without a thread, others wait less long for us
+        with suppress(OSError, RuntimeError):  # with no thread, others just give up on us sooner
             os.lseek(self._held, 0, os.SEEK_SET)
             content = os.read(self._held, len(MARKER_TEXT))
-            if content not in (b"", MARKER_TEXT):  # someone else's file, which only has our name
+            if content not in (b"", MARKER_TEXT):  # someone else's file has our lock's name
                 return
             os.utime(self._path)
             arguments = (self._path, os.fstat(self._held), self._owner, self._released)
@@ -160,7 +160,7 @@ def _is_empty_file(status: os.stat_result) -> bool:
 def sweep(
     directory: str, older_than: float = limits.ABANDONED_LOCK_SECONDS, kinds: str = ""
 ) -> None:
-    """Removes the files of holders that were killed, of locks whose names begin with `kinds`."""
+    """Deletes lock files that killed holders left, if the lock's name begins with `kinds`."""
     with suppress(OSError), os.scandir(directory) as files:
         for file in files:
             with suppress(OSError):

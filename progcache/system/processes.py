@@ -1,4 +1,4 @@
-"""Starting processes of our own, in ways that work on every system."""
+"""Starting our own processes on any system, and checking for stopped processes and spare cores."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from progcache.system.imports import import_path
 
 
 def is_stopped(process: int) -> bool:
-    """As by Ctrl-Z or a debugger. Only Linux is asked: it alone has helpers that outlast that."""
+    """Whether Ctrl-Z or a debugger has stopped the process.
+
+    Only Linux is checked, because only there does a helper run on while its program is stopped.
+    """
     if not process or sys.platform != "linux":
         return False
     with suppress(OSError), open(f"/proc/{process}/stat", "rb", buffering=0) as file:
@@ -27,8 +30,8 @@ def is_stopped(process: int) -> bool:
 def this_python() -> tuple[str, dict[str, str]]:
     """How to start this Python: a program, and the variables that it needs.
 
-    On Windows a virtual environment's program only starts the real one, which we could then
-    neither measure nor be sure to end.
+    On Windows, a virtual environment's python.exe only launches the real one. We start the real one
+    directly, because otherwise we could neither measure it nor be sure to end it.
     """
     real = getattr(sys, "_base_executable", sys.executable)
     if WINDOWS and real != sys.executable:
@@ -46,9 +49,8 @@ def detached_options(low_priority: bool = False) -> dict[str, Any]:
 
 def detach(command: list[str], environment: Mapping[str, str], low_priority: bool) -> None:
     """Starts a process that outlives us, and holds none of our pipes or directories."""
-
-    if not WINDOWS:  # through a shell that exits at once, so that it is not our child
-        # macOS takes these variables from its own shell, so they travel as arguments.
+    if not WINDOWS:  # start it from a shell that exits at once, so that it is not our child
+        # macOS strips these variables when it starts /bin/sh, so we pass them as arguments.
         purged = [f"{n}={value}" for n, value in environment.items() if n.startswith("DYLD_")]
         restore = ["/usr/bin/env", *purged] if purged else []
         command = ["/bin/sh", "-c", '"$@" &', "sh", *restore, *command]
@@ -62,7 +64,7 @@ def detach(command: list[str], environment: Mapping[str, str], low_priority: boo
         **detached_options(low_priority),
     )
     if sys.platform == "win32":
-        process.returncode = 0  # there is nothing to reap, and Popen would warn that it runs on
+        process.returncode = 0  # Windows has nothing to reap, and Popen would warn of a live child
     else:
         process.wait()
         if low_priority:
@@ -73,11 +75,10 @@ def detach(command: list[str], environment: Mapping[str, str], low_priority: boo
 def output_of(
     command: list[str], environment: Mapping[str, str], seconds: float
 ) -> tuple[int, str, str]:
-    """Its exit status, output and errors; raises TimeoutExpired.
+    """Runs a command and returns its exit status, stdout and stderr. May raise TimeoutExpired.
 
-    Through files: a process that a driver starts would inherit a pipe, and keep it from ending.
+    The output goes to files. A process that a driver starts would inherit a pipe and keep it open.
     """
-
     with TemporaryFile() as out, TemporaryFile() as errors:
         status = subprocess.call(
             command,
@@ -92,7 +93,7 @@ def output_of(
         return status, out.read().decode(errors="replace"), errors.read().decode(errors="replace")
 
 
-# The null device takes the place of a script's directory, which `command` moves to the end.
+# The null device fills sys.path[0], since `import_path` takes that entry for the user's folder.
 _BOOT = (
     "import os, sys; sys.path[:] = [os.devnull, *sys.argv.pop(1).split(os.pathsep)]; "
     "import {0}; sys.exit({0}.main())"
@@ -100,13 +101,12 @@ _BOOT = (
 
 
 def python_command(module: str, *arguments: object) -> list[str]:
-    """Runs a module's `main` with our import path. It needs an `unhooked` environment."""
-
+    """A command that runs `module.main` with our import path. Give it an `unhooked` environment."""
     return [this_python()[0], "-c", _BOOT.format(module), import_path(), *map(str, arguments)]
 
 
 def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
-
+    """The environment without progcache's settings, hook and layer, for a process of our own."""
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
     if kept.pop(LAYERS_VARIABLE, None) and (others := layers_in(dict(environment), ours=False)):

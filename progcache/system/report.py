@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from progcache.system.files import wait_to_append
 
-REPORT_VARIABLE = "_PROGCACHE_REPORT"  # the file in which processes tell `run` what they built
+REPORT_VARIABLE = "_PROGCACHE_REPORT"  # holds the path of that file
 
 
 def is_wanted() -> bool:
@@ -21,7 +21,10 @@ def tell(
     saved: float | None = None,
     warning: str = "",
 ) -> None:
-    """`why` it was compiled, or may have been. Only a hit has `saved`, in seconds."""
+    """Reports one build. `why` is why it was, or may have been, compiled.
+
+    `saved` is given only for a hit, and is the seconds that the hit saved.
+    """
     if is_wanted():
         import json
 
@@ -30,7 +33,7 @@ def tell(
 
 
 def step_aside(why: str) -> None:
-    """For a process that builds without us, whose silence must not be taken for hits."""
+    """Reports that this process builds without the cache, so `run` does not assume it had hits."""
     tell("whatever one process built", why)
 
 
@@ -48,7 +51,7 @@ def pass_on(line: bytes) -> None:
 
 
 def mark_incomplete() -> None:
-    """By making it read-only, which takes neither space nor a descriptor."""
+    """Marks the report by making it read-only, which needs neither disk space nor a descriptor."""
     with suppress(OSError):  # there is no `run`, or this process has outlived it
         os.chmod(os.getenv(REPORT_VARIABLE, ""), 0o400)
 

@@ -1,6 +1,7 @@
-"""Directories that we write outside the store.
+"""Scratch folders, which we write outside the store.
 
-Each is locked by the processes that use it, and swept away once none does, also after a kill.
+Every process that uses a folder locks it. A sweep deletes the folders that nobody has locked, which
+includes those of killed processes.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from functools import cache
 from progcache.system.files import open_lock_file, own_temporary_folder, try_lock
 
 PREFIX = ".progcache-"
-_MARKER = PREFIX + "held"  # only a directory that has it is ours to sweep
+_MARKER = PREFIX + "held"  # a sweep deletes only folders that have this file
 
 
 class Held(str):
@@ -25,7 +26,7 @@ class Held(str):
     release: weakref.finalize[..., Held]
 
     def __new__(cls, path: str) -> Held:
-        """Makes the folder if need be. Raises BlockingIOError if it is being swept just now."""
+        """Creates the folder if needed. Raises BlockingIOError if a sweep is deleting it."""
         os.makedirs(path, 0o700, exist_ok=True)
         held = super().__new__(cls, path)
         held.release = weakref.finalize(held, os.close, _lock(path, shared=True))
@@ -47,7 +48,7 @@ def remove(folder: str) -> None:
     import shutil
 
     if isinstance(folder, Held):
-        folder.release()  # Windows deletes no open file
+        folder.release()  # Windows cannot delete an open file
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -62,7 +63,7 @@ def temporary(parent: str | None = None) -> Iterator[str]:
 
 
 def sweep(parent: str | None = None) -> None:
-    """Removes those of our folders that no process holds."""
+    """Deletes the scratch folders that no process holds."""
     with suppress(OSError), os.scandir(parent or root()) as found:
         for each in found:
             if each.is_dir(follow_symlinks=False) and (not parent or each.name.startswith(PREFIX)):
@@ -79,7 +80,7 @@ def root() -> str:
 
 @cache
 def private_root(parent: str | None = None) -> str:
-    """For when the usual one cannot be had."""
+    """A new temporary folder that is deleted at exit, for when the usual one cannot be used."""
     from tempfile import mkdtemp
 
     atexit.register(remove, ours := mkdtemp(prefix="progcache-", dir=parent))
@@ -87,7 +88,7 @@ def private_root(parent: str | None = None) -> str:
 
 
 def _remove_unless_held(directory: str) -> None:
-    if sys.platform == "win32":  # which renames neither an open file nor its directory
+    if sys.platform == "win32":  # Windows cannot rename an open file, or the folder that holds it
         marker = os.path.join(directory, _MARKER)
         os.rename(marker, marker)
         doomed = os.path.join(os.path.dirname(directory), PREFIX + os.urandom(8).hex())
@@ -100,13 +101,13 @@ def _remove_unless_held(directory: str) -> None:
 
 
 def _lock(directory: str, shared: bool) -> int:
-
     file = open_lock_file(os.path.join(directory, _MARKER), create=shared)
     try:
         if not try_lock(file, shared):
             raise BlockingIOError(f"{directory} is in use, or is being removed")
     except OSError as error:
-        if isinstance(error, BlockingIOError) or not shared:  # else: a file system without locks
+        # On a file system without locks, a shared holder goes on without one.
+        if isinstance(error, BlockingIOError) or not shared:
             os.close(file)
             raise
     return file

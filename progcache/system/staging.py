@@ -1,7 +1,7 @@
-"""Include directories that exist only for the driver's sake.
+"""Include directories that we write for the driver: for headers in memory, and for awkward paths.
 
-clBuildProgram takes no headers from memory, so they are written under their digest. The path is
-the same in every process, because drivers' own caches have it in their keys.
+clBuildProgram takes no headers from memory, so we write them to a folder named by their digest. The
+path is the same in every process, because the drivers' own caches have it in their keys.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ _held: WeakValueDictionary[str, scratch.Held] = WeakValueDictionary()
 
 
 def directory_of(files: Files) -> str:
-    """A directory with these files, which stays as long as the result is kept.
+    """Returns a directory with these files. It exists for as long as the caller keeps the result.
 
-    Checked on every call: temporary files get cleaned away.
+    Every call checks the files again, because the system may clean its temporary folder.
     """
     name = digest(*(part for name, text in files for part in (os.fsencode(name), text)))[:32]
     try:
         directory = _held.get(name)
         return _filled(directory if directory and os.path.isdir(directory) else _hold(name), files)
     except OSError as error:
-        with suppress(OSError):  # Linux has a folder in memory, for when the disk is full
+        with suppress(OSError):  # the disk may be full, so try Linux's folder in memory
             in_memory = os.path.join(scratch.private_root("/dev/shm"), name)
             return _filled(scratch.Held(in_memory), files)
         raise Error(f"cannot write headers for the driver to read: {error}") from None
@@ -46,17 +46,18 @@ def _filled(directory: scratch.Held, files: Files) -> str:
 
 
 def as_option(directory: str) -> str:
-    """The directory as a word after -I. PoCL 3 takes no quotes, so odd paths go through a link."""
+    """The directory as an argument of -I. PoCL 3 takes no quotes, so odd paths get a symlink."""
     odd = " \t\n\"'" + "\\" * (os.sep != "\\")
     if not any(character in directory for character in odd) and directory.isprintable():
         return str(directory)
     with suppress(OSError):
-        directory = directory if os.name == "nt" else _link_to(directory)  # there, a privilege
+        # On Windows, making a symlink needs a privilege.
+        directory = directory if os.name == "nt" else _link_to(directory)
     return f'"{directory}"' if any(character in directory for character in odd) else directory
 
 
 def without_links(text: str) -> str:
-    """For showing: with the directories that the links of `as_option` stand for."""
+    """Replaces the links that `as_option` made with their directories, for showing to a user."""
 
     def directory(link: re.Match[str]) -> str:
         return os.readlink(link[0]) if os.path.islink(link[0]) else link[0]
@@ -83,14 +84,14 @@ def _link_to(directory: str) -> str:
 
 
 def _link_name(directory: str) -> str:
-    """A link that has this name for its target is known to be ours."""
+    """A link's name is the digest of its target, which proves to `sweep` that we made the link."""
     return digest(os.fsencode(directory))[:32]
 
 
 def _holds(path: Path, text: bytes) -> bool:
     try:
         return path.is_file() and path.read_bytes() == text
-    except PermissionError:  # on Windows, while another process puts it in place
+    except PermissionError:  # on Windows, another process may be replacing the file
         return False
 
 
@@ -100,7 +101,7 @@ def _write(path: Path, text: bytes) -> None:
         draft.write(text)
         try:
             draft.put_in_place()
-        except PermissionError:  # on Windows: another process was first, and its driver reads it
+        except PermissionError:  # on Windows, another process's driver may be reading the file
             if not _holds(path, text):
                 raise
 

@@ -1,4 +1,4 @@
-"""The one way in which we run tasks on other threads.
+"""The thread pool on which progcache runs its tasks.
 
 Python's ThreadPoolExecutor does not fit. At exit it runs its whole queue and joins every thread, so
 a server that does not answer would hang the program.
@@ -22,7 +22,7 @@ class Pool(ForkAware):
     """Runs tasks in order on up to `size` threads. A thread ends when no task is left."""
 
     def __init__(self, size: int, awaited_at_exit: bool = False) -> None:
-        """Tasks that call a compiler must be `awaited_at_exit`, or the process would abort."""
+        """Set `awaited_at_exit` if the tasks compile, or the process would abort at exit."""
         self._size = size
         self._start_afresh()
         if awaited_at_exit:
@@ -95,6 +95,6 @@ _awaited: WeakSet[Pool] = WeakSet()
 
 @atexit.register
 def _finish() -> None:
-    for wait in (False, True):  # no pool may begin a task while we wait for another pool
+    for wait in (False, True):  # close every pool first, so none starts a task while we wait
         for pool in list(_awaited):
             pool.close(wait)

@@ -1,4 +1,4 @@
-"""Entries that are fetched on a hint, within bounds, until a build comes for them."""
+"""Fetching the entries that a hint names, and holding them until a build asks for them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
-# A transfer calls it with its whole size at each piece. It may raise.
+# A transfer calls this for each piece, with the entry's whole size. Raising ends the transfer.
 Check = Callable[[int], None]
 
 
@@ -31,9 +31,9 @@ class Ahead:
         self._transfers: dict[str, Future[Fetched | None]] = {}
         self._sizes: dict[str, int] = {}
         self._counting = threading.Lock()
-        self._full = False  # until the next hint
-        self._slow = False  # for good: on such a link, round trips are the least of it
-        self._awaited: tuple[str, float] | None = None  # by a build, and since when
+        self._full = False  # AHEAD_BYTES is reached; the next hint resets this
+        self._slow = False  # never reset: on a slow link, saving round trips gains little
+        self._awaited: tuple[str, float] | None = None  # the key a build waits for, and since when
 
     def begin(self, keys: Sequence[str]) -> None:
         self._full = False
@@ -49,7 +49,10 @@ class Ahead:
 
     @contextmanager
     def claiming(self, key: str) -> Iterator[Fetched | None]:
-        """On None the caller fetches it within the block, where other transfers give way."""
+        """Yields the entry if it was fetched ahead. If not, the caller fetches it in the block.
+
+        If the block lasts longer than AHEAD_SECONDS, the transfers of other keys are given up.
+        """
         self._awaited = (key, time.monotonic())
         try:
             transfer = self._transfers.pop(key, None)

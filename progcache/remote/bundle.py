@@ -22,17 +22,17 @@ APPLICATION_ID = int.from_bytes(b"pgcb", "big")
 
 class Bundle(Readable, ForkAware):
     def __init__(self, path: str, trusted: Trusted = None) -> None:
-        """With keys that are `trusted`, it hands out no entry or recipe that they did not sign."""
+        """If `trusted` is given, only entries and recipes signed by those keys are handed out."""
         self.path = path
         self.trusted = trusted
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._pause = Backoff()  # after a refusal, it reads as empty for so long
+        self._pause = Backoff()  # after failing, the bundle reads as empty during this pause
         super().__init__()
 
     def fetch(self, key: str) -> Entry | None:
         entry = self.entry(key)
-        if entry and not entry.is_whole(key):  # its other entries have checksums of their own
+        if entry and not entry.is_whole(key):  # others have their own checksums, and stay usable
             raise self.refusal("is damaged")
         if entry and self.trusted is not None:
             self.signer_of(key, entry, self.encoded_recipe(key), self.signature(key))
@@ -41,7 +41,7 @@ class Bundle(Readable, ForkAware):
     def signer_of(
         self, key: str, entry: Entry, recipe: bytes | None, signature: bytes
     ) -> str | None:
-        """Who signed just these bytes. Raises Untrusted if keys are trusted and none of them did."""
+        """Returns the entry's signer. Raises Untrusted if keys are trusted and none signed it."""
         from progcache.remote import signing
 
         names = self.select("SELECT module, name FROM entries WHERE key = ?", key)
@@ -86,12 +86,12 @@ class Bundle(Readable, ForkAware):
 
     def signature(self, key: str) -> bytes:
         if not self.select("SELECT 1 FROM sqlite_master WHERE name = 'signatures'"):
-            return b""  # the first release wrote it
+            return b""  # bundles from the first release have no such table
         query = "SELECT CAST(ifnull(signature, '') AS BLOB) FROM signatures WHERE key = ?"
         return next((signature for (signature,) in self.select(query, key)), b"")
 
     def _open(self) -> sqlite3.Connection:
-        self._pause.fail()  # unless we come to the end
+        self._pause.fail()  # reset below if the bundle opens
         if not os.path.isfile(self.path):
             raise self.refusal("is not a file" if os.path.exists(self.path) else "does not exist")
         connection = connect(self.path, "immutable=1")

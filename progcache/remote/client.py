@@ -1,7 +1,7 @@
-"""A shared store as builds see it: never waited for long, and never given up for good.
+"""How builds use the shared store: they never wait long for it, and never give it up for good.
 
-After a failure builds leave it alone for a pause that grows. Time that was lost in the last minute
-is taken from the next wait. When none is left a build still asks, but waits only for a moment.
+After a failure, builds skip the shared store for a pause that grows. Time lost to it in the last
+minute shortens the next wait. Once that allowance is spent, a build asks but waits only a moment.
 """
 
 from __future__ import annotations
@@ -34,19 +34,19 @@ class Client(ForkAware):
         self.name = "the shared store"
         self._settings, self._owner = settings, owner
         self._pause = Backoff()
-        self._lost: list[tuple[float, float]] = []  # when, and how many seconds
-        self._lines: list[Line] = []  # the last is in use, and the others have been stuck
+        self._lost: list[tuple[float, float]] = []  # each wait's end, and the seconds that it lost
+        self._lines: list[Line] = []  # the last is in use; the others got stuck at some time
         self._lock = threading.Lock()
         super().__init__()
 
     def after_fork(self, in_child: bool) -> None:
-        if in_child:  # the parent's are kept, so that nothing here closes their connections
+        if in_child:  # keep the parent's lines, or collecting them would close its connections
             self._parents, self._lines, self._lock = self._lines, [], threading.Lock()
 
     def fetch(self, key: str, queue_up: bool, volunteer: bool, warn: Warn) -> Fetched | None:
-        """The whole entry, after waiting for a machine that is compiling it if `queue_up`.
+        """Returns the undamaged entry. With `queue_up`, waits for a machine that is compiling it.
 
-        On None, a `volunteer` may hold the key's lease until its upload or `withdraw`.
+        If the result is None, a `volunteer` may hold the key's lease until an upload or `withdraw`.
         """
         deadline = time.monotonic() + limits.LOCK_WAIT_SECONDS
         pause = 0.05
@@ -59,7 +59,7 @@ class Client(ForkAware):
         return None
 
     def read_ahead(self, keys: Sequence[str]) -> None:
-        """Nobody waits for it. If it fails, the next request reports the cause."""
+        """Returns at once. If the fetch fails, the next request reports the cause."""
         if keys:
             self._line().send(lambda tier: tier.read_ahead(keys))
 
@@ -78,7 +78,7 @@ class Client(ForkAware):
     def _with_signer(self, key: str, found: Fetched) -> Fetched:
         """Raises Untrusted if keys are trusted and none of them signed the entry."""
         trusted = self._settings.trusted_keys
-        # A machine that signs also checks, so that it may sign its own entries again.
+        # A signing machine checks too: it may sign a fetched entry only if it knows the signer.
         if trusted is None and not self._settings.signing_key:
             return found
         from progcache.remote import signing
@@ -92,7 +92,7 @@ class Client(ForkAware):
             line = self._line()
             result = self._await(line, line.send(lambda _: request(line)))
         except Exception:
-            if self._pause.failures == failures:  # or else another thread has met the same fault
+            if self._pause.failures == failures:  # else another thread has counted this fault
                 self._pause.fail()
             raise
         self._pause.reset()
@@ -107,7 +107,7 @@ class Client(ForkAware):
         try:
             return line.result_of(answer, patience)
         finally:
-            lost = min(line.silence_since(start), patience)  # we may have been frozen ourselves
+            lost = min(line.silence_since(start), patience)  # this process may have been stopped
             if answer.done() and not answer.exception():
                 lost -= limits.REMOTE_PROMPT_SECONDS
             elif not answer.done():
@@ -136,7 +136,7 @@ class Client(ForkAware):
 def _look(
     line: Line, key: str, queue_up: bool, volunteer: bool, warn: Warn
 ) -> tuple[Fetched | None, bool]:
-    """The entry if it is there, and whether another machine is at work on it."""
+    """Returns the entry if it is there, and whether another machine holds its lease."""
     tier = line.tier
 
     def whole() -> Fetched | None:
@@ -161,10 +161,10 @@ def _look(
 
 
 class Line:
-    """Makes a tier's requests on another thread, because a mute server can hold a call for good."""
+    """Runs a tier's requests on another thread, since a silent server can block a call forever."""
 
     def __init__(self, tier: Tier, owner: int = 0) -> None:
-        """`owner` is the program that compiles under our leases, if that is another process."""
+        """`owner` is the id of the process that compiles under the leases, if not this one."""
         self.tier = tier
         self.holder = os.urandom(8).hex()
         self.leases: dict[str, float] = {}  # for each key, the time at which we stop renewing
@@ -180,7 +180,7 @@ class Line:
 
     @property
     def is_stuck(self) -> bool:
-        """In a request that nobody waits for any more."""
+        """Whether a request that timed out is still running."""
         return self._given_up is not None and not self._given_up.done()
 
     def call(self, request: Callable[[Tier], T], patience: float) -> T:
@@ -192,7 +192,7 @@ class Line:
         return answer
 
     def result_of(self, answer: Future[T], patience: float) -> T:
-        """Gives up after so many seconds of silence. A binary that keeps arriving is awaited."""
+        """Gives up after `patience` seconds of silence. Waits longer while data keeps arriving."""
         start = time.monotonic()
         longest = max(patience, limits.REMOTE_TRANSFER_SECONDS)
         while not wait([answer], max(patience - self.silence_since(start), 0.0)).done:

@@ -1,4 +1,4 @@
-"""The shared store in a folder, which may be on any network file system: it is never locked."""
+"""The shared store in a folder. It takes no locks, so any network file system will do."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from progcache.system.files import Draft
 from progcache.values.verdict import Fault
 
 _NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
-_PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN)  # as a network file system has them
-_NEVER_BLOCK = getattr(os, "O_NONBLOCK", 0)  # as opening a pipe would
+_PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN)  # passing errors of network file systems
+_NEVER_BLOCK = getattr(os, "O_NONBLOCK", 0)  # opening a named pipe would block
 
 
 class Folder(Objects):
@@ -34,7 +34,7 @@ class Folder(Objects):
         self._put_marker()
 
     def may_write(self) -> bool:
-        """Without making the folder, whose name may be a slip."""
+        """Does not create the folder, because its name may be mistyped."""
         self._check_folder()
         return os.access(self._path, os.W_OK) or not os.path.exists(self._path)
 
@@ -49,7 +49,7 @@ class Folder(Objects):
         return None if os.path.exists(self._path) else f"{self._path} does not exist yet"
 
     def _check_marker(self) -> bool:
-        """A folder gives no web page in a file's place, so what is in it does not matter."""
+        """Checks only that the marker exists: unlike a server, a folder sends no web page."""
         return os.path.lexists(self._at(MARKER))
 
     @contextmanager
@@ -70,7 +70,7 @@ class Folder(Objects):
             self._check_folder()
             _make_folder(self._path)
             draft.write(data, sync=True)
-            with suppress(OSError):  # whoever may use the folder may use the file, under any umask
+            with suppress(OSError):  # take the mode from the folder, not from the umask
                 folder = os.stat(self._path).st_mode
                 os.chmod(draft.path, folder & (0o644 if folder & stat.S_ISVTX else 0o664))
             draft.put_in_place()
@@ -91,12 +91,12 @@ class Folder(Objects):
         return found
 
     def _note_use(self, name: str) -> None:
-        with suppress(OSError):  # most readers may not
+        with suppress(OSError):  # most readers may not set the time
             if abs(time.time() - os.path.getmtime(self._at(name))) > limits.TOUCH_SECONDS:
                 os.utime(self._at(name))
 
     def _check_folder(self) -> None:
-        """An upload makes it, but not its parents: without those, a mount is likely missing."""
+        """Raises if the folder is missing and an upload could not create it, as when unmounted."""
         if not os.path.exists(self._path) and not os.access(os.path.dirname(self._path), os.W_OK):
             raise self._fault("there is no such folder; mount it, or run `progcache remote init`")
 
@@ -115,7 +115,7 @@ class Folder(Objects):
 
 
 def _make_folder(path: str) -> None:
-    """Inside a group's folder it is that group's too, under any umask."""
+    """A new folder inside a group-writable one is group-writable too, whatever the umask."""
     if os.path.isdir(path):
         return
     if (parent := os.path.dirname(path)) != path:

@@ -1,4 +1,4 @@
-"""Which keys were used after which, for fetching ahead. A wrong hint costs time and no more."""
+"""Hints: the keys that were used after a key, for fetching ahead. A wrong hint only costs time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from progcache.store.catalog import Catalog
 
 _KEY_LENGTH = 32
 MOST_BYTES = limits.USED_TOGETHER * _KEY_LENGTH
-# It shows that an object is ours. Readers skip it, as it is shorter than a key.
+# Marks a hint object as progcache's. `decode` skips it, because it is shorter than a key.
 ENDING = b"progcache hint 1\n"
 
 Hints = dict[str, bytes]  # by key
@@ -24,7 +24,7 @@ def decode(hint: bytes) -> list[str]:
 
 def of(catalog: Catalog, keys: Iterable[str], may_tell: Callable[[str], bool]) -> Hints:
     def is_told(key: str) -> bool:
-        return may_tell(key) and bool(re.fullmatch("[0-9a-f]{64}", key))  # or it is damaged
+        return may_tell(key) and bool(re.fullmatch("[0-9a-f]{64}", key))  # skips damaged keys
 
     found = {
         key: bytes.fromhex("".join(filter(is_told, catalog.used_after(key))))
@@ -34,10 +34,11 @@ def of(catalog: Catalog, keys: Iterable[str], may_tell: Callable[[str], bool]) -
 
 
 def with_upload(catalog: Catalog, keys: Iterable[str], destination: str) -> Hints:
-    """Those of the new keys, and of a few before each, while the program may still be running.
+    """Returns the hints to send with an upload: those of `keys`, and of a few keys before each.
 
-    Rewriting every earlier one would take time that grows as the square. So it is the program's
-    first, which then tells of all, and those 1, 2, 4… back, which tell of half or more.
+    The program may still be running, and rewriting all earlier hints at each upload would take
+    quadratic time. So only the program's first key and the keys 1, 2, 4… places back get a new
+    hint. The first key's hint then names all later keys, and the others name at least half.
     """
 
     @cache

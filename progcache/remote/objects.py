@@ -1,4 +1,7 @@
-"""A shared store of named objects, whatever keeps them. It has no locks, and so no leases."""
+"""What folders, HTTP and S3 share: a store of named objects, and the format of an entry's object.
+
+Such a store has no locks, and so no leases.
+"""
 
 from __future__ import annotations
 
@@ -29,15 +32,15 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 ENTRY, HINT = "1-{}.entry", "1-{}.hint"
-# Reading it shows that a server tells the truth, and does not answer with some web page.
+# The marker has a fixed text. Reading it shows that a server sends objects, and not a web page.
 MARKER, _MARKER_TEXT = "progcache-1", b"This is a shared store of progcache, in format 1.\n"
 _OURS = re.compile(r"1-([0-9a-f]{64})\.(entry|hint)")
 _DRAFT = re.compile(r"progcache-[0-9a-f]{16}\.draft")
-_DAMAGED = Fetched(Entry("", b"", b"", b"", b"", b"", 0.0))  # no checksum is empty
+_DAMAGED = Fetched(Entry("", b"", b"", b"", b"", b"", 0.0))  # an empty checksum never matches
 
 
 class Body(NamedTuple):
-    size: int  # as announced
+    size: int  # of the whole object, even if only its start is sent
     pieces: Iterator[bytes]
 
 
@@ -48,11 +51,11 @@ class Object(NamedTuple):
 
 
 class Refused(Fault):
-    """The server does not take this object, perhaps because it has one of that name."""
+    """The server rejects this object, perhaps because it already has one of that name."""
 
 
 class CannotList(Fault):
-    """Builds have no need of a listing."""
+    """The server does not list its objects. Only some commands need that; builds do not."""
 
 
 class Objects(Tier):
@@ -61,30 +64,30 @@ class Objects(Tier):
         self._is_marked = self._has_written = False
         self._ahead = Ahead(self._entry)
 
-    # What each kind supplies. Several threads call these at once.
+    # Each kind of store implements these methods. Several threads call them at once.
 
     @abstractmethod
     def _get(self, name: str, first: int | None = None) -> AbstractContextManager[Body | None]:
-        """None if there is no such object. Only its `first` bytes are needed."""
+        """Yields None if there is no such object. With `first`, only that many bytes are needed."""
 
     @abstractmethod
     def _put(self, name: str, data: bytes) -> None:
-        """Atomically. Raises Denied or Refused if we may not."""
+        """Writes the object atomically. Raises Denied or Refused if that is not allowed."""
 
     @abstractmethod
     def _delete(self, name: str) -> None:
-        """One that is gone already is no error."""
+        """Deleting a missing object is not an error."""
 
     @abstractmethod
     def _list(self) -> Sequence[Object]: ...
 
     def _note_use(self, name: str) -> None:
-        """Where a time can be set without writing the object again."""
+        """Records that the object was used, if the store can do so without rewriting it."""
 
     def read(self, key: str) -> Fetched | None:
         with self._ahead.claiming(key) as found:
             if not found:
-                hint = Pool(1).submit(partial(self._hint, key))  # within the same round trip
+                hint = Pool(1).submit(partial(self._hint, key))  # in parallel with the entry
                 if found := self._entry(key):
                     found = found._replace(hint=b"" if hint.exception() else hint.result())
         if found:
@@ -100,7 +103,7 @@ class Objects(Tier):
     def listing(self, pattern: str) -> Iterator[Listed]:
         def listed(found: Object) -> Listed | None:
             start = self._start(found.name, limits.OBJECT_HEAD_BYTES) or b""
-            if not start.startswith(FIRST_LINE):  # only named like ours
+            if not start.startswith(FIRST_LINE):  # a foreign file with a name like an entry's
                 return None
             head = head_of(start)
             shown = (head.module, head.name, head.device) if head else ("(damaged)",) * 3
@@ -113,23 +116,23 @@ class Objects(Tier):
         return (each for each in everything if matches(pattern, each.module, each.name))
 
     def some_keys(self, most: int) -> list[str]:
-        """From the names alone: a listing reads the start of every entry."""
+        """Takes the keys from the objects' names, because `listing` reads from every entry."""
         return [key for each in self._list() if (key := _key_of(each.name, "entry"))][:most]
 
     def count(self) -> int | None:
         if not self._check_marker() and not self.may_write():
             raise self._fault(
-                "nothing has been shared there, and we may not write; is it mistyped?"
+                "nothing has been shared there, and you may not write to it; is it mistyped?"
             )
         with suppress(CannotList):
             return sum(bool(_key_of(each.name, "entry")) for each in self._list())
         return None
 
     def close(self) -> None:
-        """What was read ahead stays: a program may work for long between two builds."""
+        """Keeps the entries that were fetched ahead: the next build may come much later."""
 
     def may_write(self) -> bool:
-        """Only commands ask, since it takes a write to tell. An upload just tries."""
+        """Finds out by writing, so only commands call this. An upload simply tries."""
         with suppress(Denied):
             persistently(self._put_marker)
             if not self._has_written:
@@ -143,18 +146,18 @@ class Objects(Tier):
     def upload(self, batch: Sequence[Record]) -> set[str]:
         try:
             persistently(self._put_marker)
-            # One alone goes first, so that a reader sends no more in vain.
+            # The smallest goes first and alone, so that a reader sends only one entry in vain.
             by_size = sorted(batch, key=lambda record: record.size)
             sent = [*_each(self._send, by_size[:1]), *_each(self._send, by_size[1:])]
             return {record.label.key for record in compress(by_size, sent)}
         except Denied as fault:
-            if self._has_written:  # so we are no reader, and this must be told
+            if self._has_written:  # an earlier write worked, so this denial is a real fault
                 raise Fault(fault.reason, fault.detail) from None
             raise self._read_only() from None
 
     def upload_hints(self, new: hints.Hints) -> None:
         def send(key: str) -> None:
-            with suppress(Denied, Refused):  # without them, readers are only slower
+            with suppress(Denied, Refused):  # without hints, readers are only slower
                 self._put(HINT.format(key), new[key] + hints.ENDING)
 
         list(_each(send, list(new)))
@@ -166,7 +169,7 @@ class Objects(Tier):
         def delete_if_ours(name: str) -> None:
             start = self._start(name, 2 * hints.MOST_BYTES)
             is_ours = start is not None and start.endswith(hints.ENDING)
-            if start is not None and _DRAFT.fullmatch(name):  # which may have been cut short
+            if start is not None and _DRAFT.fullmatch(name):  # a draft may be cut short
                 firsts = (FIRST_LINE, _MARKER_TEXT)
                 is_ours |= not start or start.startswith(firsts)
             if is_ours:
@@ -187,12 +190,12 @@ class Objects(Tier):
             return Summary(bool(entry.machine_code), entry.provenance) if entry else None
 
         with suppress(Denied):
-            persistently(self._put_marker)  # without it, a denial cannot be told from an absence
+            persistently(self._put_marker)  # reads need it to tell "denied" from "missing"
         found = zip(keys, _each(summary, keys), strict=True)
         return {key: each for key, each in found if each}
 
     def _send(self, record: Record) -> bool:
-        """False if the server keeps an object of that name, which then no upload can replace."""
+        """Returns False if the server keeps another object of that name in place of this one."""
         key, data = record.label.key, encode_object(record)
         try:
             self._put(ENTRY.format(key), data)
@@ -205,7 +208,7 @@ class Objects(Tier):
             start = self._take(body, limits.OBJECT_HEAD_BYTES) if body else b""
             if body and start and body.size == len(data) and data.startswith(start):
                 return True
-        if self._whole(key):  # another machine has sent its own
+        if self._whole(key):  # another machine has uploaded the same key
             return False
         raise self._fault("it does not keep what it is sent", Passing)
 
@@ -213,20 +216,20 @@ class Objects(Tier):
         return entry if (entry := self.fetch(key)) and entry.is_whole(key) else None
 
     def _put_marker(self) -> None:
-        """Unless it is there. Raises Denied only if we may read."""
+        """Writes the marker if it is missing. If reading is denied too, raises a plain Fault."""
         hidden = None
         try:
             if self._is_marked or self._check_marker():
                 self._is_marked = True
                 return
-        except Denied as fault:  # as some servers answer for what is not there
+        except Denied as fault:  # some servers deny access to an object that is missing
             hidden = Fault(fault.reason, fault.detail)
         try:
             self._put(MARKER, _MARKER_TEXT)
         except (Denied, Refused):
             if hidden:
                 raise hidden from None
-            if not self._check_marker():  # or else another machine was first
+            if not self._check_marker():  # if it exists, another machine wrote it first
                 raise
             return
         self._is_marked = self._has_written = True
@@ -264,7 +267,7 @@ class Objects(Tier):
             return self._take(body, size) if body else None
 
     def _take(self, body: Body, at_least: int, check: Check | None = None) -> bytes:
-        """Or less, if that is all."""
+        """Reads `at_least` bytes, or to the end."""
         pieces = []
         while at_least > 0 and (piece := next(body.pieces, b"")):
             if check:
@@ -275,7 +278,7 @@ class Objects(Tier):
         return b"".join(pieces)
 
     def _check_marker(self) -> bool:
-        """Whether it is there. Raises if something else comes in its place."""
+        """Returns whether the marker exists. Raises if the server sends other content for it."""
         with self._get(MARKER, 2 * len(_MARKER_TEXT)) as body:
             if body and self._take(body, len(_MARKER_TEXT) + 1) != _MARKER_TEXT:
                 raise self._fault("it answers with something else, such as a web page")
@@ -286,13 +289,13 @@ class Objects(Tier):
 
 
 def _key_of(name: str, kind: str) -> str:
-    """Empty for what is not ours, which is never touched."""
+    """Returns the key in a name of this kind, or "". Foreign objects are never touched."""
     match = _OURS.fullmatch(name)
     return match[1] if match and match[2] == kind else ""
 
 
 def _each(request: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
-    """Makes the requests side by side, and yields their results in order, up to a failure."""
+    """Runs the requests in parallel with retries, and yields results in order until one fails."""
     with closing(Pool(limits.REMOTE_REQUESTS)) as pool:
         for start in range(0, len(items), limits.BATCH_ROWS):
             batch = items[start : start + limits.BATCH_ROWS]
@@ -312,7 +315,7 @@ class Head(NamedTuple):
     checksum: str
     signature: bytes
     sizes: list[int]
-    length: int  # of both lines
+    length: int  # of the two lines before the parts
 
     @property
     def object_bytes(self) -> int:
@@ -341,7 +344,7 @@ def encode_object(record: Record) -> bytes:
 
 
 def head_of(data: bytes) -> Head | None:
-    """None if these are not the first bytes of an entry."""
+    """Returns None if `data` is not the start of an entry's object."""
     end = data.find(b"\n", len(FIRST_LINE), limits.OBJECT_HEAD_BYTES)
     if end < 0 or not data.startswith(FIRST_LINE):
         return None

@@ -1,6 +1,6 @@
-"""The shared store in PostgreSQL: its SQL, and its errors in words that hold no password.
+"""The shared store in PostgreSQL: its SQL, connecting safely, and errors that show no password.
 
-No statement leans on session state, so all of it works through a transaction pooler.
+No statement depends on session state, so everything works through a transaction pooler.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ from progcache.values.entry import Entry, provenance_in
 from progcache.values.record import Listed, Record, matches
 from progcache.values.verdict import Fault
 
-_NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's: the machines' may disagree
+_NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's clock; clients' may differ
 _PARTS = ("kernels", "log", "facts", "vendor_binary", "machine_code")
 _PIECE = limits.REMOTE_BYTES_A_SECOND
 _SIZES = [f"length({part})" for part in _PARTS]
-# In pieces, so that a slow link shows that it moves. OFFSET has the parts joined only once.
+# Sends entries in pieces, so that a slow link shows progress. OFFSET 0 joins the parts only once.
 _FETCH = f"""
     SELECT key, checksum, sizes, compile_seconds, last_used, {{}}, {{}},
            substring(whole FROM at FOR {_PIECE})
@@ -44,7 +44,8 @@ _FETCH = f"""
          generate_series(1, length(whole), {_PIECE}) AS at
     """
 _BESIDE = "(SELECT {} FROM {} AS beside WHERE beside.key = found.key AND at = 1)"
-# A database that the first release set up lacks the last two tables, and its roles the right.
+# A database from the first release lacks `signatures` and `hints`, and its roles have no rights
+# on those tables once they are added.
 _RIGHTS = """
     SELECT (SELECT value FROM meta WHERE name = 'oldest_format'),
            has_table_privilege('binaries', 'INSERT'), pg_is_in_recovery(),
@@ -68,10 +69,10 @@ class Postgres(Tier):
         place = where.get("host") or where.get("service", "")
         self.name = f"the shared store at {place}{port}/{where.get('dbname', '')}"
         self._connection: psycopg.Connection[Any] | None = None
-        self._rights: tuple[bool, bool] | None = None  # may write; can do so now
+        self._rights: tuple[bool, bool] | None = None  # (may write, can write at present)
         self._writes = self._sees_signatures = self._sees_hints = self._writes_hints = False
         self._ahead: dict[str, _Row] = {}
-        self._slow = False  # too slow a link for reading ahead
+        self._slow = False  # the link is too slow for fetching ahead
 
     def read(self, key: str) -> Fetched | None:
         row = self._ahead.pop(key, None) or self._select([key], limits.OBJECT_BYTES).get(key)
@@ -129,7 +130,7 @@ class Postgres(Tier):
         if not self.may_write():
             raise self._read_only()
         ((now,),) = self._run(f"SELECT {_NOW}")
-        batch = sorted(batch, key=lambda record: record.label.key)  # so no two writers deadlock
+        batch = sorted(batch, key=lambda record: record.label.key)  # one order avoids deadlocks
         tables: dict[str, list[dict[str, object]]] = {
             "entries": [record._replace(last_used=None).entry_row(now) for record in batch],
             "binaries": [record.binary_row() for record in batch],
@@ -189,7 +190,7 @@ class Postgres(Tier):
         return {key for (key,) in self._run(renew + " RETURNING key", seconds, list(keys), holder)}
 
     def _select(self, keys: list[str], room: int, ahead: bool = False) -> dict[str, _Row]:
-        """The first of those that are there, up to so many bytes, in one round trip."""
+        """Fetches, in one round trip, the stored keys in order until `room` bytes are used up."""
         rows: dict[str, list[Any]] = {}
         with self._connected() as connection:
             query = _FETCH.format(
@@ -229,7 +230,7 @@ class Postgres(Tier):
             yield connection
         except Fault:
             raise
-        except Exception as error:  # whichever library raised it, it may quote the password
+        except Exception as error:  # any library's error may quote the password
             self.close()
             # A wrong password is not tried again, as that could lock its account.
             is_lasting = isinstance(error, psycopg.errors.ConnectionTimeout) or (
@@ -243,7 +244,7 @@ class Postgres(Tier):
         ((needed, privileged, standby, read_only, *sees),) = connection.execute(_RIGHTS)
         if not str(needed).isdecimal() or int(needed) > FORMAT:
             raise Fault(reasons.REMOTE_DOWN, f"{self.name} has format {needed}; upgrade progcache")
-        # A role that is set to read-only transactions is a reader; a standby is a mishap.
+        # A role limited to read-only transactions is a plain reader. A standby is a fault.
         self._rights = (privileged and (standby or not read_only), not read_only)
         self._writes = all(self._rights)
         self._sees_signatures, self._sees_hints, self._writes_hints = map(bool, sees)
@@ -278,12 +279,12 @@ def parameters_of(url: str) -> dict[str, Any]:
             "the shared store's URL is malformed; write it as postgresql://user:password@host/"
             "database, with @, %, : and / in the password as %40, %25, %3A and %2F",
         )
-    # Under the server's own encoding, if that is SQL_ASCII, text would come back as bytes.
+    # If the server's encoding is SQL_ASCII, text would otherwise come back as bytes.
     return {**_DEFAULTS, **found, "client_encoding": "UTF8"}
 
 
 def connect(parameters: dict[str, Any]) -> psycopg.Connection[Any]:
-    """A server that asks for the bare password gets it only on this machine, or through TLS."""
+    """Sends a password in clear only to a server on this machine, or through TLS."""
 
     def attempt(**more: Any) -> psycopg.Connection[Any]:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **(parameters | more))
@@ -300,17 +301,17 @@ def connect(parameters: dict[str, Any]) -> psycopg.Connection[Any]:
         if safe:
             return attempt(require_auth=safe)
     except psycopg.OperationalError as error:
-        if f'"{safe}"' not in str(error):  # libpq quotes the rule that it was held to
+        if f'"{safe}"' not in str(error):  # libpq's error quotes the rule if that is the cause
             raise
     try:
         return attempt(sslmode="require")
     except psycopg.OperationalError as error:
-        words = f"it asks for the password in clear, so we need TLS: {error}"
+        words = f"it asks for the password in clear, which is allowed only through TLS: {error}"
         raise psycopg.OperationalError(words) from None
 
 
 def _without_bare_password(rule: str) -> str:
-    """`require_auth` lists either the ways to log in that are allowed, or with ! the others."""
+    """Takes "password" out of a `require_auth` rule, which lists allowed or !forbidden methods."""
     ways = [way for way in rule.split(",") if way]
     if ways and not ways[0].startswith("!"):
         return ",".join(way for way in ways if way != "password")
@@ -318,7 +319,8 @@ def _without_bare_password(rule: str) -> str:
 
 
 def _as_libpq_completes(parameters: dict[str, Any]) -> dict[str, str]:
-    """With variables and service files. An impossible option keeps libpq from connecting."""
+    """Returns the parameters after libpq has added those from variables and service files."""
+    # The invalid option stops libpq before it connects.
     impossible = conninfo.make_conninfo(**(parameters | {"target_session_attrs": "none"}))
     failed = pq.PGconn.connect_start(impossible.encode())
     try:
@@ -329,7 +331,7 @@ def _as_libpq_completes(parameters: dict[str, Any]) -> dict[str, str]:
 
 
 def _has_gone_astray(scheme_free: str, found: dict[str, Any]) -> bool:
-    """Whether a slip has put a password where a message, or another host, would get it."""
+    """Whether a typo has put the password where a message would show it or another host get it."""
     shown = {name: str(value) for name, value in found.items() if name not in SECRETS}
     return bool(
         re.match(r"[^/]*\?\w+=[^/]*@", scheme_free)  # libpq takes the query for a login

@@ -1,4 +1,4 @@
-"""The shared store in an S3 bucket."""
+"""The shared store in an S3 bucket, with AWS's settings, credentials and request signing."""
 
 from __future__ import annotations
 
@@ -69,13 +69,13 @@ class S3(Web):
         if re.fullmatch(r"[\w-]{1,40}", region) and region != self._account.region:
             more += f"; the bucket is in the region {region}, so set AWS_REGION={region}"
         fault = super()._failure(answer, more)
-        # A key that is wrong, or a token that has expired, does not make us a reader.
+        # A wrong key or an expired token is a fault to report, not a mere lack of write access.
         is_mishap = isinstance(fault, Denied) and code not in ("", "AccessDenied")
         return Fault(fault.reason, fault.detail) if is_mishap else fault
 
 
 def _field(answer: Answer, name: str) -> str:
-    """Of an error. Only a plain word, since the rest may quote our request."""
+    """Returns a field of an XML error if it is one plain word; more might quote the request."""
     match = re.search(f"<{name}>([A-Za-z0-9-]{{1,40}})</".encode(), answer.start)
     return match[1].decode() if match else ""
 
@@ -99,14 +99,14 @@ class Account:
         self.is_in_china = self.region.startswith("cn-")
         self.authorities = _variable("CA_BUNDLE") or profile.get("ca_bundle")
         given = _variable("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
-        if not given and "services" in profile:  # its endpoint may be there, and is not Amazon's
+        if not given and "services" in profile:  # that section may name another endpoint
             raise _account_fault(
-                "the profile's `services` section is not read; set AWS_ENDPOINT_URL"
+                "progcache does not read the profile's `services` section; set AWS_ENDPOINT_URL"
             )
         self.endpoint = given or profile.get("endpoint_url")
 
     def signature(self, method: str, url: str, body: bytes) -> dict[str, str]:
-        """The headers of AWS's Signature Version 4. The URL's query must be sorted."""
+        """Returns the headers of AWS's Signature Version 4. The URL's query must be sorted."""
         if self._is_anonymous:
             return {}
         key, secret, token = self._credentials()
@@ -136,7 +136,7 @@ class Account:
         with self._finding, _botocore_errors():
             found: Any = self._botocore.get_credentials()
             if found:
-                return tuple(found.get_frozen_credentials()[:3])  # it renews those that expire
+                return tuple(found.get_frozen_credentials()[:3])  # botocore renews expiring ones
         raise _account_fault("there are no credentials; set AWS_ACCESS_KEY_ID or AWS_PROFILE")
 
 
@@ -156,5 +156,5 @@ def _account_fault(words: str) -> Fault:
 
 
 def _variable(*names: str) -> str:
-    """The first that is set. A file of variables may have left a carriage return in it."""
+    """Returns the first AWS_ variable that is set, stripped: an env file may leave a CR in it."""
     return next(filter(None, (os.getenv(f"AWS_{name}", "").strip() for name in names)), "")

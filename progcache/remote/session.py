@@ -1,7 +1,7 @@
 """HTTP requests to one server, through urllib3.
 
-We follow redirects ourselves, so that credentials go only to the origin that the user named. Errors
-are told in our own words, since a server's may quote a password.
+This module follows redirects itself, so that credentials go only to the origin that the user named.
+It also words errors itself, because a server's text may quote a password.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from progcache.remote.urls import is_loopback, origin_of
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
-# From a request's method, URL and body to the headers that prove who sends it.
+# Given a request's method, URL and body, returns the headers that authenticate it.
 Authorize = Callable[[str, str, bytes], dict[str, str]]
 
 _PIECE = limits.REMOTE_BYTES_A_SECOND
@@ -37,7 +37,7 @@ _REDIRECTS = (*_KEEPING_THE_METHOD, 302, 303)
 class Answer:
     def __init__(self, response: urllib3.BaseHTTPResponse, elsewhere: str) -> None:
         self.status, self.headers = response.status, response.headers
-        self.elsewhere = elsewhere  # the origin that gave it, if a redirect led to another
+        self.elsewhere = elsewhere  # the origin that answered, if a redirect led to another
         self._response = response
 
     @property
@@ -56,12 +56,12 @@ class Answer:
         deadline = time.monotonic() + limits.REMOTE_TRANSFER_SECONDS
         while piece := self._response.read1(8 * _PIECE):
             if time.monotonic() > (deadline := deadline + len(piece) / _PIECE):
-                raise exceptions.TimeoutError  # a trickle
+                raise exceptions.TimeoutError  # the data arrives too slowly
             yield piece
 
     @cached_property
     def start(self) -> bytes:
-        """Of the body, which for an error is all of it."""
+        """The first bytes of the body, enough to hold a whole error message."""
         return self.body(limits.OBJECT_HEAD_BYTES)
 
     def body(self, most: int) -> bytes:
@@ -73,7 +73,7 @@ class Answer:
         return bytes(data)
 
     def close(self) -> None:
-        """Keeps the connection for the next request, unless much is still to come."""
+        """Keeps the connection for the next request, unless much of the body is still unread."""
         left = self._response.length_remaining
         if left is not None and left <= limits.OBJECT_HEAD_BYTES:
             self._response.drain_conn()
@@ -100,7 +100,7 @@ class Session:
         headers: Mapping[str, str] | None = None,
         seconds: float = limits.REMOTE_TRANSFER_SECONDS,
     ) -> Iterator[Answer]:
-        """`seconds` bounds each silence of the server."""
+        """`seconds` is the longest that the server may stay silent at a time."""
         try:
             for _ in range(limits.REDIRECTS + 1):
                 answer = self._send(method, url, body, dict(headers or {}), seconds)
@@ -112,7 +112,7 @@ class Session:
                 finally:
                     answer.close()
                 url = self._redirected(url, answer.headers["Location"])
-            raise self._fault("it redirects without end")
+            raise self._fault("it redirects too many times")
         except (exceptions.HTTPError, ValueError) as error:
             raise self._fault(*_in_words(error)) from None
 
@@ -128,7 +128,7 @@ class Session:
             headers |= self._authorize(method, url, body)
         if body:
             headers["Content-Length"] = str(len(body))
-        # urllib3 sends under its limit for connecting, which holds for each piece.
+        # While it sends a body, urllib3 applies the connect timeout to each piece.
         connect = seconds if body else limits.REMOTE_CONNECT_SECONDS
         pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
         response = self._manager(origin, url).urlopen(
@@ -146,7 +146,8 @@ class Session:
 
     def _redirected(self, url: str, location: str) -> str:
         target = urljoin(url, location)
-        if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):  # others could alter it
+        # Without TLS, others on the network could alter the answer.
+        if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):
             raise self._fault(f"it redirects to {origin_of(target)}, which is not https")
         return target
 
@@ -154,7 +155,7 @@ class Session:
         with self._opening:
             if origin not in self._managers:
                 options: dict[str, Any] = {"maxsize": 2 * limits.REMOTE_REQUESTS}
-                if origin.startswith("https"):  # one for all connections, as it is slow to make
+                if origin.startswith("https"):  # a TLS context is slow to make, so share one
                     options["ssl_context"] = self._tls()
                 self._managers[origin] = _through_any_proxy(url, options)
             return self._managers[origin]
@@ -170,7 +171,7 @@ class Session:
 
 
 def _through_any_proxy(url: str, options: dict[str, Any]) -> urllib3.PoolManager:
-    """Never to loopback, where a password goes in clear, and so would be read on its way."""
+    """Never uses a proxy for loopback: a password goes there in clear, for the proxy to read."""
     parts = urlsplit(url)
     is_set = any(name.lower().endswith("_proxy") for name in os.environ)
     if is_set and not is_loopback(parts.hostname):
@@ -188,16 +189,16 @@ def _in_words(error: Exception) -> tuple[str, type[Fault]]:
     if isinstance(error, exceptions.SSLError):
         if isinstance(error.args[0], ssl.SSLCertVerificationError):
             advice = "SSL_CERT_FILE, or for S3 in AWS_CA_BUNDLE"
-            return f"its certificate is not trusted; name its authority in {advice}", Fault
+            return f"its certificate is not trusted; name your CA's file in {advice}", Fault
         return "the TLS connection failed", Passing
     if isinstance(error, exceptions.ProxyError):
         return "the proxy cannot be used", Passing
     if isinstance(error, exceptions.NameResolutionError):
-        return "its name is unknown", Passing
+        return "its host name cannot be resolved", Passing
     if isinstance(error, exceptions.NewConnectionError):
-        return f"cannot connect: {getattr(error.__cause__, 'strerror', 'no way to it')}", Passing
+        return f"cannot connect: {getattr(error.__cause__, 'strerror', 'unreachable')}", Passing
     if isinstance(error, exceptions.TimeoutError):
-        return "it did not answer in time", Fault  # to ask again at once would double the wait
+        return "it did not answer in time", Fault  # not Passing: a retry would double the wait
     if isinstance(error, exceptions.ProtocolError):
         return "its answer was cut short", Passing
     return f"the request cannot be made ({type(error).__name__})", Fault

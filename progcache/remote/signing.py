@@ -15,7 +15,7 @@ from progcache.values.entry import Entry, digest, may_run, untrusted
 from progcache.values.record import Record
 from progcache.values.verdict import Untrusted
 
-_PUBLIC_LENGTH = 32  # with which a signature begins
+_PUBLIC_LENGTH = 32  # a stored signature begins with the public key, of this length
 
 
 class Signer:
@@ -40,7 +40,7 @@ class Signer:
         self._trusted = (self._public, *(trusted or ()))
 
     def vouches_for(self, record: Record) -> bool:
-        """Only what was built here, or verified as our own or a trusted key's."""
+        """Whether the entry was built here, or verified as signed by this key or a trusted one."""
         return may_run(record.origin, record.signer, self._trusted)
 
     def signed(self, record: Record) -> Record:
@@ -53,7 +53,7 @@ class Signer:
 
 
 def signer_of(key: str, entry: Entry, signature: bytes, recipe: bytes | None = None) -> str | None:
-    """The public key that signed just this entry and recipe for this key, if one did."""
+    """Returns the signer's public key if the signature fits this key, entry and recipe."""
     public, proof = signature[:_PUBLIC_LENGTH], signature[_PUBLIC_LENGTH:]
     with suppress(InvalidSignature, ValueError):
         Ed25519PublicKey.from_public_bytes(public).verify(proof, _message(key, entry, recipe))
@@ -69,17 +69,17 @@ def check(
     signature: bytes,
     recipe: bytes | None = None,
 ) -> str | None:
-    """Returns the signer. Where keys are trusted, it raises unless the signer is one of them."""
+    """Returns the signer. If `trusted` is given, raises Untrusted unless the signer is in it."""
     signer = signer_of(key, entry, signature, recipe)
     if may_run(None, signer, trusted):
         return signer
     if signature and not signer and trusted:
-        raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {place} is not what was signed")
+        raise Untrusted(reasons.BAD_SIGNATURE, f"an entry in {place} does not match its signature")
     raise untrusted(place, signer, trusted, "is not signed")
 
 
 def make_pair(path: str) -> str:
-    """Writes both files or neither, and replaces none. Returns the public key."""
+    """Writes both key files or neither, and overwrites no file. Returns the public key."""
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
     private = Ed25519PrivateKey.generate()

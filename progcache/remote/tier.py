@@ -1,4 +1,7 @@
-"""What a tier behind the local store offers. One that can only be read needs just `read`."""
+"""`Tier`, the interface to every kind of shared store; retries; and preparing records to share.
+
+A tier that is only read needs just `read`, `listing` and `close`.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ T = TypeVar("T")
 
 
 class Denied(Fault):
-    """We have no right to do that. For an upload this is ordinary: we are a reader."""
+    """The store denies the request. For an upload this is normal: the machine is a reader."""
 
 
 class Passing(Fault):
@@ -34,7 +37,7 @@ class Passing(Fault):
 
 
 class Fetched(NamedTuple):
-    """As it comes from a tier, nothing of it has been checked."""
+    """An entry as a tier returns it. Neither its checksum nor its signature has been checked."""
 
     entry: Entry
     signature: bytes = b""
@@ -48,12 +51,12 @@ class Summary(NamedTuple):
 
 
 class Tier(ABC):
-    """Every failure comes out as a Fault, in words that hold no password."""
+    """A shared store. Every failure is raised as a Fault whose text holds no password."""
 
     name: str
     has_leases = False
     moved = 0.0  # the monotonic time at which a transfer last made progress
-    _unnoted = 0  # bytes that have arrived since
+    _unnoted = 0  # bytes that have arrived since `moved` was set
 
     @abstractmethod
     def read(self, key: str) -> Fetched | None: ...
@@ -63,40 +66,40 @@ class Tier(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Later use opens it again."""
+        """Closes any connection. The next request opens it again."""
 
     def fetch(self, key: str) -> Entry | None:
         return found.entry if (found := self.read(key)) else None
 
     def read_ahead(self, keys: Sequence[str]) -> None:  # noqa: B027
-        """Gets as many as the limits allow, together, for `read` to come for."""
+        """Fetches as many of the entries as the limits allow, and holds them for `read`."""
 
     def count(self) -> int | None:
-        """None if it cannot tell."""
+        """Returns the number of entries, or None if the store cannot list them."""
         return sum(1 for _ in self.listing("*"))
 
     def some_keys(self, most: int) -> list[str]:
         return [each.key for each in islice(self.listing("*"), most)]
 
     def may_write(self) -> bool:
-        """Whether we have the right to. Not having it is ordinary."""
+        """Whether this machine has the right to write. Lacking it is not a fault."""
         return False
 
     def hindrance(self) -> str | None:
-        """Why, with that right, we cannot write just now."""
+        """Returns why writing is impossible at present despite that right, or None."""
         return None
 
     def doubt(self) -> str | None:
-        """Why this may not be the store that the user means."""
+        """Returns a reason to think that the user meant another store, or None."""
         return None
 
     def init(self) -> None:
         raise self._read_only()
 
     def upload(self, batch: Sequence[Record]) -> set[str]:
-        """Returns the keys that were written. The others were there, and may not be replaced.
+        """Returns the keys that were written. The store already had the others, and kept its own.
 
-        Replacing is how a damaged entry gets mended. An upload ends the entry's lease.
+        An upload replaces an entry where it can, which mends a damaged one. It also ends the lease.
         """
         raise self._read_only()
 
@@ -107,14 +110,14 @@ class Tier(ABC):
         raise self._read_only()
 
     def tidy(self) -> None:
-        """Removes what belongs to no entry."""
+        """Removes leftovers, such as expired leases, old drafts and hints without an entry."""
         raise self._read_only()
 
     def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
-        """Of the keys that are there."""
+        """Returns a summary for each of the keys that the store has."""
         raise self._read_only()
 
-    # Leases, by which machines that miss one key compile it once. Without them, each compiles.
+    # With leases, only one of the machines that miss a key compiles it. Without them, all do.
 
     def is_leased(self, key: str) -> bool:
         return False
@@ -123,33 +126,33 @@ class Tier(ABC):
         return True
 
     def renew(self, keys: Sequence[str], holder: str, seconds: float) -> set[str]:
-        """Returns those still held."""
+        """Sets the leases to end in `seconds`, and returns the keys that `holder` still holds."""
         return set()
 
     def _progress(self, size: int) -> None:
-        """A trickle counts as silence."""
+        """Advances `moved` only once enough bytes have come, so a trickle counts as silence."""
         self._unnoted += size
         if self._unnoted >= limits.REMOTE_BYTES_A_SECOND // 4:
             self.moved, self._unnoted = time.monotonic(), 0
 
     def _read_only(self) -> Error:
-        return Denied(reasons.REMOTE_DOWN, f"this role may only read {self.name}")
+        return Denied(reasons.REMOTE_DOWN, f"you may only read {self.name}, not write to it")
 
 
 def persistently(request: Callable[[], T]) -> T:
-    """For uploads and commands. A build does not wait for a second try."""
+    """Retries a request after a Passing fault. Uploads and commands use this; builds do not."""
     for pause in limits.REMOTE_RETRY_SECONDS:
         with suppress(Passing):
             return request()
         time.sleep(pause)
     try:
         return request()
-    except Passing as fault:  # so that no caller goes through the same tries again
+    except Passing as fault:  # raised as a plain Fault, so that no caller retries it again
         raise Fault(fault.reason, fault.detail) from None
 
 
 def portable(record: Record, signer: Signer | None = None) -> Record:
-    """As it may leave the machine: without what holds only here, and signed if we vouch for it."""
+    """Returns the record without this machine's details, signed if `signer` vouches for it."""
     signer = signer if signer and signer.vouches_for(record) else None
     if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
         recipe = recipe._replace(loader_variables={}, destination="", header_texts=())

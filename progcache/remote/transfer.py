@@ -31,7 +31,7 @@ from progcache.values.verdict import Fault, Untrusted
 if TYPE_CHECKING:
     from progcache.remote.signing import Signer
 
-# A bundle ends with the SHA-256 of all before it. SQLite reads only the pages that it knows of.
+# A bundle ends with a seal: the SHA-256 of all before it. SQLite ignores bytes after its pages.
 _SEAL_LENGTH = 32
 
 
@@ -39,8 +39,8 @@ class Exported(NamedTuple):
     file: str
     entries: int
     size_bytes: int
-    skipped: list[str]  # matching programs that have no whole binary
-    kept: int  # of the entries, those that only the old bundle had
+    skipped: list[str]  # matching programs whose binary is missing or damaged
+    kept: int  # how many of the entries were carried over from the old bundle
     unsigned: list[str]  # programs for which the signer cannot vouch
 
 
@@ -60,11 +60,11 @@ def catalog_of(bundle: Bundle) -> Catalog:
 
 
 def record_in(bundle: Bundle, key: str) -> Record | None:
-    """With its recipe. The file is read once, so what is returned is what was checked."""
+    """Returns the record with its recipe. It is read once, so the result is what was checked."""
     record = next(Catalog(bundle).records([key], with_recipes=True), None)
     if not record or not record.entry:
         return None
-    signature, signer = bundle.signature(key), None  # we do not believe a bundle's `signer` column
+    signature, signer = bundle.signature(key), None  # a bundle's `signer` column could be forged
     if signature or bundle.trusted is not None:
         if not record.is_whole or record.label.key != key:
             raise bundle.refusal("is damaged")
@@ -75,7 +75,7 @@ def record_in(bundle: Bundle, key: str) -> Record | None:
 def export(
     store: Store, path: str, pattern: str, with_recipes: bool, signer: Signer | None
 ) -> Exported:
-    """A bundle that is there already keeps its entries, its mode and its group."""
+    """Writes a bundle. An existing bundle at `path` keeps its entries, its mode and its group."""
     path = os.path.realpath(path)
     try:
         with scratch.temporary(os.path.dirname(path)) as work, _turn_to_write(path):
@@ -89,7 +89,7 @@ def export(
                     writer.add(store.catalog, pattern, with_recipes)
                     exported = writer.finish(path)
                 _seal(draft.path, old)
-                if _version(old) == _version(_status_of(path)):  # or another export came between
+                if _version(old) == _version(_status_of(path)):  # else another export wrote: redo
                     draft.put_in_place()
                     return exported._replace(size_bytes=os.path.getsize(path))
     except (OSError, sqlite3.Error) as error:
@@ -97,7 +97,7 @@ def export(
 
 
 def _turn_to_write(path: str) -> Lock:
-    """We go on without it where the file system has no locks, or the holder is stopped."""
+    """Waits for other exports to `path`. Goes on unlocked if locks fail or the holder stops."""
     folder, name = os.path.split(path)
     lock = Lock(lock_path(folder, f"export-{digest(os.fsencode(name))[:32]}"))
     with suppress(Fault):
@@ -114,11 +114,11 @@ def _status_of(path: str) -> os.stat_result | None:
 
 
 def _check_replaceable(path: str, with_recipes: bool) -> None:
-    """A mistyped name must not cost the user a file."""
+    """Raises unless `path` is a bundle that can be kept whole, so a typo destroys no file."""
     try:
         check(path)
     except Fault as fault:
-        advice = "it is left as it is; remove it or choose another name"
+        advice = "the file was not changed; remove it or choose another name"
         raise Error(f"{fault.detail}, and {advice}") from None
     with closing(Bundle(path)) as bundle:
         if not with_recipes and any(Catalog(bundle).listing(only_with_recipes=True)):
@@ -128,7 +128,7 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
 class _Writer:
     def __init__(self, path: str, signer: Signer | None) -> None:
         self._signer = signer
-        self._kept: dict[str, set[str]] = {}  # by key, what each has beside its binary
+        self._kept: dict[str, set[str]] = {}  # the extras of each key kept from the old bundle
         self._skipped: list[str] = []
         self._bundle = connect(path, "mode=rwc")
         self._bundle.executescript(
@@ -137,7 +137,7 @@ class _Writer:
         )
 
     def keep(self, records: Iterable[Record]) -> None:
-        """With the signatures that they have."""
+        """Copies the old bundle's records, with their signatures."""
         for record in records:
             self._write(record._replace(origin=None, signer=None))
             self._kept[record.label.key] = _extras_of(record)
@@ -147,7 +147,8 @@ class _Writer:
             record = next(catalog.records([listed.key], with_recipes), None)
             if record and record.is_whole:
                 record = portable(record, self._signer)
-                if _extras_of(record) >= self._kept.get(listed.key, set()):  # so none is lost
+                # An old entry is not replaced by one that lacks its signature or recipe.
+                if _extras_of(record) >= self._kept.get(listed.key, set()):
                     self._write(record)
                     self._kept.pop(listed.key, None)
             elif listed.key not in self._kept:
@@ -188,7 +189,7 @@ def _seal(draft: str, old: os.stat_result | None) -> None:
         for owner in ((-1, old.st_gid), (old.st_uid, -1)):
             with suppress(OSError):
                 os.chown(draft, *owner)
-        # Another group must not gain what the old one was allowed.
+        # If the group could not be kept, the new group must not get the old one's permissions.
         lost = 0 if os.stat(draft).st_gid == old.st_gid else stat.S_IRWXG
         with suppress(PermissionError):  # some file systems have no modes
             os.chmod(draft, stat.S_IMODE(old.st_mode) & ~lost)

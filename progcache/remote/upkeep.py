@@ -25,7 +25,7 @@ class Pushed(NamedTuple):
     uploaded: int
     present: int
     unsigned: list[str]  # programs for which the signer cannot vouch
-    not_replaced: list[str]  # programs whose entry there is damaged, unsigned or otherwise not ours
+    not_replaced: list[str]  # programs whose damaged, unsigned or outdated entry the server kept
 
 
 class SharedStats(NamedTuple):
@@ -42,7 +42,7 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hi
         raise Fault(reasons.REMOTE_DOWN, hindrance)
     whole = {each.label.key: portable(each, signer) for each in batch if each.is_whole}
     for key in tier.summaries([key for key, record in whole.items() if not record.signature]):
-        # Replacing a signed entry would take it from every reader that checks.
+        # An unsigned entry must not replace a signed one: readers that check would lose it.
         found = persistently(partial(tier.read, key))
         if found and found.signature and found.entry.is_whole(key):
             del whole[key]
@@ -103,14 +103,14 @@ def stats(tier: Tier) -> SharedStats:
 def purge(
     tier: Tier, pattern: str, older_than: float | None, max_size: int | None, dry_run: bool
 ) -> Purged:
-    """Of the matching entries: those too old, and the least recently used beyond the size."""
+    """Removes the matching entries that are too old, and the least recently used over the size."""
     if not dry_run:
         _require_writing(tier)
     excess = 0 if max_size is None else sum(e.size_bytes for e in tier.listing("*")) - max_size
     cutoff = time.time() - older_than if older_than is not None else 0.0
     everything = older_than is None and max_size is None
     doomed, freed = [], 0
-    # Times from a clock that was ahead go first, or they would outlast every real use.
+    # Entries dated in the future go first, or they would outlast all that are really in use.
     latest = time.time() + limits.TOUCH_SECONDS
     for each in sorted(tier.listing(pattern), key=lambda e: (e.last_used < latest, e.last_used)):
         if everything or each.last_used <= cutoff or freed < excess:
@@ -125,6 +125,6 @@ def purge(
 
 def _require_writing(tier: Tier) -> None:
     if not tier.may_write():
-        raise Error(f"this role may only read {tier.name}")
+        raise Error(f"you may only read {tier.name}, not write to it")
     if hindrance := tier.hindrance():
         raise Error(hindrance)

@@ -1,4 +1,4 @@
-"""The shared store's URL: which kind of store it names, and where a credential may be sent."""
+"""The shared store's settings: opening it from its URL, naming it, and keeping secrets safe."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _BY_SCHEME = {
 }
 _DATABASE_SECRETS = r"(?i)(?<=://)([^:/?@]*):(?:[^/]*|[^?]*)@|(password=)[^&]*"
 _WEB_SECRETS = r"(?s)(?<=://)(?:([^:/@]*):)?.*(@)|[?#].*"
-# What selects a store, or our role in it, beside its URL.
+# The variables that, besides the URL, select a shared store or the account used for it.
 _WHERE = {
     "postgres.Postgres": ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"),
     "s3.S3": (
@@ -38,7 +38,7 @@ _WHERE = {
         *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID"),
     ),
 }
-# These count only where they are set, so that the releases' waiting uploads keep their names.
+# These count only when set, so that uploads queued by earlier releases keep their destination.
 _WHERE_IF_SET = {
     "postgres.Postgres": ("PGSERVICEFILE", "PGSYSCONFDIR", "PGOPTIONS", "PGTARGETSESSIONATTRS"),
     "s3.S3": (
@@ -55,7 +55,7 @@ _FILE_VARIABLES = (
 
 
 def open_tier(url: str) -> Tier:
-    """Connects only when it is used."""
+    """Returns the tier for this URL. It does not connect until it is used."""
     module, name = _kind_of(url).split(".")
     if module in ("web", "s3") and (spec := find_spec("http")) and spec.parent != "http":
         raise Fault(reasons.REMOTE_DOWN, f"{spec.origin} hides Python's own `http`; rename it")
@@ -69,15 +69,15 @@ def open_tier(url: str) -> Tier:
 
 
 def destination_of(chosen: Settings) -> str:
-    """A name for the shared store and our role in it, which tells nothing of the password.
+    """Returns a name for the shared store and the account used, which reveals no password.
 
-    The signing key's file is part of the role: an uploader without it must leave our tasks alone.
+    The signing key's path counts too, so that an uploader without that key leaves the tasks alone.
     """
     if not (url := chosen.remote):
         return ""
     kind = _kind_of(url)
     where = {name: os.getenv(name, "") for name in _WHERE.get(kind, ())}
-    if has_expiring_token(url):  # such a key is soon replaced, and would strand its tasks
+    if has_expiring_token(url):  # the key id will change, which would strand its upload tasks
         where.pop("AWS_ACCESS_KEY_ID", None)
     for name in filter(os.getenv, _WHERE_IF_SET.get(kind, ())):
         where[name] = f"{name}={_files_named().get(name, os.environ[name])}"
@@ -93,7 +93,7 @@ def has_expiring_token(url: str | None) -> bool:
 
 
 def uploader_variables(chosen: Settings) -> dict[str, str]:
-    """With which a process in another directory comes to the same destination."""
+    """Returns the variables that give an uploader the same destination from another directory."""
     return _files_named() | as_variables(chosen, "remote", "signing_key")
 
 
@@ -121,7 +121,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_in_clear(url: str) -> bool:
-    """Whether others on the network could read a request to it."""
+    """Whether others on the network could read a request to this URL."""
     parts = urlsplit(url)
     return parts.scheme != "https" and not is_loopback(parts.hostname)
 
@@ -132,7 +132,7 @@ def origin_of(url: str) -> str:
 
 
 def parts_of(url: str, form: str, with_login: bool = True) -> SplitResult:
-    """With an unescaped character in a password, the rest of it would pass for the place."""
+    """Splits the URL, or raises if an unescaped character may have put a secret in host or path."""
     with suppress(ValueError):
         parts = urlsplit(url)
         place = parts.netloc.rpartition("@")[2] if with_login else parts.netloc
@@ -142,6 +142,6 @@ def parts_of(url: str, form: str, with_login: bool = True) -> SplitResult:
                 return parts
     raise Fault(
         reasons.REMOTE_DOWN,
-        f"the shared store's URL is malformed; write it as {form}; it takes no query, "
-        "and @, /, ? and # within a part are %40, %2F, %3F and %23",
+        f"the shared store's URL is malformed; write it as {form}; leave out any query, "
+        "and write @, /, ? and # within a password or name as %40, %2F, %3F and %23",
     )

@@ -1,4 +1,4 @@
-"""The shared store on an HTTP server: what the statuses of GET, PUT and WebDAV mean to us."""
+"""The shared store on an HTTP server: GET, PUT and WebDAV, and what each status means."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _ADVICE = {
 
 
 class Web(Objects):
-    """What S3 has in common with other servers."""
+    """What S3 and plain HTTP servers have in common."""
 
     def __init__(
         self, name: str, url: str, authorize: Authorize, authorities: str | None = None
@@ -43,7 +43,7 @@ class Web(Objects):
 
     @contextmanager
     def _get(self, name: str, first: int | None = None) -> Iterator[Body | None]:
-        # No proxy's copy serves for a start, by which we check what the server has.
+        # A partial read checks what the server itself has, so no proxy may answer from its cache.
         headers = {"Range": f"bytes=0-{first - 1}", "Cache-Control": "no-cache"} if first else {}
         with self._request("GET", name, headers=headers) as answer:
             if answer.status in (200, 206):  # a server may ignore the range
@@ -73,16 +73,16 @@ class Web(Objects):
     def _request(
         self, method: str, name: str, body: bytes = b"", headers: dict[str, str] | None = None
     ) -> AbstractContextManager[Answer]:
-        # Commands and uploads begin with the marker, and so soon give a mute server up.
+        # Commands and uploads ask for the marker first, so they give up on a silent server soon.
         quick = name == MARKER
         seconds = limits.REMOTE_CONNECT_SECONDS if quick else limits.REMOTE_TRANSFER_SECONDS
         return self._session.request(method, self._folder + name, body, headers, seconds)
 
     def _is_absence(self, name: str, answer: Answer) -> bool:
-        """To a role that may not list, some servers deny what is not there."""
+        """Some servers answer 403 for a missing object if the account may not list objects."""
         if answer.status == 403 and name != MARKER:
             return name.endswith(".hint") or self._check_marker()
-        return answer.status in (404, 410, 416)  # 416: it is empty
+        return answer.status in (404, 410, 416)  # 416: the object is empty
 
     def _failure(self, answer: Answer, more: str = "") -> Fault:
         more = more or _ADVICE.get(answer.status, "")
@@ -103,8 +103,8 @@ class Web(Objects):
                 return ElementTree.fromstring(answer.body(limits.OBJECT_BYTES))
         elif not isinstance(fault := self._failure(answer), Denied) and answer.status != 400:
             raise fault
-        words = f"it does not list its objects ({answer.in_words}), which this needs"
-        raise self._fault(f"{words}; builds and `remote push` do not", CannotList)
+        words = f"it does not list its objects ({answer.in_words}), which this command needs"
+        raise self._fault(f"{words}; builds and `remote push` work without that", CannotList)
 
 
 class Http(Web):
@@ -125,7 +125,7 @@ class Http(Web):
             raise self._fault("http:// would send the password or token in clear; use https://")
 
     def init(self) -> None:
-        with suppress(Refused):  # as WebDAV answers until the folder is made
+        with suppress(Refused):  # WebDAV refuses a PUT until the folder exists
             return super().init()
         self._make_folder(self._folder)
         return super().init()
@@ -133,7 +133,7 @@ class Http(Web):
     def _make_folder(self, url: str) -> None:
         for last_try in (False, True):
             with self._session.request("MKCOL", url) as answer:
-                if answer.is_success or answer.status == 405:  # 405: it is there
+                if answer.is_success or answer.status == 405:  # 405: the folder exists
                     return
                 if answer.status != 409 or last_try or url.count("/") <= 4:
                     raise self._failure(answer, ", when asked to make the folder")
@@ -163,7 +163,8 @@ class Http(Web):
             advice = "if its folder is missing, `progcache remote init` makes it"
             return Refused(fault.reason, f"{fault.detail}; {advice}")
         if answer.status == 401 and self._login:
-            with suppress(Fault):  # where anyone may read, a password serves only for writing
+            # If anyone may read, the password is meant for writing, so a 401 shows it is wrong.
+            with suppress(Fault):
                 Http(self._url)._check_marker()
                 return Fault(fault.reason, fault.detail)
         return fault

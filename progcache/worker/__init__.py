@@ -24,18 +24,18 @@ def store_in_arguments() -> Store:
 
 
 def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None]) -> None:
-    """The life of the one process of a store that takes this kind of task."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that its lock and child go with it
-    # A fault means that the store is gone or unusable. Whatever is pending stays so.
+    """Runs `serve` as the store's only process for this kind of task, or exits if one runs."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, to release lock and child
+    # A fault means that the store is gone or unusable. Its tasks then stay pending.
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
         while True:
             with store.lock(lock_name) as lock:
-                if not lock.acquire(10 * limits.POLL_SECONDS):  # a program may be testing it
+                if not lock.acquire(10 * limits.POLL_SECONDS):  # a program may hold it briefly
                     return
                 serve(store, lock)
                 if not lock.is_in_place:
                     return
-            # A program that saw our lock a moment ago is counting on us.
+            # A program may have added a task and, seeing the lock held, started no other process.
             waiting = Tasks(store).of_kind(kind)
             if not any(kind == BUILD or (t.ready and t.due <= time.time()) for t in waiting):
                 return

@@ -1,4 +1,4 @@
-"""Running ahead: after an invalidation, compiling what a program is going to ask for next."""
+"""Running ahead: after a header or driver changes, compiling what a program will ask for next."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from progcache.worker.jobs import Job, RunAhead, recipe_in
 
 
 def main() -> None:
-    """After the store: the program's process, device and shared store, and the outdated keys."""
+    """Arguments after the store's: the program's pid, device, destination, and outdated keys."""
     program, identity, destination, *keys = sys.argv[3:]
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
         room = psutil.virtual_memory().available // limits.AHEAD_MEMORY_BYTES
@@ -26,7 +26,7 @@ def main() -> None:
         with store.lock(launch.AHEAD_LOCK) as lock:
             if processes and lock.acquire():
                 jobs = [partial(_job, store, key, identity, destination) for key in keys]
-                # The program compiles too: its share comes last, in case we get there first.
+                # The program compiles too. Its share goes last, and is built here if time allows.
                 its_share = jobs[:: processes + 1]
                 del jobs[:: processes + 1]
                 for _ in builder.run_all(
@@ -40,8 +40,8 @@ def main() -> None:
 
 
 def _job(store: Store, key: str, identity: str, destination: str) -> Job:
-    """With this process's driver variables, which are the program's."""
+    """The job drops the recipe's driver variables, to use those inherited from the program."""
     recipe = recipe_in(store.catalog, key)._replace(identity=identity, code_variables={})
-    if recipe.destination != destination:  # another project's, which was used at the same time
+    if recipe.destination != destination:  # the entry is another project's, used at that time
         recipe = recipe._replace(destination="")
     return RunAhead(recipe)

@@ -28,14 +28,14 @@ from progcache.values import reasons
 from progcache.values.recipe import Recipe
 from progcache.worker.jobs import Answer, Finish, Job, RunAhead, encode
 
-# A driver that crashes ends with another signal. These come from a user or the system.
+# These signals come from a user or the system. A crash in the driver raises a different one.
 _FROM_OUTSIDE = {
     -getattr(signal, name) for name in ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP") if os.name != "nt"
 }
 
 
 class Builder:
-    """Keeps its child for the next job with the same environment: drivers are slow to start."""
+    """Runs jobs in a child, which is reused for the same environment: drivers start slowly."""
 
     def __init__(self, store: Store, should_stop: Callable[[], bool]) -> None:
         self._store = store
@@ -45,7 +45,7 @@ class Builder:
         self._scratch = ExitStack()
 
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
-        """Builds and stores the binary, or records in the store why not."""
+        """Builds and stores the binary, or records in the store why that failed."""
         variables = _environment(job) | settings.as_variables(self._store.settings, "trusted_keys")
         for pause in (*limits.WORKER_RETRY_SECONDS, None):
             child = self._child_for(variables, _start_directory(job.recipe))
@@ -56,7 +56,7 @@ class Builder:
             if answer.status != "interrupted":
                 break
             if pause is None:
-                cause = "its process was killed or stopped again and again"
+                cause = "the process that builds it was repeatedly killed or stopped"
                 answer = Answer.failure(answer.key, reasons.WORKER_CRASH, cause)
             time.sleep(pause or 0.0)
         if answer.status == "failed" and answer.key and not isinstance(job, RunAhead):
@@ -83,12 +83,12 @@ class Builder:
             with suppress(queue.Empty):
                 answer = self._answers.get(timeout=6 * limits.POLL_SECONDS)
                 if answer is None:
-                    with suppress(subprocess.TimeoutExpired):  # or our own kill would be its end
+                    with suppress(subprocess.TimeoutExpired):  # a kill would hide its exit status
                         child.wait(limits.STOPPED_SECONDS)
                     self.close()
                     if child.returncode in _FROM_OUTSIDE:
                         return Answer("interrupted", key)
-                    # Above zero, it was Python that gave up, not the driver that crashed.
+                    # Status 1 means that Python gave up. Any other is taken for the driver's crash.
                     reason = (
                         reasons.WORKER_FAILED if child.returncode == 1 else reasons.WORKER_CRASH
                     )
@@ -127,7 +127,7 @@ class Builder:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            **detached_options(),  # Ctrl-C is ours to handle, and no crash of the driver's
+            **detached_options(),  # Ctrl-C must not reach the child; this process handles it
         )
         self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
         reading = (self._child.stdout, self._answers)
@@ -142,7 +142,7 @@ def run_all(
     seconds: float,
     should_stop: Callable[[], bool] = bool,
 ) -> Generator[tuple[int, Answer], None, None]:
-    """Each job's place and answer. Closing the iterator stops the builders."""
+    """Yields each job's index and answer. Closing the iterator stops the builders."""
     waiting = deque(enumerate(jobs))
     answers: queue.SimpleQueue[tuple[int, Answer]] = queue.SimpleQueue()
     pool = Pool(processes)
@@ -170,10 +170,10 @@ def run_all(
 
 
 def _environment(job: Job) -> dict[str, str]:
-    """A variable whose value the recipe hides, as it may be a secret, comes from our own."""
+    """The child's variables. A value that the recipe hides as a secret comes from this process."""
     ours, wanted = unhooked(os.environ), job.recipe.code_variables
     known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
-    if not isinstance(job, Finish):  # it is for the drivers as they are set up here
+    if not isinstance(job, Finish):  # other jobs build for the drivers as they are set up here
         return known | ours
     dropped = drivers.of_any_driver(ours).difference(wanted)
     neutral = {name: value for name, value in ours.items() if name not in dropped}
@@ -194,13 +194,13 @@ def _send(pipe: IO[bytes], line: bytes) -> None:
 def _receive(pipe: IO[bytes], answers: queue.SimpleQueue[Answer | None]) -> None:
     with pipe:
         for line in pipe:
-            with suppress(ValueError, TypeError):  # printed by a start-up file of the site's
+            with suppress(ValueError, TypeError):  # skips what a sitecustomize or .pth file prints
                 answers.put(Answer(*json.loads(line)))
     answers.put(None)
 
 
 class ChildClock:
-    """It stands still while the child is stopped, and slows while others have the child's core."""
+    """Times a child. The clock pauses while the child is stopped, and slows if it lacks a core."""
 
     def __init__(self, pid: int) -> None:
         self.seconds = self.stopped_seconds = 0.0

@@ -36,7 +36,7 @@ from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, decode
 if TYPE_CHECKING:
     import pyopencl as cl
 
-_LONG_AGO = 1.0  # as a time of last use: finishing an entry must not put off its eviction
+_LONG_AGO = 1.0  # a time of last use, so that finishing an entry does not delay its eviction
 
 _context_of = cache(devices.context_of)
 
@@ -45,7 +45,7 @@ def main() -> None:
     store, scratch = store_in_arguments(), sys.argv[3]
     redirect_cache(scratch)
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # drivers print
+    os.dup2(2, 1)  # drivers print to stdout, which would corrupt the answers
     # On Windows, loading a library can wait for as long as a thread reads the standard input.
     orders = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -67,15 +67,15 @@ def main() -> None:
         if guard.problem:
             reason = guard.verdict.reason if guard.verdict and guard.uncacheable else None
             answer = Answer.failure(None, reason or reasons.WORKER_FAILED, guard.problem)
-        store.close()  # we end by being killed
-        os.chdir(os.path.abspath(os.sep))  # on Windows, nobody could delete the program's folder
+        store.close()  # after each job, because this process ends by being killed
+        os.chdir(os.path.abspath(os.sep))  # Windows cannot delete a process's working directory
         tell(answer)
 
 
 def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
     try:
         os.chdir(job.recipe.directory)
-    except OSError:  # that matters only if headers were there, and then the key will differ
+    except OSError:  # the folder matters only for its headers, and the key shows if they are gone
         os.chdir(os.path.abspath(os.sep))
     work = _Work(store, job.recipe, _device(job))
     lacks_headers = len(work.key.stamps) < job.recipe.headers
@@ -106,7 +106,7 @@ class _Work:
         self._keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
 
     def run_ahead(self) -> Literal["stored", "present"]:
-        """Takes the lock that the program will wait for, unless the program got there first."""
+        """Compiles under the key's lock, which the program waits for, unless the program has it."""
         with self._store.lock(compilation.lock_name((self.key,))) as lock:
             if not lock.acquire():
                 return "present"
@@ -115,13 +115,13 @@ class _Work:
                 return "present"
             compiled = self._compile()
             if not compilation.binary_is_free(self.build):
-                return "present"  # the driver's own cache has it now, which saves most of the wait
+                return "present"  # the driver's own cache has the result, which saves most time
             entry = self._with_machine_code(self._export(compiled))
             self._keeper.keep_entry(entry, "built", is_final=True)
             return "stored"
 
     def complete(self, job: Finish | Rebuild) -> Literal["stored", "present", "stopped"]:
-        """Gives the key whatever it lacks: a binary, machine code, or both."""
+        """Stores whatever the entry lacks: a binary, machine code, or both."""
         keeper, key = self._keeper, self.key.digest
         keeper.last_used = job.last_used if isinstance(job, Rebuild) else _LONG_AGO
         if isinstance(job, Finish):
@@ -131,7 +131,7 @@ class _Work:
             kept = keeper.usable()
             if not (entry := kept and kept.entry):
                 compiled = self._compile()
-                if isinstance(job, Rebuild):  # a timeout or a crash is noted in this pending row
+                if isinstance(job, Rebuild):  # makes a pending entry, to record a timeout or crash
                     keeper.keep_recipe(compiled.seconds, limits.WARM_SECONDS)
                 entry = self._export(compiled)
             entry = self._with_machine_code(entry)
@@ -174,7 +174,7 @@ def _device(job: Job) -> cl.Device:
             if place == job.device:
                 return device
         elif described.identity.digest == job.recipe.identity:
-            # On a GPU that admits one process, our context would lock out the user's next program.
+            # On a GPU in exclusive mode, a context here would lock out the user's next program.
             may_hold = isinstance(job, Finish) and job.may_hold_gpu
             if (
                 not may_hold
@@ -188,7 +188,7 @@ def _device(job: Job) -> cl.Device:
 
 def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
     build = compiler.build()
-    build.devices[0].build.digest(store.scans)  # which is part of the salt
+    build.devices[0].build.digest(store.scans)  # sets `known_digest`, which `salt_of` reads
     compiled = Compilation(build, compiler, build.keys(), store.scans)
     compiled.check()
     return Result(compiled.program, reasons.FIRST_SEEN.miss(), compiled.keys)

@@ -1,4 +1,4 @@
-"""The three kinds of job that a builder's child does, and its answer. Each travels as a line."""
+"""The three kinds of job that a builder's child does, and its answer. Each is one JSON line."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ class Finish(NamedTuple):
 
     recipe: Recipe
     key: str
-    may_hold_gpu: bool = False  # `warm` may use a GPU that admits one process; the worker may not
+    may_hold_gpu: bool = False  # `warm` may use a GPU in exclusive mode; the worker may not
 
 
 class Rebuild(NamedTuple):
-    """Build a recipe for a device that is here now, for `progcache warm`."""
+    """Build a recipe for a device on this machine, for `progcache warm`."""
 
     recipe: Recipe
-    device: int  # a position among all devices
+    device: int  # an index into `all_devices()`
     last_used: float | None = None  # of the entry that the recipe came from
 
 

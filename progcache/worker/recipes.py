@@ -1,4 +1,4 @@
-"""From recipes back to builds: making one ready here, and choosing those that `warm` repeats."""
+"""Turning a recipe back into a build on this machine, and planning what `warm` builds."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def request_here(recipe: Recipe, context: cl.Context) -> BuildRequest:
-    """The recipe's request, with this installation's paths in place of its maker's."""
+    """Returns the recipe's request, with its recorded paths replaced by this installation's."""
     local_options = internals.local_options(context.devices[0]) if recipe.local_options else b""
 
     def moved(request: BuildRequest) -> BuildRequest:
@@ -48,7 +48,7 @@ def request_here(recipe: Recipe, context: cl.Context) -> BuildRequest:
 def compiler_of(
     request: BuildRequest, context: cl.Context, obtain: Callable[[PyopenclCompiler], Result[Raw]]
 ) -> PyopenclCompiler:
-    """`obtain` makes the inputs of a link."""
+    """Returns a compiler for the request. For a link, `obtain` first builds each input."""
     made = [obtain(compiler_of(each, context, obtain)) for each in request.inputs]
     inputs = [(each.program, dict(zip(context.devices, each.keys, strict=False))) for each in made]
     loaded = [(place, request.inputs[place]) for place, each in enumerate(made) if each.entries]
@@ -58,19 +58,19 @@ def compiler_of(
 class Planned(NamedTuple):
     label: str
     device: str
-    job: Callable[[], Job]  # read when its turn comes, so that a long plan holds no sources
+    job: Callable[[], Job]  # loads the recipe only when called, so a plan holds no sources
 
 
 def distinct_devices() -> dict[int, cl.Device]:
-    """One for each identity, by its place among all."""
+    """Returns one device for each identity, keyed by its index in `all_devices()`."""
     found = {described(d).identity.digest: (place, d) for place, d in enumerate(all_devices())}
     return dict(found.values())
 
 
 def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str) -> list[Planned]:
-    """What is pending, then each distinct recipe for each distinct device, most used first.
+    """Lists the pending entries, then each distinct recipe on each device, most used first.
 
-    A bundle's recipes are this project's; the store's each know which shared store they are for.
+    Binaries from a bundle's recipes go to `destination`. The store's recipes name their own.
     """
     catalogs = [(store.catalog, None), *((catalog_of(bundle), destination) for bundle in bundles)]
     known = [
@@ -85,9 +85,9 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
     pending, rebuilds, seen, faults = [], [], set(), Faults(strict=True)
     for listed, catalog, its_destination in known:
         recipe = None
-        with faults.guard():  # which tells of one that is not trusted
+        with faults.guard():  # warns of a recipe that is not trusted
             recipe = catalog.recipe_to_build(listed.key)
-        if recipe is None:  # or else it is for `verify` to report
+        if recipe is None:  # untrusted, or damaged, which `verify` reports
             continue
         label, ours = f"{listed.module}/{listed.name}", None
         read = partial(_recipe, catalog, listed.key, its_destination)
@@ -117,7 +117,7 @@ def _rebuild(read: Callable[[], Recipe], device: int, last_used: float) -> Job:
 
 
 def _essence(recipe: Recipe) -> str:
-    """Equal for the recipes that one program has left on several devices."""
+    """Returns a digest that is equal for the recipes of one program on different devices."""
     options = recipe.request.options.replace(recipe.local_options, b"")
     request = recipe.request._replace(options=options, argument_info=False, caller="")
     variables = dict(sorted(recipe.code_variables.items()))

@@ -1,4 +1,4 @@
-"""The worker: the one process of a store that gets the binaries of pending entries, then exits."""
+"""The worker: one process for each store, which builds pending entries' binaries, then exits."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _serve(store: Store, lock: Lock) -> None:
 
 
 def _next_due(waiting: list[Task]) -> Task | None:
-    """A program's recipes wait until it has gone quiet, so that its kernels have had their run."""
+    """A program's tasks wait until it has stopped missing, so that its kernels get to run first."""
     now = time.time()
     quiet_at: dict[int, float] = {}
     for task in waiting:
@@ -48,17 +48,17 @@ def _next_due(waiting: list[Task]) -> Task | None:
     running = {owner for owner in quiet_at if 0 < owner < 1 << 31 and psutil.pid_exists(owner)}
     for task in waiting:
         due = min(quiet_at[task.owner], task.due + limits.PUT_OFF_SECONDS)
-        # Further off than any task is ever put: the clock has been set back.
+        # A due time further off than any task is given means that the clock was set back.
         if task.owner not in running or not now < due < now + 2 * limits.WARM_SECONDS:
             return task
     return None
 
 
 def is_at_work(task: Task) -> bool:
-    """Whether its program computes, and is not waiting in `flush`.
+    """Whether the worker should wait because the task's program is computing, and not in `flush`.
 
-    It may yet launch a kernel, whose code PoCL then adds to the binary. After a while that no
-    longer counts, and the worker holds back only if the program has no core to spare.
+    The program may yet launch a kernel, whose code PoCL then adds to the binary. After
+    PUT_OFF_SECONDS, the worker waits only if the machine has no idle core.
     """
     with suppress(psutil.Error, ValueError, OverflowError):
         if task.due:

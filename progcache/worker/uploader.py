@@ -37,7 +37,7 @@ class Uploader:
 
     def serve(self, store: Store, lock: Lock) -> None:
         failures, changed, before = 0, time.monotonic(), None
-        is_first = True  # what another uploader has put off may work with our credentials
+        is_first = True  # the first round ignores delays: these credentials may be newer
         while lock.is_in_place and failures < len(_RETRIES):
             waiting, now = Tasks(store).of_kind(upload_kind(self.destination)), time.time()
             if waiting != before:
@@ -46,28 +46,28 @@ class Uploader:
             longest = limits.PUT_OFF_SECONDS + limits.WORKER_SECONDS + max(_RETRIES)
             if time.monotonic() - changed > (longest if waiting else limits.WORKER_IDLE_SECONDS):
                 return
-            # Further off than any task is ever put: the clock has been set back.
+            # A due time further off than any task is given means that the clock was set back.
             latest = now if is_first else now + 2 * max(_RETRIES)
             due = [task.key for task in waiting if task.ready and not now < task.due < latest]
             due, is_first = due[:1] if self._singly else due, False
             if not (batch := next(in_batches(store.catalog.records(due)), None)):
                 time.sleep(limits.POLL_SECONDS)
             elif problem := self._send(store, batch):
-                if lock.is_in_place:  # or else the tasks are our successor's
+                if lock.is_in_place:  # otherwise the tasks belong to the next uploader
                     Tasks(store).put_off_uploads(self.destination, _RETRIES[failures], problem)
                 failures += 1
-                self._singly = True  # smallest first: one that is too large holds up no other
+                self._singly = True  # smallest first, so an entry that is too large blocks no other
             else:
                 Tasks(store).finish_uploads(self.destination, batch, ours_only=True)
                 failures = 0
 
     def _send(self, store: Store, batch: list[Record]) -> str | None:
-        """Returns what went wrong."""
+        """Returns what went wrong, or None."""
         size = sum(record.size for record in batch)
         seconds = limits.PATIENT_WAIT_SECONDS + size / limits.REMOTE_BYTES_A_SECOND
 
         def upload(tier: Tier) -> None:
-            with suppress(Denied):  # a reader sends nothing, which is ordinary
+            with suppress(Denied):  # a reader uploads nothing, and that is no fault
                 persistently(lambda: upkeep.upload(tier, batch, signer, new))
 
         with Faults().guard(quiet=True) as guard:
@@ -75,5 +75,5 @@ class Uploader:
             new = hints.with_upload(store.catalog, (r.label.key for r in batch), self.destination)
             line, self._line = self._line or Line(open_tier(self._url)), None
             line.call(upload, seconds)
-            self._line = line  # after a failure its thread may be stuck
+            self._line = line  # reused only after success: a failure may leave its thread stuck
         return guard.problem

@@ -1,4 +1,4 @@
-"""The drop-in door: pyopencl's own build, compile and link, through the cache."""
+"""The hook, which sends pyopencl's own build, compile and link calls through the cache."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from progcache.errors import BadType
 from progcache.system.imports import after_import
 
 installed: list[Cache] = []  # empty, or the one cache that pyopencl builds through
-_NAME = "progcache"  # in the configuration that multiprocessing sends to its children
+_NAME = "progcache"  # our key in the configuration that multiprocessing sends to its children
 _for_children: dict[str, _Installer] = {}
 
 
 def install(cache: Cache | None = None) -> None:
-    """From now on pyopencl builds through this cache, or the default one.
+    """Makes pyopencl build through this cache, or through the default one.
 
-    If pyopencl is not imported yet, the hook waits for that.
+    If pyopencl is not imported yet, the hook takes effect when it is.
     """
     if not isinstance(cache, Cache | None):
         raise BadType("cache", "a Cache or None", cache)
@@ -39,13 +39,13 @@ def uninstall() -> None:
 
 
 class _Installer:
-    """Installs the hook in a process that multiprocessing spawns, which skips the call to `install`.
+    """Installs the hook in a child that multiprocessing spawns, where `install` is not called.
 
-    multiprocessing copies a process's configuration to each child, and copying this object installs.
+    multiprocessing pickles its configuration for each child. Unpickling this installs the hook.
     """
 
     def __init__(self, arguments: dict[str, Any] | None) -> None:
-        self._arguments = arguments  # of the Cache, or None for the default one
+        self._arguments = arguments  # for Cache(...), or None for the default cache
 
     def __reduce__(self) -> tuple[object, tuple[object]]:
         return _install_in_child, (self._arguments,)

@@ -1,4 +1,4 @@
-"""What stands in for pyopencl's build, compile and link while the hook is installed."""
+"""The wrappers around pyopencl's build, compile and link while the hook is installed."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _IL = "_progcache_il"
 _OUR_PACKAGES = ("progcache.hook", "progcache.opencl")
 
 _caches: list[Cache] = []
-_replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # to pyopencl's own, and ours
+_replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # (pyopencl's method, our wrapper)
 
 
 def apply() -> None:
@@ -56,7 +56,7 @@ def apply() -> None:
 
 
 def _put_in(cache: Cache) -> str | None:
-    """Returns why not, if pyopencl is not as we know it."""
+    """Wraps pyopencl's methods. Returns None, or the reason why this pyopencl is not supported."""
     if problem := patches.apply():
         return problem
     _caches[:] = [cache]
@@ -75,7 +75,8 @@ def _put_in(cache: Cache) -> str | None:
 def _take_out() -> None:
     _caches.clear()
     for (owner, name), (original, ours) in list(_replaced.items()):
-        if getattr(owner, name) is ours:  # under another library's wrapper we stay, and pass on
+        # If another library has wrapped our wrapper, ours stays and only passes calls on.
+        if getattr(owner, name) is ours:
             setattr(owner, name, original)
             del _replaced[owner, name]
 
@@ -122,14 +123,14 @@ def _link(
 
 def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
     raw = original(context, il)
-    setattr(raw, _IL, il)  # no query gives it back
+    setattr(raw, _IL, il)  # kept here, because no query gives the IL back
     return raw
 
 
 def _through_the_cache(
     program: cl.Program, step: Step, options: Any, devices: Any, headers: Files, cache_dir: object
 ) -> bool:
-    """False for what is not ours to build: binaries, links, and arguments that pyopencl rejects."""
+    """Returns False if pyopencl must make the call: for binaries, links and invalid arguments."""
     context, chosen = internals.context_of(program), _chosen(devices)
     if (
         not _caches
@@ -185,7 +186,7 @@ def _compiler(
     chosen: tuple[cl.Device, ...] | None,
 ) -> PyopenclCompiler:
     compiler = PyopenclCompiler(request, context, chosen)
-    # Someone may hold the handle, or it holds code for other devices: then it must be kept.
+    # The driver's handle must be kept if other code may hold it, or it is built for other devices.
     if before := built_of(program):
         earlier = before.compiler
         in_use = earlier.in_place is not None or not set(earlier.devices) <= set(compiler.devices)

@@ -1,4 +1,4 @@
-"""The door for any OpenCL program: a layer in C, and the helper that runs the core for it."""
+"""Caching for any OpenCL program: a layer in C, and a helper process that runs the cache for it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def library() -> str | None:
-    """The layer's path, or None if it was not built. A checkout builds it when the C changes."""
+    """The layer's path, or None if it was not built. In a checkout, changed C is compiled first."""
     path = os.path.join(_HERE, LAYER_LIBRARY)
     if os.path.isdir(os.path.join(_HERE, "c")):
         return None if compiling.refresh(path) else path
@@ -21,13 +21,13 @@ def library() -> str | None:
 
 
 def variables(environment: dict[str, str]) -> dict[str, str]:
-    """What to add to an environment to turn the layer on. Empty if there is no layer."""
+    """The environment variables that turn the layer on. Empty if the layer cannot be used."""
     path = library()
     if path is None or os.pathsep in path or not sys.executable:
         return {}
     return {
-        # The first lies nearest to the driver, so other layers see the program's own calls, and
-        # what they change reaches the key.
+        # Our layer goes first in the list, which is nearest to the driver. Other layers then see
+        # the program's own calls, and whatever they change in a build reaches the key.
         LAYERS_VARIABLE: os.pathsep.join([path, *layers_in(environment, ours=False)]),
         "_PROGCACHE_PYTHON": sys.executable,
         "_PROGCACHE_IMPORTS": import_path(),

@@ -1,4 +1,4 @@
-"""One call of the program's, as c/request.c tells it, and the Build that it stands for."""
+"""Reads the build, compile or link call that c/request.c sends, and turns it into a Build."""
 
 import marshal
 import os
@@ -24,7 +24,7 @@ from progcache.values.request import (
     first_kernel,
 )
 
-# In the order of the layer's enum.
+# In the order of `enum obstacle` in c/job.h.
 _OBSTACLES = (
     None,
     reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
@@ -33,7 +33,7 @@ _OBSTACLES = (
 
 
 class Environments(NamedTuple):
-    """The program's, as c/steering.c sends them."""
+    """The program's variables and settings files, as sent by `put_environments` in c/steering.h."""
 
     first_variables: bytes
     first_settings: bytes
@@ -62,7 +62,8 @@ class Call:
         headers = Reader(reader.sized()).each(lambda r: (os.fsdecode(r.sized()[:-1]), r.sized()))
         self._bypass = _OBSTACLES[reader.number()]
         texts = [code] * (kind == "text") + [text for _, text in headers]
-        if any(b"\0" in text.rstrip(b"\0") for text in texts):  # it may end one string, or all
+        # A driver may take a NUL as the end of one string, or of the whole source.
+        if any(b"\0" in text.rstrip(b"\0") for text in texts):
             self._bypass = reasons.COMPUTED_INCLUDE.bypass("there is a NUL inside its source")
         if not self.directory:
             self._bypass = reasons.UNREADABLE_HEADER.bypass("the working directory is gone")
@@ -108,7 +109,8 @@ class Call:
             for keys in self._input_keys
         )
         request, hidden = self.request, any(d.driver.null_options_show_arguments for d in devices)
-        # Such a driver tells about arguments if the options are NULL, but not if they are empty.
+        # Some drivers describe a kernel's arguments if the options are NULL, but not if they are
+        # empty. The option asks for the same thing, and gives the two builds different keys.
         if hidden and request.executable and not (self._has_options or self._bypass):
             request = request._replace(options=ARGUMENT_INFO_OPTION.encode())
         return Build(
@@ -123,8 +125,8 @@ class Call:
         )
 
     def receipt(self, result: Result[int]) -> bytes:
-        """What a link needs to know of an input. The layer keeps it for as long as the program
-        lives, so the helper need remember nothing, and may be started anew."""
+        """What a later link needs to know about this object or library. The layer keeps it with
+        the OpenCL program, so the helper remembers nothing and can be restarted."""
         if self.request.executable or not result.keys:
             return b""
         pairs = zip(self._handles, result.keys, strict=True)
@@ -135,7 +137,7 @@ class Call:
 
 
 def _view_from(directory: str) -> bytes:
-    """As `put_view` in c/request.c. If it is the program's, a path means the same file to us."""
+    """Mirrors `put_view` in c/request.c. If both agree, a path names one file in both processes."""
     numbers = [os.geteuid()]
     for path in (directory, "/", "/proc/self/ns/mnt"):
         try:
@@ -155,14 +157,14 @@ def _request(plain: dict[str, Any]) -> BuildRequest:
 
 
 def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
-    """A link's key takes only two digests from its inputs'."""
+    """Rebuilds enough of an input's key for a link, whose own key uses only these two digests."""
     return digests and Key(digests[0], {}, device.identity, {}, (), c_library=digests[1])
 
 
 def _device_at(
     place: int, address: int, compiler: LayerCompiler, environments: Environments
 ) -> Device:
-    """Asks the driver at every build, because a sub-device's handle may be used again."""
+    """Queries the device at every build, because a driver may reuse a sub-device's handle."""
     # The memory map is empty if the program had no descriptor left to read it.
     if address not in _loaded or not _loaded[address].memory_map:
         _loaded[address] = Loaded.at(address, compiler.memory_map())

@@ -1,4 +1,4 @@
-"""The driver, as the core sees it: in the program's process, at the far end of a channel."""
+"""The helper's Compiler, which has the layer make each driver call in the program's process."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ from progcache.opencl.queries import ProgramQueries
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
 
-# We ask about two programs at most: the one from source, and the latest from binaries.
+# The handle of the source build. The only other that can be queried is the latest one loaded.
 FROM_SOURCE = 0
 
 
 class CompileError(Exception):
-    """The program learns the rest from the driver."""
+    """The source build failed. The program gets the status and the log from the driver itself."""
 
 
 class LayerCompiler(ProgramQueries[int]):
-    """A program's handle is its number among the build's."""
+    """Names each OpenCL program by a number: FROM_SOURCE, or 1, 2, ... for those that it loads."""
 
     def __init__(self, channel: Channel, executable: bool, directory: str) -> None:
         self._channel = channel
         self._executable = executable
         self._directory = directory
         self._loads = 0
-        self._inputs_compiled = 0  # these have numbers of their own, from 0
+        self._inputs_compiled = 0  # a link's inputs are numbered separately, from 0
         self._replaced = b""
         self.compiled_with: bytes | None = None
 

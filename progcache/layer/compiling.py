@@ -1,4 +1,4 @@
-"""Compiling the layer, for the wheel and in a checkout."""
+"""Compiles the layer's C library, both for the wheel and in a checkout."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from progcache.system.files import Draft
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 SOURCES = os.path.join(_HERE, "c")
-# It stays loaded, because a program may unload its loader and keep its handles.
+# `nodelete` keeps the layer loaded, because a program may unload its loader and keep its handles.
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete")
 
 
@@ -26,20 +26,20 @@ def flags(**other_limits: float) -> list[str]:
 
 
 def refresh(target: str) -> str | None:
-    """As `build`, unless the target is newer than all that it is made of."""
+    """Calls `build`, unless the target is newer than every file that goes into it."""
     newest = max(map(os.path.getmtime, [*files(), limits.__file__, __file__]))
     return None if os.path.exists(target) and os.path.getmtime(target) >= newest else build(target)
 
 
 def build(target: str) -> str | None:
-    """Returns why the layer could not be built, if it could not."""
+    """Compiles the layer into `target`. Returns None, or the reason why that failed."""
     import shlex
     import subprocess
 
     if sys.platform != "linux":
         return "the layer runs only on Linux"
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    with Draft(target) as draft:  # running programs have the target mapped
+    with Draft(target) as draft:  # not in place: running programs have the target mapped
         sources = [*LIBRARY_FLAGS, *files(".c"), "-ldl"]
         command = [*compiler, "-O2", *flags(), *sources, "-o", draft.path]
         try:

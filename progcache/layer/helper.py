@@ -1,7 +1,7 @@
-"""The helper: a process beside the program, which runs the core and loads no driver.
+"""The helper: a process beside the program, which runs the cache for the layer and loads no driver.
 
 Its standard input is a socket, over which the layer passes another socket for each build. It
-exits when the program's end closes.
+exits when the program closes its end of the first socket.
 """
 
 from __future__ import annotations
@@ -35,7 +35,8 @@ _channels: set[Channel] = set()
 def main() -> None:
     with suppress(OSError):  # under an old kernel, the layer leaves the high descriptors open
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-    # They are the program's, and would steer the worker's Python, or apply to a recipe twice.
+    # These variables are meant for the program. The worker would inherit them, so they would
+    # configure its Python, or apply the user's layers to a recipe a second time.
     for name in [name for name in os.environ if name.startswith(("PYTHON", "OPENCL_LAYERS"))]:
         del os.environ[name]
 
@@ -56,7 +57,7 @@ def _accept(control: socket.socket) -> Channel | None:
         sent, rights, _, _ = control.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
         if not sent:
             return None
-        if rights:  # or else we are out of descriptors, and that one build goes on without us
+        if rights:  # empty if we are out of descriptors; that build then goes without the cache
             return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder))
 
 
@@ -69,7 +70,7 @@ def _serve_build(serve: Callable[[Channel], None], channel: Channel) -> None:
 
 
 def _pulse() -> None:
-    """So that the layer can tell a helper that waits for a lock from one that was stopped."""
+    """Sends WAIT, so the layer can tell a helper that waits for a lock from a stopped one."""
     while True:
         time.sleep(limits.LAYER_PULSE_SECONDS)
         for channel in list(_channels):
@@ -77,7 +78,7 @@ def _pulse() -> None:
 
 
 class _ReportedFaults(Faults):
-    """The helper has none of the program's streams. A `run` that waits shows its warnings."""
+    """Sends warnings to the report of `progcache run`, since the helper has no stderr to use."""
 
     def logs(self, level: int) -> bool:
         return level >= WARNING
@@ -124,7 +125,7 @@ class Door:
 def _answers(
     given: bytes, build: Build, compiler: LayerCompiler, program: int, entries: Sequence[Entry]
 ) -> bytes:
-    """What the layer must replay. After a source build, that is only the program's own options."""
+    """The query answers for the layer to replay. After a source build, only the build options."""
     replay = Replay(entries, build.request.executable) if entries else None
     driver, stored = build.devices[0].driver, replay.link_options if replay else None
     options = compiler.options_seen(program, given, driver, stored) + b"\0"

@@ -1,6 +1,6 @@
-"""Which OpenCL loader a program will get, and one with layers in place of one without.
+"""Finds the OpenCL loader that a program will get, and replaces it if it has no layers.
 
-`run` waits for this, so it reads files rather than start processes, and imports next to nothing.
+`progcache run` waits for this module, so it imports little and avoids starting processes.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def found(name: str, environment: dict[str, str]) -> list[str]:
 
 
 def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
-    """What to add so that programs get a loader with layers, or else why they cannot."""
+    """Returns the variables that give programs a loader with layers, and why not if that fails."""
     folders = _folders(environment)
     theirs = [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
     plain = {VARIABLE: ":".join(theirs)}
@@ -45,12 +45,12 @@ def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
     try:
         folder = _links_to(os.path.realpath(better), environment)
     except OSError as error:
-        return {}, f"{why}, and links to a better one cannot be made: {error}"
+        return {}, f"{why}, and links to a loader with layers cannot be made: {error}"
     return {VARIABLE: ":".join([folder, *theirs])}, None
 
 
 def brought_by(program: str, environment: dict[str, str]) -> str | None:
-    """A loader without layers that the program finds by a search path of its own."""
+    """The loader that the program finds by its own search path (RPATH), if it has no layers."""
     described = libraries.Elf(program)
     if not (linker := described.linker) or not described.search_path:
         return None
@@ -93,11 +93,11 @@ def of_pyopencl() -> list[str]:
 
 
 def _links_to(loader: str, environment: dict[str, str]) -> str:
-    """A folder for each loader. Not among the temporary files, where another user could take
-    its name after a reboot, while the lines of `env` still lead there."""
+    """Returns a folder of links to this loader. It is not in the temporary directory, where another
+    user could take its name after a reboot while the output of `progcache env` still names it."""
     parent = os.path.join(user_caches(environment.get("XDG_CACHE_HOME")), _FOLDERS)
     if not os.path.isabs(parent) or set(parent) & set(":;$"):
-        raise OSError(f"{parent} cannot stand in {VARIABLE}; set XDG_CACHE_HOME")
+        raise OSError(f"{VARIABLE} cannot hold the path {parent}; set XDG_CACHE_HOME")
     folder = os.path.join(parent, _folder_name(loader))
     for path in (parent, folder):
         os.makedirs(path, 0o700, exist_ok=True)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 PROTOCOL = 0x70630002
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE, COMPILE_INPUT, MEMORY_MAP = range(1, 11)
 
-# In the order of the layer's enums.
+# In the order of `enum step` and `enum kind` in c/records.h.
 STEPS: tuple[Step, ...] = ("build", "compile", "link")
 KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
 
@@ -28,7 +28,7 @@ _NUMBER = struct.Struct("i")
 
 
 class Broken(BaseException):
-    """The program has gone, or sent nonsense. It passes the core's guards: no fault to survive."""
+    """The program has gone, or a message is invalid. Not an Exception, so no guard catches it."""
 
 
 def numbers(*values: int) -> bytes:
@@ -56,7 +56,7 @@ class Reader:
         self._data, self._at = data, 0
 
     def each(self, read: Callable[[Reader], T]) -> list[T]:
-        """To the end."""
+        """Calls `read` until no data is left, and returns the results."""
         items = []
         while self._at < len(self._data):
             items.append(read(self))
@@ -81,7 +81,7 @@ class Reader:
 
 
 class Channel:
-    """For one build."""
+    """The socket over which the helper and the layer talk about one build."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -111,7 +111,7 @@ class Channel:
         return self.receive(REPLY)
 
     def show_life(self) -> None:
-        """From another thread, which must never wait for this build's program."""
+        """Sends WAIT if the layer is waiting. Never blocks: one thread does this for all builds."""
         if self._sending.acquire(blocking=False):
             with suppress(OSError):
                 if self._layer_waits:
@@ -135,6 +135,6 @@ class Channel:
 
 
 def section(kernel: bytes, answers: Mapping[Question, Answer]) -> bytes:
-    """Answers for the layer to replay, as c/answers.c reads them. No kernel means the program."""
+    """Encodes answers for c/answers.c to replay. An empty `kernel` means the program's own."""
     items = (question(asked) + answer(value) for asked, value in answers.items())
     return text(kernel) + sized(b"".join(items))

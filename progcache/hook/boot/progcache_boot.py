@@ -1,7 +1,7 @@
-"""Waits for pyopencl, then turns the cache on. `run` and `enable` have every Python run this.
+"""Installs the hook once pyopencl is imported. `run` and `enable` make each Python run this file.
 
-That may be an old Python, or one without our dependencies. Our own folder never goes on its path.
-Each import here, even of `__future__`, would slow every start.
+That Python may be old, or lack our dependencies. The folder that holds progcache is never added to
+its `sys.path`. Each import here, even of `__future__`, would slow every start.
 """
 
 import os
@@ -21,7 +21,7 @@ def wait_for_pyopencl() -> None:
 
 
 class OurPackage:
-    """An import finder for the progcache that this file belongs to, where that can run."""
+    """An import finder for this copy of progcache. It finds nothing if this Python can't run it."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
@@ -33,7 +33,7 @@ class OurPackage:
 
 def _turn_on() -> None:
     if sys.path[:1] == [os.devnull] or not os.path.exists(__file__):
-        return  # a process of `system/processes.py`, or progcache has been removed meanwhile
+        return  # progcache started this process (`system/processes.py`), or has been uninstalled
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
         sys.modules["pyopencl"].Context.cache_dir = _NoneUnderTheLayer()
         return
@@ -49,7 +49,7 @@ def _turn_on() -> None:
 
 
 class _NoneUnderTheLayer:
-    """Turns pyopencl's own cache off, which adds a random line to each source."""
+    """Turns off pyopencl's cache under the layer, since it adds a random line to each source."""
 
     def __get__(self, context: object, owner: object = None) -> "bool | None":
         try:

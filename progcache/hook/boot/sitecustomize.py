@@ -1,6 +1,6 @@
 """Put on PYTHONPATH by `progcache run`, so every Python that it starts runs this file first.
 
-That may be any Python, with or without progcache, so the syntax is old and the work is little.
+That may be any Python, with or without progcache, so this file uses old syntax and does little.
 """
 
 import os

@@ -1,5 +1,5 @@
-// What the source build said, where a program loaded from a binary would say something else.
-// The helper decides which queries those are.
+// Stored answers to queries. A hit replays what the source build answered wherever a program loaded
+// from a binary would answer differently. The helper decides which queries those are.
 #pragma once
 
 #include "message.h"
@@ -8,9 +8,9 @@
 #define ANY_INDEX UINT32_MAX
 
 struct question {
-    uint32_t call;   // its position in the dispatch table
-    uint32_t device; // its place among the build's devices
-    uint32_t index;  // of a kernel's argument
+    uint32_t call;   // the query function's position in the dispatch table
+    uint32_t device; // the device's place among the build's devices
+    uint32_t index;  // which argument of a kernel, or ANY_INDEX
     uint32_t query;
 };
 

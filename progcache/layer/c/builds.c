@@ -1,4 +1,4 @@
-// Build, compile and link: which calls go to the helper, and what a program is afterwards.
+// Build, compile and link: decides which calls go to the helper, and records their results.
 #include <string.h>
 
 #include "answers.h"
@@ -16,7 +16,8 @@ static bool reached_the_compiler(cl_int status) {
            status == CL_COMPILE_PROGRAM_FAILURE || status == CL_LINK_PROGRAM_FAILURE;
 }
 
-// Last of all, with no lock held: the callback may do anything with the program.
+// Makes the call if that is still to do, runs the callback and frees the job. No lock may be held,
+// because the callback may do anything with the program.
 static void finish(struct job *job, bool is_settled) {
     // After a failure drivers differ in what they return, and in whether they call back. So the
     // call is made again, with the callback.
@@ -36,7 +37,8 @@ static void finish(struct job *job, bool is_settled) {
     discard(&job->headers);
 }
 
-// Most drivers refuse to build a program that has kernels, but not all. So it is given one.
+// Builds a hit again while it has kernels. Most drivers refuse that, but not all. The kernels
+// belong to the loaded program, so the user's handle is given one too, and the driver decides.
 static void build_with_kernels(struct job *job, const struct result *hit) {
     catch_up(hit, job->context);
     cl_kernel kernel = NEXT(clCreateKernel)(job->handle, first_kernel(hit->answers), NULL);
@@ -54,7 +56,7 @@ static bool repeats(struct job *job, const struct result *hit) {
            !memcmp(job->devices.data, hit->devices.data, hit->devices.size);
 }
 
-// False if the call is still to be made.
+// Handles a build or compile of a known program. Returns false if the driver must still be called.
 static bool settle(struct job *job, struct program *program, struct result *before) {
     job->context = program->context;
     bool is_linked = program->kind == KIND_OBJECTS;

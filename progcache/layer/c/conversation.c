@@ -1,5 +1,5 @@
-// One build's conversation: the helper runs the cache's flow, and the layer works the driver.
-// Each function that obeys a message returns false, having done no harm, if it makes no sense.
+// One build's conversation: the helper runs the cache and gives orders, and the layer calls the
+// driver. Each function that obeys an order returns false, and does no harm, if it is invalid.
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,7 +76,7 @@ static cl_int query(struct subject of, struct question asked, size_t size, void 
         return NEXT(clGetPlatformInfo)(platform, asked.query, size, value, needed);
     if (asked.call == clGetDeviceInfo_at)
         return NEXT(clGetDeviceInfo)(of.device, asked.query, size, value, needed);
-    // For the binaries, the driver would write through whatever is in `value`.
+    // CL_PROGRAM_BINARIES is refused: the driver would take `value` for pointers and write to them.
     if (asked.call == clGetProgramInfo_at && of.program && asked.query != CL_PROGRAM_BINARIES)
         return NEXT(clGetProgramInfo)(of.program, asked.query, size, value, needed);
     if (asked.call == clGetProgramBuildInfo_at && of.program)

@@ -6,8 +6,8 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-// A query of our own, for progcache's Python doors in the same process. Its size is 1 before
-// a build of theirs, and 0 after it.
+// A private query, by which the hook and `Cache` tell the layer to ignore a build that they cache
+// themselves. They pass a size of 1 before the build, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
 
 static _Thread_local bool stands_aside;
@@ -45,7 +45,7 @@ static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_
     prepare_records();
     *our_entries = TABLE_ENTRIES;
     *ours = our_table;
-    if (!has_other_door) // now, so that its start hides behind the driver's
+    if (!has_other_door) // start it early, so that it starts up while the driver does
         start_helper();
     return CL_SUCCESS;
 }
@@ -55,7 +55,7 @@ EXPORTED cl_int clInitLayer(cl_uint entries, const table_entry *next, cl_uint *o
     return initialise(entries, next, our_entries, ours);
 }
 
-// Newer loaders pass over a layer that lacks these two.
+// Newer loaders skip a layer that lacks the next two functions.
 EXPORTED cl_int clInitLayerWithProperties(cl_uint entries, const table_entry *next,
                                           cl_uint *our_entries, const table_entry **ours,
                                           const void *properties) {

@@ -1,6 +1,6 @@
-// Extension functions. The program calls them by their address, past every layer, so one that is
-// given a hit would see an unbuilt program. We hand out a function of ours in each one's place,
-// which passes the loaded program on. It needs to know nothing else of the function.
+// Extension functions. The program calls them by address, past every layer, so one that is given a
+// hit's handle would see an unbuilt program. The layer hands out a wrapper instead, which swaps in
+// the loaded program. The wrapper does not need to know the function's signature.
 #include <string.h>
 
 #include "loaders.h"
@@ -8,12 +8,12 @@
 
 typedef void *word;
 
-// More words than any extension function takes. On the processors that Linux runs on, it does no
-// harm to read and pass on more arguments than there are.
+// A wrapper takes more integer or pointer arguments than any extension function. On the processors
+// that Linux runs on, it does no harm to read and pass on more arguments than the caller gave.
 #define WORDS(X) \
     X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7), X(8), X(9), X(10), X(11), X(12), X(13), X(14), \
         X(15), X(16), X(17), X(18), X(19)
-// These have registers of their own, which our look-up could change.
+// Floating-point arguments have their own registers, which `replace_hits` could overwrite.
 #define REALS(X) X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7)
 #define WORD(number) word##number
 #define REAL(number) real##number
@@ -24,7 +24,7 @@ typedef void *word;
 typedef void *any_call(WORDS(A_WORD), REALS(A_REAL));
 
 enum { SLOTS = 256 };
-static void *_Atomic functions[SLOTS]; // the drivers' own
+static void *_Atomic functions[SLOTS]; // the driver's function behind each wrapper
 
 __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int slot) {
     void *words[] = {WORDS(WORD)}, *address = functions[slot];
@@ -61,7 +61,8 @@ static void *as_address(table_entry function) {
 static void *in_place_of(const char *name, void *function) {
     if (!function)
         return NULL;
-        // Some drivers hand out core functions too. One that sets a constant must not pass us by.
+        // Some drivers hand out core functions too. Return the layer's own, or it would miss calls
+        // such as the one that sets a specialization constant.
 #define IF_OURS(position, call, ...) \
     if (!strcmp(name, #call)) \
         return as_address((table_entry)our_##call);

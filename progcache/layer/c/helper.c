@@ -32,7 +32,7 @@ static void give_lock(void) {
 }
 
 static void begin_as_child(void) {
-    channels = 0; // they were other threads'
+    channels = 0; // the open channels belong to threads that the child does not have
     give_lock();
 }
 
@@ -56,7 +56,7 @@ bool prepare_helper(void) {
 }
 
 table_entry driver_function(cl_device_id device) {
-    return (*(table_entry **)device)[clGetDeviceInfo_at]; // every object begins with its table
+    return (*(table_entry **)device)[clGetDeviceInfo_at]; // objects start with a dispatch table
 }
 
 void report_uncached(void) {
@@ -69,10 +69,11 @@ void report_uncached(void) {
     if (file >= 0)
         close(file);
     if (report && !is_told)
-        chmod(report, S_IRUSR); // which tells `run` that its report is incomplete
+        chmod(report, S_IRUSR); // a read-only report tells `run` that it is incomplete
 }
 
-// Not among the low numbers: a program that closed its standard output would write to us.
+// The layer's end gets a high number. Otherwise it could take the number of a standard output that
+// the program has closed, and the program would print into the socket.
 static bool make_pair(int type, int pair[2]) {
     if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair))
         return false;
@@ -146,7 +147,7 @@ static bool hand_over(int socket) {
 // The first failure costs no pause: a helper that was killed is replaced at once.
 static void give_helper_up(bool has_cost_a_wait) {
     if (control_is_ours())
-        close(control); // at which it exits, if it ever runs again
+        close(control); // the helper exits when it sees this, if it ever runs again
     control = -1;
     if (has_cost_a_wait && pause_seconds < LAYER_FIRST_PAUSE_SECONDS)
         pause_seconds = LAYER_FIRST_PAUSE_SECONDS;
@@ -166,12 +167,12 @@ static bool is_among_the_last(int descriptor) {
 bool open_channel(struct channel *channel) {
     int pair[2];
     bool open = false;
-    take_lock(); // also against a fork, whose copy of the far end would hide the helper's death
+    take_lock(); // also blocks a fork, whose copy of the helper's end would hide its death
     if (!(channels && descriptors_are_short) && make_pair(SOCK_STREAM, pair)) {
         descriptors_are_short = is_among_the_last(pair[0]); // the driver needs the rest
         while (!open && ensure_helper()) {
             open = hand_over(pair[1]);
-            if (!open && errno == EAGAIN) // it has many builds to take, so this one goes without
+            if (!open && errno == EAGAIN) // the helper's queue is full, so skip the cache this time
                 break;
             if (!open)
                 give_helper_up(false);

@@ -39,7 +39,7 @@ bool find_devices(struct job *job) {
     return device_count(job);
 }
 
-// An input that was a hit is an unbuilt program to the driver.
+// The driver sees an input that was a hit as unbuilt, so its loaded program is linked instead.
 static void link_loaded(struct job *job, const char *options, notify_call notify, void *user_data) {
     struct buffer inputs = {0};
     for (cl_uint place = 0; job->parts && place < job->part_count; place++) {

@@ -3,13 +3,13 @@
 
 #include "records.h"
 
-// Why the layer itself knows that a build cannot be cached.
+// Reasons for a bypass that only the layer can see. call.py lists them in the same order.
 enum obstacle { NO_OBSTACLE, BUILT_BEFORE, UNKNOWN_HEADER };
 
 struct job {
-    // As the program gave them.
+    // The arguments of the call.
     enum step step;
-    cl_program handle; // of a link: what came of it
+    cl_program handle; // for a link, the program that the link made
     cl_context context;
     cl_uint chosen_count;
     const cl_device_id *chosen;
@@ -20,40 +20,41 @@ struct job {
     notify_call notify;
     void *user_data;
 
-    struct buffer devices; // the chosen, or all of the context's
-    struct buffer headers; // the name and the text of each
+    struct buffer devices; // the chosen devices, or else all of the context's
+    struct buffer headers; // the name and the text of each embedded header
     size_t context_device_count;
     enum obstacle obstacle;
 
-    struct buffer compiled_inputs; // programs made from source for a link, by their numbers
-    struct buffer replaced_inputs; // for each input of the link: one of those, or NULL
+    struct buffer compiled_inputs; // a link's inputs that were compiled again from source
+    struct buffer replaced_inputs; // for each input: the compiled input to use, or NULL
 
     bool was_compiled;
     cl_int status;
-    cl_program loaded; // the latest made from binaries
+    cl_program loaded; // the latest program made from binaries
 };
 
-// Finds the devices. False if the arguments are such that only the driver can judge them.
+// Fills in `devices`. Returns false if the arguments look invalid, and the driver must judge them.
 bool find_devices(struct job *job);
 cl_uint device_count(const struct job *job);
 cl_device_id device_at(const struct job *job, uint32_t place); // NULL past the end
 
-// Makes the call, from source. Sets the status, and a link's handle.
+// Has the driver build, compile or link without the cache. Sets `status`, and a link's `handle`.
 void call_driver(struct job *job, const char *options, notify_call notify);
 
-// request.c: the first message. `program` is NULL for a link.
+// request.c: writes the BEGIN message. `program` is NULL for a link.
 void put_request(struct buffer *message, struct job *job, const struct program *program);
 void put_directory(struct buffer *message);
 
-// spared.c: doing the work that a hit had spared, where what follows depends on it.
+// spared.c: does the work that a hit skipped, when a later call depends on that work.
 void catch_up(const struct result *hit, cl_context context);
 bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
 cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
 void build_linked_hit(struct job *job, struct result *hit);
-cl_program holder_of_kernels(struct result *result, cl_program handle); // as `code_of`
+cl_program holder_of_kernels(struct result *result, cl_program handle); // where kernel calls go
 
-// conversation.c: does as the helper says. NULL if that came to nothing, compiled or not.
+// conversation.c: carries out the helper's orders for one build. Returns NULL if the conversation
+// failed. The source may have been compiled even so; `was_compiled` tells.
 struct result *converse(struct job *job, const struct program *program);
 
-// entry.c: whether this thread's builds have come through the cache already, by another door.
+// entry.c: true while this thread makes a build that the hook or `Cache` is already caching.
 bool is_standing_aside(void);

@@ -1,5 +1,5 @@
-// Kernels. Those of a hit are the driver's own, made from the loaded program, so setting their
-// arguments and launching them never passes through the layer.
+// Kernel calls. A hit's kernels are ordinary kernels of the driver, made from the loaded program,
+// so setting their arguments and launching them never passes through the layer.
 #include "answers.h"
 #include "job.h"
 
@@ -22,7 +22,8 @@ cl_kernel our_clCreateKernel(cl_program handle, const char *name, cl_int *status
     return kernel;
 }
 
-// By name, in the source build's order. A binary may have another, and list other functions too.
+// Creates a hit's kernels by name, in the source build's order. A binary may list them in another
+// order, and may list other functions too.
 static cl_int create_all(const struct result *hit, cl_uint room, cl_kernel *kernels,
                          cl_uint *count) {
     cl_int status = CL_SUCCESS;
@@ -83,7 +84,7 @@ cl_int our_clReleaseKernel(cl_kernel kernel) {
     return status;
 }
 
-// The answer lasts as long as the kernel.
+// Finds the stored answer for a kernel of a hit. The answer is valid as long as the kernel lives.
 static bool stored(cl_kernel kernel, cl_device_id device, struct question question,
                    struct answer *answer) {
     struct origin origin = find_kernel(kernel);
@@ -120,7 +121,7 @@ cl_int our_clGetKernelArgInfo(cl_kernel kernel, cl_uint index, cl_uint query, si
 
 cl_int our_clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_uint query,
                                     size_t size, void *value, size_t *size_needed) {
-    // The driver first: it rejects a wrong device.
+    // Ask the driver first, so that it can reject a wrong device.
     cl_int status = NEXT(clGetKernelWorkGroupInfo)(kernel, device, query, size, value, size_needed);
     struct question question = {clGetKernelWorkGroupInfo_at, 0, 0, query};
     struct answer answer;

@@ -21,7 +21,7 @@ static table_entry watched(int loader, int call) {
     return tables[loader][call];
 }
 
-// These go back to the loader that they came from, because each knows only its own platforms.
+// A watched call returns to the loader that it came from, which alone knows its platforms.
 #define WATCHED(loader, name) ((name##_call *)watched(loader, name##_at))
 #define WATCHERS(loader) \
     static cl_int list_devices_##loader(cl_platform_id platform, uint64_t type, cl_uint room, \
@@ -39,7 +39,7 @@ static table_entry watched(int loader, int call) {
     }
 EACH_LOADER(WATCHERS)
 
-// The loader fills the gaps from the table below.
+// The loader fills the empty entries of these tables from the next layer's table.
 #define OURS(position, name, ...) [position] = (table_entry)our_##name,
 #define TABLE(loader) \
     {[clGetDeviceIDs_at] = (table_entry)list_devices_##loader, \
@@ -50,7 +50,7 @@ static const table_entry our_tables[LOADERS][TABLE_ENTRIES] = {EACH_LOADER(TABLE
 
 // Any loader's table leads to the driver that made a handle, so the first serves for all.
 const table_entry *add_loader(const table_entry *table) {
-    // A program may close a loader, as hwloc does. Its table must outlast that.
+    // A program may unload a loader, as hwloc does. Pin the loader, so that its table stays valid.
     Dl_info loader;
     void *function = NULL;
     memcpy(&function, &table[clBuildProgram_at], sizeof function);
@@ -75,8 +75,8 @@ void *find_extension(const char *name) {
     return found;
 }
 
-// The variables with which a process began lie one after the other, between its arguments and its
-// file's name. What follows ours there, and is no variable, is the rest of ours.
+// A process's initial variables lie one after another in memory, between its arguments and its
+// file name. If the string after OPENCL_LAYERS is not a variable, it is the part that was cut off.
 void restore_layers_variable(void) {
     char *value = getenv("OPENCL_LAYERS");
     uintptr_t first = (uintptr_t)program_invocation_name, last = getauxval(AT_EXECFN);

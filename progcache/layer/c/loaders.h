@@ -1,14 +1,15 @@
-// Living with the program's OpenCL loaders, of which there may be several.
+// Works with the program's OpenCL loaders. One process may have several.
 #pragma once
 
 #include "opencl.h"
 
-// Takes a loader's table as a way to the drivers, and returns the table that the loader gets in
-// exchange. NULL if there is no room for another.
+// Keeps a loader's dispatch table, through which the layer reaches the drivers. Returns the layer's
+// table for that loader, or NULL if there are too many loaders.
 const table_entry *add_loader(const table_entry *table);
 
-// What the first loader that knows the name gives, for a call that names no platform.
+// Looks up an extension function without a platform. The first loader that knows the name answers.
 void *find_extension(const char *name);
 
-// ocl-icd cuts OPENCL_LAYERS after each layer, in place. A child would get only the first: ours.
+// ocl-icd splits OPENCL_LAYERS in place, so a child process would inherit only the first layer,
+// which is this one. This function puts the rest back.
 void restore_layers_variable(void);

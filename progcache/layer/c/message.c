@@ -130,7 +130,8 @@ static bool is_stopped(pid_t process) {
     return found;
 }
 
-// Waits in short steps and counts those, so that time in which we were frozen too does not count.
+// Sends or receives all the bytes. It waits in short steps and caps what each adds to the timeouts,
+// so that time in which this process was frozen too does not count against the helper.
 static bool transfer(struct channel *channel, char *data, size_t size, short direction) {
     double silence = 0, stopped = 0;
     while (size) {

@@ -21,25 +21,25 @@ enum message_kind {
     MEMORY_MAP
 };
 
-// Bytes being written. A failure sticks, so one check at the end serves.
+// Bytes being written. `failed` stays set after any failure, so one check at the end is enough.
 struct buffer {
     char *data;
     size_t size, capacity;
     bool failed;
 };
 
-// Bytes being read. Reading past the end gives zeros and nothing, and the failure sticks.
+// Bytes being read. Reading past the end gives zeros or empty values, and sets `failed` for good.
 struct reader {
     const char *data;
     size_t size;
     bool failed;
 };
 
-void *extend(struct buffer *buffer, size_t size); // the new room, zeroed, or NULL
+void *extend(struct buffer *buffer, size_t size); // returns the added bytes, zeroed, or NULL
 void append(struct buffer *buffer, const void *data, size_t size);
 void put_number(struct buffer *buffer, size_t number);
 void put_bytes(struct buffer *buffer, const void *data, size_t size);
-void put_text(struct buffer *buffer, const char *text); // NULL is empty
+void put_text(struct buffer *buffer, const char *text); // without its NUL; NULL is sent as ""
 void put_buffer(struct buffer *buffer, const struct buffer *part);
 void append_file(struct buffer *buffer, const char *path); // as much as can be read
 void discard(struct buffer *buffer);
@@ -53,13 +53,13 @@ bool is_finished(const struct reader *reader);
 
 struct channel {
     int socket;
-    pid_t helper; // or 0
+    pid_t helper; // 0 if unknown
     bool timed_out, has_answered;
-    double waited; // seconds in which we were awake, for the message that is under way
+    double waited; // seconds spent on the current message, less any time this process was frozen
 };
 
 double now(void); // monotonic, in seconds
 
 bool send_message(struct channel *channel, enum message_kind kind, const struct buffer *body);
-// The kind of the next message that is not a WAIT, or 0.
+// Skips WAIT messages. Returns the kind of the next other message, or 0 on failure.
 uint32_t receive_message(struct channel *channel, struct buffer *body);

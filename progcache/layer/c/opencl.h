@@ -1,5 +1,5 @@
-// The little of OpenCL that the layer needs, so that it builds without OpenCL's headers.
-// A test holds every type, number and position here to those headers.
+// The few OpenCL declarations that the layer needs, so that it builds without OpenCL's headers.
+// A test checks every type, number and position here against those headers.
 #pragma once
 
 #include <stddef.h>
@@ -43,7 +43,7 @@ enum {
     CL_LAYER_API_VERSION_100 = 100,
 };
 
-// How every query ends: its name, and where the answer goes.
+// The last parameters of every query function: the query's name, and where the answer goes.
 #define QUERY cl_uint, size_t, void *, size_t *
 #define DEVICES cl_uint, const cl_device_id *
 
@@ -55,7 +55,7 @@ enum {
     X(27, clCreateProgramWithBinary, cl_program, cl_context, DEVICES, const size_t *, \
       const unsigned char **, cl_int *, cl_int *)
 
-// Passed on as they are, once it has been noted what steers the driver.
+// The layer passes these calls on unchanged, after it has called `note_changes` (steering.h).
 #define CALLS_WATCHED(X) \
     X(2, clGetDeviceIDs, cl_int, cl_platform_id, uint64_t, cl_uint, cl_device_id *, cl_uint *) \
     X(4, clCreateContext, cl_context, const intptr_t *, DEVICES, error_call, void *, cl_int *) \
@@ -99,7 +99,7 @@ CALLS_REPLACED(DECLARE_OURS)
 
 enum { TABLE_ENTRIES = clSetProgramSpecializationConstant_at + 1 };
 
-// The dispatch table below us: the next layer's, or the loader's way to the driver.
+// The dispatch table that the layer calls: the next layer's, or the loader's, which calls drivers.
 typedef void (*table_entry)(void);
 extern const table_entry *_Atomic next_table;
 #define NEXT(name) ((name##_call *)next_table[name##_at])

@@ -1,4 +1,4 @@
-// A program's life: noting what it is made of, and counting its references.
+// Records what each OpenCL program is made from, and counts its references.
 #include <string.h>
 
 #include "records.h"

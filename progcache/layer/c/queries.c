@@ -1,5 +1,5 @@
-// A program's queries. On a hit, the handle knows the source, the loaded program knows the code,
-// and the stored answers know what both have forgotten.
+// Queries about a program. On a hit, the user's handle answers about the source, the loaded program
+// answers about the code, and the stored answers supply what neither knows.
 #include "answers.h"
 #include "job.h"
 
@@ -7,7 +7,7 @@ static cl_int forward(cl_program program, cl_uint query, struct destination to) 
     return NEXT(clGetProgramInfo)(program, query, to.size, to.value, to.size_needed);
 }
 
-// Some drivers count a program's kernels among its references.
+// Some drivers count a program's kernels among its references, so the loaded program is asked too.
 static cl_int reference_count(struct program *program, const struct result *hit,
                               struct destination to) {
     cl_uint count = 0;
@@ -26,7 +26,7 @@ static size_t list_devices(cl_program program, struct buffer *devices) {
     return is_listed ? size / sizeof(cl_device_id) : 0;
 }
 
-// Copies between two lists of one word for each device, where both lists have that device.
+// `from` and `to` each have one value per device. Copies the values of the devices that both have.
 static void copy_matching(const struct buffer *from_devices, const size_t *from,
                           const struct buffer *to_devices, size_t *to) {
     for (size_t source = 0; source < from_devices->size / sizeof(cl_device_id); source++)
@@ -36,8 +36,8 @@ static void copy_matching(const struct buffer *from_devices, const size_t *from,
                 to[target] = from[source];
 }
 
-// The caller's list follows the handle's devices. The loaded program has only those that were
-// built for, in the order of the build.
+// Answers a query for binaries or their sizes. The caller's list has an item for each of the
+// handle's devices, but the loaded program has only the build's devices, in the build's order.
 static cl_int binaries(const struct result *hit, cl_uint query, struct destination to) {
     struct buffer all = {0}, built = {0}, theirs = {0}, ours = {0};
     size_t *blank = extend(&theirs, list_devices(hit->handle, &all) * sizeof(size_t));

@@ -5,12 +5,12 @@
 #include <string.h>
 
 struct kernel {
-    cl_kernel handle; // first: the tables compare it
+    cl_kernel handle; // must come first: the tables compare records by it
     struct origin origin;
     unsigned references;
 };
 
-// Never held while the driver is called, which may call the program back.
+// This lock is never held during a driver call, because the driver may run the user's callback.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *programs, *kernels;
 
@@ -40,7 +40,7 @@ static void *look_up(void **table, const void *handle) {
     return found ? *found : NULL;
 }
 
-// In place of any record whose handle was released where we could not see it.
+// Adds a record. It replaces any older one whose handle was released where the layer could not see.
 static bool enlist(void **table, void *record) {
     void **place = tsearch(record, table, by_handle);
     if (place)
@@ -54,8 +54,8 @@ static struct program *hold(struct program *program) {
     return program;
 }
 
-// The kernels of a hit can give the handle back, and it must then still stand for the binary.
-// The caller holds the program.
+// A released hit stays listed while it has kernels, because CL_KERNEL_PROGRAM can give its handle
+// back, and the handle must then still lead to the binary. The caller must hold the program.
 static void unlist_if_unused(struct program *program) {
     if (program->is_listed && !program->references &&
         !(program->kernels && is_hit(program->result))) {
@@ -250,7 +250,7 @@ struct origin count_kernel(cl_kernel handle, int change) {
     if (kernel && kernel->references) {
         origin = hold_origin(kernel->origin);
     } else if (kernel) {
-        origin = kernel->origin; // with the kernel's own holds
+        origin = kernel->origin; // the caller takes over the kernel's holds
         tdelete(kernel, &kernels, by_handle);
         free(kernel);
         origin.program->kernels--;

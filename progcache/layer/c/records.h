@@ -1,5 +1,5 @@
-// What the layer knows of the program's handles. Drivers reuse a released handle at once, so a
-// record counts the program's references, and leaves its table before the last one goes.
+// The layer's records of OpenCL programs and kernels, by handle. Drivers reuse a released handle at
+// once, so a record counts the user's references and is unlisted before the last one is released.
 #pragma once
 
 #include <pthread.h>
@@ -11,34 +11,34 @@
 enum step { STEP_BUILD, STEP_COMPILE, STEP_LINK };
 enum kind { KIND_TEXT, KIND_IL, KIND_OBJECTS };
 
-// What came of a build that the helper saw. Another build replaces it.
+// The outcome of a build that went through the helper. The program's next build replaces it.
 struct result {
     atomic_uint holds;
-    cl_program handle; // on a hit we hold a reference, for the kernels' sake
-    cl_program loaded; // on a hit: made from the binary. For a link it is the handle itself
+    cl_program handle; // on a hit: the user's handle, retained because kernels can return it
+    cl_program loaded; // on a hit: the program made from the binary. For a link, same as `handle`
     enum step step;
-    bool keeps_equal_build; // the driver does nothing when it is built again with these options
-    // Of a link that was a hit and has been built since: a program that stands for its state.
+    bool keeps_equal_build; // the driver ignores a second build with the same options
+    // If a link was a hit and the user then builds it, this other program takes the build call.
     _Atomic(cl_program) rebuilt;
-    atomic_bool is_broken;        // by that build
-    _Atomic(cl_program) stand_in; // of an object or library that was a hit, for calls on kernels
+    atomic_bool is_broken;        // the build of `rebuilt` failed
+    _Atomic(cl_program) stand_in; // takes the kernel calls if the hit is an object or a library
     char *options;
     struct buffer devices, headers;
-    struct buffer message;          // the helper's last, into which these two point:
+    struct buffer message;          // the helper's DONE message; the next two fields point into it
     struct reader receipt, answers; // the receipt goes back to the helper for a link
 };
 
 struct program {
-    cl_program handle; // first: the tables compare it
+    cl_program handle; // must come first: the tables compare records by it
     cl_context context;
     enum kind kind;
     struct buffer code;
 
-    pthread_mutex_t building; // held for a whole build, and guards these two:
+    pthread_mutex_t building; // held for a whole build; guards the next two fields
     struct buffer constants;
     bool was_built;
 
-    // Only for records.c, under its lock.
+    // Only records.c uses these fields, under its lock.
     unsigned holds, references, kernels;
     bool is_listed;
     struct result *result;
@@ -46,7 +46,7 @@ struct program {
 
 void prepare_records(void);
 
-// Each function that returns a record holds it for the caller, who drops it. NULL: not ours.
+// A function that returns a record holds it, and the caller must drop it. NULL means no record.
 struct program *add_program(cl_program handle, cl_context context, enum kind kind);
 struct program *find_program(cl_program handle);
 struct program *count_program(cl_program handle, int change);
@@ -59,18 +59,19 @@ struct result *find_result(cl_program handle);
 void set_result(struct program *program, struct result *result); // takes over the caller's hold
 void drop_result(struct result *result);
 bool is_hit(const struct result *result);
-cl_program code_of(const struct result *result, cl_program handle); // the program that is built
-void replace_hits(void **words, size_t count); // each handle of a hit, by its loaded program
+cl_program code_of(const struct result *result, cl_program handle); // the program with the code
+void replace_hits(void **words, size_t count); // swaps each hit's handle for its loaded program
 uint32_t place_of(const struct result *result, cl_device_id device);
 
-// Where a kernel came from. Some drivers let its program be built again meanwhile.
+// The program and the build that a kernel came from. The build is kept too, because some drivers
+// let a program be built again while it has kernels.
 struct origin {
     struct program *program;
     struct result *result;
-    struct reader answers; // its section of the result's
+    struct reader answers; // this kernel's section of the result's answers
 };
 
-struct origin origin_in(cl_program handle); // of a kernel that is made now
+struct origin origin_in(cl_program handle); // the origin of a kernel made from this program now
 bool add_kernel(cl_kernel handle, struct origin origin);
 struct origin find_kernel(cl_kernel handle);
 struct origin count_kernel(cl_kernel handle, int change);

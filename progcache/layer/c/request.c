@@ -1,4 +1,4 @@
-// Telling the helper what a build is.
+// Writes the BEGIN message, which describes a build to the helper. call.py reads it.
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +42,8 @@ void put_directory(struct buffer *message) {
     free(directory);
 }
 
-// For the helper to tell whether a path means the same file to it as to the driver.
+// Writes the user id and the identities of the working directory, the root and the mounts. From
+// these the helper can tell whether a path names the same file for it as for the driver.
 static void put_view(struct buffer *message) {
     static const char *const paths[] = {".", "/", "/proc/self/ns/mnt"};
     uint64_t numbers[7] = {geteuid()};

@@ -1,7 +1,7 @@
-// Doing the work that a hit had spared, where what follows depends on it.
+// Does the work that a hit skipped, when a later call depends on that work.
 #include "job.h"
 
-// A call for the same devices as another's. It borrows the list.
+// Makes a job for the devices of another job or result. It borrows their list: do not free it.
 static struct job job_for(enum step step, cl_context context, const struct buffer *devices) {
     struct job job = {.step = step, .context = context, .devices = *devices};
     job.chosen = (const cl_device_id *)devices->data;
@@ -98,7 +98,7 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
     return makes_sense;
 }
 
-// Made from source: an object or, with options for the link, what that gives.
+// Compiles a trivial source into an object. With `link_options`, returns that object linked.
 static cl_program any_program(cl_context context, const struct buffer *devices,
                               const char *link_options) {
     static const char source[] = "__kernel void k(__global int *out) { *out = 0; }";
@@ -115,8 +115,8 @@ static cl_program any_program(cl_context context, const struct buffer *devices,
     return link.handle;
 }
 
-// Most drivers find no kernels in an object or a library. Each says so in its own way, and in
-// another way for a loaded one. So one that is made from source takes such calls.
+// Most drivers find no kernels in an object or a library. Each reports that in its own way, and
+// differently for a loaded program. So a stand-in that is compiled from source takes such calls.
 cl_program holder_of_kernels(struct result *result, cl_program handle) {
     // Only what can be an input of a link has a receipt.
     if (!is_hit(result) || result->step == STEP_BUILD || !result->receipt.size)
@@ -136,8 +136,8 @@ cl_program holder_of_kernels(struct result *result, cl_program handle) {
     return stand_in && !count ? stand_in : code_of(result, handle);
 }
 
-// A build leaves the code of a linked program as it is, but it may fail, and drivers treat a loaded
-// program otherwise: PoCL aborts. So another linked program takes the call, and keeps its outcome.
+// Building a linked program leaves its code unchanged, but may fail, and drivers treat a loaded
+// program differently: PoCL aborts. So another linked program takes the call and keeps its outcome.
 void build_linked_hit(struct job *job, struct result *hit) {
     if (!hit->rebuilt)
         hit->rebuilt = any_program(job->context, &hit->devices, "");

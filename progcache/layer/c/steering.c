@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-// The list is that of model/environment.py.
+// The same list as SETTINGS_FILES in system/environment.py.
 static const char *const files[] = {"cl.cfg", "igdrcl.config"};
 enum { FILES = sizeof files / sizeof *files };
 
@@ -28,7 +28,7 @@ static struct buffer variables_now(void) {
     return copy;
 }
 
-// Its name and its content, or nothing if it is not there.
+// Returns the file's name and content, or an empty buffer if there is no such file.
 static struct buffer file_now(const char *name) {
     struct buffer copy = {0}, content = {0};
     struct stat found;
@@ -49,7 +49,7 @@ const struct buffer *prepare_steering(void) {
     return &first_variables;
 }
 
-// Where the text after this one begins, or 0 if the list does not have it from `start` on.
+// Searches `texts` for `text`, from offset `start`. Returns the offset just past it, or 0.
 static size_t after(const struct buffer *texts, size_t start, const char *text, size_t size) {
     for (size_t at = start; at < texts->size; at += strlen(texts->data + at) + 1)
         if (!strncmp(texts->data + at, text, size) && !texts->data[at + size])

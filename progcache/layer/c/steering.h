@@ -1,15 +1,15 @@
-// What steers a driver from outside a build: the variables, and the settings files in the working
-// directory. A driver may keep what it has read once, so a change counts even after it is undone.
+// Watches what can steer a driver from outside a build: environment variables, and settings files
+// in the working directory. A driver may keep what it read once, so even an undone change counts.
 #pragma once
 
 #include "message.h"
 
-// Notes them as they are at the first use of OpenCL. Returns the variables, each with its NUL.
+// Records the variables and files at the first use of OpenCL. Returns the variables, NUL-separated.
 const struct buffer *prepare_steering(void);
 
-// Before each call in which a driver may read them.
+// Notes which variables and files have changed. Call it before any call that may read them.
 void note_changes(void);
 
-// The variables and the files at the first use, the names of those that have differed since, and
-// the variables now.
+// Writes four things: the variables at the first use, the files at the first use, the names of
+// the variables and files that have changed since, and the current variables.
 void put_environments(struct buffer *message);

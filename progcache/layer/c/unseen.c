@@ -17,14 +17,15 @@ struct plan {
     char **arguments, **environment;
     int socket;
     bool stays;
-    pid_t helper; // comes back only where the go-between shares our memory
+    pid_t helper; // the parent sees this only if the go-between shares its memory
     posix_spawnattr_t attributes;
 };
 
-// The C library's own name for clone(). Sanitizers wrap the other, and take it for a fork.
+// The C library's internal name for clone(). Sanitizers wrap clone() and mistake it for a fork.
 int __clone(int (*function)(void *), void *stack, int flags, void *argument, ...);
 
-// These are raw calls for the same reason: the descriptors are no longer the program's.
+// The next two functions make raw system calls, also to get past sanitizers: the descriptors that
+// they change are the child's copies, not the program's.
 static void close_from(unsigned first) {
 #ifdef SYS_close_range
     if (!syscall(SYS_close_range, first, ~0U, 0))
@@ -43,7 +44,7 @@ static void keep_only(int socket) {
 }
 
 // A child that is made without an exit signal, and never calls exec, is hidden from wait().
-// So this one stands between the program and the helper.
+// So such a child, the go-between, starts the helper on the program's behalf.
 static int go_between(void *argument) {
     struct plan *plan = argument;
     setsid(); // Ctrl-C is for the program
@@ -58,7 +59,8 @@ static int go_between(void *argument) {
     return 0;
 }
 
-// As the first process of a container does. The helper must then never become an orphan.
+// True if orphans become this process's children, as for the first process of a container. The
+// go-between must then stay, because wait() would find an orphaned helper.
 static bool adopts_orphans(void) {
     int adopts = 0;
     prctl(PR_GET_CHILD_SUBREAPER, &adopts);
@@ -81,7 +83,7 @@ pid_t spawn_unseen(char **arguments, char **environment, int socket) {
     posix_spawnattr_setsigmask(&plan.attributes, &none);
     posix_spawnattr_setflags(&plan.attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
 
-    pthread_sigmask(SIG_SETMASK, &all, &before); // the program's handlers must not run in there
+    pthread_sigmask(SIG_SETMASK, &all, &before); // no signal handler may run in the go-between
     int flags = plan.stays ? 0 : CLONE_VM | CLONE_VFORK;
     pid_t child = __clone(go_between, stack + STACK_BYTES, flags, &plan);
     if (child > 0 && !plan.stays)

@@ -1,1 +1,1 @@
-"""The explicit door: `Cache` and what users describe to it."""
+"""The explicit API: `Cache`, `ProgramSource` and `Registry`."""

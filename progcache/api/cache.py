@@ -1,4 +1,4 @@
-"""The explicit door. `core.hit` is what lies behind it."""
+"""`Cache` and the default cache. Their builds go to the flow in `core.hit`."""
 
 from __future__ import annotations
 
@@ -32,12 +32,16 @@ if TYPE_CHECKING:
     from progcache.system.threads import Pool
     from progcache.values.record import Purged
 
-# Like a command, each method imports what only it needs. The hook needs none of that, and a Cache
-# may be made before the program is ready to import pyopencl.
+# Each method imports what only it needs. The hook needs none of those modules, and a program may
+# make a Cache before it is ready to import pyopencl.
 
 
 class Cache:
-    """A store of compiled programs. An argument that is None comes from its PROGCACHE_* setting."""
+    """Builds OpenCL programs, and keeps their binaries on disk for later runs.
+
+    An argument that is None comes from its PROGCACHE_* variable, and `registry` starts empty.
+    Threads may share a Cache.
+    """
 
     def __init__(
         self,
@@ -83,7 +87,11 @@ class Cache:
         options: Options = None,
         devices: Devices = None,
     ) -> cl.Program:
-        """The built program. `source` is a ProgramSource or a "module/name" in the registry."""
+        """Returns the built program: loaded if it is stored, otherwise compiled.
+
+        `source` is a ProgramSource, or the "module/name" of one in the registry. `devices` defaults
+        to all of the context's devices.
+        """
 
         from progcache.api import requests
 
@@ -97,7 +105,7 @@ class Cache:
         options: Options = None,
         devices: Devices = None,
     ) -> Future[cl.Program]:
-        """`build` on another thread. Bad arguments raise here, the compiler's errors there."""
+        """Runs `build` on a thread. Bad arguments raise at once; the Future gets compile errors."""
 
         from progcache.api import requests
 
@@ -114,7 +122,7 @@ class Cache:
         *,
         headers: Mapping[str, str | bytes] | None = None,
     ) -> cl.Program:
-        """A compiled object for `link`. `headers` are embedded: a text for each name."""
+        """Compiles an object for `link`. `headers` maps each embedded header's name to its text."""
 
         from progcache.api import requests
 
@@ -132,7 +140,7 @@ class Cache:
         options: Options = None,
         devices: Devices = None,
     ) -> cl.Program:
-        """An executable, or with -create-library a library, from objects and libraries."""
+        """Links objects and libraries into an executable, or a library with -create-library."""
 
         from progcache.api import requests
 
@@ -145,21 +153,28 @@ class Cache:
         options: Options = None,
         devices: Devices = None,
     ) -> dict[str, cl.Kernel]:
-        """All of a program's kernels by name, ready to call with plain Python numbers."""
+        """Builds the program and returns its kernels by name. They accept plain Python numbers."""
 
         from progcache.api import requests
 
         return requests.obtain_kernels(self, context, source, options, devices)
 
     def warm(self, context: cl.Context, pattern: str = "*") -> Future[Warmed]:
-        """Readies, in the background, the registered and remembered programs that match."""
+        """Loads or compiles programs in the background, so that a later build finds them ready.
+
+        It takes those that match `pattern`, a glob over module/name, from the registry and from
+        what earlier runs built on this kind of device.
+        """
         from progcache.api import preload
 
         _check_pattern(pattern)
         return preload.begin(self, context, pattern, self._pool("warm", 1))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits until all that this cache built is stored or given up; False if time runs out."""
+        """Waits until everything that this cache built is stored or given up.
+
+        Returns False if `timeout` seconds pass, no worker can start, or an upload has to wait.
+        """
         if not isinstance(timeout, int | float | None):
             raise BadType("timeout", "a number of seconds or None", timeout)
         start = time.monotonic()
@@ -172,7 +187,7 @@ class Cache:
         return self._made_flow is None or self._made_flow.flush(left())
 
     def stats(self) -> Stats:
-        """The fields of `progcache stats --json`, as attributes."""
+        """Returns hits, misses, size and time saved: the fields of `progcache stats --json`."""
         from progcache.store.upkeep import Upkeep
 
         return Upkeep(self._caught_up(self._flow.misses.store)).stats()
@@ -185,7 +200,11 @@ class Cache:
         stale: bool = False,
         dry_run: bool = False,
     ) -> Purged:
-        """Removes the entries that meet every condition given."""
+        """Removes the entries that meet every condition given, or with `dry_run` only counts them.
+
+        `older_than` is the time since the last use: seconds, a timedelta or text such as "30d".
+        `stale` selects the entries that another version of an installed driver made.
+        """
         from progcache.store.upkeep import Upkeep
         from progcache.store.write import Store
 
@@ -198,13 +217,13 @@ class Cache:
             here = [described(device).identity for device in all_devices()]
             drivers_here = {identity.driver: identity.fields["platform"] for identity in here}
             if not drivers_here:
-                raise Error("no OpenCL driver found, so it cannot be told which entries are stale")
+                raise Error("no OpenCL driver found, so progcache cannot tell what is stale")
         # Builds give up on a busy store, but a purge must not.
         with closing(Store(self._settings, patient=True)) as store:
             return Upkeep(self._caught_up(store)).purge(pattern, age, drivers_here, dry_run)
 
     def close(self) -> None:
-        """Cancels queued builds and lets go of ready programs and files. Later use reopens them."""
+        """Cancels queued builds, and releases warmed programs and files. The cache stays usable."""
         with self._lock:
             pools, self._pools = self._pools, {}
         for pool in pools.values():
@@ -248,7 +267,7 @@ _default: list[Cache] = []
 
 
 def default_cache() -> Cache:
-    """The cache that the PROGCACHE_* settings describe, made on first use."""
+    """Returns the cache that the PROGCACHE_* variables describe. It is made on first use."""
     if not _default:
         _default.append(Cache())
     return _default[0]
@@ -260,7 +279,7 @@ def build(
     options: Options = None,
     devices: Devices = None,
 ) -> cl.Program:
-    """`Cache.build` on the default cache."""
+    """Builds a program with the default cache. See `Cache.build` for the arguments."""
     return default_cache().build(context, source, options, devices)
 
 

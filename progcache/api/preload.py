@@ -1,4 +1,4 @@
-"""`Cache.warm`: readying, on a thread, the programs that an app is going to ask for."""
+"""`Cache.warm`: loads or compiles, on a thread, the programs that an application will ask for."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _creating = threading.Lock()
 
 
 class Warmed(NamedTuple):
-    """By module/name, once for each variant."""
+    """What `Cache.warm` did. The lists name a program as "module/name", once for each variant."""
 
     loaded: list[str]
     compiled: list[str]
@@ -46,7 +46,7 @@ class Warmed(NamedTuple):
 
 class _Wanted(NamedTuple):
     label: str
-    compiler: Callable[[], PyopenclCompiler | None]  # None: it is outdated
+    compiler: Callable[[], PyopenclCompiler | None]  # returns None if the source has changed since
 
 
 def begin(cache: Cache, context: cl.Context, pattern: str, pool: Pool) -> Future[Warmed]:
@@ -81,13 +81,13 @@ class WarmUp:
             if self._stopping.is_set():
                 self._ready.clear()
         for label, error in self._warmed.failed.items():
-            if label in self._registry:  # others are left over from earlier runs
+            if label in self._registry:  # the others are only remembered from earlier runs
                 words = f"{label}: {' '.join(str(error).split())[:500]}"
                 self._flow.faults.log(WARNING, f"warm failed for {words}")
         return self._warmed
 
     def _try(self, wanted: _Wanted, may_compile: bool) -> bool:
-        """False if it is left for the round that compiles."""
+        """Returns False if the program is not stored, and must wait for the round that compiles."""
         # Drivers compile one program at a time, so the app's own builds go first.
         deadline = time.monotonic() + limits.GIVE_WAY_SECONDS
         while self._flow.building_threads and time.monotonic() < deadline:
@@ -95,7 +95,7 @@ class WarmUp:
         try:
             compiler = None if self._stopping.is_set() else wanted.compiler()
             return compiler is None or self._prepare(wanted.label, compiler, may_compile)
-        except (Error, CompileError) as error:  # the result reports it
+        except (Error, CompileError) as error:  # reported in `Warmed.failed`
             self._warmed.failed[wanted.label] = error.with_traceback(None)
             return True
 
@@ -106,7 +106,7 @@ class WarmUp:
         if not may_compile and digests in self._seen:
             return True
         self._seen.add(digests)
-        keep = not self._ready.full  # past the bound a program is still stored, but not held
+        keep = not self._ready.full  # beyond the limit, a program is stored but not kept in memory
         with self._ready.filling(build, keys) as slot:
             if slot is None:
                 return True
@@ -123,7 +123,7 @@ class WarmUp:
         try:
             return self._flow.preload(compiler.build(), compiler)
         except CompileError as error:
-            if compiler.attempted is not None:  # raises it again, with the log
+            if compiler.attempted is not None:  # `deliver` raises the error again, with the log
                 programs.deliver(programs.Built(compiler, None), None, error)
             raise
 

@@ -24,12 +24,12 @@ _NEVER_HEADERS = (".py", ".pyc", ".pyi", ".so", ".pyd")
 class Registered(NamedTuple):
     source: ProgramSource
     variants: tuple[str | tuple[str, ...], ...] = ()
-    root: str | None = None  # the directory that it was found under
+    root: str | None = None  # the directory that was searched to find the source
     unpacked: Files = ()  # that directory's files, if they came out of an archive
 
 
 class Registry(Mapping[str, ProgramSource]):
-    """A mapping from "module/name" to ProgramSource, with the headers that they include."""
+    """Maps "module/name" to a ProgramSource, and knows where the sources' headers are."""
 
     def __init__(self) -> None:
         self._sources: dict[str, Registered] = {}
@@ -39,7 +39,10 @@ class Registry(Mapping[str, ProgramSource]):
     def add(
         self, source: ProgramSource, variants: Variants = None, *, replace: bool = False
     ) -> None:
-        """`variants` are the sets of options with which `Cache.warm` readies the source."""
+        """Adds a source. `variants` are the sets of options with which `Cache.warm` builds it.
+
+        It is an error if a different source has the same name, unless `replace` is true.
+        """
         if not isinstance(source, ProgramSource):
             raise BadType("source", "a ProgramSource", source)
         registered = Registered(source, _checked(variants))
@@ -49,8 +52,8 @@ class Registry(Mapping[str, ProgramSource]):
             self._add_all([registered])
 
     def remove(self, name: str) -> None:
-        """By its "module/name". What is stored for it stays."""
-        source = self[name]  # which suggests the nearest to an unknown one
+        """Removes the source called "module/name". Its entries stay in the store."""
+        source = self[name]  # for an unknown name, this raises and suggests the nearest
         del self._sources[f"{source.module}/{source.name}"]
 
     def add_directory(self, module: str, path: PathLike, variants: Variants = None) -> None:
@@ -60,7 +63,7 @@ class Registry(Mapping[str, ProgramSource]):
     def add_package(
         self, module: str, package: str | ModuleType, variants: Variants = None
     ) -> None:
-        """Like `add_directory`, for an importable package, which may be zipped."""
+        """Adds every *.cl in an importable package, zipped or not, as `add_directory` does."""
         from importlib import resources
 
         if not isinstance(package, str | ModuleType):
@@ -76,13 +79,13 @@ class Registry(Mapping[str, ProgramSource]):
             self._add_tree(module, staging.directory_of(files), variants, files)
 
     def add_include_dir(self, path: PathLike) -> None:
-        """Searched for headers, and for a relative Path in a source's code."""
+        """Adds a directory to search for headers, and for source files given by a relative Path."""
         directory = _directory(path)
         if directory not in self._include_dirs:
             self._include_dirs.append(directory)
 
     def add_header(self, name: str, text: str | bytes) -> None:
-        """A header that lives in no file. Adding a name again replaces its text."""
+        """Adds a header from memory, for sources to #include. Adding a name again replaces it."""
         self._headers[header_name(name)] = text_bytes("a header's text", text)
 
     def __getitem__(self, label: str) -> ProgramSource:
@@ -119,13 +122,13 @@ class Registry(Mapping[str, ProgramSource]):
                 unpacked=unpacked,
             )
             for path in sorted(Path(root).rglob("*.[cC][lL]"))
-            # What is hidden is editors', notebooks' and macOS's side files.
+            # Skip hidden files, which editors, notebooks and macOS leave beside the real ones.
             if path.is_file() and "/." not in f"/{path.relative_to(root).as_posix()}"
         ]
         self._add_all(found)
 
     def _add_all(self, additions: list[Registered]) -> None:
-        """All of them or none."""
+        """Adds all of the sources, or none if one of their names is taken by another source."""
         merged: dict[str, Registered] = {}
         for new in additions:
             label = f"{new.source.module}/{new.source.name}"

@@ -1,4 +1,4 @@
-"""From the explicit API's arguments to a request, and where to build it."""
+"""Turns the arguments of `Cache`'s methods into a request and a compiler, and runs the build."""
 
 from __future__ import annotations
 
@@ -70,8 +70,8 @@ def for_source(
         content.constants,
         tuple((str(name), text_bytes("a header", text)) for name, text in (headers or {}).items()),
         staged,
-        argument_info=whole_text
-        and ARGUMENT_INFO_OPTION not in words,  # so that `kernels` can use it too
+        # Argument info lets `Cache.kernels` use the same entry.
+        argument_info=whole_text and ARGUMENT_INFO_OPTION not in words,
     )
     compiler = _for_kind(PyopenclCompiler(request, context, chosen), source)
     if whole_text:
@@ -86,7 +86,7 @@ def _for_kernels(
     options: Options,
     devices: Devices,
 ) -> PyopenclCompiler:
-    """With the option for argument info. What was built without it may have that too."""
+    """Adds the option for argument info. An entry built without that option may serve as well."""
     compiler = for_source(
         registry, context, source, [*split(options), ARGUMENT_INFO_OPTION], devices
     )
@@ -122,7 +122,9 @@ def obtain_kernels(
 ) -> dict[str, cl.Kernel]:
     compiler = _for_kernels(cache.registry, context, source, options, devices)
     program = obtain(cache, compiler)
-    if compiler.equivalents and not kernels.has_signatures(program):  # it was stored without them
+    if compiler.equivalents and not kernels.has_signatures(
+        program
+    ):  # the entry lacks argument info
         compiler.equivalents = None
         program = obtain(cache, compiler)
     return kernels.typed_kernels(program)
@@ -134,7 +136,7 @@ def check_pyopencl() -> None:
 
 
 def _without_unused_headers(request: BuildRequest, keys: Keys) -> Iterator[BuildRequest]:
-    """As it was before the registry had a header in memory, if the source reads none of those."""
+    """Yields the request without the -I for in-memory headers, if the source reads none of them."""
     read = " ".join(contents for key in keys for contents in key.headers.values())
     for directory, files in request.staged[:1]:
         if not any(digest(text) in read for _, text in files):

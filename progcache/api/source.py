@@ -1,4 +1,4 @@
-"""What a program is made from. Describing it touches no driver and reads no file."""
+"""`ProgramSource`, which describes a program without touching a driver or reading a file."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ class Content(NamedTuple):
 
 
 class ProgramSource:
-    """OpenCL C from texts, bytes and files, joined by newlines; see also the `from_*` methods.
+    """A program's code, named "module/name". If it is not OpenCL C, use a `from_*` method.
 
-    `code_hash` joins the key; it never replaces the hash of the code.
+    `code` is a str, bytes, a Path, or a list of these, which are joined by newlines. Files are read
+    at each build. `code_hash` is added to the key; the code itself is always hashed too.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class ProgramSource:
         binary: bytes | Mapping[cl.Device, bytes],
         options: Options = None,
     ) -> ProgramSource:
-        """A vendor binary, for every device or for each. It passes through, uncached."""
+        """A vendor binary for all devices, or a mapping from device to binary. It is not cached."""
         content = Content("binary", options=checked_options(options))
         if isinstance(binary, Mapping):
             pairs = tuple((device, _bytes("a binary", each)) for device, each in binary.items())
@@ -66,7 +67,7 @@ class ProgramSource:
     def from_spir(
         cls, module: str, name: str, binary: bytes, options: Options = None
     ) -> ProgramSource:
-        """SPIR bitcode. These options go before those of a build."""
+        """A program in SPIR bitcode. `options` are put before the options of each build."""
         content = Content("spir", (_bytes("binary", binary),), options=checked_options(options))
         return cls._of(module, name, content)
 
@@ -74,7 +75,7 @@ class ProgramSource:
     def from_spirv(
         cls, module: str, name: str, il: bytes, constants: Mapping[int, np.generic] | None = None
     ) -> ProgramSource:
-        """A SPIR-V module, and values for its specialization constants by id."""
+        """A SPIR-V module. `constants` maps specialization constants' ids to numpy scalars."""
         il = _bytes("il", il)
         if il[:4] not in (_SPIRV_MAGIC, _SPIRV_MAGIC[::-1]):
             raise BadValue(f"{module}/{name} is not SPIR-V: it lacks the magic number")
@@ -87,7 +88,7 @@ class ProgramSource:
     def from_builtin(
         cls, module: str, name: str, kernel_names: str | Sequence[str]
     ) -> ProgramSource:
-        """Kernels built into a device: a sequence of names, or one text joined by ";"."""
+        """Kernels built into a device, given as a list of names or as one str joined by ";"."""
         names = kernel_names.split(";") if isinstance(kernel_names, str) else kernel_names
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             raise BadType("kernel_names", "a str or a sequence of str", kernel_names)

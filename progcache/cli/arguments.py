@@ -12,7 +12,7 @@ from progcache import __version__, limits, settings
 _EPILOG = """\
 examples:
   progcache run ./app    run any OpenCL program with the cache on
-  progcache stats        see what it has saved
+  progcache stats        see how much time the cache has saved
   progcache explain      see why something was compiled again
 
 exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
@@ -34,7 +34,7 @@ def dispatch(words: list[str]) -> int:
 
 
 def _terminate(number: int, _: object) -> None:
-    """As an exception, so that drafts and child processes are cleared away."""
+    """Turns SIGTERM into an exception, so that unfinished files and child processes are removed."""
     raise SystemExit(128 + number)
 
 
@@ -51,18 +51,18 @@ def parser() -> argparse.ArgumentParser:
 
     run = _command(commands, "run", "", "run any command with the cache on", "--wait ./app")
     run.usage = "progcache run [options] (COMMAND | script.py | -m module) [args ...]"
-    _flag(run, "--wait", "afterwards, wait until every binary is stored")
+    _flag(run, "--wait", "after the command, wait until every binary is stored")
     _flag(run, "--require-hits", "exit with 3, and name the programs, if any was compiled")
     _flag(run, "--summary", "end with a line of hits, compiles and time saved")
-    _command(commands, "enable", "switch:enable", "turn it on for this Python environment", "")
+    _command(commands, "enable", "switch:enable", "cache all pyopencl builds in this Python", "")
     _command(commands, "disable", "switch:disable", "undo `enable`", "")
-    _command(commands, "env", "switch:env", "print the variables that turn it on", "> on.sh")
+    _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "> on.sh")
 
-    stats = _command(commands, "stats", "contents:stats", "hits, size and time saved", "--json")
+    stats = _command(commands, "stats", "contents:stats", "show hits and time saved", "--json")
     _flag(stats, "--reset", "set the counters to zero first")
 
     listing = _command(
-        commands, "list", "contents:entries", "what is stored", "'silx/*' --sort size"
+        commands, "list", "contents:entries", "list the stored entries", "'silx/*' --sort size"
     )
     _pattern(listing)
     listing.add_argument(
@@ -70,64 +70,72 @@ def parser() -> argparse.ArgumentParser:
         choices=("name", "size", "use", "hits", "compile-time"),
         type=str.lower,
         default="name",
-        help="use: the most recently used first",
+        help="the order (default: name); `use` puts the most recently used first",
     )
 
-    show = _command(commands, "show", "contents:show", "one entry in full", "3fa9c01")
-    show.add_argument("key", metavar="KEY", help="or its beginning, as `list` shows it")
+    show = _command(commands, "show", "contents:show", "show one entry in full", "3fa9c01")
+    show.add_argument("key", metavar="KEY", help="the entry's key, or its start as `list` shows it")
 
-    explain = _command(commands, "explain", "explain:explain", "why builds missed", "imgproc/blur")
+    explain = _command(
+        commands, "explain", "explain:explain", "say why programs were compiled", "imgproc/blur"
+    )
     _pattern(explain)
 
     purge = _command(commands, "purge", "upkeep:purge", "remove entries", "--older-than 30d")
     _purge_flags(purge)
-    _flag(purge, "--stale", "only entries of drivers that are here in another version")
+    _flag(purge, "--stale", "only entries made by another version of an installed driver")
 
     verify = _command(commands, "verify", "upkeep:verify", "check the store for damage", "--repair")
     _flag(verify, "--repair", "remove what is damaged")
 
-    warm = _command(commands, "warm", "warm:warm", "build known programs ahead", "--jobs 8")
+    warm = _command(commands, "warm", "warm:warm", "compile known programs in advance", "--jobs 8")
     _pattern(warm)
     warm.add_argument("--jobs", type=int, metavar="N", help="processes (default: cores, up to 8)")
     warm.add_argument(
         "--timeout",
         default=f"{limits.WARM_SECONDS:.0f}",
         metavar="S",
-        help="seconds for each program (default: %(default)s)",
+        help="seconds allowed for each program (default: %(default)s)",
     )
     warm.add_argument(
         "--registry", metavar="MODULE:NAME", help="also build this Registry's sources"
     )
 
     export = _command(
-        commands, "export", "sharing:export", "write a bundle, or add to one", "app.bundle 'app/*'"
+        commands, "export", "sharing:export", "write or extend a bundle file", "app.bundle 'app/*'"
     )
     export.add_argument("file", metavar="FILE")
     _pattern(export)
-    _flag(export, "--recipes", "include source text, for `warm` on other hardware")
+    _flag(export, "--recipes", "include the sources, so that `warm` can build for other devices")
 
-    merge = _command(commands, "import", "sharing:merge", "merge bundles in", "app.bundle")
+    merge = _command(
+        commands, "import", "sharing:merge", "copy bundles into the local store", "app.bundle"
+    )
     merge.add_argument("files", metavar="FILE", nargs="+")
 
     _remote(_command(commands, "remote", "", "manage the shared store in PROGCACHE_REMOTE", "init"))
-    keygen = _command(commands, "keygen", "sharing:keygen", "make a key for signing", "ci.key")
-    keygen.add_argument("file", metavar="FILE", help="for the private key; FILE.pub is the public")
+    keygen = _command(commands, "keygen", "sharing:keygen", "make a signing key pair", "ci.key")
+    keygen.add_argument(
+        "file", metavar="FILE", help="the private key's file; the public key goes to FILE.pub"
+    )
     _command(commands, "devices", "devices:devices", "describe each OpenCL device", "--json")
-    _command(commands, "doctor", "doctor:doctor", "try a miss and a hit on each device", "--json")
+    _command(commands, "doctor", "doctor:doctor", "check that the cache works here", "--json")
     return top
 
 
 def _remote(remote: argparse.ArgumentParser) -> None:
     commands = remote.add_subparsers(metavar="COMMAND", required=True)
-    _command(commands, "init", "sharing:remote_init", "set it up, or upgrade it", "")
+    _command(commands, "init", "sharing:remote_init", "set up or upgrade the shared store", "")
     _pattern(
         _command(commands, "push", "sharing:remote_push", "upload the local entries", "'app/*'")
     )
-    _command(commands, "stats", "sharing:remote_stats", "what it holds", "--json")
+    _command(commands, "stats", "sharing:remote_stats", "show the shared store's size", "--json")
     purge = _command(commands, "purge", "sharing:remote_purge", "remove entries", "--max-size 20GB")
     _purge_flags(purge)
-    purge.add_argument("--max-size", metavar="SIZE", help="the least recently used, down to SIZE")
-    _flag(purge, "--all", "every entry, for all who share the store")
+    purge.add_argument(
+        "--max-size", metavar="SIZE", help="remove the least recently used entries down to SIZE"
+    )
+    _flag(purge, "--all", "remove every entry, for everyone who shares the store")
 
 
 def _command(
@@ -154,4 +162,4 @@ def _pattern(command: argparse.ArgumentParser) -> None:
 def _purge_flags(purge: argparse.ArgumentParser) -> None:
     _pattern(purge)
     purge.add_argument("--older-than", metavar="AGE", help="only entries unused for AGE, like 30d")
-    _flag(purge, "--dry-run", "say what would go, and remove nothing")
+    _flag(purge, "--dry-run", "only say what would be removed")

@@ -18,7 +18,7 @@ from progcache.values.record import Listed, Purged
 
 
 def local_store(repair: bool = False) -> Store:
-    """Commands that only look leave a damaged store as it is."""
+    """Opens the local store. Without `repair`, a damaged store is left as it is."""
     store = Store(settings.load(), patient=True, may_repair=repair)
     places = (Path(store.directory), *Path(store.directory).parents)
     if any(os.path.exists(place) and not os.path.isdir(place) for place in places):
@@ -33,9 +33,9 @@ def finish_pending(store: Store, pattern: str) -> None:
 
 
 def wait_for_entries(keys: Mapping[str, set[str]], everything: bool) -> None:
-    """For `run --wait`. The keys are listed by their store's folder.
+    """Waits for `run --wait` until the entries are stored. `keys` has a set for each store folder.
 
-    With `everything`, some builds were not reported, so any entry may be the program's.
+    `everything` waits for all entries. It is for when some builds could not be reported.
     """
     chosen = settings.load(for_builds=True)
     for directory in {*keys, ""} if everything else keys:
@@ -46,7 +46,7 @@ def wait_for_entries(keys: Mapping[str, set[str]], everything: bool) -> None:
 
 
 def matching(store: Store, pattern: str) -> set[str]:
-    """The keys that a pattern selects. If none, it may be a slip, which is said."""
+    """Returns the keys that a pattern selects. Warns if there are none, as it may be a typo."""
     keys = {listed.key for listed in store.catalog.listing(pattern)}
     if not keys:
         nothing_matches(pattern, store.catalog.listing())

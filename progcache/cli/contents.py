@@ -105,7 +105,7 @@ def entries(arguments: Namespace) -> int:
 
 
 def _variants(catalog: Catalog, found: list[Listed]) -> dict[str, str]:
-    """By key: what tells an entry from the others of its name and device."""
+    """Maps each key to the text that tells its entry from others of the same name and device."""
     namesakes, variants = defaultdict(list), defaultdict(str)
     for entry in found:
         namesakes[entry.device, entry.module, entry.name].append(entry.key)
@@ -158,7 +158,7 @@ def show(arguments: Namespace) -> int:
             output.verbatim(text.splitlines())
     if found["source"] is None:
         output.say()
-        output.say("It has no source text: it is a link or a module, or came without its recipe.")
+        output.say("No source text: the entry is a link, SPIR or SPIR-V, or came without a recipe.")
     return OK
 
 

@@ -43,7 +43,7 @@ def devices(arguments: Namespace) -> int:
 
 
 def main() -> None:
-    """With a scratch store and a device's place it builds there; else it lists the devices."""
+    """Given a store's folder and a device's index, tries a build. Otherwise lists the devices."""
 
     warnings.simplefilter("ignore")
     answer: dict[str, object]

@@ -40,7 +40,7 @@ _GET_A_DRIVER = (
     "Mesa's rusticl shows no device until RUSTICL_ENABLE names one."
 )
 _MEND_THE_LAYER = "Native programs still run, built from source. docs/layer.md says what it needs."
-_MEND_THE_STORE = "Mend that, or set PROGCACHE_DIR to a directory of your own with free space."
+_MEND_THE_STORE = "Fix that, or set PROGCACHE_DIR to a directory of your own with free space."
 _MEND_THE_BUNDLE = "Export it again, or take it out of PROGCACHE_BUNDLES."
 _MEND_THE_SERVER = "Check PROGCACHE_REMOTE and the server. Builds go on without it."
 _NATIVE_TRIAL = os.path.join(
@@ -57,13 +57,13 @@ class Check(NamedTuple):
 
 def doctor(arguments: Namespace) -> int:
     chosen, checks = settings.load(), []
-    identities: list[dict[str, str]] = []  # of the devices here, once they are listed
+    identities: list[dict[str, str]] = []  # `_devices` fills this in for the later checks
     for subject, advice, part in (
         ("OpenCL", _GET_A_DRIVER, _devices(identities)),
         ("layer", _MEND_THE_LAYER, _layer(identities)),
         ("store", _MEND_THE_STORE, _store(chosen)),
         *(("bundle", _MEND_THE_BUNDLE, _bundle(p, identities, chosen)) for p in chosen.bundles),
-        ("signing", "Until then nothing is uploaded or exported.", _signing(chosen)),
+        ("signing", "Until that is fixed, nothing is uploaded or exported.", _signing(chosen)),
         ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
     ):
         for check in _reported(part, subject, advice):
@@ -126,7 +126,7 @@ def _round_trip(name: str, place: int) -> Iterator[Check]:
 
 
 def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
-    """Runs a program that calls the system's loader, as a user would: twice, under `run`."""
+    """Tests the layer: runs a program that calls the system's loader twice under `run`."""
     variables, obstacle = door_variables()
     if obstacle:
         yield Check("layer", "note", f"only pyopencl's builds are cached: {obstacle}")
@@ -172,7 +172,7 @@ def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
         raise Error(f"{failure}: no answer in {limits.PROBE_SECONDS:.0f} s") from None
     answers = [line for line in said.splitlines() if line.startswith("{")]
     if status or not answers:
-        errors = errors.partition("Exception ignored")[0]  # those come at exit, in its wake
+        errors = errors.partition("Exception ignored")[0]  # drop the follow-up errors at exit
         last = errors.strip().rpartition("\n")[2] or f"exit status {status}"
         raise Error(f"{failure}: {last}")
     return json.loads(answers[-1])
@@ -185,7 +185,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         advice = "PoCL's binaries then need `run --wait`, `flush()` or `progcache warm`."
         yield Check("settings", "note", "PROGCACHE_BACKGROUND is off", advice)
     if os.getenv("PYOPENCL_NO_CACHE"):
-        advice = "If it is on, `run` and `install()` cache nothing."
+        advice = "Unless it is set to false, `run` and `install()` cache no pyopencl build."
         yield Check("settings", "note", "PYOPENCL_NO_CACHE is set", advice)
     store = local_store()
     if store.readonly:
@@ -202,15 +202,17 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         yield Check("store", "ok", f"{output.entries(found.entries)} in {where}")
     if found.pending or found.failed:
         detail = f"{found.pending} pending, {found.failed} given up"
-        yield Check("store", "note", detail, "`progcache warm` builds them; `list` says which.")
+        yield Check("store", "note", detail, "`progcache warm` builds them; `list` shows them.")
     if others := Tasks(store).count_uploads(but_to=destination_of(chosen)):
         detail = f"{output.entries(others)} to upload to a shared store other than PROGCACHE_REMOTE"
-        yield Check("store", "note", detail, "Run `progcache remote push` with that one set.")
+        yield Check(
+            "store", "note", detail, "Point PROGCACHE_REMOTE at it and run `progcache remote push`."
+        )
 
 
 def _signing(chosen: settings.Settings) -> Iterator[Check]:
     if chosen.trusted_keys == ():
-        advice = "Give it the signers' public keys, or unset it to check no signatures."
+        advice = "Set it to the signers' public keys, or unset it to skip signature checks."
         yield Check("signing", "problem", NOBODY_IS_TRUSTED, advice)
     if open_signer(chosen):
         yield Check("signing", "ok", f"uploads and exports are signed with {chosen.signing_key}")
@@ -261,12 +263,12 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
         try:
             Tasks(local_store()).check_uploads(destination_of(chosen))
         except Error as error:
-            advice = "That was at the last attempt. `progcache remote push` tries again now."
+            advice = "The last upload failed this way. `progcache remote push` tries again now."
             yield Check("shared store", "problem", str(error), advice)
 
 
 def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
-    """A reader with the wrong key compiles everything, and would otherwise look healthy."""
+    """Tries a few signatures. With the wrong key a reader looks healthy, yet never gets a hit."""
     from progcache.remote import signing
 
     def refusals(tier: Tier) -> list[str]:

@@ -65,7 +65,7 @@ def _shown(store: Store, event: Event) -> dict[str, Any]:
 
 
 def _never_hits(history: list[Event]) -> list[dict[str, Any]]:
-    """The programs that are new in every run."""
+    """The programs that never hit, because their source or options differ in every run."""
     streaks, settled = defaultdict(list), set()
     for event in history:
         program = f"{event.module}/{event.name}"
@@ -97,7 +97,7 @@ def _source_changes(old: Recipe, new: Recipe) -> list[str]:
 
 
 def _header_changes(name: str, old: Recipe, new: Recipe) -> Iterator[str]:
-    """Between the files that drivers take first, as far as the recipes have kept their texts."""
+    """Diffs the file that a driver finds first for this header, if both recipes kept its text."""
     before, after = _candidates(name, old), _candidates(name, new)
     if before and after:
         first, *hidden = after
@@ -108,7 +108,7 @@ def _header_changes(name: str, old: Recipe, new: Recipe) -> Iterator[str]:
 
 
 def _candidates(name: str, recipe: Recipe) -> dict[str, bytes]:
-    """By path, in the order of the search for a name in quotes."""
+    """The texts of the headers called `name`, by path, in the search order of `#include "name"`."""
     directories = options.parse(recipe.request.options).directories
     on_the_path = [os.path.join(os.fsdecode(directory), name) for directory in directories]
 
@@ -126,7 +126,7 @@ def _changed_lines(before: bytes, after: bytes, title: str = "") -> list[str]:
     if before != after and before.splitlines() == after.splitlines():
         return [f"{title or 'it '}differs only in its line endings"]
     old, new = (readable(text).split("\n") for text in (before, after))
-    # Only a window from the first difference on: difflib's time grows with the square.
+    # difflib takes quadratic time, so compare only a window that starts at the first difference.
     same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
     window, most = slice(same, same + 200), limits.SHOWN_DIFF_LINES
     changes = islice(difflib.unified_diff(old[window], new[window], n=0, lineterm=""), 2, None)

@@ -20,7 +20,7 @@ def as_json(value: object) -> None:
 
 
 def say(text: str = "", hanging: int = 2) -> None:
-    """On a terminal, wrapped between words. A pipe gets whole lines."""
+    """Prints a line. A terminal gets it wrapped between words, and a pipe gets it whole."""
     text, width = _encodable(printable(text)), _width()
     if width and len(text) > width:
         indent = " " * min(len(text) - len(text.lstrip()) + hanging, width // 2)
@@ -29,13 +29,13 @@ def say(text: str = "", hanging: int = 2) -> None:
 
 
 def verbatim(lines: Iterable[str], indent: int = 0) -> None:
-    """Code, which only the terminal may wrap."""
+    """Prints lines of code without wrapping them."""
     for line in lines:
         print(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))))
 
 
 def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], numbers: int) -> None:
-    """A table whose two `shortened` columns share what room a terminal leaves them."""
+    """Prints a table, and cuts the two `shortened` columns so that each row fits the terminal."""
     cells = [[_encodable(printable(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for _ in range(sum(widths) + 2 * (len(widths) - 1) - (_width() or sys.maxsize)):
@@ -50,7 +50,7 @@ def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], num
 
 
 def _fitted(text: str, width: int) -> str:
-    """Cut in the middle: names and options differ at either end."""
+    """Pads or cuts to `width`. It cuts the middle, since names and options differ at either end."""
     if cell_len(text) > width:
         end = set_cell_size(text[::-1], (width - 2) * 2 // 3)[::-1]
         text = f"{set_cell_size(text, width - 2 - cell_len(end))}..{end}"
@@ -70,7 +70,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
-    """The last `numbers` columns are set to the right. With an empty header, none is shown."""
+    """Prints a table with the last `numbers` columns right-aligned. An empty header is left out."""
     from rich.table import Table
     from rich.text import Text
 

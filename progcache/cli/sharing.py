@@ -65,7 +65,7 @@ def merge(arguments: Namespace) -> int:
             f"Added {output.entries(imported.added)}; {imported.present} already there{large}."
         )
         if imported.evicted:
-            output.say(f"To stay under the size cap, {output.entries(imported.evicted)} had to go.")
+            output.say(f"Removed {output.entries(imported.evicted)} to stay under the size cap.")
     return OK
 
 

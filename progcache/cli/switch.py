@@ -15,8 +15,8 @@ from progcache.errors import BadValue, Error
 from progcache.system.files import Draft
 
 _NAME = "progcache-enabled.pth"
-# It names the file by its path, since importing the package takes too long for every Python's
-# start. `site` may run it twice.
+# The .pth line loads the boot file by its path, since importing the package would slow down every
+# start of Python. `site` may run the line twice.
 _LINE = (
     "import os, sys, importlib.machinery as i; "
     "'progcache_boot' in sys.modules or not os.path.exists({0}) or exec({1})\n"
@@ -30,7 +30,7 @@ _LOAD = (
 def enable(arguments: Namespace) -> int:
     path = _files()[0]
     try:
-        with Draft(path) as draft:  # no Python may start with half a line
+        with Draft(path) as draft:  # a Python that starts meanwhile must not read half a line
             draft.write(_line().encode("ascii"))
             os.chmod(draft.path, 0o644)
             draft.put_in_place()
@@ -55,7 +55,7 @@ def disable(arguments: Namespace) -> int:
 
 
 def is_enabled() -> bool:
-    """By this very installation: a line that names one that has moved does nothing."""
+    """Whether a .pth file names this installation. One for a moved installation does nothing."""
     for path in filter(os.path.exists, _files()):
         with open(path, encoding="ascii", errors="replace") as file:
             if ascii(_boot_file()) in file.read():
@@ -86,7 +86,7 @@ def env(arguments: Namespace) -> int:
 
 
 def _files() -> list[str]:
-    """The first is the one to write: the user's own, if that is where progcache is installed."""
+    """The .pth file's possible paths. `enable` writes the first, where progcache is installed."""
     folders = [sysconfig.get_path("purelib")]
     if site.ENABLE_USER_SITE and (own := site.getusersitepackages()):
         folders.insert(0 if BOOT.startswith(own + os.sep) else 1, own)

@@ -11,7 +11,7 @@ from progcache.store.upkeep import Upkeep
 
 
 def purge(arguments: Namespace) -> int:
-    store = local_store()  # says if there can be none
+    store = local_store()  # raises if PROGCACHE_DIR cannot be a directory
     cache = Cache(strict=arguments.dry_run or None)  # a dry run must not even repair
     purged = cache.purge(
         arguments.pattern,

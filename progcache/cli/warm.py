@@ -35,7 +35,7 @@ from progcache.worker.jobs import Job, Rebuild
 if TYPE_CHECKING:
     import pyopencl as cl
 
-# What the recipe needs has moved on, which is no failure of today's programs.
+# For these reasons a recipe is skipped rather than failed: what it needs has changed or is gone.
 _OUTDATED = (reasons.HEADERS_VANISHED, reasons.INPUT_CHANGED, reasons.DEVICE_MISSING)
 
 
@@ -100,7 +100,7 @@ def warm(arguments: Namespace) -> int:
             + f"{len(failed)} failed, in {duration(seconds)}."
         )
         if failed or skipped:
-            output.say("`progcache purge MODULE/NAME` forgets a program that is out of use.")
+            output.say("`progcache purge MODULE/NAME` forgets a program that you do not need.")
     return INTERRUPTED if interrupted else FAILED if failed or (skipped and not done) else OK
 
 
@@ -127,7 +127,7 @@ def _registry(path: str) -> Registry:
     module, _, name = path.partition(":")
     if not module or not name:
         raise BadValue(f"--registry={path!r} must look like package.module:name")
-    sys.path.insert(0, os.getcwd())  # as `python -m` has it
+    sys.path.insert(0, os.getcwd())  # as `python -m` does
     try:
         found = getattr(importlib.import_module(module), name)
     except Exception as error:  # the user's module may raise anything

@@ -1,1 +1,1 @@
-"""Every OpenCL call. `internals` knows the private names of pyopencl."""
+"""Every OpenCL call that progcache makes from Python."""

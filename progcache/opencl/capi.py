@@ -1,4 +1,4 @@
-"""OpenCL's C interface, through ctypes, for what pyopencl hides, slows down or makes hold the GIL."""
+"""OpenCL calls through ctypes, where pyopencl hides a result, is slow, or holds the GIL."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _FUNCTIONS = {
     GROUP_INFO: "clGetKernelWorkGroupInfo",
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
-_STAND_ASIDE = 0x70630000  # our own query to the layer, which then ignores the calling thread
+_STAND_ASIDE = 0x70630000  # our own query, which makes the layer ignore the calling thread
 _LAYER_PATHS = layers_in(dict(os.environ), ours=True)
 
 
@@ -53,7 +53,10 @@ def _library() -> ctypes.CDLL:
 def ask(
     devices: Sequence[cl.Device], program: int, questions: Sequence[Question], name: bytes = b""
 ) -> list[Answer]:
-    """With a `name`, it asks a bare kernel. pyopencl's would generate code and write it to disk."""
+    """Returns the driver's answers about the program, or about its kernel called `name`.
+
+    We create that kernel through ctypes, as pyopencl would generate code and write it to disk.
+    """
     library = _library()
     kernel = c_void_p(
         library.clCreateKernel(c_void_p(program), name, byref(c_int())) if name else 0
@@ -108,7 +111,7 @@ def only_binary(program: int) -> bytes:
 
 
 def binary_status(context: cl.Context, device: cl.Device, binary: bytes) -> int:
-    """What one device says to a binary. pyopencl discards this."""
+    """The status with which one device accepts or refuses a binary. pyopencl discards it."""
     status, error = c_int(), c_int()
     handle = _library().clCreateProgramWithBinary(
         c_void_p(context.int_ptr),
@@ -125,7 +128,7 @@ def binary_status(context: cl.Context, device: cl.Device, binary: bytes) -> int:
 
 
 def loaded_driver(device_handle: int) -> Loaded:
-    """Every OpenCL object begins with a pointer to its driver's table of functions."""
+    """Finds the driver's library. An OpenCL object begins with a pointer to its function table."""
     table = ctypes.cast(device_handle, ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t)))[0]
     return _library_at(table[DEVICE_INFO])
 
@@ -140,7 +143,7 @@ def _library_at(address: int) -> Loaded:
             ctypes.c_void_p(),
             ctypes.create_unicode_buffer(1 << 15),
         )
-        by_address = 6  # and without holding the library
+        by_address = 6  # the flags FROM_ADDRESS and UNCHANGED_REFCOUNT
         if kernel.GetModuleHandleExW(by_address, ctypes.c_void_p(address), ctypes.byref(module)):
             kernel.GetModuleFileNameW(module, path, len(path))
         return Loaded(path.value)
@@ -157,7 +160,7 @@ def _tell_the_layer(aside: bool) -> None:
 
 @contextmanager
 def past_the_layer() -> Iterator[None]:
-    """A build that came through pyopencl's door must not go through the layer as well."""
+    """Turns the layer off for this thread, so that a pyopencl build is not cached twice."""
     _tell_the_layer(True)
     try:
         yield
@@ -165,4 +168,5 @@ def past_the_layer() -> Iterator[None]:
         _tell_the_layer(False)
 
 
-_tell_the_layer(False)  # it then starts its helper only once native code builds something
+# After this first call, the layer starts its helper only when native code builds something.
+_tell_the_layer(False)

@@ -1,4 +1,4 @@
-"""The core's way to the driver, through pyopencl."""
+"""The `Compiler` through which the core builds and loads programs with pyopencl."""
 
 from __future__ import annotations
 
@@ -22,23 +22,23 @@ CompileError = cl.Error
 
 
 class PyopenclCompiler(ProgramQueries[Raw]):
-    """A request, and where to build it."""
+    """One request, together with the context and the devices to build it for."""
 
     def __init__(
         self,
         request: BuildRequest,
         context: cl.Context,
         chosen: tuple[cl.Device, ...] | None = None,  # None: all of the context's devices
-        inputs: Sequence[tuple[Raw, Mapping[cl.Device, Key]]] = (),  # of a link
-        loaded_inputs: Sequence[tuple[int, BuildRequest]] = (),  # the hits among those, by place
+        inputs: Sequence[tuple[Raw, Mapping[cl.Device, Key]]] = (),  # a link's input programs
+        loaded_inputs: Sequence[tuple[int, BuildRequest]] = (),  # inputs that were hits, by index
     ) -> None:
         self.request, self.context, self.chosen, self.inputs = request, context, chosen, inputs
         self._loaded_inputs = tuple(loaded_inputs)
         self.devices = chosen or tuple(context.devices)
-        self.in_place: Raw = None  # a program to build, in place of a new one
+        self.in_place: Raw = None  # an existing program for `compile` to build
         self.bypass: Verdict | None = None
         self.equivalents: Equivalents | None = None
-        self.attempted: Raw = None  # by `compile`: after an error, its log must stay readable
+        self.attempted: Raw = None  # the program that `compile` tried; it has the log of an error
 
     def build(self) -> Build:
         devices, present = self.devices, self.context.devices
@@ -99,7 +99,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
         if self.request.kind == "spir":
             options = _without_spir_options(options)
-        by_device = dict(zip(self.devices, binaries, strict=True))  # one may be listed twice
+        by_device = dict(zip(self.devices, binaries, strict=True))  # a device may be listed twice
         try:
             raw = internals.raw_class()(self.context, list(by_device), list(by_device.values()))
             if self.request.executable:  # building an object would link it
@@ -123,5 +123,5 @@ class PyopenclCompiler(ProgramQueries[Raw]):
 
 
 def _without_spir_options(options: bytes) -> bytes:
-    """For loading the native binary that the driver made of it."""
+    """The driver turns SPIR into a native binary, which is loaded without the SPIR options."""
     return re.sub(rb"(?<!\S)(?:-x\s*spir\b|-spir-std=\S*)", b"", options)

@@ -1,4 +1,4 @@
-"""What a device is and can do."""
+"""`DeviceInfo`, which describes a device, and the kernel with which `doctor` tests one."""
 
 from __future__ import annotations
 
@@ -69,7 +69,10 @@ _major, _minor = _version_part(1), _version_part(2)
 
 
 class DeviceInfo:
-    """Attribute names follow pyopencl's. Get one from `of`, `default` or `from_handle`."""
+    """The properties of an OpenCL device. Get one from `of`, `default` or `from_handle`.
+
+    Attributes are named as in pyopencl. An attribute that the device lacks is None.
+    """
 
     name = _Query(str)
     vendor = _Query(str)
@@ -164,7 +167,7 @@ class DeviceInfo:
 
     @classmethod
     def default(cls) -> DeviceInfo:
-        """The device that pyopencl would choose without asking; PYOPENCL_CTX steers it."""
+        """The device that pyopencl chooses when it may not prompt. Set PYOPENCL_CTX to pick one."""
         try:
             return cls(cl.choose_devices(interactive=False)[0])
         except (cl.Error, RuntimeError) as error:
@@ -174,7 +177,7 @@ class DeviceInfo:
 
     @classmethod
     def from_handle(cls, handle: int) -> DeviceInfo:
-        """From a cl_device_id, which must be valid: drivers do not check."""
+        """The device with this cl_device_id. The handle must be valid: drivers do not check it."""
         if isinstance(handle, bool) or not isinstance(handle, int):
             raise BadType("handle", "an int", handle)
         if not 4096 <= handle < 1 << 64:
@@ -188,7 +191,7 @@ class DeviceInfo:
 
     @property
     def identity(self) -> dict[str, str]:
-        """What this device brings to every key."""
+        """The facts about this device and its driver that go into every key."""
         return dict(described(self._device).identity.fields)
 
     @property
@@ -205,7 +208,7 @@ class DeviceInfo:
 
     @property
     def image_from_buffer_support(self) -> bool:
-        # OpenCL 2 has it without the extension; in 3 it is optional, and the alignment tells.
+        # OpenCL 2 needs no extension. In OpenCL 3 a pitch alignment above zero shows support.
         extension = self.is_extension_supported("cl_khr_image2d_from_buffer")
         return extension or bool(self.image_support and self.image_pitch_alignment)
 

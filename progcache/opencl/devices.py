@@ -1,4 +1,4 @@
-"""The devices here, and what the core is told of each."""
+"""Lists this machine's OpenCL devices, and describes each one to the core."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from progcache.system import environment
 
 
 def described(device: cl.Device) -> Device:
-    return _described(device, device.name)  # with the name: a sub-device's handle may be reused
+    return _described(device, device.name)  # a sub-device's handle may be reused, so add the name
 
 
 @lru_cache(maxsize=64)
@@ -31,7 +31,7 @@ def _described(device: cl.Device, name: str) -> Device:
 
 
 def query(device: cl.Device, name: str) -> Any:
-    """The device's answer, or None if it, or this build of pyopencl, lacks the query."""
+    """The device's attribute `name`, or None if the device or this build of pyopencl lacks it."""
     try:
         if name == "profile" and drivers.driver_of(device.platform.name).crashes_on_profile:
             return device.platform.profile
@@ -53,7 +53,7 @@ def context_of(device: cl.Device) -> cl.Context:
 
 
 def chosen_among(context: object, devices: object) -> tuple[cl.Device, ...] | None:
-    """Checks both arguments. None stands for all of the context's devices."""
+    """Checks the types of both arguments. Returns the devices, or None for all of the context's."""
     if not isinstance(context, cl.Context):
         raise BadType("context", "a pyopencl.Context", context)
     if devices is None:

@@ -1,7 +1,7 @@
-"""The only file that knows pyopencl's private names, but for the three that `watch` wraps.
+"""Every use of pyopencl's private names, except for the three methods that `watch` wraps.
 
 A "raw" program is pyopencl's thin wrapper of the handle, as opposed to `pyopencl.Program`.
-Attributes of a Program are read through `vars`: a missing one would be looked up as a kernel.
+We read a Program's attributes through `vars`, as pyopencl takes a missing one for a kernel's name.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ _SIGNATURES = {
 
 
 def unrecognised() -> str | None:
-    """Why we cannot work with this pyopencl, if so."""
+    """Returns why we cannot work with this pyopencl, or None if we can."""
     version = f"pyopencl {getattr(cl, 'VERSION_TEXT', 'of unknown version')}"
     if tuple(getattr(cl, "VERSION", ())) < OLDEST_VERSION:
         return f"{version} is older than {'.'.join(map(str, OLDEST_VERSION))}"
@@ -48,7 +48,7 @@ def unrecognised() -> str | None:
             return f"{version} has no {path}"
     for name, parameters in _SIGNATURES.items():
         method = getattr(cl.Program, name)
-        # Another library's wrapper is let through: it stands for the method that it calls.
+        # If another library has wrapped the method, we trust the wrapper to pass its arguments on.
         if method.__module__ == "pyopencl" and not hasattr(method, "__wrapped__"):
             code = method.__code__
             if code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] != parameters:
@@ -65,7 +65,7 @@ def raw_class() -> Any:
 
 
 def driver_info(raw: Raw, query: int) -> Any:
-    """The driver's own answer, past our patch."""
+    """The driver's own answer to `get_info`, without our patch."""
     return _past_our_patch(raw_class().get_info)(raw, query)
 
 
@@ -110,7 +110,7 @@ def raw_from_text(context: pyopencl.Context, code: bytes) -> Raw:
     try:
         return raw_class()(context, code)
     except TypeError:  # older releases take only str
-        raise BadValue("the source is not UTF-8; save it so, or upgrade pyopencl") from None
+        raise BadValue("the source is not UTF-8; save it as UTF-8, or upgrade pyopencl") from None
 
 
 def raw_from_il(context: pyopencl.Context, il: bytes) -> Raw:
@@ -118,12 +118,12 @@ def raw_from_il(context: pyopencl.Context, il: bytes) -> Raw:
 
 
 def build_quietly(raw: Raw, options: bytes, devices: Devices) -> None:
-    """Neither pyopencl's disk cache nor its warning."""
+    """Builds without pyopencl's disk cache, and without its warning about compiler output."""
     raw._build(options=options, devices=devices)
 
 
 def build_loaded(raw: Raw, options: bytes) -> None:
-    """Past `watch`, which has looked a moment ago, for the key."""
+    """Builds a loaded binary. It skips `watch`, because making the key has just run that check."""
     _past_our_patch(raw_class()._build)(raw, options=options, devices=None)
 
 
@@ -144,7 +144,7 @@ def source_of(program: pyopencl.Program) -> object:
 
 
 def set_source(program: pyopencl.Program, source: str | bytes) -> None:
-    """Every kernel made from the program holds on to this very object."""
+    """Sets the source object, to which every kernel made from the program keeps a reference."""
     vars(program)["_source"] = source
 
 
@@ -154,7 +154,7 @@ def set_raw(program: pyopencl.Program, raw: Raw, how: str, cached: bool, seconds
 
 
 def before_rebuild(callback: Callable[[pyopencl.Program], None]) -> None:
-    """Has pyopencl's own build and compile call back first. Both begin with their options."""
+    """Runs `callback` before pyopencl's own build and compile, which both process options first."""
     original = vars(cl.Program)["_process_build_options"]
 
     class FirstStep:
@@ -173,9 +173,10 @@ def before_rebuild(callback: Callable[[pyopencl.Program], None]) -> None:
 
 
 def divert_kernels(program: pyopencl.Program, other: Callable[[], Raw]) -> None:
-    """Has `Kernel(program, name)` use another raw program, until `set_raw` is called.
+    """Makes `Kernel(program, name)` use another raw program, until `set_raw` is called.
 
-    That constructor cannot be replaced, but it asks the Program, and has no frame of its own.
+    That constructor cannot be replaced, but it calls `_get_prg`. It has no Python frame, so we
+    recognise it by a calling frame whose code does not mention `_get_prg`.
     """
     raw = raw_of(program)
 
@@ -189,7 +190,7 @@ def divert_kernels(program: pyopencl.Program, other: Callable[[], Raw]) -> None:
 def announce(
     program: pyopencl.Program, options: bytes, error: pyopencl.Error | None, logs: Logs | None
 ) -> None:
-    """Has pyopencl raise or warn about a finished build, in its own words and from its module."""
+    """Makes pyopencl raise or warn about a finished build, with its own text and module name."""
     finished = _Finished(raw_of(program), error, logs)
     program._build_and_catch_errors(
         partial(raw_class().build, finished, options), options_bytes=options

@@ -76,11 +76,11 @@ def has_signatures(program: cl.Program) -> bool:
 
 
 def _converter(kernel: cl.Kernel, index: int) -> Converter | None:
-    """None for pointers, images and samplers, and for typedefs and structs, which stay numpy's."""
+    """Returns None for pointers, images, samplers, typedefs and structs, which pass unchanged."""
     try:
         type_name = str(kernel.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME))
         what = f"argument {kernel.get_arg_info(index, cl.kernel_arg_info.NAME)} ({type_name})"
-    except cl.Error:  # a binary that was built without the information
+    except cl.Error:  # the binary was built without argument info
         return None
     match = re.fullmatch(r"([a-z]+)(2|3|4|8|16)?", type_name.replace("unsigned ", "u"))
     if not match or match[1] not in _SCALARS:
@@ -110,7 +110,7 @@ def _scalar_converter(dtype: np.dtype[Any], what: str) -> Converter:
 
 def _vector_converter(scalar: Converter, width: int, what: str) -> Converter:
     def convert(value: Any) -> Any:
-        if fields := getattr(getattr(value, "dtype", None), "names", None):  # of pyopencl.cltypes
+        if fields := getattr(getattr(value, "dtype", None), "names", None):  # a cltypes vector
             value = [value[field][()] for field in fields if not field.startswith("padding")]
         items = [value] * width if np.ndim(value) == 0 else list(value)
         if len(items) != width:

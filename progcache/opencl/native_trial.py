@@ -1,4 +1,4 @@
-"""The program with which `doctor` tries the layer. Like one in C, it calls a loader itself."""
+"""The program with which `doctor` tests the layer. It calls the loader as a C program would."""
 
 import ctypes
 import json
@@ -11,7 +11,7 @@ _ANY_TYPE, _DEVICE_NAME, _WRITE_ONLY = c_uint64(0xFFFFFFFF), 0x102B, c_uint64(2)
 
 
 def trial(cl: ctypes.CDLL) -> dict[str, object]:
-    """On the first device."""
+    """Builds and runs a small kernel on the first device."""
 
     def create(what: str, *arguments: object) -> c_void_p:
         function = getattr(cl, f"clCreate{what}")

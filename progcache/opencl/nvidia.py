@@ -1,4 +1,4 @@
-"""What only the CUDA side of NVIDIA's driver can do. No toolkit is needed."""
+"""Asks NVIDIA's CUDA driver for machine code (cubins) and compute modes. No toolkit is needed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pathlib import Path
 _JIT_OPTIONS = {b"-cl-nv-maxrregcount": 0, b"-cl-nv-opt-level": 7}  # CUjit_option
 _INPUT_PTX = 1
 _COMPUTE_MODE = 20  # a CUdevice_attribute; in mode 0, any number of processes may have a context
-# Options whose whole effect is in the PTX. With any other, the PTX alone is kept.
+# These options affect only the PTX. Any option that neither list has rules out CUDA's linker.
 _FRONT_END = (
     *(b"-cl-std=", b"-cl-kernel-arg-info", b"-cl-single-precision-constant", b"-cl-mad-enable"),
     *(b"-cl-fast-relaxed-math", b"-cl-finite-math-only", b"-cl-unsafe-math-optimizations"),
@@ -35,11 +35,11 @@ class _CudaError(Exception):
 
 
 def machine_codes(device_name: str, ptx: bytes, options: bytes) -> Iterator[bytes]:
-    """Cubins for PTX that has just been loaded. The best is first."""
+    """Yields candidate cubins, the best first, for PTX that the driver has just loaded."""
     yield take_cubin(ptx)
-    # The linker lays __local arrays out otherwise, so its cubin is refused for such kernels.
+    # The linker lays out __local arrays differently, so its cubin is refused for kernels with any.
     linked = _linked(device_name, ptx, options)
-    take_cubin(ptx)  # what the linker left there
+    take_cubin(ptx)  # discard what the linker left in the driver's cache
     yield linked
 
 
@@ -123,13 +123,16 @@ def _call(function: str, *arguments: object) -> None:
 
 
 def redirect_cache(scratch: str) -> None:
-    """Before the driver is loaded: gives it a cache that holds this process's work alone."""
+    """Gives the driver a cache for this process alone. Call it before the driver is loaded."""
     os.environ.update({"CUDA_CACHE_PATH": scratch, "CUDA_CACHE_DISABLE": "0", _OURS: scratch})
     os.environ.pop("CUDA_CACHE_MAXSIZE", None)
 
 
 def take_cubin(ptx: bytes) -> bytes:
-    """Empties the cache, so that the same PTX under other options is never mistaken for this."""
+    """Returns the cubin for this PTX from the driver's cache. It is empty unless there is just one.
+
+    The cache is emptied, so that a later build of the same PTX with other options cannot get it.
+    """
     found = set()
     for path in Path(os.environ[_OURS]).glob("*/*/*") if _OURS in os.environ else ():
         with suppress(OSError, struct.error):

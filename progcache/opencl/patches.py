@@ -1,7 +1,7 @@
-"""Patches that make a hit answer as its source build did. They leave other programs alone.
+"""Patches pyopencl so that a hit answers queries as its source build did.
 
-Drivers forget the log, the attributes and more when they load a binary. A kernel made by
-`pyopencl.Kernel(program, name)` passes through no subclass, so pyopencl's classes are patched.
+Drivers forget the log, the attributes and more when they load a binary. Subclasses would not do,
+since `pyopencl.Kernel(program, name)` uses none. Programs that we did not build are not affected.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def wrap(owner: Any, name: str, around: Method) -> Method:
 
 
 def apply() -> str | None:
-    """Once, and for good: hits outlive `uninstall`. Returns why not, if so."""
+    """Patches pyopencl for good, as hits outlive `uninstall`. If it cannot, returns the reason."""
     with _lock:
         if _applied.is_set():
             return None
@@ -76,7 +76,7 @@ def apply() -> str | None:
         wrap(cl.Kernel, "get_work_group_info", _group_info)
         if hasattr(cl.Kernel, "clone"):
             wrap(cl.Kernel, "clone", _clone)
-        # The property has captured the original method.
+        # pyopencl's property still calls the unpatched `get_info`, so it is replaced too.
         attributes = property(lambda kernel: kernel.get_info(cl.kernel_info.ATTRIBUTES))
         cl.Kernel.attributes = attributes  # type: ignore[assignment]
         internals.before_rebuild(programs.give_up_binary)
@@ -90,7 +90,7 @@ def _hit(raw: Raw) -> Built | None:
 
 
 def _holder_of_kernels(raw: Raw) -> Raw:
-    """Drivers answer otherwise about the kernels of an object or a library that was loaded."""
+    """The program to ask about kernels. Drivers misreport those of a loaded object or library."""
     built = _hit(raw)
     return built.from_source if built and not built.request.executable else raw
 
@@ -107,7 +107,7 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
         return original(_holder_of_kernels(raw), query) if stored is None else stored
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(built.compiler.unbuilt(), query)
-    if request.kind in ("text", "spirv"):  # these have all of the context's devices, built or not
+    if request.kind in ("text", "spirv"):  # such a program lists all of the context's devices
         devices = built.compiler.context.devices
         if query in (_PROGRAM.DEVICES, _PROGRAM.NUM_DEVICES):
             return devices if query == _PROGRAM.DEVICES else len(devices)
@@ -168,7 +168,7 @@ def _set_constant(original: Method, raw: Raw, spec_id: int, buffer: Any) -> None
 
 def _init(original: Method, program: cl.Program, *args: Any, **kwargs: Any) -> None:
     original(program, *args, **kwargs)
-    if built := programs.built_of(program):  # from `kernel.program` or `from_int_ptr`
+    if built := programs.built_of(program):  # it came from `kernel.program` or `from_int_ptr`
         programs.hold(program, built)
 
 
@@ -185,7 +185,7 @@ def _clone(original: Method, kernel: Any) -> Any:
 def _built_for(kernel: Any) -> Built | None:
     try:
         return programs.built_of(kernel.program)
-    except cl.Error:  # Intel lets a kernel outlive its program, which is then none of ours
+    except cl.Error:  # Intel lets a kernel outlive its program; ours live as long as their kernels
         return None
 
 

@@ -13,9 +13,9 @@ from progcache.opencl import capi, internals
 from progcache.opencl.devices import described, query
 from progcache.opencl.internals import Raw
 
-_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # bare, and in its wrapper
-_TRIPLES = {64: b"spir64", 32: b"spir"}  # the longer first
-_TRIPLE_WITHIN = 1 << 18  # it follows the module's types and attributes
+_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # LLVM bitcode, bare and wrapped
+_TRIPLES = {64: b"spir64", 32: b"spir"}  # "spir64" is tried first, as it contains "spir"
+_TRIPLE_WITHIN = 1 << 18  # the target triple comes after the module's types and attributes
 
 
 def from_binaries(
@@ -80,7 +80,7 @@ def with_spir_options(options: list[str]) -> list[str]:
 
 
 def check_spir(label: str, module: bytes, devices: Sequence[cl.Device]) -> None:
-    """Drivers may crash on a module that is not for them."""
+    """Raises unless the module is SPIR that every device takes. Drivers may crash on any other."""
     for device in devices:
         if "cl_khr_spir" not in device.extensions.split():
             raise BadValue(f"{label} is SPIR, but {device.name} lacks the cl_khr_spir extension")
@@ -98,6 +98,6 @@ def check_spir(label: str, module: bytes, devices: Sequence[cl.Device]) -> None:
 
 
 def address_bits(module: bytes) -> int | None:
-    """From the target triple."""
+    """Returns 32 or 64 from the module's target triple, or None if the target is not SPIR."""
     found = in_bitcode(module[:_TRIPLE_WITHIN], list(_TRIPLES.values()))
     return next((width for width, is_there in zip(_TRIPLES, found, strict=True) if is_there), None)

@@ -1,9 +1,9 @@
-"""Taking a build through the flow, handing it to the user, and knowing it again.
+"""Runs a build through the flow, wraps the result in a Program, and recognises that program later.
 
-A kernel knows its program only by handle, and handles are reused at once. So the table below is
-weak, and a row lives exactly as long as a Program or Kernel holds it: through the source text,
-which pyopencl copies from a program to each of its kernels. No sweep is needed, and no context
-is kept alive.
+A kernel knows its program only by handle, and drivers reuse handles at once. So `_by_handle` is a
+weak table, whose rows live exactly as long as a Program or Kernel refers to them. The reference is
+attached to the source text, which pyopencl copies from a program to each of its kernels. Thus no
+sweep is needed, and no context is kept alive.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ FIRST_HASH = "_progcache_hash"
 
 
 class Built:
-    """A program of ours. One that failed to compile has no result."""
+    """What we know about a program that we built or loaded. `result` is None if it failed."""
 
     def __init__(self, compiler: PyopenclCompiler, result: Result[Raw] | None) -> None:
         self.compiler, self.request, self.result = compiler, compiler.request, result
@@ -42,7 +42,7 @@ class Built:
 
     @cached_property
     def from_source(self) -> Raw:
-        """The build that a hit had spared, or the hit if a header has gone since."""
+        """The hit compiled from source, or the hit itself if a header has since been removed."""
         try:
             return copy(self.compiler).compile(self.request.options)
         except cl.Error:
@@ -94,7 +94,8 @@ def deliver(built: Built, program: cl.Program | None, error: cl.Error | None) ->
     )
     _by_handle[built.raw.int_ptr] = built
     hold(program, built)
-    # pyopencl leaves the log out of a compile's error, but our caller has no program to ask.
+    # pyopencl omits the log from a compile's error. `Cache.compile` needs it there, because its
+    # caller gets no program to ask.
     if request.step == "build" or (error and explicit):
         stored = built.entries.items()
         logs = [
@@ -144,7 +145,7 @@ def linker(
 
 
 def outcome(program: cl.Program) -> Outcome | None:
-    """What the cache did for this program, or None if the program is not one of ours."""
+    """Tells whether the program was a hit, a miss or a bypass. None if progcache did not see it."""
     built = built_of(program) if isinstance(program, cl.Program) else None
     if built is None or (result := built.result) is None:
         return None
@@ -177,7 +178,7 @@ def hold(program: cl.Program, built: Built) -> None:
 
 
 def give_up_binary(program: cl.Program) -> None:
-    """Before pyopencl builds a program again: a binary would run the old code, or abort."""
+    """Swaps a hit for a fresh program before a rebuild. A binary would run old code, or abort."""
     built = built_of(program)
     if built is None:
         return
@@ -187,7 +188,7 @@ def give_up_binary(program: cl.Program) -> None:
     compiler, constants = copy(built.compiler), dict(built.request.constants)
     constants |= constants_of(built.raw)
     compiler.request = request = built.request._replace(constants=tuple(constants.items()))
-    # What was built for other devices, or linked, stays built in a fresh program too.
+    # A link, or a build for only some of the devices, is repeated so that its result stays built.
     replay = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
     if request.step == "link":
         with Faults().guard(quiet=True):
@@ -199,6 +200,6 @@ def give_up_binary(program: cl.Program) -> None:
 def _replace_raw(program: cl.Program, raw: Raw, cached: bool, seconds: float) -> None:
     old = internals.raw_of(program)
     if old is not None and old is not raw:
-        vars(program).setdefault(FIRST_HASH, hash(old))  # it may already sit in a dict
+        vars(program).setdefault(FIRST_HASH, hash(old))  # the Program may be a key in a dict
     how = "cache retrieval" if cached else "source build"
     internals.set_raw(program, raw, how, cached, seconds)

@@ -1,6 +1,6 @@
 """What we ask a driver about devices and programs, whether through pyopencl or through the layer.
 
-Each door only supplies `ask`, which gets the driver's raw answers. So both doors make the same key,
+Each of the two only supplies `ask`, which gets the driver's raw answers. So both make the same key,
 store the same entry, and give the same answers for a hit.
 """
 

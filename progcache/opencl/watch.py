@@ -1,4 +1,4 @@
-"""Noticing that a variable or a settings file differs while a driver may be reading it.
+"""Notices changes to environment variables and settings files while a driver may read them.
 
 A driver may keep what it has read once, so a change counts even after it is undone.
 """
@@ -16,8 +16,8 @@ from typing import Any
 
 from progcache.system import environment
 
-# In these, drivers were seen to read what changes their code. They do so for a new Context too,
-# but a constructor of pyopencl's cannot be replaced.
+# Drivers were seen to read variables and files that change their output during these calls. They
+# also read them for a new Context, but pyopencl's constructors cannot be replaced.
 _CALLS = (
     "get_platforms Platform.get_devices _cl._Program._build _cl._Program.compile _cl._Program.link"
 )
@@ -26,11 +26,11 @@ _last_seen: list[object] = []
 
 
 def begin() -> None:
-    """Runs inside `import pyopencl`, so it can use no module that imports that."""
+    """Wraps the calls. It runs inside `import pyopencl`, so it may use no module that needs it."""
     environment.take_snapshot()
     for path in _CALLS.split():
         *owners, name = path.split(".")
-        with suppress(AttributeError):  # of a pyopencl with which we cache nothing
+        with suppress(AttributeError):  # an unsupported pyopencl, with which nothing is cached
             owner = reduce(getattr, owners, sys.modules["pyopencl"])
             call = getattr(owner, name)
             is_static = isinstance(owner, type) and not hasattr(call, "__get__")
@@ -38,7 +38,7 @@ def begin() -> None:
 
 
 def note_changes() -> dict[str, str]:
-    """Returns the variables as they are now."""
+    """Records what has changed since the start, and returns the current variables."""
     variables, settings = _variables(), environment.settings_in("")
     if [variables, settings] != _last_seen:
         environment.at_start.changed |= environment.at_start.differences(variables, settings)
@@ -56,7 +56,7 @@ def _watched(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _variables() -> dict[str, str]:
-    """As a driver reads them. `os.environ` misses what C code and `os.putenv` have set."""
+    """The environment that a driver sees. `os.environ` misses what C code and `os.putenv` set."""
     if sys.platform != "linux":
         return dict(os.environ)
     return _decoded(b"\0".join(takewhile(bool, _environ()) if _environ() else ()))

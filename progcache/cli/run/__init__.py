@@ -36,7 +36,7 @@ def run(words: list[str]) -> int:
         if obstacle and not target.is_script:  # most scripts need only the hook
             say(f"only pyopencl's builds are cached: {obstacle}")
     elif "--require-hits" in flags:
-        raise BadValue("--require-hits cannot hold while PROGCACHE_DISABLE is set")
+        raise BadValue("--require-hits cannot be met while PROGCACHE_DISABLE is set")
     try:
         if not flags and os.name == "posix":
             target.start(environment, as_child=False)
@@ -53,7 +53,7 @@ def run(words: list[str]) -> int:
 
 
 def _environment_as_given() -> dict[str, str]:
-    """In the C locale Python sets LC_CTYPE, which would change what other programs do."""
+    """Undoes Python's setting of LC_CTYPE in the C locale, which would affect other programs."""
     environment = dict(os.environ)
     if sys.flags.utf8_mode and "LC_CTYPE" in environment and os.path.exists("/proc/self/environ"):
         del environment["LC_CTYPE"]
@@ -63,7 +63,7 @@ def _environment_as_given() -> dict[str, str]:
 
 
 def door_variables() -> tuple[dict[str, str], str | None]:
-    """What to add to our environment, and why native builds will not be cached, if so."""
+    """Returns the variables that turn on hook and layer, and why the layer cannot work, or None."""
     theirs = os.environ["PYTHONPATH"].split(os.pathsep) if os.getenv("PYTHONPATH") else []
     hook = {"PYTHONPATH": os.pathsep.join([BOOT, *(path for path in theirs if path != BOOT)])}
     if sys.platform != "linux":
@@ -71,13 +71,13 @@ def door_variables() -> tuple[dict[str, str], str | None]:
     if not (layered := layer.variables(dict(os.environ))):
         if library := layer.library():
             return hook, f"the layer cannot be loaded from {library}; install progcache elsewhere"
-        return hook, "the layer was not built; install a C compiler, then progcache again"
+        return hook, "the layer was not built; install a C compiler, then reinstall progcache"
     loader, obstacle = loaders.variables(dict(os.environ))
     return hook | layered | loader, obstacle
 
 
 def settled_paths(*fields: str) -> dict[str, str] | None:
-    """These settings with absolute paths, as a program may change its directory.
+    """Returns these settings as variables with absolute paths, as a program may change directory.
 
     None means that the cache is off. A bad setting raises here, so it is reported only once.
     """

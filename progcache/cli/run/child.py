@@ -13,7 +13,7 @@ _FORWARDED = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "S
 
 
 class Child:
-    """Making one starts the program, and passes our signals on to it until `wait` returns."""
+    """Starts the program when created, and forwards our signals to it until `wait` returns."""
 
     def __init__(self, target: Target, environment: dict[str, str]) -> None:
         self.folder = ""  # a scratch folder that holds the report
@@ -51,7 +51,7 @@ class Child:
     def _start(self, target: Target, environment: dict[str, str]) -> None:
         if sys.platform != "win32":
             self._pid = target.start(environment, as_child=True)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the status is lost
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring SIGCHLD would lose the status
             return
         import subprocess
 
@@ -64,7 +64,7 @@ class Child:
 
     def _forward(self, number: int, _: object) -> None:
         from_keyboard = signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _in_foreground()
-        if not from_keyboard:  # in that case the terminal has sent it to the program too
+        if not from_keyboard:  # the terminal sends keyboard signals to the program itself
             with suppress(OSError):
                 os.kill(self._pid, number)
 

@@ -18,22 +18,22 @@ from progcache.system.files import content_of
 from progcache.values.text import counted, duration
 
 _SILENCE = "no build was seen: none succeeded, or the program's OpenCL loader has no layers"
-_LOST = "some builds could not be reported, as when the temporary folder is full"
+_LOST = "some builds could not be reported; the temporary folder may be full"
 
 
 class _Builds:
     """What the program's processes have reported."""
 
     def __init__(self) -> None:
-        self.keys: dict[str, set[str]] = defaultdict(set)  # by store
+        self.keys: dict[str, set[str]] = defaultdict(set)  # by the store's folder
         self.compiled: list[str] = []
-        self.bypassed: list[str] = []  # those of them that will be compiled next time too
+        self.bypassed: list[str] = []  # the compiled ones that will be compiled next time too
         self.warnings: list[str] = []
         self.hits, self.saved = 0, 0.0
         self.is_complete = True
 
     def add(self, line: bytes) -> None:
-        with suppress(ValueError):  # torn, by a process that was killed
+        with suppress(ValueError):  # a killed process may leave half a line
             build = json.loads(line)
             self.keys[build["directory"]].update(build["keys"])
             if build.get("warning"):
@@ -47,11 +47,11 @@ class _Builds:
                 self.saved += build["saved"]
 
     def doubt(self, target: Target, obstacle: str | None) -> str | None:
-        """Why there may have been compiles that nobody reported."""
+        """Returns why a compile may have gone unreported, or None if none can have."""
         if not self.is_complete:
             return _LOST
-        obstacle = obstacle if sys.platform == "linux" else None  # where nobody counts on the layer
-        if target.is_script:  # which is known to have had the hook, and may have built nothing
+        obstacle = obstacle if sys.platform == "linux" else None  # only Linux has the layer
+        if target.is_script:  # a script always has the hook, so silence can mean it built nothing
             return None if self.keys else obstacle
         return obstacle or (None if self.keys else _SILENCE)
 
@@ -65,7 +65,7 @@ class _Builds:
 
 
 def supervise(child: Child, target: Target, flags: Collection[str], obstacle: str | None) -> int:
-    """`obstacle` is why native builds are not cached, if they are not."""
+    """Waits for the program and acts on the flags. `obstacle` is why the layer cannot work."""
     builds = _Builds()
     try:
         scratch.sweep()
@@ -99,7 +99,7 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    # Windows' codes for a crash have 32 bits, which `sys.exit` takes only with a sign.
+    # Windows' crash codes use all 32 bits, and `sys.exit` takes them only as signed numbers.
     return status - (1 << 32) if status >> 31 == 1 else status
 
 

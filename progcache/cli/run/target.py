@@ -10,7 +10,7 @@ import sys
 from progcache.errors import BadValue
 
 _SUFFIXES = (".py", ".pyc", ".pyw", ".pyz", ".zip")
-_IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ, which the program must get as a shell's would
+_IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ; the program must not inherit them ignored
 _MACHINE_CODE = (b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -31,7 +31,7 @@ class Target:
     def start(self, environment: dict[str, str], as_child: bool) -> int:
         """Returns the child's process id. Unless `as_child`, this process becomes the program.
 
-        Raises an OSError if the program cannot be started. It is not for Windows.
+        Raises an OSError if the program cannot be started. It works only on POSIX systems.
         """
         if not self.path:
             raise FileNotFoundError
@@ -44,28 +44,28 @@ class Target:
         return _execute("/bin/sh", ["sh", "--", self.path, *self.words[1:]], environment, as_child)
 
     def failure(self, error: OSError) -> tuple[int, str]:
-        """A shell's exit status, and the cause."""
+        """Returns the exit status that a shell would give for this failed start, and a message."""
         if not isinstance(error, FileNotFoundError):
             cause = "Is a directory" if os.path.isdir(self.path) else error.strerror
             return 126, f"cannot run {self.name}: {cause}"
         if os.path.exists(self.path):
             return 127, f"cannot run {self.name}: its interpreter is missing"
-        hint = f"; for the one here, give ./{self.name}" * os.path.isfile(self.name)
+        hint = f"; to run the file in this folder, use ./{self.name}" * os.path.isfile(self.name)
         return 127, f"{self.name}: command not found{hint}"
 
 
 def _execute(path: str, words: list[str], environment: dict[str, str], as_child: bool) -> int:
     if as_child:
         return os.posix_spawn(path, words, environment, setsigdef=_IGNORED_BY_PYTHON)
-    # exec keeps a signal ignored, but resets one that has a handler. So any handler will do, and
-    # `signal` would take longer to import than all the rest of `run`.
+    # exec leaves an ignored signal ignored, but resets one that has any handler. faulthandler sets
+    # one, and importing `signal` instead would take longer than all the rest of `run`.
     for number in _IGNORED_BY_PYTHON:
         faulthandler.register(number, file=2)
     return os.execve(path, words, environment)
 
 
 def _on_path(name: str) -> str:
-    """Empty if there is none."""
+    """Returns the command's path as a shell would find it, or "" if there is none."""
     if os.name != "posix":
         from shutil import which
 
@@ -104,7 +104,7 @@ def _is_for_our_python(path: str) -> bool:
 
 
 def _has_its_own_python(script: str, shebang: list[str]) -> bool:
-    """That of a virtual environment, or the one that it was installed beside."""
+    """Whether the #! line names a virtual environment's Python, or one in the script's folder."""
     if (
         not shebang
         or "python" not in os.path.basename(shebang[0])

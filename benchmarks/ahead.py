@@ -20,7 +20,7 @@ def measure(bench):
 
 
 def _outdated(bench):
-    """One version of the driver is here, so the store is made to look as if another filled it."""
+    """Returns a machine whose store looks as if an older version of the driver had filled it."""
     machine = bench.copy_of(bench.filled("algorithms"))
     with closing(sqlite3.connect(machine.store / "store.sqlite")) as database, database:
         for table in ("entries", "binaries", "recipes"):

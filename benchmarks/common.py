@@ -32,7 +32,7 @@ class Bench:
     def copy_of(self, machine):
         """A new machine to which only the store came along."""
         new = self.machine()
-        # There, the digest of the driver's files would not be remembered.
+        # Leave out the remembered scans: a new machine has to hash the driver's files itself.
         shutil.copytree(machine.store, new.store, ignore=shutil.ignore_patterns(SCANS))
         return new
 
@@ -80,7 +80,7 @@ def middle(runs, figure, scale=1):
 
 
 def _spread(ours, baseline):
-    """Of the ratios of runs made side by side: the quartiles or, of a few, the extremes."""
+    """Returns the speed-up's range over paired runs: its quartiles, or extremes if runs are few."""
     pairs = zip(getattr(baseline, "values", ()), getattr(ours, "values", ()), strict=False)
     ratios = sorted(theirs / own for theirs, own in pairs)
     quarter = len(ratios) // 4

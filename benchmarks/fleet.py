@@ -32,7 +32,7 @@ def measure(bench):
             bench.add(f"only a bundle, {figure}", "ms", *figures, bundle_bytes=size)
         for kind, each in runs.items():
             figures = (middle(some, "process", 1000) for some in (each, bundled))
-            # The time within builds has all that a shared store costs, and less of the noise.
+            # A shared store costs time only within builds, and that figure is less noisy.
             extra = middle(each, "build") - middle(bundled, "build")
             more = {"extra_ms_in_builds": round(extra * 1000)}
             if kind in far:
@@ -47,7 +47,7 @@ def measure(bench):
 
 
 def _servers(stack):
-    """Each kind that is installed, its port, and the variables that reach it through a port."""
+    """Starts each installed server. Yields its kind, its port, and a map from port to variables."""
     if servers.nginx_program():
         web = stack.enter_context(closing(servers.Nginx()))
         yield "HTTP", web.port, lambda port: {"PROGCACHE_REMOTE": web.url("open/a", port=port)}

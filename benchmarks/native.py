@@ -14,13 +14,13 @@ from progcache.system.environment import LAYERS_VARIABLE
 from tools.machine import ROOT
 
 NATIVE_WORKLOADS = ("CLBlast", "OpenMM", "FFmpeg")
-# As the installed command does it. `python -m` would add the start of runpy.
+# Starts progcache as the installed command does. `python -m` would add runpy's start-up time.
 RUN = (sys.executable, "-c", "import sys, progcache.cli as cli; sys.exit(cli.main())", "run")
-STARTS = 40  # for each repeat, of a command that takes milliseconds
+STARTS = 40  # runs per repeat, for commands that take only milliseconds
 
 
 def command_of(workload, scratch):
-    """None if the workload is not installed. Each prints what shows its result."""
+    """Returns the workload's command, which prints its result. None if it is not installed."""
     folder = HERE / "workloads"
     if workload == "OpenMM":
         return find_spec("openmm") and (sys.executable, folder / "openmm_work.py")
@@ -34,7 +34,7 @@ def command_of(workload, scratch):
 
 
 def measure(bench):
-    computes = bench.driver.computes  # without that, only CLBlast gets to its end
+    computes = bench.driver.computes  # only CLBlast finishes on a driver that computes nothing
     for workload in (
         each for each in bench.options.native_workloads if computes or each == "CLBlast"
     ):
@@ -110,7 +110,10 @@ def _workload(bench, workload, command):
 
 
 def _with_other_layer(bench):
-    """It gets the loader that ours gets, and keeps its files under XDG_CACHE_HOME, if it will."""
+    """Returns the variables that turn on --other-layer, with the loader that our layer gets.
+
+    Its files stay within the machine only if it honours XDG_CACHE_HOME.
+    """
     loader = {k: v for k, v in bench.machine().json("env").items() if k == "LD_LIBRARY_PATH"}
     return loader | {LAYERS_VARIABLE: os.path.abspath(bench.options.other_layer)}
 

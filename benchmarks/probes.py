@@ -36,7 +36,7 @@ def install():
 
 
 def own_work():
-    """A hit under the hook, less the time in the driver's load."""
+    """Times a hit under the hook, without the time that the driver takes to load the binary."""
     import progcache
     from progcache.opencl.compiler import PyopenclCompiler
 

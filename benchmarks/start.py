@@ -8,7 +8,7 @@ from benchmarks.common import HERE, middle
 from benchmarks.native import RUN, timed
 
 ROUNDS = 8  # for each repeat
-# The least that a helper in Python could cost.
+# The least that a helper in Python could cost: the interpreter and the imports that it needs.
 REFERENCE = (sys.executable, "-I", "-S", "-c", "import hashlib, socket, sqlite3")
 
 

@@ -55,7 +55,8 @@ def _workload(bench, workload):
     add("new machine, in build", "build", moved, cold_plain, compiled=moved[-1]["compiled"])
     for figure in ("script", "process"):
         add(f"new machine, {figure}", figure, moved, cold_plain)
-    if bench.driver.is_pocl and counts["compiled"]:  # the way round an export that cannot finish
+    # If PoCL cannot deliver a binary, the advice is to copy PoCL's own cache too.
+    if bench.driver.is_pocl and counts["compiled"]:
         carried = []
         for _ in range(bench.options.cold_repeats):
             machine = bench.copy_of(ours)

@@ -29,7 +29,7 @@ settings.load_profile("seeded")
 
 LESSER = ("rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
-# Named, so that `make test-gpu-drivers` fails if one is missing.
+# These are tested even if they are absent, so that `make test-gpu-drivers` then fails.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
 WITHOUT_GPU = list(dict.fromkeys(["intel-gpu", *drivers.without_gpu(), *sorted(ASKED_FOR)]))
 # pytest would reuse a removed folder's name, where the last test's worker may still look.
@@ -78,7 +78,7 @@ def on(tmp_path_factory):
         need(here or not names, f"the driver {' or '.join(names)}")
         home = tmp_path_factory.mktemp(f"m{next(_HOMES)}", numbered=False)
         quiet = {
-            "PYTHONWARNINGS": "ignore::UserWarning",  # pyopencl's, of a build log
+            "PYTHONWARNINGS": "ignore::UserWarning",  # pyopencl warns about any build log
             "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads cost each process 0.2 s of CPU
         }
         machines.append(Computer(home, next(iter(here), None), **(quiet | variables)))
@@ -91,7 +91,7 @@ def on(tmp_path_factory):
 
 @pytest.fixture
 def another(on):
-    """For what is the same on every driver: one whose binary is free to get."""
+    """Makes machines for tests that any driver would pass. The driver's binary is free to get."""
     return lambda **variables: on("oclgrind", "intel", "nvidia", **variables)
 
 
@@ -102,7 +102,10 @@ def machine(another):
 
 @pytest.fixture
 def shared_caches(request, tmp_path_factory):
-    """Most of PoCL's time goes on the same few kernels. `empty_driver_caches` ends the sharing."""
+    """Under --brief, tests share PoCL's own cache, as most compile the same few kernels.
+
+    A machine stops sharing it after `empty_driver_caches`.
+    """
     if not request.config.getoption("brief"):
         return lambda driver: {}
     run = tmp_path_factory.getbasetemp()
@@ -116,7 +119,7 @@ def each(request, on, shared_caches):
 
 @pytest.fixture(params=[name for name in EVERY_DRIVER if name in drivers.MAJOR])
 def major(request, on):
-    """One driver for each way to a binary: free, from the worker, and improved by the worker."""
+    """Intel's binary is free, PoCL's comes from the worker, and the worker improves NVIDIA's."""
     return on(request.param)
 
 
@@ -127,7 +130,7 @@ def pocl(on, shared_caches):
 
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
-    """The folder of each one's package."""
+    """Unpacks each earlier release, and returns the folders by the release's name."""
     return {
         name: history.unpack(tmp_path_factory.mktemp("release"), name) for name in history.COMMITS
     }
@@ -149,7 +152,7 @@ def minio():
 
 @pytest.fixture(scope="session")
 def make(tmp_path_factory):
-    """Compiles a file once for all of a run's workers, and returns its path."""
+    """Compiles C once for all of pytest's processes, and returns the output's path."""
     from filelock import FileLock  # only the tests of the layer need it
 
     need(shutil.which("cc") and Path("/usr/include/CL/cl_layer.h").exists(), "OpenCL's headers")
@@ -180,7 +183,7 @@ def program(make):
 
 @pytest.fixture(scope="session")
 def variant(make):
-    """Another build of the layer."""
+    """Builds the layer with other compiler flags or limits."""
 
     def compiled(name, *flags, **limits):
         arguments = (*compiling.flags(**limits), *compiling.LIBRARY_FLAGS, *compiling.files(".c"))

@@ -37,7 +37,7 @@ def need(present, what):
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing):
-        """Paths arrive as text, which a result can hold."""
+        """Sends paths as text, because a result comes back as a literal and cannot hold a Path."""
         is_path = isinstance(thing, PurePath)
         return (str, (str(thing),)) if is_path else super().reducer_override(thing)
 
@@ -56,7 +56,7 @@ class Computer(Machine):
     _numbers = count()
 
     def script(self, function, *arguments):
-        """A program that makes the call. It imports what the function uses, not its test module."""
+        """Writes a script that makes the call, without importing the function's test module."""
         if function.__module__ != inside.__name__:
             cloudpickle.register_pickle_by_value(sys.modules[function.__module__])
         path = self.home / f"app{next(self._numbers)}.py"
@@ -78,12 +78,12 @@ class Computer(Machine):
         return self.end(self.begin(function, *arguments, **options))
 
     def build(self, code, options=None, door="build", **more):
-        """In a new process: the kernel's value and the outcome, with the binary then stored."""
+        """Builds and flushes in a new process. Returns the kernel's value and the outcome."""
         return self.call(_build_and_flush, door, code, options, **more)
 
     @property
     def warnings(self):
-        """Of the last call."""
+        """The lines that progcache wrote to stderr during the last call."""
         return [line for line in self.stderr.splitlines() if line.startswith("progcache:")]
 
     def write(self, name, content):

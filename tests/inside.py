@@ -1,4 +1,4 @@
-"""For the processes that tests start: building the one small kernel, and seeing what it does."""
+"""Functions for the processes that tests start, to build a small kernel and see what it does."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ import progcache
 KERNEL = "__kernel void k(__global int *out) { *out = V; }"
 INCLUDING = '#include "v.h"\n' + KERNEL
 WITH_DEFAULT = "#ifndef V\n#define V 1\n#endif\n" + KERNEL
-# 1, or 0 under fast math.
+# This kernel writes 1, or 0 under fast math.
 SEES_NAN = KERNEL.replace("*out = V", "volatile float z = 0; float q = z / z; *out = q != q")
 
 
@@ -54,7 +54,7 @@ def value(program, device=None, name="k"):
 
 
 def status(program):
-    """Such as "hit" or "miss first-seen"."""
+    """Returns the outcome as text, such as "hit" or "miss first-seen"."""
     outcome = progcache.outcome(program)
     return outcome and " ".join(filter(None, outcome[:2]))
 
@@ -77,7 +77,7 @@ def flush():
 
 
 def raised(action, *arguments, **options):
-    """The error's type and text."""
+    """Calls the action. Returns the type and text of its error, or None if it raises none."""
     try:
         action(*arguments, **options)
     except Exception as error:
@@ -92,7 +92,7 @@ def wait_for(path):
 
 
 def before_each_compile(action):
-    """For acting at the moment when a miss holds its lock and is about to compile."""
+    """Runs the action whenever a miss holds its lock and is about to compile."""
     before_each("compile", action)
 
 

@@ -30,7 +30,7 @@ on_windows = pytest.mark.skipif(not WINDOWS, reason="needs Windows")
 
 
 def damage(store):
-    """In place, and so that only a program that reads binaries notices."""
+    """Damages the database in place. Only a program that reads binaries notices."""
     with closing(sqlite3.connect(store / "store.sqlite")) as database:
         database.execute("ALTER TABLE binaries RENAME COLUMN vendor_binary TO lost")
 

@@ -19,7 +19,7 @@ def test_plain_results_and_no_second_compile(major, workload):
         pytest.skip("the driver aborts under plain pyopencl, as PoCL 5.0 does for silx")
     plain = done.stdout
     assert done.returncode == 0 and "digest" in plain, done.stderr
-    if workload == "pyFAI" and major.driver.is_pocl:  # its binary cannot be got: see test_worker
+    if workload == "pyFAI" and major.driver.is_pocl:  # PoCL cannot deliver its binary in time
         assert major.cli("run", script, env={"PROGCACHE_BACKGROUND": 0}).stdout == plain
         entries, pending, misses, bypasses = major.stats("entries", "pending", "misses", "bypasses")
         assert pending == misses > 0 and entries == bypasses == 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
-PREFIX = glob.escape(os.environ.get("PROGCACHE_TEST_PREFIX", sys.prefix))  # has some drivers
+PREFIX = glob.escape(os.environ.get("PROGCACHE_TEST_PREFIX", sys.prefix))  # where drivers are
 MAJOR = ("intel", "pocl", "nvidia")
 COMPUTES_NOTHING = ("PROGCACHE_TEST_COMPUTES_NOTHING", "1")  # tells the test programs
 
@@ -39,7 +39,7 @@ class Driver(NamedTuple):
 
 @cache
 def present():
-    """By name. PROGCACHE_TEST_DRIVERS, a list with commas, narrows them down."""
+    """Returns the drivers by name. PROGCACHE_TEST_DRIVERS, a list with commas, narrows them."""
     if sys.platform == "win32":  # the one that tools/wine-setup registers
         return {"intel": Driver("intel", "")}
     found = {}
@@ -55,7 +55,7 @@ def present():
     for icd in sorted(SYSTEM_VENDORS.glob("*.icd")):
         mesa = (("LP_CL", "1"), ("RUSTICL_ENABLE", "llvmpipe")) if icd.stem == "rusticl" else ()
         library = icd.read_text().strip()
-        # By the library, as Intel's CPU runtime and its GPU driver both bring an intel.icd.
+        # Go by the library's name: Intel's CPU runtime and GPU driver both bring an intel.icd.
         for name, file in (
             ("intel", "libintelocl"),
             ("pocl", "libpocl"),
@@ -71,7 +71,8 @@ def present():
 @cache
 def without_gpu():
     """The drivers of GPUs that are not here, by name. They compute nothing."""
-    intel = {"NEOReadDebugKeys": "1", "SetCommandStreamReceiver": "1"}  # it writes to a file
+    # With these variables, Intel's driver writes the GPU's commands to a file.
+    intel = {"NEOReadDebugKeys": "1", "SetCommandStreamReceiver": "1"}
     radeon = {"RUSTICL_ENABLE": "radeonsi", "LD_PRELOAD": "libamdgpu_noop_drm_shim.so"}
     ways = [
         ("intel-gpu", "libigdrcl.so", intel | {"ProductFamilyOverride": "tgllp"}),

@@ -57,7 +57,7 @@ class Machine:
         shutil.rmtree(self.home / "caches", ignore_errors=True)
 
     def wait_for_worker(self):
-        names = ("*worker*.lock", "*upload-*.lock")  # the releases' have no prefix
+        names = ("*worker*.lock", "*upload-*.lock")  # earlier releases' locks lack "progcache-"
         wait_until(lambda: not any(path for name in names for path in self.store.glob(name)), 180)
 
     def remove(self):
@@ -66,7 +66,7 @@ class Machine:
 
 
 def finish(process, status=0, stdin=None, timeout=900):
-    """With status None, any is accepted."""
+    """Waits for the process, and checks its exit status unless `status` is None."""
     try:
         stdout, stderr = process.communicate(stdin, timeout=timeout)
     except BaseException:
@@ -79,7 +79,7 @@ def finish(process, status=0, stdin=None, timeout=900):
 
 
 def with_small_disk(folder, size):
-    """A command's prefix, under which it sees a disk of this size there. Empty if not allowed."""
+    """Returns a command prefix that mounts a small disk on the folder, or () if not allowed."""
     Path(folder).mkdir(exist_ok=True)
     mount = f'mount -t tmpfs -o size={size},mode=700 disk "$0" && exec "$@"'
     prefix = ("unshare", "-m" if os.geteuid() == 0 else "-rm", "sh", "-c", mount, str(folder))

@@ -15,7 +15,8 @@ _UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnec
 def unreliable(port, only=(b"GET ", b"PUT ")):
     """Yields a `port` that leads to this HTTP server, and `faults` for its next requests.
 
-    A fault is "503", "cut", "late" or "mute". It strikes requests whose first line has `only`.
+    A fault is "503", "cut", "late" or "mute". It strikes a request whose first line has any of
+    the strings in `only`.
     """
 
     def lets_through(source, data):

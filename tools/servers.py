@@ -100,7 +100,7 @@ class Nginx(_Server):
 
 
 class Apache(_Server):
-    """WebDAV, which makes no folder unasked."""
+    """Serves WebDAV. Unlike our nginx, it does not create missing folders for a PUT."""
 
     def __init__(self, directives=""):
         super().__init__()
@@ -153,7 +153,7 @@ class Minio(_Server):
         return name
 
     def variables(self, port=None):
-        """All that could lead elsewhere is set, so the library never looks beyond loopback."""
+        """Returns AWS variables for this server. They keep every AWS client on loopback."""
         endpoint = f"http://127.0.0.1:{port or self.port}"
         return {name: None for name in os.environ if name.startswith("AWS_")} | {
             "AWS_ENDPOINT_URL": endpoint,

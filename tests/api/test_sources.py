@@ -32,7 +32,7 @@ def missing_file():
 
 
 def test_a_binary_passes_through_and_a_refusal_names_the_device(each):
-    junk = each.driver.name != "rusticl"  # which aborts
+    junk = each.driver.name != "rusticl"  # rusticl aborts on a junk binary
 
     def app():
         def from_binary(binary):

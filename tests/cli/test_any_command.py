@@ -33,7 +33,7 @@ def executable(machine, name, content):
 
 
 def environment_without(folder, *left_out):
-    """A virtual environment with our packages, less these. Returns its Python and site."""
+    """Makes a virtual environment without progcache or `left_out`. Returns its Python and site."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
     for package in Path(sysconfig.get_path("purelib")).iterdir():
@@ -45,7 +45,8 @@ def environment_without(folder, *left_out):
 @FLAGS
 def test_a_command_sees_what_it_sees_under_a_shell(on, flags):
     machine = on(LC_ALL=None, LC_CTYPE=None, LANG="C")
-    signals = "grep -E '^Sig(Ign|Blk)' /proc/self/status | cut -c18-"  # less the C library's own
+    # `cut` drops the bits of the signals that the C library uses itself.
+    signals = "grep -E '^Sig(Ign|Blk)' /proc/self/status | cut -c18-"
     look = f'echo "$0" "$@" "$LC_CTYPE"; {signals}; cat; exit 9'
     words = ("-c", look, "näme", "a b", "", "--wait")
     plain = machine.python(*words, python="sh", status=9, stdin="typed")

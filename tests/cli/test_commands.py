@@ -100,7 +100,7 @@ def on_a_terminal(machine, *words, **env):
     process = machine.start("-m", "progcache", *words, stdout=theirs, env={"TERM": "xterm"} | env)
     os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # which is its end
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # OSError marks the end
         while more := terminal.read(1 << 16):
             shown += more
     finish(process)

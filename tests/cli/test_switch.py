@@ -35,7 +35,8 @@ def test_the_worker_of_an_enabled_environment_builds_past_the_hook(pocl):
     pocl.cli("enable", **there)
     assert pocl.cli("run", "--wait", pocl.write("app.py", BUILD), **there).stdout == "7 True\n"
     assert pocl.stats("entries", "hits", "misses") == (1, 0, 1)
-    assert not (pocl.home / "caches" / "progcache").exists()  # where its hook would have stored
+    # A hook in the worker would have made a store in the default folder.
+    assert not (pocl.home / "caches" / "progcache").exists()
 
 
 def test_doctor_shows_it_and_nothing_speaks_once_progcache_is_gone(on):

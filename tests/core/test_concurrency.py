@@ -94,7 +94,7 @@ def test_no_queue_where_the_binary_is_not_free(pocl):
     def app():
         def meet_the_others():
             Path(f"compiling-{os.getpid()}").touch()
-            if len(os.listdir()) > 8:  # all but the first must be here at once
+            if len(os.listdir()) > 8:  # every process but the first waits for all six
                 while len(list(Path().glob("compiling-*"))) < 6:
                     time.sleep(0.01)
 

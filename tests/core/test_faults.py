@@ -1,4 +1,4 @@
-"""No exception of ours or of a library's leaves a build, wherever it strikes."""
+"""An exception anywhere in progcache or its libraries never reaches the caller of a build."""
 
 import fcntl
 import gc
@@ -54,8 +54,8 @@ def held_locks():
 def strike_everywhere():
     from progcache import limits
 
-    limits.LEASE_SECONDS = 600.0  # so that none lapses unseen
-    gc.disable()  # and no lock is left for the collector to free
+    limits.LEASE_SECONDS = 600.0  # so that a forgotten lease does not expire unnoticed
+    gc.disable()  # so that the collector does not free a forgotten lock
     chance, numbers, struck, problems = random.Random(0), count(100), set(), []
 
     def build(number, door):
@@ -72,7 +72,11 @@ def strike_everywhere():
         _, places = traced(lambda: build(situation(), "explicit"))  # noqa: B023
         for place in places:
             number, door = situation(), chance.choice(["hook", "explicit"])
-            program, entered = traced(lambda: build(number, door), place, chance.choice(ERRORS))  # noqa: B023
+            program, entered = traced(
+                lambda: build(number, door),  # noqa: B023
+                place,
+                chance.choice(ERRORS),
+            )
             struck |= {place} & set(entered)
             if value(program) != number or held_locks():
                 problems.append(place)
@@ -94,9 +98,9 @@ def test_an_unexpected_exception_in_any_function_costs_only_the_cache(machine, a
     assert parts == {"store", "remote", "key", "system", "core"} and places > 80
     assert machine.json("verify")["damaged"] == []
     assert not (machine.store / "progcache-damaged.sqlite").exists()
-    # Each lease was given back, which leaves it with no time to run, or ended by its upload.
+    # No lease may still run: each was given back, which expires it, or ended by its upload.
     machine.wait_for_worker()
-    # One that was granted after the upload holds up nobody: readers look for the entry first.
+    # A lease granted after the upload is harmless, as readers look for the entry first.
     running = "SELECT key FROM leases WHERE expires > extract(epoch FROM now())"
     assert not server.sql(database, f"{running} EXCEPT SELECT key FROM binaries")
 

@@ -94,7 +94,7 @@ def test_a_driver_that_keeps_refusing_its_own_binary_is_remembered(machine, at_o
         from progcache.core import compilation, hit
 
         loads = []
-        # The first imports its own copy of the name, for the trial load before storing.
+        # `compilation` loads a binary on trial before storing it; `hit` loads it in later builds.
         (compilation if at_once else hit).load_binaries = lambda *_: loads.append(1)
         return [seen(build(kernel_of(4))) for _ in range(5)], len(loads)
 

@@ -1,7 +1,7 @@
-"""What each driver reads that cannot change its code, by the reason why it cannot.
+"""The variables, files and programs that each driver uses, but that cannot change its code.
 
-Each list is regular expressions, joined by blanks. Among files, "." is the working directory, and
-"~" is the test machine's folder, which holds the drivers' own caches.
+Each dict maps a reason to regular expressions, joined by blanks. Among files, "." is the working
+directory, and "~" is the test machine's folder, which holds the drivers' own caches.
 """
 
 from typing import NamedTuple

@@ -23,7 +23,7 @@ def files_of(machine):
 
 
 def use_copy(machine, files, root):
-    """Returns the library of a copy under a new root, which the machine uses from now on."""
+    """Switches the machine to a copy of its driver under `root`. Returns the copied library."""
     for path in files:
         (copy := root / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)

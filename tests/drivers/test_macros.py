@@ -1,4 +1,4 @@
-"""A driver's macro changes a computed header name, so we must know every one."""
+"""A macro that the driver defines can change a computed header name, so the scan must know all."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.inside import context
 
 
 def macros_that_we_do_not_know():
-    """The driver is asked about every word in its own files."""
+    """Tests each word in the driver's files with #ifdef, unless the scan already suspects it."""
     import pyopencl as cl
 
     from progcache.key.scan.macros import Definitions
@@ -39,4 +39,4 @@ def macros_that_we_do_not_know():
 @pytest.mark.parametrize("driver", [*EVERY_DRIVER, *WITHOUT_GPU])
 def test_every_macro_of_a_driver_is_known(on, driver):
     found = on(driver).call(macros_that_we_do_not_know)
-    assert found == ["CHAR_MIN"], " ".join(found)  # the one that is asked as a control
+    assert found == ["CHAR_MIN"], " ".join(found)  # CHAR_MIN is the control

@@ -52,7 +52,7 @@ def test_a_hit_has_the_binary_of_its_source_and_an_edited_header_another(gpu):
         (first, made), (second, loaded) = gpu.call(app, hooked), gpu.call(app, hooked)
         assert (first.split()[0], second) == ("miss", "hit")
         gpu.empty_driver_caches()
-        # Each binary holds the options, which have our salt, so its code is found by the constant.
+        # The option that progcache adds is in the binary, so only the constant can be compared.
         constant = number.to_bytes(4, "little")
         assert (
             loaded == made and loaded.count(constant) == gpu.call(app, fresh)[1].count(constant) > 0

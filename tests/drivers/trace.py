@@ -16,7 +16,7 @@ _CALL = re.compile(r'(\d+) +(\w+)\((?:AT_FDCWD, )?"([^"]+)"')
 class Trace(NamedTuple):
     variables: set
     files: set
-    programs: set  # that the driver started; what those read is not in the other two
+    programs: set  # started by the driver; what they read is left out of the trace
 
 
 class Covered(NamedTuple):
@@ -51,7 +51,7 @@ def watch(machine, searching, show_getenv):
 
 
 def covered():
-    """In a process of the machine's."""
+    """Returns the fields of `Covered`. Run it with `machine.call`, so that it sees the driver."""
     from progcache.opencl.devices import described
 
     device = described(context().devices[0])
@@ -92,7 +92,7 @@ def _is_covered(path, machine, covers, row):
         or path.startswith(tuple(map(here, row.opaque_files)))
         or (row.settings_file and path in settings)
         or (".so" in path and stem in " ".join(SYSTEM_LIBRARIES.values()).split())
-        # The dynamic linker's search. What it finds in the end is judged by itself.
+        # The dynamic linker tries paths that do not exist. The one it finds is checked as usual.
         or (re.search(r"\.so(\.[\d.]+)?$", path) and not os.path.exists(path))
     )
 

@@ -41,7 +41,7 @@ def part(rng, depth, words=WORDS):
 
 
 def program(rng):
-    """Its macros are spread over the source, a header and the options, and differ by an #if."""
+    """Returns a random source, header and options. Each defines macros, some under an #if."""
     source, header, options = [], [], []
     for definition in TOOLS:
         place = rng.choice([source, header] if " " in definition else [source, header, options])

@@ -241,7 +241,7 @@ def test_a_file_that_the_assembler_includes_is_never_stale(on):
 @pytest.mark.parametrize("inode", [0, 2**64 - 1])
 def test_a_drive_that_gives_every_file_one_inode_number(machine, inode):
     """No such drive is here, so `stat` is patched."""
-    for folder in "ab":  # alike in all but their neighbours
+    for folder in "ab":  # two identical headers, each beside a different inner.h
         machine.write(f"{folder}/outer.h", '#include "inner.h"\n')
     machine.write("a/inner.h", "#define A 0\n")
 

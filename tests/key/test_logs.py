@@ -44,7 +44,7 @@ def test_a_drivers_log_is_as_if_written_after_the_move(each):
 
 
 def test_clangs_own_log_is_that_of_a_fresh_compile(on):
-    """NVIDIA's has this form."""
+    """NVIDIA's log has the same form as clang's."""
     clang, machine = need(shutil.which("clang-15") or shutil.which("clang"), "clang"), on()
 
     def log(directory):

@@ -1,4 +1,4 @@
-"""What the first release stored still hits: its own key/ package is the judge."""
+"""What the first release stored still hits: its own code computes the expected keys."""
 
 import json
 import os

@@ -54,7 +54,7 @@ def counts(machine):
 
 
 def finish_entries(machine):
-    """Where the binary is not free, the worker has the recipes."""
+    """Waits until the worker has built every pending recipe."""
     with closing(Store(Settings(directory=str(machine.store)), patient=True)) as store:
         Tasks(store).hurry(task.key for task in Tasks(store).of_kind(BUILD))
         wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
@@ -77,7 +77,10 @@ def _environment(process):
 
 
 def compare(machine, same, *situations, bypasses=0, **variables):
-    """Returns the values that the kernels computed. All else in the second run must be hits."""
+    """Checks that a cold and a warm run print what a plain run does. Returns the kernels' values.
+
+    In the warm run, every build but the `bypasses` must be a hit.
+    """
     # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
     expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
     assert_same(run(machine, same, *situations, **variables), expected)

@@ -1,4 +1,4 @@
-"""Programs' habits, and helpers that fail."""
+"""The layer disturbs no program that forks, closes files or the like, even if the helper fails."""
 
 import json
 import signal

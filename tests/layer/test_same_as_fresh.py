@@ -137,7 +137,8 @@ def test_a_driver_that_cannot_list_kernels(on, program, make):
     assert [values(run(machine, same, "all_kernels", **both)) for _ in range(2)] == [[2], [2]]
     assert machine.stats("hits", "reasons") == (0, {"unrestorable": 2})
 
-    machine.cli("purge")  # and now such an entry as the last release made
+    # Next, make an entry without kernel names, as the last release did on such a driver.
+    machine.cli("purge")
     run(machine, same, "all_kernels")
     ((key, *parts),) = machine.sql("SELECT key, log, vendor_binary FROM binaries")
     entry = Entry("", b"", parts[0], b"{}", parts[1], b"", 0.0).sealed(key)

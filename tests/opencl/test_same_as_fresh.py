@@ -55,7 +55,7 @@ def ask_everything(door, options):
                 cl.kernel_work_group_info, lambda query: kernel.get_work_group_info(query, device)
             ),
             "attributes": raised(lambda: kernel.attributes),
-            "source": orphaned or kernel.program.source,  # which Intel refuses for an orphan
+            "source": orphaned or kernel.program.source,  # Intel refuses this for an orphan
             **{f"arg {i}": answers(cl.kernel_arg_info, kernel.get_arg_info, i) for i in count},
         }
 

@@ -14,7 +14,7 @@ FIRST, LAST = COMMITS
 
 
 def unpack(directory, release=FIRST):
-    """Only the release's package, so that the tests' modules stay today's."""
+    """Unpacks a release's package. Its archive has no tests, so today's `tests` is still used."""
     with tarfile.open(
         ROOT / "tests" / "release" / "fixtures" / f"{COMMITS[release]}.tar.xz"
     ) as tar:
@@ -25,8 +25,8 @@ def unpack(directory, release=FIRST):
 
 
 def importing_from(directory, machine):
-    """Variables under which the machine's processes are seen to import the package there."""
-    # Its worker takes the path's first entry for a script's, which its child tries last.
+    """Returns variables that make the machine import progcache from there, after checking them."""
+    # A dummy comes first: a release's worker moves the first entry to the end of its child's path.
     path = (machine.home / "nothing", directory, machine.env["PYTHONPATH"])
     variables = {"PYTHONPATH": os.pathsep.join(map(str, path))}
     where = machine.python("-c", "import progcache; print(progcache.__file__)", env=variables)

@@ -30,7 +30,7 @@ SCRATCH = Path("/tmp/progcache-release")  # recipes hold paths, so this one name
 
 
 def machine_with(driver):
-    """All share one store. pyopencl's place is in every recipe, so it is a copy in the scratch."""
+    """These machines share one store. They use a copy of pyopencl, as recipes hold its path."""
     path = os.pathsep.join(map(str, (SCRATCH / "site", ROOT)))
     machine = Computer(SCRATCH, drivers.present()[driver], PYTHONPATH=path, TMPDIR=SCRATCH)
     machine.env |= {"PROGCACHE_BACKGROUND": 0, "LD_LIBRARY_PATH": None, "HOME": SCRATCH}

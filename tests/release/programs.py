@@ -9,11 +9,11 @@ HEADERS = {"inc/v.h": '#include "sub/w.h"\n', "inc/sub/w.h": "#define V (N + 1)\
 UNIT = '#include "gain.h"\nint gain(void) { return GAIN; }'
 MAIN = "int gain(void);\n" + KERNEL.replace("V", "gain()")
 VALUES = {"plain": 1, "on disk": 2, "in memory": 3, "linked": 4, "hooked": 5, "hooked link": 6}
-BUILDS = 10  # with the units of the links
+BUILDS = 10  # the six programs, and the four objects that are linked
 
 
 def source(*arguments):
-    """Looked up in the process that builds: releases keep the class in different modules."""
+    """Looks the class up in the building process, since its module differs between releases."""
     return progcache.ProgramSource(*arguments)
 
 

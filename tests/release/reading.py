@@ -1,4 +1,4 @@
-"""What a store says of itself, in a form that any release can give."""
+"""Reads stores and bundles in a way that works under every release."""
 
 import sqlite3
 from contextlib import closing
@@ -16,7 +16,7 @@ def rows(path, query):
 
 
 def recipes_of(path, decode):
-    """By key: the release's fields by position, as text."""
+    """Returns each recipe as text, by key, with only the fields that the first release had."""
 
     def fields(request):
         return [*request[:10], [fields(each) for each in request[10]]]

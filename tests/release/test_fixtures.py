@@ -1,4 +1,4 @@
-"""What the first release wrote opens whole. `said.json` is that release's own account of it."""
+"""The first release's files open without loss. `said.json` is what that release reported."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ LABELS = "key, module, name, device, device_kind, driver, state, compile_seconds
 
 
 def known_to_the_release(ours, theirs):
-    """Ours, without the fields that have been added since."""
+    """Returns today's output without the fields that the release's output lacks."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         return list(map(known_to_the_release, ours, theirs))
     if isinstance(ours, dict) and isinstance(theirs, dict):

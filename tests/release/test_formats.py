@@ -1,4 +1,4 @@
-"""docs/formats.md, implemented a second time. With other bytes, all that users have would miss."""
+"""A second implementation of docs/formats.md. If a format changed, users' entries would miss."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Keys depend on the device, so each release itself runs here, before today's code."""
+"""Runs each release and then today's code. Keys depend on the device, so fixtures cannot do."""
 
 import pytest
 

@@ -52,7 +52,7 @@ LOCATIONS = f"""
 
 @pytest.fixture(scope="session")
 def nginx():
-    """With the manual's own location, /progcache/."""
+    """Serves LOCATIONS, and the location /progcache/ exactly as docs/fleets.md gives it."""
     need(servers.nginx_program(), "nginx")
     manual = (ROOT / "docs" / "fleets.md").read_text()
     (documented,) = re.findall(r"(?ms)^location .*?^}", manual)
@@ -63,7 +63,7 @@ def nginx():
 
 @pytest.fixture
 def use_minio(minio, monkeypatch):
-    """Sets this process's variables for it, but for those that are given."""
+    """Points this process's AWS variables at MinIO. Given variables override them; None unsets."""
 
     def use(**variables):
         for name, value in (minio.variables() | variables).items():

@@ -1,4 +1,4 @@
-"""What nginx can be made to do, it does. A socket of our own plays the rest."""
+"""Servers that misbehave: nginx where it can be set up to, and otherwise a socket of our own."""
 
 import os
 import socket
@@ -30,7 +30,7 @@ def app():
 
 
 def fetch(url):
-    """As a build does."""
+    """Fetches the entry as a build does, with a build's time limits."""
     return Client(Settings(remote=url)).fetch(KEY, False, False, lambda *_: None)
 
 

@@ -48,7 +48,7 @@ def test_no_credential_goes_in_clear_off_loopback(nginx, use_minio, monkeypatch)
         for url in (f"http://me:{PASSWORD}@{far}/a", f"http://:t0ken@{far}/a", "s3://bucket"):
             with pytest.raises(Error, match="in clear"):
                 open_tier(url).read(KEY)
-        # Nor through a proxy, which serves only for other machines.
+        # A proxy gets no credential either: it is used for other machines, never for loopback.
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{link.port}")
         monkeypatch.setenv("no_proxy", "")
         assert open_tier(nginx.url("open", f"me:{PASSWORD}")).fetch(KEY) is None

@@ -69,7 +69,7 @@ def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, 
         read_ahead, clients = Client.read_ahead, []
         Client.read_ahead = lambda client, keys: (clients.append(client), read_ahead(client, keys))
         first = builds(0)
-        clients[0]._line().call(lambda tier: None, 100)  # which is served after the reading ahead
+        clients[0]._line().call(lambda tier: None, 100)  # queues behind the reading ahead
         Path("asked").touch()
         wait_for("emptied")
         return first + builds(1, 2, 3, 4, 5)
@@ -162,7 +162,7 @@ def test_damaged_objects_and_wrong_hints_are_not_used_and_are_mended(another, tm
 def test_a_reader_is_ordinary_and_silent(another, nginx, request, tmp_path, kind):
     if kind == "folder":
         writing = reading = {"PROGCACHE_REMOTE": tmp_path}
-    elif kind == "s3":  # which may not list, and so is denied what is not there
+    elif kind == "s3":  # a reader that may not list gets 403 for a missing object
         minio = request.getfixturevalue("minio")
         bucket = minio.new_bucket(anyone_may=["s3:GetObject"])
         writing = minio.variables() | {"PROGCACHE_REMOTE": f"s3://{bucket}"}

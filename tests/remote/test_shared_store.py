@@ -138,7 +138,7 @@ def test_the_documented_roles(node, server, database):
 
 @contextmanager
 def relay(port, allowed, pause=0):
-    """Passes on so many bytes from the server, then goes mute; or, below zero, hangs up."""
+    """Passes on abs(allowed) bytes from the server. Then it goes mute, or hangs up if negative."""
 
     def pump(source, target, left):
         with suppress(OSError):

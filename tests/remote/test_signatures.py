@@ -62,7 +62,7 @@ def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
         ("fetched", raw(keys["ours"]).hex()),
     ]
 
-    # Its unsigned upload has not replaced the signed one, and a push signs what is there.
+    # An unsigned upload does not replace a signed entry, and a push signs an unsigned entry.
     said = careful.json(
         "remote", "push", "*/[13]", env={"PROGCACHE_SIGNING_KEY": tmp_path / "ours"}
     )

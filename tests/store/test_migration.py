@@ -24,7 +24,7 @@ def dump(path):
 
 @pytest.fixture
 def old_store(on):
-    """With all that the migration changes: a secret in each place, and an upload to nowhere."""
+    """A store of format 1 with all that the migration changes: secrets, and a queued upload."""
     from progcache.values.recipe import Recipe
 
     machine = on()
@@ -38,7 +38,7 @@ def old_store(on):
     detail = "NEO4J_PASSWORD 'hunter1' became 'hunter2'"
     machine.sql("UPDATE events SET reason = 'variable-changed', detail = ? WHERE id = 1", detail)
     machine.sql("INSERT OR REPLACE INTO tasks VALUES (?, 'upload', 1, 0)", key)
-    machine.sql("DELETE FROM counters WHERE name LIKE 'journal %'")  # it is not copied
+    machine.sql("DELETE FROM counters WHERE name LIKE 'journal %'")  # the journal is not copied
     return machine
 
 

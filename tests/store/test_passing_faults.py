@@ -1,4 +1,4 @@
-"""What happens around a sound store loses none of it, and fails no build."""
+"""Trouble around a sound store, such as a full disk, loses no entry and fails no build."""
 
 import fcntl
 import os
@@ -180,7 +180,7 @@ def test_with_few_descriptors_left_each_build_works_that_works_without_us(on):
         attempt(0)
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
         taken = [os.open(os.devnull, os.O_RDONLY) for _ in range(120)]
-        attempt(0)  # after which it keeps none open
+        attempt(0)  # after this build, the cache keeps no descriptor open
         taken += [os.dup(0) for _ in range(201 - psutil.Process().num_fds())]
         results = []
         for spare in range(1, 12):

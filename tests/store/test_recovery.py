@@ -1,4 +1,4 @@
-"""Damage and unusable places cost a compile, and need no person."""
+"""A damaged or unusable store costs only a compile, and nobody has to repair it by hand."""
 
 import os
 import shutil
@@ -149,7 +149,7 @@ def test_read_only_serves_hits_and_builds_misses(machine, how):
 def test_a_store_that_is_too_new_is_left_untouched(machine):
     machine.build(kernel_of(1))
     machine.sql("UPDATE meta SET value = '99' WHERE name = 'format'")
-    assert machine.build(kernel_of(1)) == (1, "hit")  # later, but it says that we may use it
+    assert machine.build(kernel_of(1)) == (1, "hit")  # newer, but its oldest_format admits us
     machine.sql("UPDATE meta SET value = '99'")
     before = contents(machine.store)
     assert machine.build(kernel_of(1)) == (1, "bypass store-too-new")
@@ -242,7 +242,7 @@ def test_an_sqlite_that_refuses_our_statements_is_not_damage(machine, version, c
 
 def test_a_damaged_schema_is_damage(machine):
     machine.build(kernel_of(1))
-    machine.wait_for_worker()  # whose log has the schema too
+    machine.wait_for_worker()  # until it exits, SQLite's log has a copy of the schema
     file = machine.store / "store.sqlite"
     file.write_bytes(file.read_bytes().replace(b"vendor_binary", b"vendor_bina_y"))
     assert machine.build(kernel_of(1)) == (1, "miss damaged-store")

@@ -1,4 +1,4 @@
-"""On PoCL the binary is another process's job."""
+"""The background worker, which on PoCL gets the binary after a miss."""
 
 import os
 import shutil
@@ -43,7 +43,7 @@ def test_the_worker_stores_the_binary_after_the_program_and_then_exits(pocl):
     assert not list(pocl.store.glob("*.lock"))
     pocl.empty_driver_caches()
     assert pocl.call(miss) == (1, "hit")
-    # The code for the launch's work-group size came along, where PoCL would have compiled it.
+    # The binary has the code for the launch's work-group size, which PoCL would otherwise compile.
     ((binary,),) = pocl.sql("SELECT vendor_binary FROM binaries")
     assert b"/1-1-1" in binary
 
@@ -210,7 +210,7 @@ def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
     assert builder.run(Finish(Recipe.decode(recipe), key), *limits).reason == reason.name
     assert pocl.call(miss) == (1, f"bypass {reason.name}")
     assert not workers_of(pocl.store)
-    if reason is reasons.WORKER_MEMORY:  # for a minute at first, and longer each time
+    if reason is reasons.WORKER_MEMORY:  # remembered for a minute, and longer after each failure
         pocl.sql("UPDATE entries SET created = created - 61, refusals = refusals + 1")
         assert pocl.call(miss) == (1, "bypass worker-memory")
         pocl.sql("UPDATE entries SET refusals = refusals - 1")

@@ -4,8 +4,9 @@ from time import perf_counter
 
 from tools import drivers, stress
 
-AMOUNTS = {"crowd": 60, "kills": 1000, "exceptions": 1000, "corruptions": 1000}  # 60 seconds
-AMOUNTS |= {"outages": 30, "shortages": 30}  # seconds; rounds
+# Seconds for crowd and outages; a number of kills, builds or rounds for the others.
+AMOUNTS = {"crowd": 60, "kills": 1000, "exceptions": 1000, "corruptions": 1000}
+AMOUNTS |= {"outages": 30, "shortages": 30}
 
 
 def main():

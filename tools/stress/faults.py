@@ -35,7 +35,7 @@ def outages(seconds, chance, tally):
 
         def numbers(place):
             for number in at_random(chance.random() + place, 24, lambda: time.monotonic() < end):
-                second = int(end - time.monotonic())  # each has a new program, to keep uploading
+                second = int(end - time.monotonic())  # a new program a second keeps uploads going
                 yield from (number, (2000 + 4 * second + place) * users.HEADERS)
             time.sleep(min(2 * seconds, 61))  # no pause after a failure is longer
             yield from fetched[place::4]
@@ -52,7 +52,7 @@ def outages(seconds, chance, tally):
         for service in services:
             tally.join(service)
         builds = tally.collect()
-        # A service that has lost its seconds of that minute hardly waits for its first answer.
+        # A service's first fetch may miss: it may have used up this minute's time for waiting.
         tally["unmended"] += sum(b["status"] != "hit" for b in builds if b["number"] in fetched[4:])
         arrived = {path.name[2:66] for path in (nginx.root / "open/a").glob("*.entry")}
         tally["lost"] += len(stored_keys() - arrived)

@@ -29,7 +29,7 @@ from tools.stress.users import Tally, at_random, build_all, start
 
 SHARED = Path("shared").absolute()
 STRANGERS = strangers.Strangers()
-_SHORT = 12  # characters of a key that the audit keeps: it shares the size cap
+_SHORT = 12  # characters of a key in the table `gone`, which counts towards the size cap
 
 
 def crowd(seconds, chance, tally):
@@ -39,7 +39,7 @@ def crowd(seconds, chance, tally):
     tally.join(start(build_all, range(12)))
     command("remote", "push")
     tally.collect()
-    os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"  # only now: what is evicted first is not shared
+    os.environ["PROGCACHE_MAX_SIZE"] = "400KiB"  # after the push, or it would lack entries
     sql("CREATE TABLE gone (key, reason)")
     sql(
         "CREATE TRIGGER audit AFTER INSERT ON removals "
@@ -51,8 +51,8 @@ def crowd(seconds, chance, tally):
         return time.monotonic() < end
 
     def numbers(place):
-        """Every fourth is built only once, so that its loss cannot be made good unseen."""
-        yield place % 6  # however slow the start
+        """Every fourth program is built only once, so that no rebuild can hide its loss."""
+        yield place % 6  # at least one build, even if time is already up
         for turn, number in enumerate(at_random(chance.random() + place, 12, going)):
             yield number if turn % 4 else (100 + turn * 16 + place) * users.HEADERS
 
@@ -64,7 +64,7 @@ def crowd(seconds, chance, tally):
     for process in [start(purge), *(start(build_all, numbers(place)) for place in range(16))]:
         tally.join(process)
     builds = tally.collect()
-    # One statement: on PoCL the worker is still storing and evicting.
+    # Read both tables in one statement: on PoCL the worker is still storing and evicting.
     known = sql(f"SELECT substr(key, 1, {_SHORT}) FROM entries UNION SELECT key FROM gone")
     tally["lost"] += len({key[:_SHORT] for key in kept(builds)} - {key for (key,) in known})
     tally.update(dict(sql("SELECT reason, count(*) FROM gone GROUP BY reason")))
@@ -151,7 +151,7 @@ def corruptions(amount, chance, tally):
     tally.join(start(build_all, numbers))
     command("warm")
     users.wait_for_workers()
-    command("remote", "purge", "--all")  # or it would make good what is damaged
+    command("remote", "purge", "--all")  # or the shared store would replace damaged entries
     os.environ["PROGCACHE_BACKGROUND"] = "0"
     with closing(sqlite3.connect(STORE / "store.sqlite")) as holder:
         holder.execute("UPDATE entries SET hits = hits + 1")
@@ -174,7 +174,7 @@ def corruptions(amount, chance, tally):
 
 
 def damage_one_binary(chance):
-    """The kernel's constant where that can be found: such a binary loads, and is wrong."""
+    """Changes the kernel's constant, so that the binary loads but is wrong, or else any bit."""
     key, binary = chance.choice(sql("SELECT key, vendor_binary FROM binaries ORDER BY rowid"))
     damaged = bytearray(binary.replace(b"\x00\xed\x5e", b"\x01\xed\x5e"))
     if damaged == binary:

@@ -33,7 +33,7 @@ class Strangers:
         self._strewn = {}
 
     def strew(self, folder, contents):
-        """They are old, so that whatever goes by age would take them. A path makes a link."""
+        """Writes the files with an old date, to tempt cleaning by age. A Path makes a symlink."""
         for name, content in contents.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(content) if isinstance(content, Path) else path.write_bytes(content)

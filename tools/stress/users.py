@@ -66,16 +66,16 @@ def build_all(numbers, ready=None, around=nullcontext):
 
 @contextmanager
 def an_exception_somewhere(chance):
-    """Raised on entering a random one of the next calls into the store, the key or the worker."""
+    """Raises an exception at a random call into the packages store, key or worker."""
     folders = tuple(os.path.join(progcache.__path__[0], f) for f in ("store", "key", "worker"))
     left = int(chance.expovariate(1 / 100))
 
     def trace(frame, *_):
         nonlocal left
-        # Not into a generator that goes on: its `finally` could not run.
+        # Skip a generator that resumes: its `finally` could not run.
         if frame.f_code.co_filename.startswith(folders) and frame.f_lasti < 3:
             left -= 1
-            # Nor into a finalizer, whose exception Python would only print.
+            # Skip finalizers too, whose exceptions Python would only print.
             if left < 0 and frame.f_code.co_name not in ("<module>", "_close", "_forget"):
                 raise chance.choice([TypeError, KeyError, MemoryError, OSError])("injected")
 

@@ -31,6 +31,6 @@ cl_program from_source(const char *source);
 cl_program built(const char *source, const char *options);
 int launch(cl_kernel kernel, cl_device_id on);
 int value_on(cl_program program, cl_device_id on); // what `k` writes, or the error
-int value_of(const char *options);                 // of the plain source
+int value_of(const char *options);                 // builds and runs plain_source
 char *read_file(const char *path, size_t *size);
 int run_situations(char **names, const struct situation *all, size_t count);

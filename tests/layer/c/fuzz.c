@@ -144,7 +144,7 @@ static void damage(void) {
     }
 }
 
-// Whether it was a hit. However it goes, the program is built once, and nothing is left behind.
+// Returns whether the build was a hit. Asserts that it was built once, and leaks no handle.
 static bool use_a_program(void) {
     const char *source = "text";
     char value[16];
@@ -162,7 +162,7 @@ static bool use_a_program(void) {
     return was_hit;
 }
 
-// Given a number of rounds, and a whole conversation on its input.
+// Takes a number of rounds, and an undamaged conversation on stdin. Prints the number of hits.
 int main(int count, char **words) {
     static char whole[1 << 16];
     size_t size = fread(whole, 1, sizeof whole, stdin);

@@ -75,7 +75,7 @@ static void executing(void) {
     execl(command_line[0], command_line[0], "two", "no_children", NULL);
 }
 
-// Every number then belongs to a file that must stay empty, and open.
+// Reuses the layer's descriptors for a file, which the layer must neither write to nor close.
 static void closing_everything(void) {
     struct stat file;
     int still_open = 0;
@@ -146,7 +146,7 @@ static void changing_a_variable(void) {
     one();
 }
 
-// The driver has read what is there at that one call, and may have kept it.
+// Changes a variable and the directory for one call. The driver may remember what it saw then.
 static void changing_for_one_call(void) {
     const char *call = getenv("CALL"), *variable = getenv("VARIABLE");
     cl_platform_id platform = NULL;

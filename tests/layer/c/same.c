@@ -25,7 +25,7 @@ static void show_answer(cl_uint query, cl_int status, const unsigned char *value
     printf("\n");
 }
 
-// The size, then the answer, then what becomes of too little room.
+// Asks for the size, then for the answer, and then again with a buffer that is too small.
 #define ASK(query, function, ...) \
     do { \
         static unsigned char bytes[1 << 16]; \
@@ -139,7 +139,7 @@ static void references(void) {
     SHOW(clReleaseProgram(program));
     SHOW(clReleaseKernel(kernel));
     ASK(CL_PROGRAM_REFERENCE_COUNT, clGetProgramInfo, program);
-    if (!is_driver("Oclgrind")) { // OpenCL 1.2
+    if (!is_driver("Oclgrind")) { // which has OpenCL 1.2, and so no clCloneKernel
         cl_kernel clone = clCloneKernel(kernel, NULL);
         SHOW(clone != NULL);
         if (clone) {
@@ -179,7 +179,7 @@ static void building_again(void) {
             SHOW(value_on(program, device));
     }
     clReleaseProgram(program);
-    program = built(source_with_default, NULL); // no earlier options may have been stored for it
+    program = built(source_with_default, NULL); // must not get the code built with -DV=5 or 6
     SHOW(value_on(program, device));
     clReleaseProgram(program);
 }
@@ -453,7 +453,7 @@ static void il(void) {
     free(module);
 }
 
-// As a program with a cache of its own does.
+// Saves the binary to a file, as a program with a cache of its own would.
 static void save_binary(cl_program program, cl_uint place) {
     size_t sizes[2] = {0, 0}, size = 0;
     SHOW(clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &size));

@@ -21,6 +21,8 @@ STORE_WAIT_SECONDS = 2.0  # a build's wait for SQLite's write lock
 PATIENT_WAIT_SECONDS = 30.0  # the wait for the write lock or an upload, if no build is held up
 BRIEF_WAIT_SECONDS = 0.02  # the wait for a write lock already found busy, or for a checkpoint
 WINDOWS_FILE_SECONDS = 0.06  # the wait on Windows for a file that another process has open
+FIRST_POLL_SECONDS = 0.002  # the first pause between two tries of a lock or a file that is in use
+LONGEST_POLL_SECONDS = 0.05  # those pauses grow up to this
 ABANDONED_LOCK_SECONDS = 10.0  # the age at which a killed process's lock file is removed
 LOCK_PULSE_SECONDS = 0.05  # how often a lock's holder touches the file, to show that it runs
 LOCK_WATCH_SECONDS = 0.2  # how long a lock file that looks old is watched, as clocks may be wrong
@@ -66,6 +68,7 @@ DRAFT_SECONDS = 86400.0  # the age at which `remote purge` removes a killed uplo
 KEY_FILE_BYTES = MIB  # the largest file of signing keys or public keys
 SQLITE_PATH_BYTES = 504  # SQLite opens no file whose full path is longer
 LEASE_SECONDS = 8.0  # a lease on a key in the shared store ends unless it is renewed in this time
+LEASE_POLL_SECONDS = (0.05, 1.0)  # the first and longest pause while another machine compiles
 TOUCH_SECONDS = 86400.0  # a shared entry's use is noted at most this often, so reads rarely write
 # The uploader's pauses between tries. After the last try it exits, until a build restarts it.
 UPLOAD_RETRY_SECONDS = (1, 1, 2, 4, 8, 15, 30, 60, 60, 120)

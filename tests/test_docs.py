@@ -116,10 +116,12 @@ def test_every_reason_and_public_name_is_in_the_manual():
     assert sorted(name for name in names if name[0] != "_" and not is_told(name)) == []
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)# ]*)#?([^) ]*)\)", PAGES[page].read_text()):
+def test_links_lead_somewhere():
+    link = r"\]\(([^)# ]*)#?([^) ]*)\)"
+    links = [(page, *each) for page in PAGES for each in re.findall(link, PAGES[page].read_text())]
+    assert len(links) > len(PAGES)
+    for page, path, anchor in links:
         text = Path(PAGES[page].parent, path or page).read_text()
         titles = re.findall(r"(?m)^#+ (.*)", text)
         anchors = {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
-        assert not anchor or anchor in anchors, f"{path}#{anchor}"
+        assert not anchor or anchor in anchors, f"{page}: {path}#{anchor}"

@@ -24,6 +24,9 @@ def test_nothing_goes_wrong(on, scenario, amount, drivers):
     counts = stress.run(scenario, on(*drivers).driver, amount)
     assert stress.failures(counts) == {}
     assert counts["builds"] > counts["hits"] > 0
+    assert scenario != "exceptions" or counts["survived"]
+    if scenario == "shortages":
+        need(counts["full disk"], "the right to mount a small disk")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ class WarmUp:
         # Drivers compile one program at a time, so the app's own builds go first.
         deadline = time.monotonic() + limits.GIVE_WAY_SECONDS
         while self._flow.building_threads and time.monotonic() < deadline:
-            time.sleep(0.002)
+            time.sleep(limits.FIRST_POLL_SECONDS)
         try:
             compiler = None if self._stopping.is_set() else wanted.compiler()
             return compiler is None or self._prepare(wanted.label, compiler, may_compile)

@@ -90,7 +90,12 @@ def parser() -> argparse.ArgumentParser:
 
     warm = _command(commands, "warm", "warm:warm", "compile known programs in advance", "--jobs 8")
     _pattern(warm)
-    warm.add_argument("--jobs", type=int, metavar="N", help="processes (default: cores, up to 8)")
+    warm.add_argument(
+        "--jobs",
+        type=int,
+        metavar="N",
+        help=f"processes (default: cores, up to {limits.PARALLEL_BUILDS})",
+    )
     warm.add_argument(
         "--timeout",
         default=f"{limits.WARM_SECONDS:.0f}",

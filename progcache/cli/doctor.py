@@ -252,9 +252,9 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
         writable, hindrance, count, doubt = line.call(look, limits.DOCTOR_WAIT_SECONDS)
         if hindrance:
             raise Error(f"uploads are waiting: {hindrance}")
-        role = "reads and writes" if writable else "only reads"
+        rights = "read and write" if writable else "only read"
         held = "it does not list its entries" if count is None else output.entries(count)
-        yield Check("shared store", "ok", f"{held}; this role {role}")
+        yield Check("shared store", "ok", f"{held}; you may {rights}")
         if doubt or count == 0:
             advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
             yield Check("shared store", "note", doubt or f"{line.tier.name} is empty", advice)

@@ -119,7 +119,7 @@ def remote_stats(arguments: Namespace) -> int:
         output.say(
             f"{output.entries(found.entries)} ({output.size(found.size_bytes)}) in {shared.name}."
         )
-        output.say(f"This role may {'read and write' if found.writable else 'only read'}.")
+        output.say(f"You may {'read and write' if found.writable else 'only read'}.")
         show_totals(found.modules, found.devices, hits=False)
     return OK
 

@@ -117,7 +117,9 @@ class Key(NamedTuple):
             _digest(program, self.identity),
             program,
             self.identity,
-            *found[:3],
+            found.ingredients,
+            found.stamps,
+            found.paths,
             None,
             found.c_library,
         )

@@ -108,10 +108,11 @@ class Call:
             ]
             for keys in self._input_keys
         )
-        request, hidden = self.request, any(d.driver.null_options_show_arguments for d in devices)
+        request = self.request
+        null_counts = any(device.driver.null_options_show_arguments for device in devices)
         # Some drivers describe a kernel's arguments if the options are NULL, but not if they are
         # empty. The option asks for the same thing, and gives the two builds different keys.
-        if hidden and request.executable and not (self._has_options or self._bypass):
+        if null_counts and request.executable and not (self._has_options or self._bypass):
             request = request._replace(options=ARGUMENT_INFO_OPTION.encode())
         return Build(
             request,

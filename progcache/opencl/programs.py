@@ -189,11 +189,11 @@ def give_up_binary(program: cl.Program) -> None:
     constants |= constants_of(built.raw)
     compiler.request = request = built.request._replace(constants=tuple(constants.items()))
     # A link, or a build for only some of the devices, is repeated so that its result stays built.
-    replay = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
+    stays_built = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
     if request.step == "link":
         with Faults().guard(quiet=True):
             miss_path().replace_loaded_inputs(compiler.build(), compiler)
-    raw = compiler.compile(request.options) if replay else compiler.unbuilt()
+    raw = compiler.compile(request.options) if stays_built else compiler.unbuilt()
     _replace_raw(program, raw, False, 0.0)
 
 

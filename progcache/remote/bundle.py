@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from progcache.limits import Backoff
 from progcache.settings import Trusted
 from progcache.store.connection import connect
-from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage
+from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage, sqlite_says
 from progcache.system.forks import ForkAware
 from progcache.values import reasons
 from progcache.values.entry import Entry
@@ -59,7 +59,7 @@ class Bundle(Readable, ForkAware):
                 if self._connection:
                     self.close()
                     self._pause.fail()
-                if "not a database" in str(error):
+                if sqlite_says(error, "not a database"):
                     raise self.refusal("is not a bundle") from None
                 if is_not_damage(error):
                     cause = getattr(error, "strerror", None) or error

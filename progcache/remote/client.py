@@ -49,13 +49,13 @@ class Client(ForkAware):
         If the result is None, a `volunteer` may hold the key's lease until an upload or `withdraw`.
         """
         deadline = time.monotonic() + limits.LOCK_WAIT_SECONDS
-        pause = 0.05
+        pause, longest = limits.LEASE_POLL_SECONDS
         while self._pause.is_over:
             entry, taken = self._ask(lambda line: _look(line, key, queue_up, volunteer, warn))
             if entry or not taken or time.monotonic() > deadline:
                 return entry and self._with_signer(key, entry)
             time.sleep(pause)
-            pause = min(pause * 1.3, 1.0)
+            pause = min(pause * 1.3, longest)
         return None
 
     def read_ahead(self, keys: Sequence[str]) -> None:
@@ -153,7 +153,8 @@ def _look(
     if not queue_up or not tier.has_leases:
         return None, False
     volunteer = volunteer and tier.may_write() and not hindrance
-    if not tier.claim(key, line.holder) if volunteer else tier.is_leased(key):
+    is_taken = (not tier.claim(key, line.holder)) if volunteer else tier.is_leased(key)
+    if is_taken:
         return None, True
     if volunteer:
         line.leases[key] = time.monotonic() + limits.LOCK_WAIT_SECONDS

@@ -17,8 +17,8 @@ from typing import NamedTuple, TypeVar
 
 from progcache import limits
 from progcache.remote import hints
-from progcache.remote.ahead import Ahead, Check
-from progcache.remote.tier import Denied, Fetched, Passing, Summary, Tier, persistently
+from progcache.remote.hints import Ahead, Check
+from progcache.remote.tier import Denied, Fetched, Hints, Passing, Summary, Tier, persistently
 from progcache.store.catalog import as_number
 from progcache.system.files import draft_name
 from progcache.system.threads import Pool
@@ -155,7 +155,7 @@ class Objects(Tier):
                 raise Fault(fault.reason, fault.detail) from None
             raise self._read_only() from None
 
-    def upload_hints(self, new: hints.Hints) -> None:
+    def upload_hints(self, new: Hints) -> None:
         def send(key: str) -> None:
             with suppress(Denied, Refused):  # without hints, readers are only slower
                 self._put(HINT.format(key), new[key] + hints.ENDING)

@@ -17,8 +17,7 @@ import psycopg
 from psycopg import conninfo, pq
 
 from progcache import limits
-from progcache.remote.hints import Hints
-from progcache.remote.tier import Fetched, Passing, Summary, Tier
+from progcache.remote.tier import Fetched, Hints, Passing, Summary, Tier
 from progcache.remote.urls import is_loopback
 from progcache.store.read import FORMAT
 from progcache.values import reasons

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from progcache import limits
 from progcache.errors import Error
-from progcache.remote.hints import Hints
 from progcache.store import format_1
 from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from progcache.remote.signing import Signer
 
 T = TypeVar("T")
+Hints = dict[str, bytes]  # by key
 
 
 class Denied(Fault):

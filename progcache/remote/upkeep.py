@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from progcache import limits
 from progcache.errors import Error
 from progcache.remote import hints
-from progcache.remote.tier import Summary, Tier, persistently, portable
+from progcache.remote.tier import Hints, Summary, Tier, persistently, portable
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.values import reasons
@@ -36,7 +36,7 @@ class SharedStats(NamedTuple):
     devices: Totals
 
 
-def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: hints.Hints) -> set[str]:
+def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -> set[str]:
     """Returns the keys that were written. Raises Denied for a reader."""
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)

@@ -18,7 +18,7 @@ from progcache.values.verdict import Fault, Verdict
 
 # The `due` of an upload that was sent, but must be sent again once the worker improves the entry.
 _AFTER_THE_BUILD = -1
-_BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
+IS_BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
 
 
 class Task(NamedTuple):
@@ -36,9 +36,9 @@ class Tasks:
         """Sorted with ready tasks first, then those that `flush` waits for, then the smallest."""
         rows = self._store.reader.select(
             "SELECT key, CAST(owner AS INTEGER), CAST(due AS REAL), "
-            f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {_BUILDING})) AS ready "
+            f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {IS_BUILDING})) AS ready "
             "FROM tasks JOIN entries USING (key) "
-            f"WHERE kind = ? AND (state = 'stored' OR {_BUILDING}) "
+            f"WHERE kind = ? AND (state = 'stored' OR {IS_BUILDING}) "
             "ORDER BY NOT ready, due > 0, size LIMIT ?",
             kind,
             limit,
@@ -87,7 +87,7 @@ class Tasks:
                 ).fetchall():
                     continue
                 if not connection.execute(
-                    f"UPDATE tasks SET due = ? WHERE key = ? AND kind = ? AND {_BUILDING}",
+                    f"UPDATE tasks SET due = ? WHERE key = ? AND kind = ? AND {IS_BUILDING}",
                     (_AFTER_THE_BUILD, key, kind),
                 ).rowcount:
                     drop_tasks(connection, [key], kind)

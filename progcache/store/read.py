@@ -239,14 +239,19 @@ def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
     raise sqlite3.DatabaseError("its format is unreadable")
 
 
+def sqlite_says(error: Exception, *phrases: str) -> bool:
+    """Only SQLite's own errors count. The text of an OSError has a path, which may hold any word."""
+    return isinstance(error, sqlite3.Error) and any(phrase in str(error) for phrase in phrases)
+
+
 def is_busy(error: Exception) -> bool:
-    return any(words in str(error) for words in _BUSY)
+    return sqlite_says(error, *_BUSY)
 
 
 def may_be_lack_of_space(error: Exception) -> bool:
-    return isinstance(error, OSError) or any(words in str(error) for words in _NO_SPACE)
+    return isinstance(error, OSError) or sqlite_says(error, *_NO_SPACE)
 
 
 def is_not_damage(error: Exception) -> bool:
     outside = isinstance(error, OSError | MemoryError | sqlite3.ProgrammingError)
-    return outside or any(words in str(error) for words in _NOT_DAMAGE)
+    return outside or sqlite_says(error, *_NOT_DAMAGE)

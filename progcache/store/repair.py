@@ -36,6 +36,7 @@ from progcache.store.read import (
     is_busy,
     is_not_damage,
     may_be_lack_of_space,
+    sqlite_says,
 )
 from progcache.system.files import WINDOWS, Draft, content_of, replace
 from progcache.system.locks import Lock
@@ -58,7 +59,7 @@ def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
         if is_busy(error):
             return _busy(reader)
         damaged = damage_is_proven(error, sqlite)
-        if "readonly" in str(error):
+        if sqlite_says(error, "readonly"):
             reader.connection.close_all()
             damaged = header_forbids_writing(path)
         is_unproven = damaged and not reader.is_ours
@@ -78,7 +79,7 @@ def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
         return Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({error}); {advice}")
     cause = "out of memory" if isinstance(error, MemoryError) else error
     may_be_full = may_be_lack_of_space(error) and not reader.readonly
-    if may_be_full and ("disk is full" in str(error) or is_full(directory)):
+    if may_be_full and (sqlite_says(error, "disk is full") or is_full(directory)):
         return DiskFull(reasons.STORE_UNUSABLE, f"the disk of {directory} is full")
     return Fault(reasons.STORE_UNUSABLE, f"cannot use the store in {directory}: {cause}")
 

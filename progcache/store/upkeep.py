@@ -23,8 +23,8 @@ from progcache.store.files import (
 )
 from progcache.store.history import OFFSET, REASON
 from progcache.store.journal import SCANS
-from progcache.store.queue import Tasks
-from progcache.store.read import BUILD, DATABASE, ERRORS, formats_of, size_on_disk
+from progcache.store.queue import IS_BUILDING, Tasks
+from progcache.store.read import DATABASE, ERRORS, formats_of, size_on_disk
 from progcache.store.repair import DiskFull, has_only_foreign_tables, rewrite_without, set_aside
 from progcache.store.write import Store, drop_tasks, write_record
 from progcache.system import locks, staging
@@ -79,7 +79,6 @@ class Upkeep:
             str(n): as_number(v) for n, v in self._select("SELECT name, value FROM counters")
         }
         hits, misses, bypasses = (int(counted.get(n, 0)) for n in ("hits", "misses", "bypasses"))
-        building = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
         modules, devices = totals_of(self._catalog.listing())
         return Stats(
             directory=self._directory,
@@ -87,7 +86,7 @@ class Upkeep:
             size_bytes=size_on_disk(self._directory, *ALL_FILES),
             max_size_bytes=self._store.settings.max_size,
             entries=sum(totals["entries"] for totals in modules.values()),
-            pending=self._number(f"count(*) FROM entries WHERE state = 'pending' OR {building}"),
+            pending=self._number(f"count(*) FROM entries WHERE state = 'pending' OR {IS_BUILDING}"),
             failed=self._number("count(*) FROM entries WHERE state = 'failed'"),
             uploads=Tasks(self._store).count_uploads(),
             hits=hits,

@@ -157,7 +157,8 @@ class Writer(Reader):
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise Fault(
                 reasons.STORE_UNUSABLE,
-                f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or later",
+                f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or later; "
+                "use a Python with a newer SQLite",
             )
         seconds = self.wait if wait else 0.0
         with self._turn_among_threads(wait), self.reading() as found:

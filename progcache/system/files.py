@@ -79,7 +79,7 @@ def replace(source: str, target: str) -> None:
 def _may_be_released_soon(start: float) -> bool:
     """Whether to try again. Windows refuses a file that is open elsewhere, but seldom for long."""
     if WINDOWS:
-        time.sleep(0.002)
+        time.sleep(limits.FIRST_POLL_SECONDS)
     return WINDOWS and time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
 
 

@@ -20,6 +20,8 @@ from progcache.system.processes import is_stopped
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
+# The store's write lock is a file with this text. Every other lock's file is empty.
+MARKER_TEXT = b"progcache made the store.sqlite in this folder. Writers lock this file.\n"
 _FILE = r"progcache-(worker|worker-ahead|upload-[0-9a-f]{16}|(export-)?[0-9a-f]{32})\.lock"
 
 
@@ -30,7 +32,7 @@ def lock_path(directory: str, name: str) -> str:
 class Lock(ForkAware):
     """A lock on a file. Releasing it deletes the file, unless the file has content.
 
-    We do not use the filelock package, because importing it would add 1% to a first run.
+    We do not use the filelock package, because importing it would slow every first run.
     """
 
     _held: int | None = None
@@ -44,7 +46,7 @@ class Lock(ForkAware):
     def acquire(self, timeout: float = 0.0, silence: float = limits.STOPPED_SECONDS) -> bool:
         """Gives up early if the holder has not touched the file for `silence` seconds."""
         deadline = time.monotonic() + timeout
-        pause = 0.002
+        pause = limits.FIRST_POLL_SECONDS
         try:
             while not self._try():
                 if time.monotonic() >= deadline:
@@ -52,7 +54,7 @@ class Lock(ForkAware):
                 if timeout > limits.LOCK_WATCH_SECONDS and self._holder_is_stopped(silence):
                     deadline = 0.0  # try once more, in case the holder has just released the lock
                 time.sleep(pause)
-                pause = min(pause * 1.5, 0.05)
+                pause = min(pause * 1.5, limits.LONGEST_POLL_SECONDS)
         except OSError as error:
             raise Fault(reasons.STORE_UNUSABLE, f"cannot take a lock: {error}") from None
         self._show_life()
@@ -75,7 +77,7 @@ class Lock(ForkAware):
                 while os.path.getmtime(self._path) == touched:
                     if time.monotonic() > deadline:
                         return True
-                    time.sleep(0.01)
+                    time.sleep(limits.LOCK_PULSE_SECONDS / 5)
         return False
 
     def take_away(self) -> None:
@@ -169,6 +171,3 @@ def sweep(
                 if is_wanted and abs(time.time() - file.stat().st_mtime) >= older_than:
                     with Lock(file.path) as lock:
                         lock._try()
-
-
-MARKER_TEXT = b"progcache made the store.sqlite in this folder. Writers lock this file.\n"

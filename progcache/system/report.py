@@ -34,7 +34,7 @@ def tell(
 
 def step_aside(why: str) -> None:
     """Reports that this process builds without the cache, so `run` does not assume it had hits."""
-    tell("whatever one process built", why)
+    tell("all builds of one process", why)
 
 
 def pass_on(line: bytes) -> None:

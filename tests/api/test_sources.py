@@ -115,16 +115,27 @@ def test_what_is_not_spirv_is_refused_at_once():
         ProgramSource.from_spirv("m", "n", b"\x03\x02\x23\x07", {1: 3})
 
 
-def test_built_in_kernels_are_listed_and_created(pocl):
+def test_built_in_kernels_build_as_they_do_without_us(pocl):
+    """Some of PoCL's packages lack the file to build them from, and then both ways must fail."""
+
     def app():
         def from_builtin(names):
             return progcache.build(context(), ProgramSource.from_builtin("m", "n", names))
 
-        offered = progcache.DeviceInfo.default().built_in_kernels
-        return offered, raised(from_builtin, offered[:2]), raised(from_builtin, "absent")
+        def plain(names):
+            raw = cl._cl._Program.create_with_built_in_kernels(context(), context().devices, names)
+            return cl.Program(raw).build()
 
-    offered, created, unknown = pocl.call(app)
-    assert "pocl.add.i8" in offered
-    # PoCL's packages lack the file to build them from, so creation is as far as they get.
-    assert created is None or "clBuildProgram failed" in created
+        def kernels_or_error_code(build):
+            try:
+                return [kernel.function_name for kernel in build("pocl.add.i8").all_kernels()]
+            except cl.Error as error:
+                return error.code
+
+        offered = progcache.DeviceInfo.default().built_in_kernels
+        both = list(map(kernels_or_error_code, (plain, from_builtin)))
+        return offered, both, raised(from_builtin, "absent")
+
+    offered, (without_us, with_us), unknown = pocl.call(app)
+    assert "pocl.add.i8" in offered and with_us == without_us
     assert "no built-in kernel absent" in unknown and "pocl.add.i8" in unknown

@@ -102,6 +102,6 @@ def test_every_other_python_here_starts_in_silence(on):
     others = {*Path(sys.base_prefix).parent.glob("*/bin/python"), *Path("/usr/bin").glob("python3")}
     machine = on()
     variables = machine.env | machine.json("env")
-    for python in others:
+    for python in {Path(sys.base_prefix, "bin", "python3"), *others}:  # ours lacks the packages
         done = subprocess.run([python, "-Bc", "print(1)"], env=variables, capture_output=True)
         assert (done.stdout, done.stderr) == (b"1\n", b""), python

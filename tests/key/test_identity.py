@@ -75,6 +75,7 @@ def test_a_recipe_holds_only_the_drivers_own_variables(pocl):
     ((stored,),) = pocl.sql("SELECT recipe FROM recipes")
     recipe = Recipe.decode(stored)
     assert recipe.code_variables == {"POCL_WORK_GROUP_METHOD": "loops"}
+    assert "POCL_CACHE_DIR" in recipe.loader_variables
     assert all(
         name.startswith(("POCL_", "OCL_ICD_", "LD_LIBRARY")) for name in recipe.loader_variables
     )

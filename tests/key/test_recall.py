@@ -76,7 +76,10 @@ def test_a_list_of_another_version_of_the_scan_is_not_used(monkeypatch):
 def test_the_version_follows_the_scans_source():
     files = sorted(Path(recall.__file__).parent.rglob("*.py"), key=Path.as_posix)
     files = [path for path in files if path.name != "identity.py"]
-    texts = (re.sub("SCAN_VERSION = .*", "", path.read_text("utf-8")).encode() for path in files)
+    # Comments and docstrings are left out, since a new version costs every user a scan.
+    not_code = r'(?ms)^SCAN_VERSION = [^\n]*|^ *""".*?"""$|(^ *|  )# [^\n]*'
+    words = (re.sub(not_code, "", path.read_text("utf-8")).split() for path in files)
+    texts = (" ".join(each).encode() for each in words)
     version = digest(*texts)[:12]
     assert version == recall.SCAN_VERSION, f"set SCAN_VERSION = {version!r}"
 
@@ -88,9 +91,13 @@ def test_the_file_of_lists_is_bounded_and_damage_costs_only_a_list(tmp_path):
     (file,) = tmp_path.iterdir()
     whole = file.read_bytes()
     assert len(whole) <= 2000 and ScanLists(tmp_path.__fspath__, 2000).get(names[-1])
+    held = sum(name in whole for name in names)
+    assert held > 1
     for _ in range(200):
         damaged = bytearray(whole)
         damaged[chance.randrange(len(whole))] ^= 1 << chance.randrange(8)
         file.write_bytes(damaged)
         lists = ScanLists(tmp_path.__fspath__, 2000)
-        assert all(lists.get(name) in (None, name[:1] + b"list" * 20) for name in names)
+        found = {name: scan_list for name in names if (scan_list := lists.get(name))}
+        assert all(scan_list == name[:1] + b"list" * 20 for name, scan_list in found.items())
+        assert len(found) >= held - 1

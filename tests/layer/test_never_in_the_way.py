@@ -80,7 +80,8 @@ def test_a_change_that_lasts_for_one_call_is_a_bypass(on, habits):
     machine.write("elsewhere/other.cfg", "")
 
     def counts_after(call, variable):
-        assert values(run(machine, habits, "changing_for_one_call", CALL=call, VARIABLE=variable))
+        said = run(machine, habits, "changing_for_one_call", CALL=call, VARIABLE=variable)
+        assert values(said) == [1]
         return counts(machine)
 
     for number, call in enumerate(calls, 1):

@@ -62,15 +62,18 @@ def test_machine_code_computes_the_same_bits(gpu, options):
         flush()
         return status(program), values.tobytes()
 
+    def driver_has_compiled_it():
+        files = (path for path in (gpu.home / "caches" / "cuda").rglob("*") if path.is_file())
+        return any(b"series" in path.read_bytes() for path in files)
+
     _, fresh = gpu.call(app, options)
     ((ptx, code),) = gpu.sql("SELECT vendor_binary, machine_code FROM binaries")
     assert b".entry series" in ptx
     assert code.startswith(ELF)
+    assert driver_has_compiled_it()
     gpu.empty_driver_caches()
     assert gpu.call(app, options) == ("hit", fresh)
-    # The driver keeps whatever it has had to compile.
-    kept = [p.read_bytes() for p in (gpu.home / "caches" / "cuda").rglob("*") if p.is_file()]
-    assert not any(b"series" in each for each in kept)
+    assert not driver_has_compiled_it()
 
 
 def test_the_compute_mode_is_read_without_a_context(gpu):

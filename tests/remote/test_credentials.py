@@ -38,7 +38,7 @@ def test_no_credential_follows_a_redirect_to_another_origin(nginx, use_minio, ca
         assert open_tier(given).fetch(KEY) == ENTRY.entry
     (request,) = elsewhere.requests
     assert b"Pa55" not in request and b"uthorization" not in request
-    assert "Pa55" not in caplog.text
+    assert "GET" in caplog.text and "Pa55" not in caplog.text
 
 
 def test_no_credential_goes_in_clear_off_loopback(nginx, use_minio, monkeypatch):

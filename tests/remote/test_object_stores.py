@@ -147,7 +147,8 @@ def test_damaged_objects_and_wrong_hints_are_not_used_and_are_mended(another, tm
     changed.write_bytes(changed.read_bytes()[:-4] + b"oops")
     shutil.copy(good, misplaced)
     empty.write_bytes(b"")
-    for hint in tmp_path.glob("*.hint"):
+    assert (hints := list(tmp_path.glob("*.hint")))
+    for hint in hints:
         hint.write_bytes(os.urandom(100_001))
     mender = node()
     results, _ = mender.call(builds_and_flush, *range(5))
@@ -188,7 +189,7 @@ def test_a_server_that_cannot_list_says_so_and_is_healthy(on, nginx):
     assert "does not list" in machine.cli("remote", "stats", status=1).stderr
     findings = machine.json("doctor", status=1)["findings"]  # this machine has no driver
     (found,) = (each for each in findings if each["subject"] == "shared store")
-    assert found["status"] == "ok" and "reads and writes" in found["detail"]
+    assert found["status"] == "ok" and "read and write" in found["detail"]
 
 
 def test_purging_a_folder_goes_by_use_and_takes_only_what_is_ours(on, tmp_path):

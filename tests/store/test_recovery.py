@@ -289,3 +289,13 @@ def test_a_hit_does_not_queue_behind_a_thread_that_waits_to_write(machine):
         return result, in_time
 
     assert machine.call(app) == ((1, "hit"), [True])
+
+
+@pytest.mark.parametrize("word", ["unlocked", "readonly"])
+def test_a_word_in_the_stores_path_is_not_taken_for_the_cause(machine, word):
+    folder = machine.write("a file", "") / word
+    assert machine.build(kernel_of(1), env={"PROGCACHE_DIR": folder}) == (
+        1,
+        "bypass store-unusable",
+    )
+    assert "directory" in machine.warnings[0]

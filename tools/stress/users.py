@@ -67,7 +67,9 @@ def build_all(numbers, ready=None, around=nullcontext):
 @contextmanager
 def an_exception_somewhere(chance):
     """Raises an exception at a random call into the packages store, key or worker."""
-    folders = tuple(os.path.join(progcache.__path__[0], f) for f in ("store", "key", "worker"))
+    folders = tuple(
+        os.path.join(progcache.__path__[0], f) for f in ("store", "key", "system", "core/launch.py")
+    )
     left = int(chance.expovariate(1 / 100))
 
     def trace(frame, *_):

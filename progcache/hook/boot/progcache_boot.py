@@ -35,7 +35,7 @@ def _turn_on() -> None:
     if sys.path[:1] == [os.devnull] or not os.path.exists(__file__):
         return  # progcache started this process (`system/processes.py`), or has been uninstalled
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
-        sys.modules["pyopencl"].Context.cache_dir = _NoneUnderTheLayer()
+        sys.modules["pyopencl"].Context.cache_dir = _OffUnderTheLayer()
         return
     import progcache
 
@@ -48,7 +48,7 @@ def _turn_on() -> None:
         report.step_aside(str(error))
 
 
-class _NoneUnderTheLayer:
+class _OffUnderTheLayer:
     """Turns off pyopencl's cache under the layer, since it adds a random line to each source."""
 
     def __get__(self, context: object, owner: object = None) -> "bool | None":

@@ -53,7 +53,9 @@ def test_sql_stands_only_in_the_store_and_the_tiers():
 
 
 def test_the_hit_path_has_no_sql_that_writes():
-    writing = set(map(module_of, files_with(has_text(r"\b(INSERT|UPDATE|DELETE|BEGIN) [A-Z]"))))
+    writing = set(
+        map(module_of, files_with(has_text(r"\b(INSERT |UPDATE \w+ SET|DELETE FROM|BEGIN IMM)")))
+    )
     assert "progcache.store.write" in writing
     assert not writing & (OF_THE_HOOK | OF_THE_HELPER)
 

@@ -1,4 +1,4 @@
-"""The modules that a hit imports. Every start pays for each one, so the lists must not grow unseen."""
+"""The modules that a hit imports. Every start pays for each, so no list may grow unnoticed."""
 
 import re
 import sys

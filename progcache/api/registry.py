@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -90,6 +89,8 @@ class Registry(Mapping[str, ProgramSource]):
 
     def __getitem__(self, label: str) -> ProgramSource:
         if label not in self._sources:
+            from difflib import get_close_matches
+
             near = [known for known in self._sources if known.endswith(f"/{label}")]
             near = near or get_close_matches(str(label), self._sources, n=1, cutoff=0.5)
             hint = f"; did you mean {near[0]!r}?" if near else ""

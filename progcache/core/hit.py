@@ -140,8 +140,9 @@ class Flow:
         if self.faults.logs(INFO):
             why = f": {verdict.reason_name} ({verdict.detail})" if verdict.reason else ""
             self.faults.log(INFO, f"{verdict.status} {request.label}{why}, {seconds * 1000:.1f} ms")
-        if report.is_wanted():
-            self._report(request, result, awaited)
+        with self.faults.guard():
+            if report.is_wanted():
+                self._report(request, result, awaited)
 
     def _count(self, result: Result[Any]) -> None:
         verdict, is_full = result.verdict, False
@@ -161,9 +162,8 @@ class Flow:
             # Report only keys that have tasks. With none, `run --wait` need not open the store.
             with self.faults.guard(quiet=True):
                 awaited = set(filter(self.reader.has_tasks, awaited))
-        with self.faults.guard():
-            why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
-            report.tell(request.label, why, self.reader.directory, awaited, saved)
+        why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
+        report.tell(request.label, why, self.reader.directory, awaited, saved)
 
     def _restart_overdue_tasks(self) -> None:
         """Tasks are overdue if their worker was killed, or the shared store was down for long."""

@@ -52,8 +52,7 @@ class Misses:
         self, settings: Settings, faults: Faults, reader: Reader, bundles: list[Bundle], owner: int
     ) -> None:
         self.faults, self.bundles = faults, bundles
-        self.store = Store(settings, directory=reader.directory, owner=owner)
-        self.store.reader.found_busy = self.store.writer.found_busy = reader.found_busy
+        self.store = Store(settings, reader=reader, owner=owner)
         self.launcher = Launcher(self.store)
         self.shared = Client(settings, owner) if settings.remote else None
 

@@ -172,7 +172,7 @@ def _unreadable(path: bytes) -> Uncacheable:
 
 
 # A digest of the scan's own code, checked by a test. Changed code may look for other files.
-SCAN_VERSION = "7a96a07b3693"
+SCAN_VERSION = "3704c2fd69dd"
 
 Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
 

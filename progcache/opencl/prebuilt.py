@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 import pyopencl as cl
 
 from progcache.errors import BadValue
-from progcache.key.scan.assembler import in_bitcode
 from progcache.opencl import capi, internals
 from progcache.opencl.devices import described, query
 from progcache.opencl.internals import Raw
+from progcache.values.request import in_bitcode
 
 _MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # LLVM bitcode, bare and wrapped
 _TRIPLES = {64: b"spir64", 32: b"spir"}  # "spir64" is tried first, as it contains "spir"

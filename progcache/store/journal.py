@@ -121,8 +121,7 @@ def append(path: str, data: bytes, limit: float) -> int:
             location.make_private(os.path.dirname(path))
             file = os.open(path, _APPEND, 0o600)
         try:
-            if os.name == "nt":
-                wait_to_append(file)
+            wait_to_append(file)
             os.lseek(file, 0, os.SEEK_SET)
             if not (start := os.read(file, len(STAMP))):
                 data = STAMP + data

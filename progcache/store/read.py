@@ -240,7 +240,7 @@ def formats_of(connection: sqlite3.Connection) -> tuple[int, int]:
 
 
 def sqlite_says(error: Exception, *phrases: str) -> bool:
-    """Only SQLite's own errors count. The text of an OSError has a path, which may hold any word."""
+    """Only SQLite's own errors count. An OSError's text has a path, which may hold any word."""
     return isinstance(error, sqlite3.Error) and any(phrase in str(error) for phrase in phrases)
 
 

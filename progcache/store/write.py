@@ -33,20 +33,22 @@ class Store:
         may_repair: bool = True,
         may_create: bool = True,
         directory: str = "",
+        reader: Reader | None = None,
         owner: int = 0,
     ) -> None:
         """Touches no file yet.
 
-        A `patient` store waits longer for locks. Use it where no build is waiting for the store.
-        Pass `directory` to use the same store as another object or process. `owner` is the process
-        id of the program that we build for, if that is not this process.
+        A `patient` store waits longer for locks, and is for use where no build waits for us.
+        `directory` is the folder of a store that another process has open, and `reader` is the hit
+        path's. `owner` is the process id of the program that we build for, if that is not this one.
         """
         self.settings, self.owner = settings, owner
+        directory = reader.directory if reader else directory
         self.directory = directory or location.store_directory(settings.directory)
         diagnose = partial(repair.diagnose, may_repair=may_repair and not settings.strict)
         wait = limits.PATIENT_WAIT_SECONDS if patient else limits.STORE_WAIT_SECONDS
         # Two connections, so that a read never queues behind a thread that waits to write.
-        self.reader = Reader(self.directory, settings, diagnose, wait)
+        self.reader = reader or Reader(self.directory, settings, diagnose, wait)
         self.writer = Writer(self.directory, settings, diagnose, wait)
         self.writer.may_create, self.writer.found_busy = may_create, self.reader.found_busy
         self.catalog = Catalog(self.reader, settings.trusted_keys)
@@ -157,8 +159,8 @@ class Writer(Reader):
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise Fault(
                 reasons.STORE_UNUSABLE,
-                f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or later; "
-                "use a Python with a newer SQLite",
+                f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or "
+                "later; use a Python with a newer SQLite",
             )
         seconds = self.wait if wait else 0.0
         with self._turn_among_threads(wait), self.reading() as found:

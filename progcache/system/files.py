@@ -50,15 +50,6 @@ def is_at(path: str, file: int) -> bool:
         return False
 
 
-def close_lock(file: int, path: str, held: bool) -> None:
-    """Closes and deletes a lock's file. On Windows only the last process to close it deletes it."""
-    if held and not WINDOWS and is_at(path, file):
-        _remove(path)
-    os.close(file)
-    if WINDOWS:
-        _remove(path)
-
-
 def wait_to_append(file: int) -> None:
     """Locks the file on Windows until it is closed, or two appends would overwrite each other."""
     start = time.monotonic()
@@ -83,7 +74,7 @@ def _may_be_released_soon(start: float) -> bool:
     return WINDOWS and time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
 
 
-def _remove(path: str) -> None:
+def remove_if_possible(path: str) -> None:
     try:
         os.unlink(path)
     except OSError:  # it is gone, or on Windows another process still has it open
@@ -124,7 +115,7 @@ class Draft:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _remove(self.path)
+        remove_if_possible(self.path)
 
 
 def draft_name(suffix: str = ".draft") -> str:

@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 
 from progcache import limits
-from progcache.system.files import close_lock, is_at, open_lock_file, try_lock
+from progcache.system.files import WINDOWS, is_at, open_lock_file, remove_if_possible, try_lock
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
 from progcache.values import reasons
@@ -106,12 +106,17 @@ class Lock(ForkAware):
     __del__ = _close
 
     def _let_go(self, held: bool) -> None:
-        if (file := self._forget()) is not None:
-            is_ours = False
-            try:
-                is_ours = _is_empty_file(os.fstat(file))
-            finally:
-                close_lock(file, self._path, held) if is_ours else os.close(file)
+        """Closes the lock's file, and removes it unless something is written in it."""
+        if (file := self._forget()) is None:
+            return
+        try:
+            is_empty = _is_empty_file(os.fstat(file))
+            if is_empty and held and not WINDOWS and is_at(self._path, file):
+                remove_if_possible(self._path)
+        finally:
+            os.close(file)
+        if is_empty and WINDOWS:  # only the last process to close the file succeeds in this
+            remove_if_possible(self._path)
 
     def _forget(self) -> int | None:
         if self._released:

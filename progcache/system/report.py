@@ -41,8 +41,7 @@ def pass_on(line: bytes) -> None:
     with suppress(OSError):
         file = os.open(os.getenv(REPORT_VARIABLE, ""), os.O_WRONLY | os.O_APPEND)
         try:
-            if os.name == "nt":
-                wait_to_append(file)
+            wait_to_append(file)
             if os.write(file, line) == len(line):
                 return
         finally:

@@ -64,3 +64,17 @@ def first_entry_point(il: bytes) -> str:
             return il[4 * (at + 3) :][:200].partition(b"\0")[0].decode("utf-8", "replace")
         at += words[at] >> 16
     return NO_KERNEL
+
+
+def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
+    """Whether each text occurs. LLVM writes text at any bit offset, in units of six bits."""
+    whole = int.from_bytes(module, "little")
+    shifted = [(whole >> bit).to_bytes(len(module), "little") for bit in range(8)]
+
+    def is_there(text: bytes) -> bool:
+        units = [unit for byte in text for unit in (0x20 | byte & 0x1F, byte >> 5)]
+        bits = sum(unit << 6 * place for place, unit in enumerate(units))
+        pattern = bits.to_bytes(len(units), "little")[: 6 * len(units) // 8]
+        return any(pattern in each for each in shifted)
+
+    return list(map(is_there, texts))

@@ -10,6 +10,7 @@ import pytest
 from progcache import layer
 from progcache.layer import compiling, messages
 from progcache.layer.messages import numbers, question, section, sized, text
+from progcache.values import answers
 from progcache.values.answers import Question, Replay
 from progcache.values.entry import Entry
 from tests.harness import need
@@ -62,7 +63,7 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
         "ARGUMENT_INFO": "clGetKernelArgInfo",
     }
     equal = [(name, f"our_{name}") for name in names]
-    equal += [(getattr(messages, name), f"{call}_at") for name, call in in_python.items()]
+    equal += [(getattr(answers, name), f"{call}_at") for name, call in in_python.items()]
     lines = [
         f'#include "{ours}"',
         *(f"enum {{ our_{name} = {name} }};" for name in names),
@@ -123,13 +124,13 @@ def test_damaged_conversations(make):
     facts = b'{"k":{"attributes":"","group":{"4531":8},"arguments":{"4506":["out",[-49]]}}}'
     entry = Entry("", b"k", b"log", facts, b"", b"", 0.0)
     replay = Replay([entry], is_executable=True)
-    answers = section(b"", replay.of_program()) + section(b"k", replay.of_kernel("k"))
+    replayed = section(b"", replay.of_program()) + section(b"k", replay.of_kernel("k"))
     asking = [question(Question(call, 0x1168)) for call in (1, 3, 32, 33, 39, 40, 101)]
     load = message(messages.LOAD, numbers(1) + text(b"-DV=1") + sized(b"binary"))
     load += message(messages.WAIT) + message(
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
-    hit = load + message(messages.DONE, numbers(1, 0) + sized(b"receipt") + answers)
+    hit = load + message(messages.DONE, numbers(1, 0) + sized(b"receipt") + replayed)
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT) + load
     miss += message(messages.DONE, numbers(0, 0) + sized(b""))
 

@@ -53,7 +53,8 @@ def build_all(base=0):
     values = {name: seen(program)[0] - base for name, program in built.items()}
     assert values == VALUES, values
     assert cache.flush(200)
-    return [status(program).split()[0] for program in (*built.values(), *units)]
+    # Not `built.values()`: cloudpickle would import `progcache.values`, which the releases lack.
+    return [status(program).split()[0] for program in (*map(built.get, built), *units)]
 
 
 def build_one(number, name="one", code=None, options=None):

@@ -16,10 +16,10 @@ def rows(path, query):
 
 
 def recipes_of(path, decode):
-    """Returns each recipe as text, by key, with only the fields that the first release had."""
+    """Returns each recipe as text, by key, with only the fields that every release has."""
 
     def fields(request):
         return [*request[:10], [fields(each) for each in request[10]]]
 
     found = {key: decode(data) for key, data in rows(path, "SELECT key, recipe FROM recipes")}
-    return {key: ascii([fields(recipe[0]), *recipe[1:8]]) for key, recipe in found.items()}
+    return {key: ascii([fields(recipe[0]), *recipe[1:7]]) for key, recipe in found.items()}

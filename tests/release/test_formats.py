@@ -182,10 +182,12 @@ def test_a_recipe():
         *((("a.h", b"A"),), (("/s", (("b.h", b"B"),)),), ()),
     )
     link = BuildRequest("é", "n", "link", "objects", b"", b"-g", None, (), (), (), (unit,))
-    recipe = Recipe(link, "/d", b"-I /p", "1d", {"S": "1"}, {"F": "2"}, 3, True)
-    assert zlib.decompress(recipe.encode()).decode() == RECIPE
+    recipe = Recipe(link, "/d", b"-I /p", "1d", {"S": "1"}, {"F": "2"}, 3)
+    today = RECIPE.replace('"shared": true', '"destination": "", "header_texts": []')
+    today = re.sub(r'\]\}\}(?=\]|, "dir)', '], "argument_info": false, "caller": ""}}', today)
+    assert zlib.decompress(recipe.encode()).decode() == today
     later = RECIPE.replace('"name"', '"new": 1, "name"').replace('"shared"', '"new": 1, "shared"')
-    for text in (RECIPE, later):
+    for text in (RECIPE, today, later):
         assert Recipe.decode(zlib.compress(text.encode())) == recipe
 
 

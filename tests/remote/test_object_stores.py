@@ -147,7 +147,8 @@ def test_damaged_objects_and_wrong_hints_are_not_used_and_are_mended(another, tm
     changed.write_bytes(changed.read_bytes()[:-4] + b"oops")
     shutil.copy(good, misplaced)
     empty.write_bytes(b"")
-    assert (hints := list(tmp_path.glob("*.hint")))
+    hints = list(tmp_path.glob("*.hint"))
+    assert hints
     for hint in hints:
         hint.write_bytes(os.urandom(100_001))
     mender = node()

@@ -12,6 +12,7 @@ from progcache import settings
 from progcache.remote import signing, transfer
 from progcache.remote.bundle import Bundle
 from progcache.remote.urls import open_tier
+from progcache.store.catalog import Catalog
 from progcache.store.repair import damage_is_proven
 from progcache.values.verdict import Untrusted
 from tests.inside import context
@@ -123,7 +124,7 @@ def forge(on, keys, tmp_path):
         with closing(sqlite3.connect(path)) as database, database:
             database.executescript(statements)
         with closing(Bundle(str(path))) as bundle:
-            keys = [each.key for each in bundle.listing("*")]
+            keys = [each.key for each in Catalog(bundle).listing()]
             sums = [(bundle.entry(key).sealed(key).checksum, key) for key in keys]
         with closing(sqlite3.connect(path)) as database, database:
             database.executemany("UPDATE binaries SET checksum = ? WHERE key = ?", sums)

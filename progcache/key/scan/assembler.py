@@ -12,6 +12,7 @@ from itertools import product
 from progcache.key.scan import lexing, pasting
 from progcache.key.scan.directives import Scan
 from progcache.values import reasons
+from progcache.values.request import in_bitcode
 from progcache.values.verdict import Uncacheable
 
 _KEYWORDS = (b"asm", b"__asm", b"__asm__")
@@ -104,20 +105,6 @@ def refuse_assembler_includes(module: bytes) -> None:
         found = not module.startswith(b"\3\2#\7") and any(in_bitcode(module, _spellings()))
     if found:
         raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
-
-
-def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
-    """Whether each text occurs. LLVM writes text at any bit offset, in units of six bits."""
-    whole = int.from_bytes(module, "little")
-    shifted = [(whole >> bit).to_bytes(len(module), "little") for bit in range(8)]
-
-    def is_there(text: bytes) -> bool:
-        units = [unit for byte in text for unit in (0x20 | byte & 0x1F, byte >> 5)]
-        bits = sum(unit << 6 * place for place, unit in enumerate(units))
-        pattern = bits.to_bytes(len(units), "little")[: 6 * len(units) // 8]
-        return any(pattern in each for each in shifted)
-
-    return list(map(is_there, texts))
 
 
 def _spellings() -> list[bytes]:

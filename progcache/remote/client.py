@@ -171,6 +171,7 @@ class Line:
         self.leases: dict[str, float] = {}  # for each key, the time at which we stop renewing
         self._owner = owner
         self._requests, self._chores = Pool(1), Pool(1)
+        self._sending = threading.Lock()
         self._renewed = time.monotonic()
         self._last: Future[Any] | None = None
         self._given_up: Future[Any] | None = None
@@ -188,8 +189,9 @@ class Line:
         return self.result_of(self.send(request), patience)
 
     def send(self, request: Callable[[Tier], T]) -> Future[T]:
-        self._last = answer = self._requests.submit(partial(request, self.tier))
-        self._chores.submit(partial(self._tend, answer))
+        with self._sending:
+            self._last = answer = self._requests.submit(partial(request, self.tier))
+            self._chores.submit(partial(self._tend, answer))
         return answer
 
     def result_of(self, answer: Future[T], patience: float) -> T:

@@ -95,7 +95,7 @@ def test_an_unexpected_exception_in_any_function_costs_only_the_cache(machine, a
 
     problems, kept, parts, places = machine.call(strike_everywhere)
     assert (problems, kept) == ([], [(1, "hit")] * 2)
-    assert parts == {"store", "remote", "key", "system", "core"} and places > 80
+    assert parts == {"store", "remote", "key", "scan", "system", "core"} and places > 80
     assert machine.json("verify")["damaged"] == []
     assert not (machine.store / "progcache-damaged.sqlite").exists()
     # No lease may still run: each was given back, which expires it, or ended by its upload.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
+from importlib import import_module
 
 from progcache.cli import COMPILED, say
 from progcache.cli.run.child import Child
@@ -69,6 +71,8 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
     builds = _Builds()
     try:
         scratch.sweep()
+        import_module("shutil")  # removing the report needs it, and now we have time
+        gc.freeze()  # Python then exits without searching its modules for garbage
         status = child.wait()
         for line in content_of(child.report).splitlines(keepends=True):
             report.pass_on(line)  # we may be under another `run` ourselves

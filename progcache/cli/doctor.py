@@ -8,8 +8,9 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from tempfile import TemporaryFile
 from typing import Any, Literal, NamedTuple
 
 from progcache import drivers, limits, settings
@@ -28,7 +29,7 @@ from progcache.store.catalog import Catalog
 from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
 from progcache.system import scratch
-from progcache.system.processes import output_of, python_command, unhooked
+from progcache.system.processes import python_command, unhooked
 from progcache.values import reasons
 from progcache.values.entry import NOBODY_IS_TRUSTED
 from progcache.values.text import duration
@@ -167,7 +168,7 @@ def _probe(failure: str, *arguments: object) -> Any:
 def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
     environment = unhooked(os.environ) | variables
     try:
-        status, said, errors = output_of(command, environment, limits.PROBE_SECONDS)
+        status, said, errors = _output_of(command, environment, limits.PROBE_SECONDS)
     except subprocess.TimeoutExpired:
         raise Error(f"{failure}: no answer in {limits.PROBE_SECONDS:.0f} s") from None
     answers = [line for line in said.splitlines() if line.startswith("{")]
@@ -286,3 +287,24 @@ def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
         detail = f"no trusted key signed the {output.entries(len(refused))} tried: {refused[0]}"
         advice = "Check PROGCACHE_TRUSTED_KEYS here, and PROGCACHE_SIGNING_KEY on the writers."
         yield Check("shared store", "note", detail, advice)
+
+
+def _output_of(
+    command: list[str], environment: Mapping[str, str], seconds: float
+) -> tuple[int, str, str]:
+    """Runs a command and returns its exit status, stdout and stderr. May raise TimeoutExpired.
+
+    The output goes to files. A process that a driver starts would inherit a pipe and keep it open.
+    """
+    with TemporaryFile() as out, TemporaryFile() as errors:
+        status = subprocess.call(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=errors,
+            timeout=seconds,
+        )
+        out.seek(0)
+        errors.seek(0)
+        return status, out.read().decode(errors="replace"), errors.read().decode(errors="replace")

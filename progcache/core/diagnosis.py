@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import SequenceMatcher
 
 from progcache import drivers
 from progcache.drivers import VARIABLE
 from progcache.key import Key
 from progcache.remote.bundle import Bundle
-from progcache.remote.transfer import catalog_of
 from progcache.store import history
+from progcache.store.catalog import Catalog
 from progcache.store.write import Store
 from progcache.values import reasons
 from progcache.values.request import BuildRequest
@@ -73,7 +72,7 @@ def _against_namesakes(
 ) -> Verdict:
     stored = {
         other: ingredients
-        for catalog in (store.catalog, *map(catalog_of, bundles))
+        for catalog in (store.catalog, *map(Catalog, bundles))
         for other, ingredients in catalog.namesakes(request.shown_module, request.name)
         if other != key.digest
     }
@@ -143,6 +142,8 @@ def _change(name: str, old: str | None, new: str | None) -> str:
 
 
 def _option_changes(old: str, new: str) -> str:
+    from difflib import SequenceMatcher
+
     before, after = (text.replace("-D ", "-D").split()[:200] for text in (old, new))
     phrases = []
     for tag, i, j, k, m in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():

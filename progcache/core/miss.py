@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from progcache import limits
 from progcache.core import compilation, diagnosis
@@ -17,9 +17,7 @@ from progcache.core.hit import HANDS_OFF, Fetch, Lookup
 from progcache.core.keeping import Keeper, usable_record
 from progcache.core.launch import Launcher
 from progcache.key import Key
-from progcache.remote import hints
 from progcache.remote.bundle import Bundle
-from progcache.remote.client import Client
 from progcache.settings import Settings
 from progcache.store import history, repair
 from progcache.store.queue import Tasks
@@ -31,6 +29,9 @@ from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.request import BuildRequest
 from progcache.values.verdict import Fault, Reason, Uncacheable
+
+if TYPE_CHECKING:
+    from progcache.remote.client import Client
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
 _NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, reasons.PASS_THROUGH)
@@ -54,7 +55,11 @@ class Misses:
         self.faults, self.bundles = faults, bundles
         self.store = Store(settings, reader=reader, owner=owner)
         self.launcher = Launcher(self.store)
-        self.shared = Client(settings, owner) if settings.remote else None
+        self.shared: Client | None = None
+        if settings.remote:  # the client's libraries take as long to import as all the rest
+            from progcache.remote import client
+
+            self.shared = client.Client(settings, owner)
 
     def obtain(
         self, lookup: Lookup[P], local: list[Fetch], spare_descriptors: Callable[[], bool]
@@ -142,8 +147,7 @@ class Miss(Generic[P]):
         if found := shared.fetch(key, queue_up, volunteer, self._warn):
             self._signers[key] = found.signer
             with self._faults.guard(quiet=True):
-                later, catalog = hints.decode(found.hint), self._store.catalog
-                shared.read_ahead([each for each in later if not catalog.progress(each)])
+                shared.read_ahead(found.hint, self._store.catalog)
         return found.entry if found else None
 
     def diagnose(self) -> None:

@@ -9,16 +9,18 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
 from progcache import limits
 from progcache.limits import Backoff
+from progcache.remote import hints
 from progcache.remote.tier import Fetched, Tier
 from progcache.remote.urls import open_tier
 from progcache.settings import Settings
+from progcache.store.catalog import Catalog
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
 from progcache.system.threads import Pool
@@ -58,9 +60,9 @@ class Client(ForkAware):
             pause = min(pause * 1.3, longest)
         return None
 
-    def read_ahead(self, keys: Sequence[str]) -> None:
+    def read_ahead(self, hint: bytes, local: Catalog) -> None:
         """Returns at once. If the fetch fails, the next request reports the cause."""
-        if keys:
+        if keys := [key for key in hints.decode(hint) if not local.progress(key)]:
             self._line().send(lambda tier: tier.read_ahead(keys))
 
     def withdraw(self, key: str) -> None:

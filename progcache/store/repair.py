@@ -11,7 +11,6 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
-from tempfile import TemporaryFile
 
 from progcache.store import eviction
 from progcache.store.connection import connect
@@ -236,6 +235,8 @@ def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
 
 def is_full(directory: str) -> bool:
     """Tries a write, because a quota does not show in the disk's free space."""
+    from tempfile import TemporaryFile
+
     try:
         with TemporaryFile(prefix="progcache-", dir=directory) as file:
             file.write(os.urandom(1 << 17))

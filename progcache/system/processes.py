@@ -7,7 +7,6 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from tempfile import TemporaryFile
 from typing import Any
 
 from progcache.system.environment import LAYERS_VARIABLE, layers_in
@@ -70,27 +69,6 @@ def detach(command: list[str], environment: Mapping[str, str], low_priority: boo
         if low_priority:
             with suppress(OSError):
                 os.setpriority(os.PRIO_PGRP, process.pid, 10)
-
-
-def output_of(
-    command: list[str], environment: Mapping[str, str], seconds: float
-) -> tuple[int, str, str]:
-    """Runs a command and returns its exit status, stdout and stderr. May raise TimeoutExpired.
-
-    The output goes to files. A process that a driver starts would inherit a pipe and keep it open.
-    """
-    with TemporaryFile() as out, TemporaryFile() as errors:
-        status = subprocess.call(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=errors,
-            timeout=seconds,
-        )
-        out.seek(0)
-        errors.seek(0)
-        return status, out.read().decode(errors="replace"), errors.read().decode(errors="replace")
 
 
 # The null device fills sys.path[0], since `import_path` takes that entry for the user's folder.

@@ -67,7 +67,10 @@ def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, 
         from progcache.remote.client import Client
 
         read_ahead, clients = Client.read_ahead, []
-        Client.read_ahead = lambda client, keys: (clients.append(client), read_ahead(client, keys))
+        Client.read_ahead = lambda client, *hint: (
+            clients.append(client),
+            read_ahead(client, *hint),
+        )
         first = builds(0)
         clients[0]._line().call(lambda tier: None, 100)  # queues behind the reading ahead
         Path("asked").touch()

@@ -61,7 +61,7 @@ def test_what_cannot_run_exits_as_under_a_shell(on, flags):
     executable(machine, "orphan", "#!/no/such/shell\n")
     for name, status, cause in (
         ("absent", 127, "command not found"),
-        ("orphan", 127, "give ./orphan"),
+        ("orphan", 127, "use ./orphan"),
         ("./orphan", 127, "interpreter is missing"),
         ("./job.sh", 126, "Permission denied"),
         ("/", 126, "Is a directory"),

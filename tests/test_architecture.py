@@ -4,6 +4,7 @@ import ast
 import importlib
 import re
 
+import progcache
 from progcache import Error
 from tests.test_hit_path import OF_THE_HELPER, OF_THE_HOOK
 from tools.machine import ROOT
@@ -86,7 +87,7 @@ def catches_ours(file):
             caught = map(ast.unparse, node.args)
         for expression in caught:
             if "boot/" in file:  # importing it would turn the hook on
-                names = {"progcache": importlib.import_module("progcache")}
+                names = {"progcache": progcache}
             else:
                 names = vars(importlib.import_module(module_of(file)))
             found = eval(f"[{expression}]", dict(names))
@@ -136,3 +137,8 @@ def test_the_files_that_ask_which_system_this_is_are_those_in_the_manual():
 def test_the_files_that_the_manual_names_exist():
     named = set(re.findall(r"`((?!tests/|tools/)[\w/]+\.py)`", MANUAL))
     assert len(named) > 30 and named <= TREES.keys()
+
+
+def test_type_checkers_get_the_same_public_names_as_programs():
+    stub = set(imports_in(ast.parse((PACKAGE / "__init__.pyi").read_text("utf-8"))))
+    assert stub == {f"{getattr(progcache, name).__module__}.{name}" for name in progcache.__all__}

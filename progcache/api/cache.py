@@ -254,7 +254,6 @@ class Cache:
         return store
 
     def _pool(self, purpose: str, size: int) -> Pool:
-
         from progcache.system.threads import Pool
 
         with self._lock:

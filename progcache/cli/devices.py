@@ -57,7 +57,6 @@ def main() -> None:
 
 
 def _try_device(directory: str, place: int) -> dict[str, object]:
-
     context = context_of(all_devices()[place])
     with Cache(directory, strict=True) as cache:
         program = cache.build(context, ProgramSource("doctor", "probe", TRIAL_CODE))

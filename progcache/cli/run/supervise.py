@@ -58,7 +58,6 @@ class _Builds:
         return obstacle or (None if self.keys else _SILENCE)
 
     def summary(self) -> str:
-
         hits, compiles = counted(self.hits, "hit"), len(self.compiled)
         saved = duration(max(self.saved, 0))
         return f"{hits}, {counted(compiles, 'compile')}, {saved} saved" + (

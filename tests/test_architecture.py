@@ -125,12 +125,9 @@ def test_every_wait_and_size_is_a_named_limit():
 
 
 def test_the_files_that_ask_which_system_this_is_are_those_in_the_manual():
-    def asks(node):
-        is_short = isinstance(node, ast.Attribute | ast.Name | ast.Compare | ast.Call)
-        pattern = r"sys\.platform$|os\.name$|WINDOWS$|os\.sep [!=]=|hasattr\(os,"
-        return is_short and re.match(pattern, ast.unparse(node))
-
-    outside = {name for name in files_with(asks) if not name.startswith("system/")}
+    asks = r"\b(sys\.platform\b|os\.name\b|WINDOWS\b|os\.sep [!=]=|hasattr\(os,)"
+    asking = (name for name, tree in TREES.items() if re.search(asks, ast.unparse(tree)))
+    outside = {name for name in asking if not name.startswith("system/")}
     assert outside == listed_under("Operating systems")
 
 

@@ -15,15 +15,12 @@ from progcache.errors import BadValue, Error
 from progcache.system.files import Draft
 
 _NAME = "progcache-enabled.pth"
-# The .pth line loads the boot file by its path, since importing the package would slow down every
+# The .pth line imports only the boot file, since importing the package would slow down every
 # start of Python. `site` may run the line twice.
-_LINE = (
-    "import os, sys, importlib.machinery as i; "
-    "'progcache_boot' in sys.modules or not os.path.exists({0}) or exec({1})\n"
-)
+_LINE = "import os, sys; 'progcache_boot' in sys.modules or not os.path.exists({0}) or exec({1})\n"
 _LOAD = (
-    "m = sys.modules['progcache_boot'] = type(sys)('progcache_boot'); m.__file__ = {0}; "
-    "i.SourceFileLoader(m.__name__, m.__file__).exec_module(m); m.wait_for_pyopencl()"
+    "sys.path.insert(0, os.path.dirname({0})); import progcache_boot; del sys.path[0]; "
+    "progcache_boot.wait_for_pyopencl()"
 )
 
 

@@ -1,7 +1,7 @@
 """Calling a function once a module has been imported, and the import path for our own processes.
 
-Under `run`, `env` and `enable`, every Python from 3.7 on runs this file at its start. So it imports
-little, and its annotations are quoted.
+`hook/boot/progcache_boot.py` loads this file on its own, perhaps in a Python as old as 3.7. So it
+imports nothing else of ours, and its annotations are quoted.
 """
 
 import os

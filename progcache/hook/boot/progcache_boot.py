@@ -6,34 +6,51 @@ its `sys.path`. Each import here, even of `__future__`, would slow every start.
 
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_IMPORTS = os.path.join(_PACKAGE, "system", "imports.py")
 _DEPENDENCIES = ("alembic", "platformdirs", "psutil", "sqlalchemy", "xxhash")
 
 
 def wait_for_pyopencl() -> None:
-    path = os.path.join(_PACKAGE, "system", "imports.py")
-    module = type(sys)("progcache_imports")
-    module.__file__ = path
-    SourceFileLoader(module.__name__, path).exec_module(module)
-    module.after_import("pyopencl", __name__ + ":_turn_on")
+    if "pyopencl" in sys.modules:
+        _turn_on()
+    else:
+        sys.meta_path.insert(0, _FirstImportOfPyopencl())  # type: ignore[arg-type]
+
+
+class _FirstImportOfPyopencl:
+    """An import finder that does nothing until pyopencl is wanted. Then it calls `after_import`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name != "pyopencl" or not os.path.exists(_IMPORTS):  # we may have been uninstalled
+            return None
+        from importlib.machinery import SourceFileLoader
+
+        module = type(sys)("progcache_imports")
+        module.__file__ = _IMPORTS
+        SourceFileLoader(module.__name__, _IMPORTS).exec_module(module)
+        sys.meta_path.remove(self)  # type: ignore[arg-type]
+        module.after_import(name, __name__ + ":_turn_on")
+        return sys.meta_path[0].find_spec(name, None)  # the finder that `after_import` has added
 
 
 class OurPackage:
     """An import finder for this copy of progcache. It finds nothing if this Python can't run it."""
 
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
         if name != "progcache" or sys.version_info < (3, 10):
             return None
+        from importlib.machinery import PathFinder
+
         usable = all(map(PathFinder.find_spec, _DEPENDENCIES))
         return PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)]) if usable else None
 
 
 def _turn_on() -> None:
-    if sys.path[:1] == [os.devnull] or not os.path.exists(__file__):
-        return  # progcache started this process (`system/processes.py`), or has been uninstalled
+    if sys.path[:1] == [os.devnull]:
+        return  # progcache started this process; see `system/processes.py`
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
         sys.modules["pyopencl"].Context.cache_dir = _OffUnderTheLayer()
         return

@@ -279,6 +279,7 @@ def _url(given: object, what: str) -> str:
             path = parse.unquote(url[url.index("/", len("file://")) :], errors="surrogateescape")
             has_drive = path[1:2].isalpha() and path[2:3] == ":"
             return absolute(path[1:] if has_drive else path, what)
+        raise BadValue(f"{what} must have three slashes after file:, as in file:///shared/cache")
     # A mistyped URL must not become a folder, least of all one that is named after a password.
     first_name = url.replace("\\", "/").partition("/")[0]
     lacks_colon = "//" in url and url.lower().partition("//")[0] in _WEB_SCHEMES + _DATABASE_SCHEMES

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -89,8 +90,12 @@ def with_small_disk(folder, size):
 
 def workers_of(store):
     """The worker and its child, which have the store on their command lines."""
-    everyone = psutil.process_iter(["cmdline"])
-    return [process for process in everyone if str(store) in (process.info["cmdline"] or ())]
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):  # Wine gives the latter for a process that is ending
+            process.info = {"cmdline": process.cmdline()}
+            found += [process] * (str(store) in process.info["cmdline"])
+    return found
 
 
 def wait_until(condition, seconds=120):

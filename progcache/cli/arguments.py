@@ -17,8 +17,7 @@ examples:
 
 exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
 130 interrupted. `run` exits as its program does, or with 3 if --require-hits
-saw a compile.
-
+saw a compile or could not see the builds.
 
 settings:
 """ + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
@@ -51,12 +50,13 @@ def parser() -> argparse.ArgumentParser:
 
     run = _command(commands, "run", "", "run any command with the cache on", "--wait ./app")
     run.usage = "progcache run [options] (COMMAND | script.py | -m module) [args ...]"
-    _flag(run, "--wait", "after the command, wait until every binary is stored")
-    _flag(run, "--require-hits", "exit with 3, and name the programs, if any was compiled")
+    _flag(run, "--wait", "after the command, wait until entries are stored and uploaded")
+    _flag(run, "--require-hits", "exit with 3 if a program was compiled, or no build was seen")
     _flag(run, "--summary", "end with a line of hits, compiles and time saved")
     _command(commands, "enable", "switch:enable", "cache all pyopencl builds in this Python", "")
     _command(commands, "disable", "switch:disable", "undo `enable`", "")
-    _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "> on.sh")
+    env = _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "")
+    env.epilog = 'example: eval "$(progcache env)"'
 
     stats = _command(commands, "stats", "contents:stats", "show hits and time saved", "--json")
     _flag(stats, "--reset", "set the counters to zero first")
@@ -81,7 +81,13 @@ def parser() -> argparse.ArgumentParser:
     )
     _pattern(explain)
 
-    purge = _command(commands, "purge", "upkeep:purge", "remove entries", "--older-than 30d")
+    purge = _command(
+        commands,
+        "purge",
+        "upkeep:purge",
+        "remove all entries, or those selected",
+        "--older-than 30d",
+    )
     _purge_flags(purge)
     _flag(purge, "--stale", "only entries made by another version of an installed driver")
 

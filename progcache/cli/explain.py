@@ -36,7 +36,8 @@ def explain(arguments: Namespace) -> int:
         output.as_json({"events": events, "never_hits": never_hits})
         return OK
     if not events:
-        output.say("No miss or bypass on record.")
+        scope = "" if arguments.pattern == "*" else " for that pattern"
+        output.say(f"No miss or bypass on record{scope}.")
     for event in events:
         output.say(
             output.moment(event["time"]) + "  {program}  {status} ({reason})".format(**event)

@@ -104,5 +104,5 @@ def _tell(arguments: Namespace, path: str) -> int:
     if arguments.json:
         output.as_json({"enabled": enabled, "file": path})
     else:
-        output.say(f"progcache is now {state(enabled)}")
+        output.say(f"progcache is {state(enabled)}")
     return OK

@@ -35,7 +35,11 @@ def verify(arguments: Namespace) -> int:
         summary = f"Checked {output.entries(verified.checked)}: {len(verified.damaged)} damaged."
         output.say(verified.store_damage or summary)
         if damaged:
-            gone = "the whole store was set aside and" if verified.store_damage else "they"
+            gone = (
+                "the store was set aside, and all of its entries"
+                if verified.store_damage
+                else "they"
+            )
             mended = f"Repaired: {gone} will be built again."
             output.say(mended if verified.repaired else "Run `progcache verify --repair`.")
     return FAILED if damaged and not verified.repaired else OK

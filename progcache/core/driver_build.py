@@ -78,7 +78,8 @@ class DriverBuild:
     def digest_for_hit(self, remembered: ScanLists) -> str:
         """A quicker `digest`, which checks only the driver's headers and settings for changes.
 
-        Libraries stay as they were loaded, and only text files get edited one at a time.
+        A loaded library cannot change. An upgrade replaces these text files too, and they are the
+        only ones that a user would edit.
         """
         with suppress(OSError):
             if _status_of(self._texts) == self._status_of_texts:

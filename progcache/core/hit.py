@@ -1,6 +1,6 @@
 """The hit path. Every build starts here: its keys are made, its entries loaded, its result counted.
 
-Nothing here takes a lock or writes to the database. Code that does is reached through `miss_path`.
+Nothing here writes to the database or waits for its lock. Such code is reached through `miss_path`.
 """
 
 from __future__ import annotations
@@ -203,7 +203,7 @@ class Lookup(Generic[P]):
         self.compiler = compiler
         self.guard = guard
         self.remembered = remembered
-        self.keys: Keys = ()  # the build's keys, once the header scan has run
+        self.keys: Keys = ()  # the final keys, under which a miss is stored; empty for a bypass
         self.found: dict[str, Entry] = {}  # by key
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
         self._unproven: dict[str, Entry] = {}  # by key; usable once a scan confirms the key
@@ -309,7 +309,10 @@ def load_binaries(
 
 
 def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
-    """Why the entry cannot be used, or None. Format 1 has no provenance, so it mostly passes."""
+    """Why the entry cannot be used, or None.
+
+    An entry of format 1 does not record its driver's build, so we can only check its options.
+    """
     driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
     if made and made.driver_build != driver_build:
         detail = "another build of the driver or of its compiler made the entry"

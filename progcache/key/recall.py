@@ -21,7 +21,7 @@ from progcache.values.verdict import Uncacheable
 
 class File:
     def __init__(self, content: bytes, status: os.stat_result, home: bytes) -> None:
-        self.home = home  # the file's folder, in one spelling
+        self.home = home  # the file's folder; all paths to one folder give the same value
         self.content = content
         self.digest = digest(content)
         self.stamp = (status.st_mtime_ns, status.st_ctime_ns)
@@ -174,7 +174,7 @@ def _unreadable(path: bytes) -> Uncacheable:
 # A digest of the scan's own code, checked by a test. Changed code may look for other files.
 SCAN_VERSION = "3704c2fd69dd"
 
-Candidate = tuple[int, bytes, str] | None  # a file's number, its home and its digest
+Candidate = tuple[int, bytes, str] | None  # the order in which it was found, home, digest
 
 
 class Found(NamedTuple):

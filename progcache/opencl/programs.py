@@ -178,7 +178,10 @@ def hold(program: cl.Program, built: Built) -> None:
 
 
 def give_up_binary(program: cl.Program) -> None:
-    """Swaps a hit for a fresh program before a rebuild. A binary would run old code, or abort."""
+    """Swaps a hit for a program from source, before the user builds it again.
+
+    A driver that rebuilds a loaded binary ignores the new options, or aborts.
+    """
     built = built_of(program)
     if built is None:
         return
@@ -188,7 +191,7 @@ def give_up_binary(program: cl.Program) -> None:
     compiler, constants = copy(built.compiler), dict(built.request.constants)
     constants |= constants_of(built.raw)
     compiler.request = request = built.request._replace(constants=tuple(constants.items()))
-    # A link, or a build for only some of the devices, is repeated so that its result stays built.
+    # A rebuild does not redo a link, or a build for other devices, so we must repeat those here.
     stays_built = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
     if request.step == "link":
         with Faults().guard(quiet=True):

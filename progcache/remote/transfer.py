@@ -118,7 +118,7 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
     try:
         check(path)
     except Fault as fault:
-        advice = "the file was not changed; remove it or choose another name"
+        advice = "was left as it is; choose another name for the bundle"
         raise Error(f"{fault.detail}, and {advice}") from None
     with closing(Bundle(path)) as bundle:
         if not with_recipes and any(Catalog(bundle).listing(only_with_recipes=True)):

@@ -155,7 +155,10 @@ class Writer(Reader):
     def transaction(self, wait: bool) -> Iterator[sqlite3.Connection]:
         """Every write goes through here."""
         if self.readonly:
-            raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only")
+            why = (
+                "PROGCACHE_READONLY is set" if self.settings.readonly else "you may not write there"
+            )
+            raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise Fault(
                 reasons.STORE_UNUSABLE,

@@ -105,3 +105,11 @@ def test_every_other_python_here_starts_in_silence(on):
     for python in {Path(sys.base_prefix, "bin", "python3"), *others}:  # ours lacks the packages
         done = subprocess.run([python, "-Bc", "print(1)"], env=variables, capture_output=True)
         assert (done.stdout, done.stderr) == (b"1\n", b""), python
+
+
+@pytest.mark.parametrize("path", ["echo", "echo/__main__.py"])
+def test_a_file_in_the_working_directory_does_not_hide_a_command(on, path):
+    machine = on()
+    machine.write(path, WHO)
+    assert machine.cli("run", "echo", "x").stdout == "x\n"
+    assert machine.cli("run", "./echo", "x").stdout == f"{sys.prefix} ['x']\n"

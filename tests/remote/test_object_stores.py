@@ -239,7 +239,7 @@ def test_ways_to_name_a_folder(monkeypatch, tmp_path, typed):
     "typed", ["ftp://a", "file://host/a", "http:/a", "https//a", "me:Pa55@db/c", "a password=Pa55"]
 )
 def test_a_mistyped_url_is_no_folder(typed):
-    with pytest.raises(progcache.Error, match="must be a folder") as caught:
+    with pytest.raises(progcache.Error, match=r"must be a folder|three slashes") as caught:
         settings.load(remote=typed)
     assert "Pa55" not in str(caught.value)
 

@@ -22,7 +22,12 @@ class Target:
         self.name = name = words[0]
         if name.startswith("-") and not name.startswith("-m"):
             raise BadValue(f"run has no option {name}; see `progcache run --help`")
-        self.is_script = name.startswith("-m") or _is_for_our_python(name)
+        # As under a shell, a file in this folder does not hide a command of the same name.
+        is_bare = name == os.path.basename(name) and not name.lower().endswith(_SUFFIXES)
+        is_command = (
+            is_bare and os.path.isabs(found := _on_path(name)) and os.access(found, os.X_OK)
+        )
+        self.is_script = name.startswith("-m") or (not is_command and _is_for_our_python(name))
         self.words = [sys.executable, *words] if self.is_script else words
         self.path = sys.executable if self.is_script else _on_path(name)
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):

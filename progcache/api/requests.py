@@ -122,9 +122,7 @@ def obtain_kernels(
 ) -> dict[str, cl.Kernel]:
     compiler = _for_kernels(cache.registry, context, source, options, devices)
     program = obtain(cache, compiler)
-    if compiler.equivalents and not kernels.has_signatures(
-        program
-    ):  # the entry lacks argument info
+    if compiler.equivalents and not kernels.has_signatures(program):  # no argument info
         compiler.equivalents = None
         program = obtain(cache, compiler)
     return kernels.typed_kernels(program)

@@ -252,7 +252,7 @@ class Lookup(Generic[P]):
                 return self._load(keys, list(filter(None, entries)))
         return None
 
-    def serves(self, entry: Entry, key: Key, device: Device) -> bool:
+    def _serves(self, entry: Entry, key: Key, device: Device) -> bool:
         if entry.checksum in self.refused or not (key.is_scanned or proves_scan(entry)):
             return False
         outdated = why_outdated(entry, device, key, self.remembered)
@@ -261,12 +261,12 @@ class Lookup(Generic[P]):
 
     def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> Entry | None:
         with self.guard:
-            if (entry := self._unproven.pop(key.digest, None)) and self.serves(entry, key, device):
+            if (entry := self._unproven.pop(key.digest, None)) and self._serves(entry, key, device):
                 return self.found.setdefault(key.digest, entry)
         for fetch in places:
             with self.guard:
                 entry = fetch(key.digest)
-                if entry and self.serves(entry, key, device):
+                if entry and self._serves(entry, key, device):
                     self.found[key.digest] = entry
                     return entry
                 if entry and not key.is_scanned:

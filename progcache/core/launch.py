@@ -54,9 +54,10 @@ class Launcher:
             self._start("service", WORKER_LOCK, BUILD)
         if uploads and self.can_start:
             lock, kind = upload_lock(self.destination), upload_kind(self.destination)
+            # Replace an earlier program's uploader, because this program has newer credentials.
             if kind not in self._starts and (
                 self._has_expiring_token or self._tasks.upload_problem(self.destination)
-            ):  # replace an earlier program's uploader, because this program has newer credentials
+            ):
                 self._store.lock(lock).take_away()
             self._start("uploader", lock, kind)
 

@@ -1,7 +1,4 @@
-"""`Tier`, the interface to every kind of shared store; retries; and preparing records to share.
-
-A tier that is only read needs just `read`, `listing` and `close`.
-"""
+"""`Tier`, the interface to every kind of shared store; retries; and preparing records to share."""
 
 from __future__ import annotations
 
@@ -81,9 +78,9 @@ class Tier(ABC):
     def some_keys(self, most: int) -> list[str]:
         return [each.key for each in islice(self.listing("*"), most)]
 
+    @abstractmethod
     def may_write(self) -> bool:
         """Whether this machine has the right to write. Lacking it is not a fault."""
-        return False
 
     def hindrance(self) -> str | None:
         """Returns why writing is impossible at present despite that right, or None."""
@@ -93,29 +90,29 @@ class Tier(ABC):
         """Returns a reason to think that the user meant another store, or None."""
         return None
 
-    def init(self) -> None:
-        raise self._read_only()
+    @abstractmethod
+    def init(self) -> None: ...
 
+    @abstractmethod
     def upload(self, batch: Sequence[Record]) -> set[str]:
         """Returns the keys that were written. The store already had the others, and kept its own.
 
         An upload replaces an entry where it can, which mends a damaged one. It also ends the lease.
         """
-        raise self._read_only()
 
-    def upload_hints(self, new: Hints) -> None:
-        raise self._read_only()
+    @abstractmethod
+    def upload_hints(self, new: Hints) -> None: ...
 
-    def remove(self, keys: Sequence[str]) -> None:
-        raise self._read_only()
+    @abstractmethod
+    def remove(self, keys: Sequence[str]) -> None: ...
 
+    @abstractmethod
     def tidy(self) -> None:
         """Removes leftovers, such as expired leases, old drafts and hints without an entry."""
-        raise self._read_only()
 
+    @abstractmethod
     def summaries(self, keys: Sequence[str]) -> dict[str, Summary]:
         """Returns a summary for each of the keys that the store has."""
-        raise self._read_only()
 
     # With leases, only one of the machines that miss a key compiles it. Without them, all do.
 

@@ -12,7 +12,7 @@ import pytest
 import progcache
 from progcache import Error
 from progcache.remote.client import Client
-from progcache.remote.objects import encode_object
+from progcache.remote.entry_object import encode_object
 from progcache.remote.urls import open_tier
 from progcache.settings import Settings
 from tests.inside import build, kernel_of, seen

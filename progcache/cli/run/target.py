@@ -24,12 +24,11 @@ class Target:
             raise BadValue(f"run has no option {name}; see `progcache run --help`")
         # As under a shell, a file in this folder does not hide a command of the same name.
         is_bare = name == os.path.basename(name) and not name.lower().endswith(_SUFFIXES)
-        is_command = (
-            is_bare and os.path.isabs(found := _on_path(name)) and os.access(found, os.X_OK)
-        )
+        found = _on_path(name)
+        is_command = is_bare and os.path.isabs(found) and os.access(found, os.X_OK)
         self.is_script = name.startswith("-m") or (not is_command and _is_for_our_python(name))
         self.words = [sys.executable, *words] if self.is_script else words
-        self.path = sys.executable if self.is_script else _on_path(name)
+        self.path = sys.executable if self.is_script else found
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):
             raise BadValue(f"there is no script {name}")
 

@@ -51,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     run = _command(commands, "run", "", "run any command with the cache on", "--wait ./app")
     run.usage = "progcache run [options] (COMMAND | script.py | -m module) [args ...]"
     _flag(run, "--wait", "after the command, wait until entries are stored and uploaded")
-    _flag(run, "--require-hits", "exit with 3 if a program was compiled, or no build was seen")
+    _flag(run, "--require-hits", "exit with 3 if a program was compiled, or may have been")
     _flag(run, "--summary", "end with a line of hits, compiles and time saved")
     _command(commands, "enable", "switch:enable", "cache all pyopencl builds in this Python", "")
     _command(commands, "disable", "switch:disable", "undo `enable`", "")

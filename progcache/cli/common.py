@@ -22,7 +22,7 @@ def local_store(repair: bool = False) -> Store:
     store = Store(settings.load(), patient=True, may_repair=repair)
     places = (Path(store.directory), *Path(store.directory).parents)
     if any(os.path.exists(place) and not os.path.isdir(place) for place in places):
-        raise Error(f"{store.directory} cannot be a directory; set PROGCACHE_DIR")
+        raise Error(f"a file is in the way of {store.directory}; change PROGCACHE_DIR")
     with Faults().guard(quiet=True):
         store.catch_up()
     return store

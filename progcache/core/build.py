@@ -21,7 +21,7 @@ Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 
 # progcache may append these two options to a build's own, in this order.
 ARGUMENT_INFO_OPTION = "-cl-kernel-arg-info"
-SALT = " -DPROGCACHE_HEADERS="
+SALT = " -DPROGCACHE_HEADERS="  # with a digest, keeps a driver's own cache from a stale result
 _UNIFORM = b"-cl-uniform-work-group-size"
 
 

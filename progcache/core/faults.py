@@ -1,4 +1,4 @@
-"""The one place that catches and logs the cache's faults. In strict mode it raises them again."""
+"""The guard that keeps the cache's faults from failing a build, and the log of those faults."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Faults:
 
 
 class Guard:
-    """Catches and records any exception in a `with` block. The program goes on after the block."""
+    """Records any exception in a `with` block and goes on. In strict mode it raises instead."""
 
     def __init__(self, faults: Faults, quiet: bool) -> None:
         self._faults, self._quiet = faults, quiet

@@ -1,6 +1,6 @@
 """The hit path. Every build starts here: its keys are made, its entries loaded, its result counted.
 
-Nothing here writes to the database or waits for its lock. Such code is reached through `miss_path`.
+What this file imports only reads the database. It reaches the code that writes through `miss_path`.
 """
 
 from __future__ import annotations
@@ -84,11 +84,11 @@ class Flow:
         return result
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
-        """Loads a program for `Cache.warm`, or returns None. The hit counts once the app asks."""
+        """Loads a program for `Cache.warm`, or returns None. The app's build counts the hit."""
         return Lookup(build, compiler, self.faults.guard(), self.scans).search(keys, self.local)
 
     def preload(self, build: Build, compiler: Compiler[P]) -> Result[P]:
-        """Loads or compiles a program for `Cache.warm`. A hit counts only once the app asks."""
+        """Loads or compiles a program for `Cache.warm`. The app's build counts a hit."""
         start = perf_counter()
         result = self._obtain(build, compiler, None)
         if not result.entries:
@@ -286,7 +286,7 @@ class Lookup(Generic[P]):
 
 
 def _as_answers(entry: Entry, key: Key) -> Entry:
-    """Drops the binary, which the driver has copied, and updates the header paths in the log."""
+    """Keeps what queries about the program need: no binary, and today's paths in the log."""
     log = entry.log
     if key.paths and any(os.path.basename(path) in log for path in key.paths):
         log = with_todays_paths(log, key)

@@ -149,7 +149,7 @@ def test_version_and_a_bad_setting(on):
 def test_a_store_that_cannot_exist_is_not_shown_as_empty(on, command):
     machine = on()
     beneath_a_file = {"PROGCACHE_DIR": machine.write("file", "") / "store"}
-    assert "cannot be a directory" in machine.cli(command, env=beneath_a_file, status=1).stderr
+    assert "a file is in the way" in machine.cli(command, env=beneath_a_file, status=1).stderr
 
 
 def test_explain_says_when_one_header_shadows_another(machine):

@@ -94,7 +94,8 @@ def workers_of(store):
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):  # Wine gives the latter for a process that is ending
             process.info = {"cmdline": process.cmdline()}
-            found += [process] * (str(store) in process.info["cmdline"])
+            if str(store) in process.info["cmdline"]:
+                found.append(process)
     return found
 
 

@@ -239,7 +239,8 @@ def test_ways_to_name_a_folder(monkeypatch, tmp_path, typed):
     "typed", ["ftp://a", "file://host/a", "http:/a", "https//a", "me:Pa55@db/c", "a password=Pa55"]
 )
 def test_a_mistyped_url_is_no_folder(typed):
-    with pytest.raises(progcache.Error, match=r"must be a folder|three slashes") as caught:
+    advice = "three slashes" if typed.startswith("file:") else "must be a folder"
+    with pytest.raises(progcache.Error, match=advice) as caught:
         settings.load(remote=typed)
     assert "Pa55" not in str(caught.value)
 

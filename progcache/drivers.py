@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+LIBRARY_VARIABLE = "_PROGCACHE_DRIVER"  # tells a builder which library the program had loaded
 
 
 class Driver(NamedTuple):
@@ -43,7 +44,7 @@ class Driver(NamedTuple):
     # What that cache's key leaves out. A source build gets a digest of it as an extra option.
     own_cache_overlooks: Literal["nothing", "headers", "more"] = "headers"
 
-    binary_is_free: bool = True  # if not, only the worker may ask for an executable's binary
+    binary_is_free: bool = True  # if not, an executable's binary is taken late, and quickly
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
     tidies_options: bool = False  # reports the build options with different blanks
@@ -86,7 +87,7 @@ class Driver(NamedTuple):
         wanted = (*LOADER_VARIABLES, *self.harmless, *self.directory_variables.split())
         found = {name: value for name, value in environment.items() if name.startswith(wanted)}
         if self.own_cache:
-            found[self.own_cache[0]] = self._own_cache_folder(environment)
+            found[self.own_cache[0]] = self.own_cache_folder(environment)
         return found
 
     def include_dirs(self, environment: Mapping[str, str]) -> tuple[str, ...]:
@@ -96,8 +97,8 @@ class Driver(NamedTuple):
         """
         listed = (environment.get(name, "") for name in self.directory_variables.split())
         places = {
-            "cache": self._own_cache_folder(environment),
-            "caches": os.path.dirname(self._own_cache_folder(environment)),
+            "cache": self.own_cache_folder(environment),
+            "caches": os.path.dirname(self.own_cache_folder(environment)),
             "tmp": environment.get("TMPDIR") or environment.get("TMP") or "/tmp",
         }
         return (
@@ -105,7 +106,7 @@ class Driver(NamedTuple):
             *(directory for each in listed for directory in each.split(os.pathsep) if directory),
         )
 
-    def _own_cache_folder(self, environment: Mapping[str, str]) -> str:
+    def own_cache_folder(self, environment: Mapping[str, str]) -> str:
         if not self.own_cache:
             return ""
         home = environment.get("HOME")

@@ -57,6 +57,14 @@ def parser() -> argparse.ArgumentParser:
     _command(commands, "disable", "switch:disable", "undo `enable`", "")
     env = _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "")
     env.epilog = 'example: eval "$(progcache env)"'
+    wait = _command(
+        commands,
+        "wait",
+        "wait:wait",
+        "wait until entries are stored and uploaded",
+        "--timeout 2min",
+    )
+    wait.add_argument("--timeout", metavar="S", help="give up after S seconds (default: never)")
 
     stats = _command(commands, "stats", "contents:stats", "show hits and time saved", "--json")
     _flag(stats, "--reset", "set the counters to zero first")

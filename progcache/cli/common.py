@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
 from progcache import settings
 from progcache.cli import OK, output, say
 from progcache.core.faults import Faults
-from progcache.core.launch import Launcher
-from progcache.errors import Error
+from progcache.errors import BadValue, Error
 from progcache.store.write import Store
 from progcache.values.record import Listed, Purged
 
@@ -26,23 +25,6 @@ def local_store(repair: bool = False) -> Store:
     with Faults().guard(quiet=True):
         store.catch_up()
     return store
-
-
-def finish_pending(store: Store, pattern: str) -> None:
-    Launcher(store).flush(matching(store, pattern), None, uploads=False)
-
-
-def wait_for_entries(keys: Mapping[str, set[str]], everything: bool) -> None:
-    """Waits for `run --wait` until the entries are stored. `keys` has a set for each store folder.
-
-    `everything` waits for all entries. It is for when some builds could not be reported.
-    """
-    chosen = settings.load(for_builds=True)
-    for directory in {*keys, ""} if everything else keys:
-        with Faults(chosen.strict).guard():
-            store = Store(chosen, patient=True, directory=directory)
-            listed = (each.key for each in store.catalog.listing())
-            Launcher(store).flush(set(listed) if everything else keys[directory], None)
 
 
 def matching(store: Store, pattern: str) -> set[str]:
@@ -78,6 +60,13 @@ def show_totals(
 def age(arguments: Namespace) -> float | None:
     given = arguments.older_than
     return None if given is None else settings.parse_duration(given, "--older-than")
+
+
+def seconds_in(timeout: str) -> float:
+    bare = timeout.strip().replace(".", "", 1).isdecimal()
+    if seconds := settings.parse_duration(float(timeout) if bare else timeout, "--timeout"):
+        return seconds
+    raise BadValue("--timeout must be more than zero")
 
 
 def show_purged(arguments: Namespace, purged: Purged) -> int:

@@ -183,7 +183,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
     if chosen.disabled:
         yield Check("settings", "note", "PROGCACHE_DISABLE is set", "Unset it to use the cache.")
     if not chosen.background:
-        advice = "PoCL's binaries then need `run --wait`, `flush()` or `progcache warm`."
+        advice = "Uploads, and what the worker makes, then need `progcache wait` or `run --wait`."
         yield Check("settings", "note", "PROGCACHE_BACKGROUND is off", advice)
     if os.getenv("PYOPENCL_NO_CACHE"):
         advice = "Unless it is set to false, `run` and `install()` cache no pyopencl build."

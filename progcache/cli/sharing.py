@@ -10,12 +10,13 @@ from progcache import settings
 from progcache.cli import OK, output
 from progcache.cli.common import (
     age,
-    finish_pending,
     local_store,
+    matching,
     nothing_matches,
     show_purged,
     show_totals,
 )
+from progcache.cli.wait import finish_pending
 from progcache.errors import BadValue
 from progcache.remote import transfer, upkeep
 from progcache.remote.tier import Tier
@@ -27,7 +28,7 @@ from progcache.store.read import FORMAT
 def export(arguments: Namespace) -> int:
     store, path = local_store(), absolute(arguments.file, "FILE")
     signer = open_signer(store.settings)
-    finish_pending(store, arguments.pattern)
+    finish_pending(store, matching(store, arguments.pattern))
     exported = transfer.export(store, path, arguments.pattern, arguments.recipes, signer)
     if arguments.json:
         output.as_json(exported._asdict())
@@ -96,7 +97,7 @@ def remote_push(arguments: Namespace) -> int:
     with _shared() as shared:
         store = local_store()
         destination, signer = destination_of(store.settings), open_signer(store.settings)
-        finish_pending(store, arguments.pattern)
+        finish_pending(store, matching(store, arguments.pattern))
         pushed = upkeep.push(shared, destination, store, arguments.pattern, signer)
     if arguments.json:
         output.as_json(pushed._asdict())

@@ -12,13 +12,12 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
 from progcache import limits, settings
 from progcache.api import requests
 from progcache.api.registry import Registry
 from progcache.cli import FAILED, INTERRUPTED, OK, output
-from progcache.cli.common import local_store
+from progcache.cli.common import local_store, seconds_in
+from progcache.cli.wait import progress_bar
 from progcache.core.faults import Faults
 from progcache.core.keeping import recipe_of
 from progcache.core.launch import Launcher
@@ -47,7 +46,7 @@ def warm(arguments: Namespace) -> int:
     )
     if jobs < 1:
         raise BadValue(f"--jobs={jobs} must be 1 or more")
-    limit = _seconds(arguments.timeout)
+    limit = seconds_in(arguments.timeout)
     chosen, store = settings.load(), local_store(repair=True)
     registry = _registry(arguments.registry) if arguments.registry else Registry()
     start = time.monotonic()
@@ -62,18 +61,18 @@ def warm(arguments: Namespace) -> int:
     failed: list[dict[str, str]] = []
     skipped: list[dict[str, str]] = []
     interrupted = False
-    screen = output.console(stderr=True)
-    columns = ("Building", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=screen, transient=True, disable=not sys.stderr.isatty())
+    results = run_all(store, [each.job for each in planned], jobs, limit)
     try:
-        with bar, closing(run_all(store, [each.job for each in planned], jobs, limit)) as results:
-            for place, result in bar.track(results, total=len(planned)):
+        with progress_bar("Building") as show, closing(results):
+            show(0, len(planned))
+            for count, (place, result) in enumerate(results, 1):
+                show(count, len(planned))
                 each = planned[place]
                 if result.status == "failed":
                     why = {"reason": result.reason, "detail": result.detail}
                     into = skipped if reasons.BY_NAME[result.reason] in _OUTDATED else failed
                     into.append({"program": each.label, "device": each.device} | why)
-                elif done.get(result.key) != "stored":
+                elif done.get(result.key) not in ("stored", "fetched"):
                     done[result.key] = result.status
     except KeyboardInterrupt:
         interrupted = True
@@ -81,11 +80,12 @@ def warm(arguments: Namespace) -> int:
         with Faults(chosen.strict).guard():
             Launcher(store).flush(set(filter(None, done)), None)
 
-    stored, present = (list(done.values()).count(status) for status in ("stored", "present"))
+    counts = {name: list(done.values()).count(name) for name in ("stored", "fetched", "present")}
+    stored, fetched, present = counts.values()
     seconds = time.monotonic() - start
     if arguments.json:
-        counts = {"stored": stored, "present": present, "failed": failed, "skipped": skipped}
-        output.as_json(counts | {"interrupted": interrupted, "seconds": seconds})
+        rest = {"failed": failed, "skipped": skipped, "interrupted": interrupted}
+        output.as_json(counts | rest | {"seconds": seconds})
     else:
         for verdict, programs in (("skipped", skipped), ("failed", failed)):
             for why in programs:
@@ -95,7 +95,9 @@ def warm(arguments: Namespace) -> int:
                 "No recipe matches. Recipes come from builds, --registry and `export --recipes`."
             )
         output.say(
-            f"{'Interrupted: ' * interrupted}{stored} stored, {present} already there, "
+            f"{'Interrupted: ' * interrupted}{stored} stored, "
+            + f"{fetched} fetched, " * bool(fetched)
+            + f"{present} already there, "
             + f"{len(skipped)} skipped, " * bool(skipped)
             + f"{len(failed)} failed, in {duration(seconds)}."
         )
@@ -114,13 +116,6 @@ def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[
         context, name = devices.context_of(device), devices.described(device).identity.description
         for label, options in variants:
             yield recipes.Planned(label, name, partial(job, context, place, label, options))
-
-
-def _seconds(text: str) -> float:
-    bare = text.strip().replace(".", "", 1).isdecimal()
-    if seconds := settings.parse_duration(float(text) if bare else text, "--timeout"):
-        return seconds
-    raise BadValue("--timeout must be more than zero")
 
 
 def _registry(path: str) -> Registry:

@@ -97,6 +97,17 @@ def as_keyed(request: BuildRequest, keys: Iterable[Key]) -> BuildRequest:
     return next((request._replace(module=key.program["module"]) for key in keys), request)
 
 
+def for_devices(request: BuildRequest, devices: Iterable[Device]) -> BuildRequest:
+    """Some drivers describe a kernel's arguments if the options are NULL, but not if they are "".
+
+    On those, the request gets the option that asks for the same thing, and so a key of its own.
+    """
+    if not request.null_options or not request.executable:
+        return request
+    null_counts = any(device.driver.null_options_show_arguments for device in devices)
+    return request._replace(options=ARGUMENT_INFO_OPTION.encode() * null_counts)
+
+
 class Result(Generic[P]):
     def __init__(
         self, program: P, verdict: Verdict, keys: Keys = (), entries: Sequence[Entry] = ()
@@ -113,6 +124,19 @@ class Result(Generic[P]):
         return max((entry.compile_seconds for entry in self.entries), default=0.0)
 
 
+# Stores a held program's binary. Its arguments describe the build as things stand at that time.
+Finish = Callable[[Build, "Compiler[P]", P], None]
+
+
+class Held(Protocol):
+    """A reference of our own to a program, and its `Finish`."""
+
+    def is_released(self) -> bool:
+        """Whether nothing else refers to the program: no user, no kernel and no queued launch."""
+
+    def finish(self, let_go: bool) -> None: ...
+
+
 class Compiler(Protocol[P]):
     """The calls into the driver that one build needs."""
 
@@ -120,7 +144,7 @@ class Compiler(Protocol[P]):
         """Builds from source. Its exceptions, such as a compile error, reach the build's caller."""
 
     def compile_input(self, request: BuildRequest, options: bytes, inputs: Sequence[P]) -> P | None:
-        """Builds an object or a library for this link from source. Returns None on failure."""
+        """Builds another program from source, such as a link's input. Returns None on failure."""
 
     def replace_input(self, place: int, program: P) -> None:
         """Makes the next `compile` of this link use `program` as its input at index `place`."""
@@ -140,5 +164,11 @@ class Compiler(Protocol[P]):
     def log(self, program: P) -> bytes:
         """The build log of a program that has one device."""
 
-    def binary(self, program: P) -> bytes:
+    def binary(self, program: P, quick: bool) -> bytes:
         """The binary of a program that has one device. Empty if the driver gives none."""
+
+    def has_quick_export(self) -> bool:
+        """Whether this PoCL can be kept from compiling every kernel for a binary."""
+
+    def hold(self, program: P, finish: Finish[P]) -> Held | None:
+        """Keeps the program until `finish` is called. Returns None if the door will call it."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from time import perf_counter
 from typing import Generic
 
 from progcache import limits
+from progcache.core import pocl
 from progcache.core.build import SALT, Build, Compiler, Keys, P
 from progcache.core.device import Device
 from progcache.core.hit import load_binaries
@@ -22,21 +25,54 @@ Bindings = dict[bytes, list[answers.Answer] | None]  # by kernel
 
 
 class Compilation(Generic[P]):
-    """A build from source. The constructor compiles. `keys` is empty if there is no sound key."""
+    """A build from source. `keys` is empty if there is no sound key."""
 
     def __init__(
-        self, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
+        self,
+        build: Build,
+        keys: Keys,
+        seconds: float,
+        remembered: ScanLists,
+        compiler: Compiler[P],
+        program: P,
     ) -> None:
-        self.build, self.compiler, self.keys = build, compiler, keys
-        self._remembered = remembered
+        self.build, self.keys, self.seconds, self.remembered = build, keys, seconds, remembered
+        self.compiler, self.program = compiler, program
+
+    @classmethod
+    def of(
+        cls, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
+    ) -> Compilation[P]:
         start = perf_counter()
-        self.program = compiler.compile(build.options + salt_of(build, keys))
-        self.seconds = perf_counter() - start
+        program = compiler.compile(build.options + salt_of(build, keys))
+        return cls(build, keys, perf_counter() - start, remembered, compiler, program)
+
+    @classmethod
+    def again(
+        cls, build: Build, compiler: Compiler[P], digests: Sequence[str], remembered: ScanLists
+    ) -> Compilation[P]:
+        """Repeats a build in a new program. Raises Uncacheable unless it has these keys again."""
+        start = perf_counter()
+        for device in build.devices:
+            device.build.digest(remembered)
+
+        def are_the_same(keys: Keys) -> bool:
+            others = build.equivalents(keys) if build.equivalents else ()
+            return any(
+                all(
+                    digest in _digests(key, build.request)
+                    for digest, key in zip(digests, each, strict=True)
+                )
+                for each in chain([keys], (build._replace(request=r).keys() for r in others))
+            )
+
+        program, keys = _from_source(build.request, build, compiler, are_the_same)
+        return cls(build, keys, perf_counter() - start, remembered, compiler, program)
 
     def check(self) -> None:
         """Raises Uncacheable if a header or the driver has changed since the keys were made."""
         for device in self.build.devices:
-            device.build.digest(self._remembered)  # raises if the driver's files have changed
+            device.build.digest(self.remembered)  # raises if the driver's files have changed
         with suppress(Uncacheable):
             if self._files_are_unchanged() or self.build.keys() == self.keys:
                 return
@@ -49,27 +85,33 @@ class Compilation(Generic[P]):
         again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
         return again == [key._replace(scan=None) for key in self.keys]
 
-    def export(self, place: int) -> Entry | Reason:
+    def export(self, place: int, in_full: bool = False) -> Entry | Reason:
+        quick = not in_full and exports_quickly(self.build, self.compiler)
+        return self.entry_with(self.compiler.binary(self.program, quick), place, quick)
+
+    def entry_with(self, binary: bytes, place: int, may_be_quick: bool) -> Entry | Reason:
         """Makes a device's entry and checks it by loading it. On failure, returns the reason."""
         compiler, program, key = self.compiler, self.program, self.keys[place]
-        driver_build = self.build.devices[place].build.digest(self._remembered)
+        driver_build = self.build.devices[place].build.digest(self.remembered)
         made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION)
         names = compiler.kernel_names(program) if self.build.request.executable else b""
         if names is None:
             return reasons.UNRESTORABLE
+        if len(binary) > limits.BINARY_BYTES:
+            return reasons.TOO_LARGE
+        if not binary or (may_be_quick and not pocl.has_bitcode(binary)):
+            return reasons.NO_BINARY
         kernels = {
             name: compiler.describe(program, name, True) for name in names.split(b";") if name
         }
-        log, binary = compiler.log(program), compiler.binary(program)
-        if not binary or len(binary) > limits.BINARY_BYTES:
-            return reasons.TOO_LARGE if binary else reasons.NO_BINARY
         # Drivers drop some of a link's options, so the entry records what is left of them.
         # The options of other builds are not recorded, because they hold paths that may move.
         link_options = (
             compiler.options_read_back(program) if self.build.request.step == "link" else None
         )
-        facts = answers.encode(made_with, link_options, kernels)
-        entry = Entry("", names, log, facts, binary, b"", self.seconds)
+        is_quick = may_be_quick and not pocl.has_generic_code(binary, kernels)
+        facts = answers.encode(made_with, is_quick, link_options, kernels)
+        entry = Entry("", names, compiler.log(program), facts, binary, b"", self.seconds)
         loaded = _bindings_as_loaded(self.build, compiler, entry, binary)
         if loaded != {name: answers.binding(kernel) for name, kernel in kernels.items()}:
             return reasons.KEEPS_REFUSING if loaded is None else reasons.UNRESTORABLE
@@ -98,12 +140,18 @@ def lock_name(keys: Keys) -> str:
 
 
 def binary_is_free(build: Build) -> bool:
-    """Whether the user's process can get the binary at once, rather than leave that to the worker.
+    """Whether the user's process can get a good binary at once.
 
     With several devices, drivers disagree on which binary is whose. The worker never has to
     guess: it builds for one device at a time.
     """
     return build.alone and (build.devices[0].driver.binary_is_free or not build.request.executable)
+
+
+def exports_quickly(build: Build, compiler: Compiler[P]) -> bool:
+    """Whether the binary is one for PoCL's quick export, and that export works here."""
+    is_cpu = build.devices[0].identity.kind.endswith(" cpu")
+    return build.alone and is_cpu and not binary_is_free(build) and compiler.has_quick_export()
 
 
 def with_machine_code(
@@ -147,19 +195,33 @@ def replace_loaded_inputs(
             for key, device in zip(link.input_keys[place], link.devices, strict=True)
         ):
             continue
-        program, keys = _from_source(request, link, compiler)
-        for key, then in zip(keys, link.input_keys[place], strict=True):
-            digests = (key.digest, key.in_format_1(request.module).digest)
-            if then is None or then.digest not in digests or then.c_library != key.c_library:
-                raise _changed(request)
-        compiler.replace_input(place, program)
+        is_as_then = partial(_is_as_then, request, link.input_keys[place])
+        compiler.replace_input(place, _from_source(request, link, compiler, is_as_then)[0])
 
 
-def _from_source(request: BuildRequest, link: Build, compiler: Compiler[P]) -> tuple[P, Keys]:
-    inputs = [_from_source(each, link, compiler) for each in request.inputs]
+def _is_as_then(request: BuildRequest, earlier: Sequence[Key | None], keys: Keys) -> bool:
+    return all(
+        then and then.digest in _digests(key, request) and then.c_library == key.c_library
+        for key, then in zip(keys, earlier, strict=True)
+    )
+
+
+def _digests(key: Key, request: BuildRequest) -> tuple[str, str]:
+    return key.digest, key.in_format_1(request.module).digest
+
+
+def _from_source(
+    request: BuildRequest,
+    like: Build,
+    compiler: Compiler[P],
+    accepts: Callable[[Keys], bool] = bool,
+) -> tuple[P, Keys]:
+    """Builds the request, and its inputs, for the devices and in the directory of `like`."""
+    inputs = [_from_source(each, like, compiler) for each in request.inputs]
     input_keys = tuple(keys for _, keys in inputs)
-    build = Build(request, link.devices, input_keys=input_keys, directory=link.directory)
-    keys = build.keys()
+    build = Build(request, like.devices, input_keys=input_keys, directory=like.directory)
+    if not accepts(keys := build.keys()):
+        raise _changed(request)
     options = build.options + salt_of(build, keys)
     program = compiler.compile_input(request, options, [program for program, _ in inputs])
     if program is None or build.keys() != keys:

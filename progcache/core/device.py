@@ -121,6 +121,7 @@ class Steering:
         self._is_in_library = partial(_is_in_library, loaded.library)
         self.variables = driver.code_variables(at_start.variables, self._is_in_library)
         self.include_dirs = driver.include_dirs(at_start.variables)
+        self.library = loaded.library
         added = (self.variables.get(name, "") for name in driver.option_variables.split())
         self.extra_options = os.fsencode(" ".join(added).strip())
         self.files = self._settings_files(loaded)
@@ -131,7 +132,12 @@ class Steering:
 
     @property
     def loader_variables(self) -> dict[str, str]:
-        return self._driver.loader_variables(self._at_start.variables | self._now())
+        variables = self._driver.loader_variables(self._at_start.variables | self._now())
+        return variables | {drivers.LIBRARY_VARIABLE: self.library}
+
+    @property
+    def own_cache(self) -> str:
+        return self._driver.own_cache_folder(self._at_start.variables)
 
     def check(self, directory: str) -> None:
         """Raises Uncacheable unless we know what steers a build in this working directory."""

@@ -71,6 +71,7 @@ class Flow:
 
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
+        self._finish_held_programs(everything=False)
         start = perf_counter()
         self.building_threads.add(threading.get_ident())
         try:
@@ -78,6 +79,9 @@ class Flow:
         finally:
             self.building_threads.discard(threading.get_ident())
         self._record(build.request, result, perf_counter() - start)
+        if result.entries and self._misses:
+            with self.faults.guard():
+                self._misses.late.follow_hit(build, compiler, result)
         if result.entries and monotonic() >= self._next_look_at_tasks:
             self._restart_overdue_tasks()
         self._spare_descriptors()
@@ -96,6 +100,7 @@ class Flow:
         return result
 
     def flush(self, timeout: float | None) -> bool:
+        self._finish_held_programs(everything=True)
         with self.faults.guard():
             return not self._awaited or self.misses.launcher.flush(set(self._awaited), timeout)
         return False
@@ -103,7 +108,13 @@ class Flow:
     def close(self) -> None:
         if self.preloaded:
             self.preloaded.clear()
+        self._finish_held_programs(everything=True)
         self._close_files()
+
+    def _finish_held_programs(self, everything: bool) -> None:
+        if self._misses:
+            with self.faults.guard():
+                self._misses.finish_held_programs(everything)
 
     def _obtain(
         self, build: Build, compiler: Compiler[P], preloaded: Preloaded | None
@@ -162,6 +173,8 @@ class Flow:
             # Report only keys that have tasks. With none, `run --wait` need not open the store.
             with self.faults.guard(quiet=True):
                 awaited = set(filter(self.reader.has_tasks, awaited))
+            if not awaited and not report.wants(report.HITS):
+                return
         why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
         report.tell(request.label, why, self.reader.directory, awaited, saved)
 

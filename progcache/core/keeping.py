@@ -13,6 +13,8 @@ from progcache.core.device import Device
 from progcache.core.hit import why_outdated
 from progcache.key import Key, options
 from progcache.store.write import Store
+from progcache.system import report
+from progcache.system.processes import spare_cores
 from progcache.values.entry import Entry, may_run
 from progcache.values.recipe import Recipe
 from progcache.values.record import Label, Origin, Record
@@ -30,9 +32,15 @@ class Keeper:
         self.upload_to = self._destination = destination
         self.refusals = 0  # how many binaries in a row have failed for this key
         self.last_used: float | None = None  # None means now
+        self.in_full = False  # whether the user asks PoCL for this program's binary
 
     def usable(self) -> Record | None:
         return usable_record(self._store, self._key, self._build.devices[self._place])
+
+    def has_as_much(self, binary: bytes) -> bool:
+        """Whether the stored binary is as good. PoCL's grows with each kernel that is launched."""
+        kept = self.usable()
+        return bool(kept and kept.entry and len(kept.entry.binary) >= len(binary))
 
     def lacks_machine_code(self, entry: Entry) -> bool:
         driver = self._build.devices[0].driver
@@ -51,7 +59,10 @@ class Keeper:
         """If the entry lacks machine code, the worker gets a task to add it, unless `is_final`."""
         has_task = not is_final and self.lacks_machine_code(entry)
         record = self._record._replace(entry=entry, origin=origin, signer=signer)
-        self._store.put(record, limits.QUIET_SECONDS if has_task else None, self.upload_to)
+        # If `run` will wait for the machine code, the worker makes it while the program runs.
+        is_urgent = has_task and report.wants(report.WAIT) and spare_cores()
+        build_in = -limits.PUT_OFF_SECONDS if is_urgent else limits.QUIET_SECONDS
+        self._store.put(record, build_in if has_task else None, self.upload_to)
 
     def keep_failure(self, reason: Reason, compile_seconds: float) -> None:
         """Remembers why there is no binary, so that the next builds do not try again."""
@@ -61,10 +72,11 @@ class Keeper:
     @property
     def _record(self) -> Record:
         label, recipe = self._label_and_recipe
-        return Record(label, None, recipe, refusals=self.refusals, last_used=self.last_used)
+        encoded = recipe._replace(in_full=self.in_full).encode()
+        return Record(label, None, encoded, refusals=self.refusals, last_used=self.last_used)
 
     @cached_property
-    def _label_and_recipe(self) -> tuple[Label, bytes]:
+    def _label_and_recipe(self) -> tuple[Label, Recipe]:
         key, identity, request = self._key, self._key.identity, self._build.request
         label = Label(
             key.digest,
@@ -77,7 +89,7 @@ class Keeper:
         )
         build = self._build._replace(request=as_keyed(request, [key]))
         recipe = recipe_of(build, build.devices[self._place], len(key.stamps), self._destination)
-        return label, recipe._replace(header_texts=_header_texts(build, key)).encode()
+        return label, recipe._replace(header_texts=_header_texts(build, key))
 
 
 def usable_record(store: Store, key: Key, device: Device) -> Record | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from progcache import limits, settings
 from progcache.limits import Backoff
-from progcache.remote.urls import destination_of, has_expiring_token, uploader_variables
+from progcache.remote.urls import destination_of, has_expiring_token, shared_store_variables
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store, upload_kind
@@ -36,7 +36,7 @@ class Launcher:
     def __init__(self, store: Store) -> None:
         self._store, self._tasks = store, Tasks(store)
         self.destination = destination_of(store.settings)
-        self._for_uploader = uploader_variables(store.settings)
+        self._for_shared_store = shared_store_variables(store.settings)
         self._has_expiring_token = has_expiring_token(store.settings.remote)
         self._starts: dict[str, _Start] = {}  # by kind of task
         self._ran_ahead = float("-inf")
@@ -65,16 +65,25 @@ class Launcher:
         """Starts the processes for these kinds of task, except uploads to another shared store."""
         self.start(BUILD in kinds, upload_kind(self.destination) in kinds)
 
-    def run_ahead(self, identity: str, keys: Sequence[str]) -> None:
+    def run_ahead(self, identity: str, library: str, keys: Sequence[str]) -> None:
         recent = time.monotonic() < self._ran_ahead + limits.USED_TOGETHER_SECONDS
         if self.can_start and spare_cores() and not recent and not self._store.readonly:
             self._ran_ahead = time.monotonic()
-            self._spawn("ahead", os.getpid(), identity, self.destination, *keys)
+            self._spawn("ahead", os.getpid(), identity, library, self.destination, *keys)
 
-    def flush(self, keys: Collection[str], timeout: float | None, uploads: bool = True) -> bool:
-        """Whether the keys' tasks ended in time. Raises a Fault if uploads or the worker fail."""
+    def flush(
+        self,
+        keys: Collection[str],
+        timeout: float | None,
+        uploads: bool = True,
+        show: Callable[[int, int], object] | None = None,
+    ) -> bool:
+        """Whether the keys' tasks ended in time. Raises a Fault if uploads or the worker fail.
+
+        `show` is told how many of those tasks have ended, and how many there were.
+        """
         deadline = None if timeout is None else time.monotonic() + timeout
-        tasks, hurried = self._tasks, False
+        tasks, hurried, total = self._tasks, False, 0
         for start in self._starts.values():
             start.pause.reset()
         while True:
@@ -84,6 +93,9 @@ class Launcher:
                 return True
             if not self.can_start or self._store.readonly:
                 return False
+            total = max(total, left := len(builds) + len(sending))
+            if show:
+                show(total - left, total)
             if not hurried:
                 tasks.hurry(task.key for task in builds + sending)
                 hurried = True
@@ -116,10 +128,8 @@ class Launcher:
         argv = python_command(
             f"progcache.worker.{module}", store.directory, store.settings.max_size, *arguments
         )
-        if module == "uploader":
-            environment |= self._for_uploader
         try:
             # The program may wait for what is compiled ahead, so that runs at normal priority.
-            detach(argv, environment, low_priority=module != "ahead")
+            detach(argv, environment | self._for_shared_store, low_priority=module != "ahead")
         except (OSError, RuntimeError) as error:
             raise Fault(reasons.WORKER_FAILED, f"cannot start the worker: {error}") from None

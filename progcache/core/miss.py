@@ -15,6 +15,7 @@ from progcache.core.device import Device
 from progcache.core.faults import Faults
 from progcache.core.hit import HANDS_OFF, Fetch, Lookup
 from progcache.core.keeping import Keeper, usable_record
+from progcache.core.late import Late, held_programs
 from progcache.core.launch import Launcher
 from progcache.key import Key
 from progcache.remote.bundle import Bundle
@@ -45,9 +46,10 @@ _RECURRING = (
 class Misses:
     """The part of a cache that compiles and writes. `Flow` creates it on first use."""
 
-    # The hit path calls these two functions through this class, so it needs only one late import.
+    # The hit path calls these functions through this class, so it needs only one late import.
     diagnose_store = staticmethod(repair.diagnose)
     replace_loaded_inputs = staticmethod(compilation.replace_loaded_inputs)
+    finish_held_programs = staticmethod(held_programs.finish)
 
     def __init__(
         self, settings: Settings, faults: Faults, reader: Reader, bundles: list[Bundle], owner: int
@@ -55,6 +57,7 @@ class Misses:
         self.faults, self.bundles = faults, bundles
         self.store = Store(settings, reader=reader, owner=owner)
         self.launcher = Launcher(self.store)
+        self.late = Late(self.store, self.launcher, faults)
         self.shared: Client | None = None
         if settings.remote:  # the client's libraries take as long to import as all the rest
             from progcache.remote import client
@@ -99,7 +102,7 @@ class Miss(Generic[P]):
     def __init__(self, lookup: Lookup[P], misses: Misses) -> None:
         self._lookup, self._build, self._guard = lookup, lookup.build, lookup.guard
         self._store, self._shared, self._bundles = misses.store, misses.shared, misses.bundles
-        self._launcher, self._faults = misses.launcher, misses.faults
+        self._launcher, self._late, self._faults = misses.launcher, misses.late, misses.faults
         self._background = misses.store.settings.background
         self._lock: Lock | None = None
         self._has_queued = False
@@ -167,7 +170,8 @@ class Miss(Generic[P]):
             with self._faults.guard(quiet=True):
                 key = self._lookup.keys[0]
                 if outdated := diagnosis.outdated_with(key, verdict, self._store):
-                    self._launcher.run_ahead(key.identity.digest, outdated)
+                    library = build.devices[0].steering.library
+                    self._launcher.run_ahead(key.identity.digest, library, outdated)
 
     def compile_and_keep(self) -> Result[P]:
         lookup = self._lookup
@@ -177,7 +181,7 @@ class Miss(Generic[P]):
             was_built_here = self._was_built_here if lookup.keys and self._can_write() else None
             replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
             sound_keys = lookup.keys
-        compiled = Compilation(self._build, lookup.compiler, sound_keys, lookup.remembered)
+        compiled = Compilation.of(self._build, lookup.compiler, sound_keys, lookup.remembered)
         with self._guard:
             if sound_keys:
                 compiled.check()
@@ -240,10 +244,18 @@ class Miss(Generic[P]):
             self._keep(keeper, key, made, partial(keeper.keep_entry, made, "built"))
         elif refused or not keeper.usable():  # the worker may have finished while we compiled
             keep = partial(keeper.keep_recipe, compiled.seconds, limits.QUIET_SECONDS)
-            self._keep(keeper, key, None, keep)
+            is_late = compilation.exports_quickly(self._build, compiled.compiler)
+            if is_late:
+                self._late.follow_miss(compiled, keeper)
+            self._keep(keeper, key, None, keep, is_late)
 
     def _keep(
-        self, keeper: Keeper, key: Key, entry: Entry | None, write: Callable[[], None]
+        self,
+        keeper: Keeper,
+        key: Key,
+        entry: Entry | None,
+        write: Callable[[], None],
+        is_late: bool = False,
     ) -> None:
         """Calls `write`, then starts the worker or the uploader for the tasks that were queued."""
         for last_try in (False, True):  # if the store was damaged, the second try finds a new one
@@ -253,11 +265,11 @@ class Miss(Generic[P]):
             if attempt.verdict and (last_try or attempt.verdict.status == "bypass"):
                 self._guard.decide(attempt.verdict)
                 return
-        if not self._launcher.can_start and (keeper.upload_to or not entry):
+        if not self._launcher.can_start and (keeper.upload_to or not (entry or is_late)):
             self._faults.warn_once(
                 "no worker",
                 "this interpreter cannot start the worker, so entries stay unfinished; "
-                f"run `progcache {'remote push' if entry else 'warm'}` after the program exits",
+                "run `progcache wait` after the program exits",
             )
         if self._background:
             with self._faults.guard():

@@ -7,7 +7,7 @@ import sys
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from progcache.core.build import ARGUMENT_INFO_OPTION, Build, Result, as_keyed
+from progcache.core.build import Build, Result, as_keyed, for_devices
 from progcache.core.device import Device, DeviceAnswers
 from progcache.core.driver_build import Loaded
 from progcache.key import Key
@@ -30,6 +30,7 @@ _OBSTACLES = (
     reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
     reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
 )
+TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY = range(3)  # `enum purpose` in c/job.h
 
 
 class Environments(NamedTuple):
@@ -47,6 +48,7 @@ _loaded: dict[int, Loaded] = {}  # each driver, by the address of one of its fun
 class Call:
     def __init__(self, message: bytes) -> None:
         reader = Reader(message)
+        self.purpose, ticket = reader.number(), reader.sized()
         module = os.path.basename(reader.sized().removesuffix(b" (deleted)"))
         self.directory = os.fsdecode(reader.sized())
         view = reader.sized()
@@ -56,7 +58,7 @@ class Call:
         self._handles = [handle for handle, _ in devices]
         self._addresses = [int.from_bytes(address, sys.byteorder) for _, address in devices]
         step, kind = STEPS[reader.number()], KINDS[reader.number()]
-        self._has_options = reader.number()
+        has_options = reader.number()
         options, code = reader.sized(), reader.sized()
         constants = dict(Reader(reader.sized()).each(lambda r: (r.number() % (1 << 32), r.sized())))
         headers = Reader(reader.sized()).each(lambda r: (os.fsdecode(r.sized()[:-1]), r.sized()))
@@ -94,7 +96,13 @@ class Call:
             headers=tuple(headers),
             inputs=requests,
             caller=module.decode("utf-8", "replace") or "program",
+            null_options=not has_options,
         )
+        self.earlier_keys: list[str] = []
+        self.earlier_name = b""
+        if ticket:
+            plain, self.earlier_keys, self.earlier_name = marshal.loads(ticket)
+            self.request = _request(plain)
 
     def build(self, compiler: LayerCompiler) -> Build:
         devices = tuple(
@@ -108,14 +116,8 @@ class Call:
             ]
             for keys in self._input_keys
         )
-        request = self.request
-        null_counts = any(device.driver.null_options_show_arguments for device in devices)
-        # Some drivers describe a kernel's arguments if the options are NULL, but not if they are
-        # empty. The option asks for the same thing, and gives the two builds different keys.
-        if null_counts and request.executable and not (self._has_options or self._bypass):
-            request = request._replace(options=ARGUMENT_INFO_OPTION.encode())
         return Build(
-            request,
+            self.request if self._bypass else for_devices(self.request, devices),
             devices,
             self._alone,
             input_keys,
@@ -124,6 +126,11 @@ class Call:
             bypass=self._bypass,
             may_be_keyed_by_caller=False,
         )
+
+    def ticket(self, result: Result[int], name: bytes) -> bytes:
+        """What a later call about this program's binary needs. `name` leads to its `Finish`."""
+        plain = _plain(as_keyed(self.request, result.keys))
+        return marshal.dumps((plain, [key.digest for key in result.keys], name))
 
     def receipt(self, result: Result[int]) -> bytes:
         """What a later link needs to know about this object or library. The layer keeps it with

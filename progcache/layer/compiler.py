@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from progcache.core.build import Finish
 from progcache.errors import Error
 from progcache.layer import messages
 from progcache.layer.messages import (
@@ -21,7 +22,6 @@ from progcache.opencl.queries import ProgramQueries
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
 
-# The handle of the source build. The only other that can be queried is the latest one loaded.
 FROM_SOURCE = 0
 
 
@@ -30,16 +30,21 @@ class CompileError(Exception):
 
 
 class LayerCompiler(ProgramQueries[int]):
-    """Names each OpenCL program by a number: FROM_SOURCE, or 1, 2, ... for those that it loads."""
+    """Names each OpenCL program by a number.
+
+    FROM_SOURCE is the program's own. Those that it loads are 1, 2, ..., of which the layer keeps
+    only the latest. Those that `compile_input` makes are -1, -2, ...
+    """
 
     def __init__(self, channel: Channel, executable: bool, directory: str) -> None:
         self._channel = channel
         self._executable = executable
         self._directory = directory
         self._loads = 0
-        self._inputs_compiled = 0  # a link's inputs are numbered separately, from 0
+        self._inputs_compiled = 0
         self._replaced = b""
         self.compiled_with: bytes | None = None
+        self.finish: Finish[int] | None = None  # set if the layer is to hold the program
 
     def compile(self, options: bytes) -> int:
         self.compiled_with = options
@@ -58,14 +63,17 @@ class LayerCompiler(ProgramQueries[int]):
         )
         headers = b"".join(text(os.fsencode(name)) + sized(code) for name, code in request.headers)
         order = [numbers(STEPS.index(request.step), KINDS.index(request.kind)), text(options)]
-        order += [*map(sized, (request.code, constants, headers)), numbers(*inputs)]
+        order += [
+            *map(sized, (request.code, constants, headers)),
+            numbers(*(~each for each in inputs)),
+        ]
         if Reader(self._channel.order(messages.COMPILE_INPUT, b"".join(order))).number():
             return None
         self._inputs_compiled += 1
-        return self._inputs_compiled - 1
+        return -self._inputs_compiled
 
     def replace_input(self, place: int, program: int) -> None:
-        self._replaced += numbers(place, program)
+        self._replaced += numbers(place, ~program)
 
     def memory_map(self) -> bytes:
         return self._channel.order(messages.MEMORY_MAP)
@@ -75,12 +83,17 @@ class LayerCompiler(ProgramQueries[int]):
         order = b"".join([numbers(self._executable), text(options), *map(sized, binaries)])
         return None if Reader(self._channel.order(messages.LOAD, order)).number() else self._loads
 
-    def binary(self, program: int) -> bytes:
-        assert program == FROM_SOURCE
-        return self._channel.order(messages.EXPORT)
+    def binary(self, program: int, quick: bool) -> bytes:
+        return self._channel.order(messages.EXPORT, numbers(program, quick))
+
+    def has_quick_export(self) -> bool:
+        return bool(Reader(self._channel.order(messages.FIND_SLOT)).number())
+
+    def hold(self, program: int, finish: Finish[int]) -> None:
+        self.finish = finish
 
     def ask(self, program: int, questions: Sequence[Question], kernel: bytes = b"") -> list[Answer]:
-        assert program in (FROM_SOURCE, self._loads)
+        assert program <= FROM_SOURCE or program == self._loads
         order = b"".join([numbers(program), text(kernel), *map(question, questions)])
         reply = Reader(self._channel.order(messages.ASK, order))
         return [] if reply.number() else [reply.answer() for _ in questions]

@@ -16,18 +16,19 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from progcache import limits, settings
-from progcache.core.build import Build
+from progcache.core.build import Build, Finish, Result
 from progcache.core.faults import WARNING, Faults
 from progcache.core.hit import Flow
 from progcache.errors import Error
 from progcache.layer import messages
-from progcache.layer.call import Call
+from progcache.layer.call import TO_BUILD, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
 from progcache.layer.messages import Broken, Channel, numbers, section, sized, text
 from progcache.system import report
-from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay
+from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay, is_quick
 from progcache.values.entry import Entry
 from progcache.values.text import printable
+from progcache.values.verdict import HIT
 
 _channels: set[Channel] = set()
 
@@ -90,6 +91,7 @@ class _ReportedFaults(Faults):
 
 class Door:
     def __init__(self, program: int) -> None:
+        self._unfinished: dict[bytes, Finish[int]] = {}  # by the name in the program's ticket
         self._flow: Flow | Error
         try:
             chosen = settings.load(for_builds=True)
@@ -99,27 +101,46 @@ class Door:
 
     def serve(self, channel: Channel) -> None:
         call = Call(channel.receive(messages.BEGIN))
-        request = call.request
-        compiler = LayerCompiler(channel, request.executable, call.directory)
-        receipt, program, build = b"", FROM_SOURCE, None
-        entries: Sequence[Entry] = ()
+        compiler = LayerCompiler(channel, call.request.executable, call.directory)
+        if call.purpose == TO_BUILD:
+            channel.send(messages.DONE, self._build(call, compiler, channel))
+        else:
+            channel.send(messages.DONE, self._resume(call, compiler))
+
+    def _build(self, call: Call, compiler: LayerCompiler, channel: Channel) -> bytes:
+        request, build, result = call.request, None, Result(FROM_SOURCE, HIT)
         try:
             if isinstance(self._flow, Error):
                 raise self._flow.with_traceback(None)
             result = self._flow.obtain(build := call.build(compiler), compiler)
-            receipt, program, entries = call.receipt(result), result.program, result.entries
         except CompileError:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
             report.tell(request.label, str(error))
             if compiler.compiled_with is None:
                 channel.order(messages.COMPILE, text(request.options))
-        answers, keeps_equal_build = b"", False
+        entries, answers, keeps_equal_build = result.entries, b"", False
         if build and (entries or compiler.compiled_with not in (None, request.options)):
-            answers = _answers(request.options, build, compiler, program, entries)
+            answers = _answers(request.options, build, compiler, result.program, entries)
             keeps_equal_build = all(device.driver.keeps_equal_build for device in build.devices)
-        done = numbers(bool(entries), bool(entries) and keeps_equal_build) + sized(receipt)
-        channel.send(messages.DONE, done + answers)
+        name, has_quick_binary = os.urandom(8), any(map(is_quick, entries))
+        is_late = bool(compiler.finish and result.keys)
+        if compiler.finish and is_late:
+            self._unfinished[name] = compiler.finish
+        ticket = call.ticket(result, name) if is_late or has_quick_binary else b""
+        flags = bool(entries), bool(entries) and keeps_equal_build, is_late, has_quick_binary
+        return numbers(*flags) + sized(call.receipt(result)) + sized(ticket) + answers
+
+    def _resume(self, call: Call, compiler: LayerCompiler) -> bytes:
+        """A helper that was restarted knows no `Finish`, and leaves that binary to the worker."""
+        with Faults().guard(quiet=True):  # only strict mode raises, and it cannot fail the program
+            build = call.build(compiler)
+            if call.purpose == TO_FINISH:
+                self._unfinished.pop(call.earlier_name)(build, compiler, FROM_SOURCE)
+            elif isinstance(self._flow, Flow):
+                program = self._flow.misses.late.in_full(build, compiler, call.earlier_keys)
+                return b"" if program is None else numbers(program)
+        return b""
 
 
 def _answers(

@@ -15,8 +15,9 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630002
-BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE, COMPILE_INPUT, MEMORY_MAP = range(1, 11)
+PROTOCOL = 0x70630003
+BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
+COMPILE_INPUT, MEMORY_MAP, FIND_SLOT = range(9, 12)
 
 # In the order of `enum step` and `enum kind` in c/records.h.
 STEPS: tuple[Step, ...] = ("build", "compile", "link")

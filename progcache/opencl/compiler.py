@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pyopencl as cl
 
-from progcache.core.build import Build, Equivalents
+from progcache.core.build import Build, Equivalents, Finish
 from progcache.key import Key
-from progcache.opencl import capi, internals
+from progcache.opencl import capi, internals, pocl
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
@@ -118,8 +118,54 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def ask(self, program: Raw, questions: Sequence[Question], kernel: bytes = b"") -> list[Answer]:
         return capi.ask(self.devices, program.int_ptr, questions, kernel)
 
-    def binary(self, program: Raw) -> bytes:
-        return capi.only_binary(program.int_ptr)
+    def binary(self, program: Raw, quick: bool) -> bytes:
+        if not quick:
+            return capi.only_binary(program.int_ptr)
+        if (slot := self._slot()) is None:
+            return b""
+        with slot.skipped_for(program.int_ptr):
+            return capi.only_binary(program.int_ptr)
+
+    def has_quick_export(self) -> bool:
+        return self._slot() is not None
+
+    def _slot(self) -> pocl.Slot | None:
+        device = self.devices[0].int_ptr
+        return pocl.slot_of(device, capi.loaded_driver(device).library)
+
+    def hold(self, program: Raw, finish: Finish[Raw]) -> HeldProgram:
+        # A compiler of its own, since this one refers to the program and to a link's inputs.
+        compiler = PyopenclCompiler(self.request, self.context, self.chosen)
+        compiler.equivalents = self.equivalents
+        return HeldProgram(program, lambda own: finish(compiler.build(), compiler, own))
+
+
+class HeldProgram:
+    """A reference to a program whose binary is taken late. The user's raw program points here."""
+
+    _ATTRIBUTE = "_progcache_held"
+
+    def __init__(self, program: Raw, finish: Callable[[Raw], None]) -> None:
+        self.was_exported = False  # PoCL then has only the quick binary to give
+        self._kept = [(internals.raw_class().from_int_ptr(program.int_ptr), finish)]
+        setattr(program, self._ATTRIBUTE, self)
+
+    @classmethod
+    def of(cls, program: Raw) -> HeldProgram | None:
+        return vars(program).get(cls._ATTRIBUTE)
+
+    @property
+    def references(self) -> int:
+        return len(self._kept)
+
+    def is_released(self) -> bool:
+        count: int = internals.driver_info(self._kept[0][0], cl.program_info.REFERENCE_COUNT)
+        return count == 1
+
+    def finish(self, let_go: bool) -> None:
+        program, finish = self._kept.pop() if let_go else self._kept[0]
+        self.was_exported = True
+        finish(program)
 
 
 def _without_spir_options(options: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from progcache.errors import BadType
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
 from progcache.system import environment
+
+_VENDORS = "OCL_ICD_VENDORS"
 
 
 def described(device: cl.Device) -> Device:
@@ -46,6 +49,17 @@ def all_devices() -> list[cl.Device]:
     except cl.Error:  # the loader reports "no driver" as an error
         return []
     return [device for platform in platforms for device in platform.get_devices()]
+
+
+def load_only(library: str, scratch: str) -> None:
+    """Has pyopencl's loader take this driver and no other. Call it before any OpenCL call."""
+    with open(os.path.join(scratch, "driver.icd"), "wb") as file:
+        file.write(os.fsencode(library) + b"\n")
+    before = os.environ.pop(_VENDORS, None)
+    os.environ[_VENDORS] = os.path.join(scratch, "")  # CUDA's loader needs the last slash
+    all_devices()
+    del os.environ[_VENDORS]  # or it would get into recipes
+    os.environ.update({} if before is None else {_VENDORS: before})
 
 
 def context_of(device: cl.Device) -> cl.Context:

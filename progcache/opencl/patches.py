@@ -96,8 +96,12 @@ def _holder_of_kernels(raw: Raw) -> Raw:
 
 
 def _program_info(original: Method, raw: Raw, query: int) -> Any:
-    built = _hit(raw)
-    if built is None:
+    built = programs.by_handle(raw)
+    if built and built.held and query == _PROGRAM.REFERENCE_COUNT:
+        return original(raw, query) - built.held.references
+    if built and query in (_PROGRAM.BINARIES, _PROGRAM.BINARY_SIZES) and built.in_full:
+        return original(built.in_full, query)
+    if built is None or not built.entries:
         return original(raw, query)
     request = built.request
     if query == _PROGRAM.SOURCE and request.kind == "text":

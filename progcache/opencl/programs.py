@@ -20,9 +20,9 @@ from progcache.core.faults import Faults
 from progcache.core.hit import Flow, miss_path
 from progcache.errors import BadType, BadValue
 from progcache.opencl import internals
-from progcache.opencl.compiler import PyopenclCompiler
+from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
-from progcache.values.answers import KernelAnswers, Replay
+from progcache.values.answers import KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
 
@@ -39,6 +39,25 @@ class Built:
         self.entries = dict(zip(compiler.devices, result.entries if result else (), strict=False))
         self.replay = Replay(list(self.entries.values()), self.request.executable)
         self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
+        self.flow: Flow | None = None  # set if the binary may be a quick one
+
+    @property
+    def held(self) -> HeldProgram | None:
+        return HeldProgram.of(self.raw)
+
+    @cached_property
+    def in_full(self) -> Raw | None:
+        """The program to ask for binaries, if this one would hand out PoCL's quick binary.
+
+        The first answer stands, so that the sizes and the binaries agree.
+        """
+        was_exported = not self.entries and self.held and self.held.was_exported
+        if not self.flow or not (was_exported or any(map(is_quick, self.entries.values()))):
+            return None
+        keys = [key.digest for key in self.keys.values()]
+        with self.flow.faults.guard():
+            return self.flow.misses.late.in_full(self.compiler.build(), self.compiler, keys)
+        return None
 
     @cached_property
     def from_source(self) -> Raw:
@@ -81,7 +100,10 @@ def obtain(
         if compiler.attempted is None:
             raise
         error = raised.with_traceback(None)
-    return deliver(Built(compiler, result), into, error)
+    built = Built(compiler, result)
+    if built.keys and not build.devices[0].driver.binary_is_free:
+        built.flow = flow
+    return deliver(built, into, error)
 
 
 def deliver(built: Built, program: cl.Program | None, error: cl.Error | None) -> cl.Program:

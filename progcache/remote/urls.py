@@ -92,8 +92,8 @@ def has_expiring_token(url: str | None) -> bool:
     return bool(url and _kind_of(url) == "s3.S3" and os.getenv("AWS_SESSION_TOKEN"))
 
 
-def uploader_variables(chosen: Settings) -> dict[str, str]:
-    """Returns the variables that give an uploader the same destination from another directory."""
+def shared_store_variables(chosen: Settings) -> dict[str, str]:
+    """Returns the variables that give our processes the same destination from another directory."""
     return _files_named() | as_variables(chosen, "remote", "signing_key")
 
 

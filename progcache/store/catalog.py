@@ -22,6 +22,7 @@ from progcache.values.text import printable
 from progcache.values.verdict import Reason, Untrusted
 
 _HAS_RECIPE = "key IN (SELECT key FROM recipes)"
+_LISTED = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
 _RECORD = (
     f"SELECT {ENTRY_COLUMNS}, last_used, {{}}, {', '.join(Label._fields)} "
     "FROM entries LEFT JOIN binaries USING (key) WHERE key = ? AND state = 'stored'"
@@ -142,15 +143,14 @@ class Catalog:
         return [str(later) for _, (later, _) in soon if later != key]
 
     def listing(self, pattern: str = "*", only_with_recipes: bool = False) -> Iterator[Listed]:
-        columns = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
-        for row in self._rows(columns, _HAS_RECIPE if only_with_recipes else "1"):
-            key, module, name, device, state = map(str, row[:5])
-            size, hits, seconds, used = map(as_number, row[6:])
-            if matches(pattern, module, name):
-                reason = row[5] and str(row[5])
-                yield Listed(
-                    key, module, name, device, state, reason, int(size), int(hits), seconds, used
-                )
+        for listed in map(_listed, self._rows(_LISTED, _HAS_RECIPE if only_with_recipes else "1")):
+            if matches(pattern, listed.module, listed.name):
+                yield listed
+
+    def listing_of(self, keys: Iterable[str]) -> Iterator[Listed]:
+        for key in keys:
+            query = f"SELECT {_LISTED} FROM entries WHERE key = ?"
+            yield from map(_listed, self._file.select(query, key))
 
     def of_other_versions(self, drivers: Mapping[str, str]) -> set[str]:
         """The keys made by other versions of these drivers. `drivers` maps each to its platform."""
@@ -177,6 +177,13 @@ class Catalog:
                     raise sqlite3.DatabaseError("its keys are out of order")
             after = rows[-1][0]
             yield from rows
+
+
+def _listed(row: Any) -> Listed:
+    key, module, name, device, state = map(str, row[:5])
+    size, hits, seconds, used = map(as_number, row[6:])
+    reason = row[5] and str(row[5])
+    return Listed(key, module, name, device, state, reason, int(size), int(hits), seconds, used)
 
 
 def as_number(value: object) -> float:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from progcache import limits
 from progcache.store import history
+from progcache.store.catalog import as_number
 from progcache.store.history import REASON, add_to_counters
 from progcache.store.read import BUILD, UNADDRESSED_UPLOAD
 from progcache.store.write import Store, drop_tasks, upload_kind
@@ -19,6 +20,7 @@ from progcache.values.verdict import Fault, Verdict
 # The `due` of an upload that was sent, but must be sent again once the worker improves the entry.
 _AFTER_THE_BUILD = -1
 IS_BUILDING = f"key IN (SELECT key FROM tasks WHERE kind = '{BUILD}')"
+_IS_LIVE = f"(state = 'stored' OR {IS_BUILDING})"
 
 
 class Task(NamedTuple):
@@ -26,6 +28,11 @@ class Task(NamedTuple):
     owner: int  # the id of the process that left the task
     due: float
     ready: bool  # false for an upload that waits for the worker's binary
+    compile_seconds: float
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.due == 0  # as `hurry` sets it
 
 
 class Tasks:
@@ -36,14 +43,28 @@ class Tasks:
         """Sorted with ready tasks first, then those that `flush` waits for, then the smallest."""
         rows = self._store.reader.select(
             "SELECT key, CAST(owner AS INTEGER), CAST(due AS REAL), "
-            f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {IS_BUILDING})) AS ready "
+            f"kind = '{BUILD}' OR (state = 'stored' AND (due >= 0 OR NOT {IS_BUILDING})) AS ready, "
+            "CAST(compile_seconds AS REAL) "
             "FROM tasks JOIN entries USING (key) "
-            f"WHERE kind = ? AND (state = 'stored' OR {IS_BUILDING}) "
+            f"WHERE kind = ? AND {_IS_LIVE} "
             "ORDER BY NOT ready, due > 0, size LIMIT ?",
             kind,
             limit,
         )
-        return [Task(key, owner or 0, due or 0.0, bool(ready)) for key, owner, due, ready in rows]
+        return [
+            Task(key, owner or 0, due or 0.0, bool(ready), as_number(seconds))
+            for key, owner, due, ready, seconds in rows
+        ]
+
+    def kinds_by_key(self) -> dict[str, set[str]]:
+        """Every task, except the uploads of format 1, which only `remote push` sends."""
+        found: dict[str, set[str]] = {}
+        for key, kind in self._store.reader.select(
+            f"SELECT key, kind FROM tasks JOIN entries USING (key) WHERE kind != ? AND {_IS_LIVE}",
+            UNADDRESSED_UPLOAD,
+        ):
+            found.setdefault(key, set()).add(kind)
+        return found
 
     def among(self, keys: Collection[str], kind: str) -> list[Task]:
         return [task for task in self.of_kind(kind, limit=-1) if task.key in keys]

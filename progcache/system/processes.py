@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from progcache import limits
 from progcache.system.environment import LAYERS_VARIABLE, layers_in
 from progcache.system.files import WINDOWS
 from progcache.system.imports import import_path
+
+_LOW_PRIORITY = 10  # as `nice` counts
 
 
 def is_stopped(process: int) -> bool:
@@ -38,12 +42,15 @@ def this_python() -> tuple[str, dict[str, str]]:
     return sys.executable, {}
 
 
-def detached_options(low_priority: bool = False) -> dict[str, Any]:
-    """Popen's options for a process that opens no window, and that Ctrl-C does not reach."""
+def detached_options(low_priority: bool = False, new_session: bool = True) -> dict[str, Any]:
+    """Popen's options for a process that opens no window, and that Ctrl-C does not reach.
+
+    Without a `new_session` it shares our priority, and must leave our process group itself.
+    """
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         return {"creationflags": flags | subprocess.BELOW_NORMAL_PRIORITY_CLASS * low_priority}
-    return {"start_new_session": True}
+    return {"start_new_session": new_session}
 
 
 def detach(command: list[str], environment: Mapping[str, str], low_priority: bool) -> None:
@@ -68,7 +75,20 @@ def detach(command: list[str], environment: Mapping[str, str], low_priority: boo
         process.wait()
         if low_priority:
             with suppress(OSError):
-                os.setpriority(os.PRIO_PGRP, process.pid, 10)
+                os.setpriority(os.PRIO_PGRP, process.pid, _LOW_PRIORITY)
+
+
+def give_way() -> None:
+    """Gives our session our own low priority, since Linux may share out the cores by session."""
+    for pause in limits.WORKER_RETRY_SECONDS if sys.platform == "linux" else ():
+        try:
+            with open("/proc/self/autogroup", "wb", buffering=0) as session:
+                session.write(b"%d" % _LOW_PRIORITY)
+            return
+        except BlockingIOError:  # the whole machine may do this only ten times a second
+            time.sleep(pause)
+        except OSError:
+            return
 
 
 # The null device fills sys.path[0], since `import_path` takes that entry for the user's folder.

@@ -7,10 +7,16 @@ from contextlib import suppress
 from progcache.system.files import wait_to_append
 
 REPORT_VARIABLE = "_PROGCACHE_REPORT"  # holds the path of that file
+WANTS_VARIABLE = "_PROGCACHE_WANTS"  # holds those of the next two words that apply
+HITS, WAIT = "hits", "wait"  # `run` counts the hits; `run` waits for the entries afterwards
 
 
 def is_wanted() -> bool:
     return REPORT_VARIABLE in os.environ
+
+
+def wants(word: str) -> bool:
+    return word in os.getenv(WANTS_VARIABLE, "").split()
 
 
 def tell(

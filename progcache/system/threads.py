@@ -94,7 +94,7 @@ _awaited: WeakSet[Pool] = WeakSet()
 
 
 @atexit.register
-def _finish() -> None:
+def finish_awaited_pools() -> None:
     for wait in (False, True):  # close every pool first, so none starts a task while we wait
         for pool in list(_awaited):
             pool.close(wait)

@@ -34,7 +34,8 @@ PAST_THE_END = -1  # stands for any index beyond a kernel's last argument
 NUMBER_FORMATS = {NUM_KERNELS: "N", BUILD_STATUS: "i", 0x11B3: "N", 0x11B4: "Q"}
 NUMBER_FORMATS |= {0x1196: "I", 0x1197: "I", 0x1199: "Q"}
 
-_LINK_OPTIONS = " options"  # a name in an entry's facts; the space keeps it apart from kernels'
+# Names in an entry's facts. The space keeps them apart from the names of kernels.
+_LINK_OPTIONS, _QUICK = " options", " quick"
 
 
 class Question(NamedTuple):
@@ -64,6 +65,7 @@ def binding(kernel: KernelAnswers | None) -> list[Answer] | None:
 
 def encode(
     provenance: Provenance,
+    quick: bool,
     link_options: bytes | None,
     kernels: Mapping[bytes, KernelAnswers | None],
 ) -> bytes:
@@ -71,6 +73,8 @@ def encode(
     import json
 
     facts: dict[str, object] = {"": " ".join(provenance)}
+    if quick:
+        facts[_QUICK] = True
     if link_options is not None:
         facts[_LINK_OPTIONS] = link_options.decode("latin-1")
     for name, kernel in kernels.items():
@@ -85,6 +89,11 @@ def encode(
                 },
             }
     return json.dumps(facts, separators=(",", ":")).encode()
+
+
+def is_quick(entry: Entry) -> bool:
+    """Whether PoCL's binary lacks its generic code. JSON escapes such quotes within a text."""
+    return f',"{_QUICK}":true'.encode() in entry.facts
 
 
 class Replay:

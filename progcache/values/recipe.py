@@ -19,6 +19,7 @@ class Recipe(NamedTuple):
     headers: int  # how many headers the scan found
     destination: str = ""  # the shared store to upload the binary to
     header_texts: Files = ()  # for `explain`; the text is empty if the header was not kept
+    in_full: bool = False  # the program asks PoCL for its binary, so a quick one would not do
 
     def encode(self) -> bytes:
         # zlib's own checksum detects damage, so a recipe needs no other.

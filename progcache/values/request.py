@@ -28,6 +28,7 @@ class BuildRequest(NamedTuple):
     inputs: tuple["BuildRequest", ...] = ()  # the objects and libraries of a link
     argument_info: bool = False  # ask for argument info if the driver hides it; not in the key
     caller: str = ""  # shown in place of ANY_CALLER; not in the key
+    null_options: bool = False  # a native program gave NULL for the options; see `for_devices`
 
     @property
     def shown_module(self) -> str:

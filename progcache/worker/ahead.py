@@ -11,6 +11,7 @@ import psutil
 from progcache import limits
 from progcache.core import launch
 from progcache.core.faults import Faults
+from progcache.drivers import LIBRARY_VARIABLE
 from progcache.store.write import Store
 from progcache.system.processes import spare_cores
 from progcache.worker import builder, store_in_arguments
@@ -18,14 +19,13 @@ from progcache.worker.jobs import Job, RunAhead, recipe_in
 
 
 def main() -> None:
-    """Arguments after the store's: the program's pid, device, destination, and outdated keys."""
-    program, identity, destination, *keys = sys.argv[3:]
+    """Arguments after the store's: the program's pid, device, driver and destination; the keys."""
+    program, identity, library, destination, *keys = sys.argv[3:]
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
-        room = psutil.virtual_memory().available // limits.AHEAD_MEMORY_BYTES
-        processes = min(spare_cores(), limits.PARALLEL_BUILDS, room)
+        processes = builder.builders_for(spare_cores())
         with store.lock(launch.AHEAD_LOCK) as lock:
             if processes and lock.acquire():
-                jobs = [partial(_job, store, key, identity, destination) for key in keys]
+                jobs = [partial(_job, store, key, identity, library, destination) for key in keys]
                 # The program compiles too. Its share goes last, and is built here if time allows.
                 its_share = jobs[:: processes + 1]
                 del jobs[:: processes + 1]
@@ -39,9 +39,11 @@ def main() -> None:
                     pass
 
 
-def _job(store: Store, key: str, identity: str, destination: str) -> Job:
+def _job(store: Store, key: str, identity: str, library: str, destination: str) -> Job:
     """The job drops the recipe's driver variables, to use those inherited from the program."""
-    recipe = recipe_in(store.catalog, key)._replace(identity=identity, code_variables={})
+    recipe = recipe_in(store.catalog, key)._replace(
+        identity=identity, code_variables={}, loader_variables={LIBRARY_VARIABLE: library}
+    )
     if recipe.destination != destination:  # the entry is another project's, used at that time
         recipe = recipe._replace(destination="")
     return RunAhead(recipe)

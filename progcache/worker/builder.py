@@ -18,6 +18,7 @@ import psutil
 
 from progcache import drivers, limits, settings
 from progcache.core.faults import Faults
+from progcache.remote.urls import shared_store_variables
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.system import locks, scratch
@@ -26,7 +27,7 @@ from progcache.system.processes import detached_options, python_command, unhooke
 from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.values.recipe import Recipe
-from progcache.worker.jobs import Answer, Finish, Job, RunAhead, encode
+from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, encode
 
 # These signals come from a user or the system. A crash in the driver raises a different one.
 _FROM_OUTSIDE = {
@@ -46,7 +47,9 @@ class Builder:
 
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
         """Builds and stores the binary, or records in the store why that failed."""
-        variables = _environment(job) | settings.as_variables(self._store.settings, "trusted_keys")
+        chosen = self._store.settings
+        variables = _environment(job) | settings.as_variables(chosen, "trusted_keys")
+        variables |= shared_store_variables(chosen)
         for pause in (*limits.WORKER_RETRY_SECONDS, None):
             child = self._child_for(variables, _start_directory(job.recipe))
             threading.Thread(target=_send, args=(child.stdin, encode(job)), daemon=True).start()
@@ -127,12 +130,20 @@ class Builder:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            **detached_options(),  # Ctrl-C must not reach the child; this process handles it
+            **detached_options(
+                new_session=False
+            ),  # Ctrl-C must not reach the child; this process handles it
         )
         self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
         reading = (self._child.stdout, self._answers)
         threading.Thread(target=_receive, args=reading, daemon=True).start()
         return self._child
+
+
+def builders_for(wanted: int) -> int:
+    """How many of the wanted builders this machine has the memory for."""
+    room = psutil.virtual_memory().available // limits.BUILDER_MEMORY_BYTES
+    return min(wanted, limits.PARALLEL_BUILDS, room)
 
 
 def run_all(
@@ -173,7 +184,9 @@ def _environment(job: Job) -> dict[str, str]:
     """The child's variables. A value that the recipe hides as a secret comes from this process."""
     ours, wanted = unhooked(os.environ), job.recipe.code_variables
     known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
-    if not isinstance(job, Finish):  # other jobs build for the drivers as they are set up here
+    if isinstance(job, RunAhead):  # this process has the program's variables
+        return ours | job.recipe.loader_variables
+    if isinstance(job, Rebuild) and job.device is not None:  # for a driver as it is set up here
         return known | ours
     dropped = drivers.of_any_driver(ours).difference(wanted)
     neutral = {name: value for name, value in ours.items() if name not in dropped}

@@ -10,19 +10,23 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from progcache import limits
 from progcache.core import compilation
 from progcache.core.build import Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
+from progcache.core.hit import Lookup
 from progcache.core.keeping import Keeper
+from progcache.drivers import LIBRARY_VARIABLE
 from progcache.key import options
 from progcache.opencl import devices, nvidia
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.internals import Raw
 from progcache.opencl.nvidia import redirect_cache
+from progcache.remote.client import Client
+from progcache.remote.urls import destination_of
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.values import reasons
@@ -31,7 +35,7 @@ from progcache.values.recipe import Recipe
 from progcache.values.text import readable
 from progcache.values.verdict import Reason, Uncacheable
 from progcache.worker import recipes, store_in_arguments
-from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, decode
+from progcache.worker.jobs import Answer, Finish, Job, Outcome, Rebuild, RunAhead, decode
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -43,6 +47,8 @@ _context_of = cache(devices.context_of)
 
 def main() -> None:
     store, scratch = store_in_arguments(), sys.argv[3]
+    if sys.platform != "win32":
+        os.setpgid(0, 0)  # Ctrl-C is for the parent
     redirect_cache(scratch)
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # drivers print to stdout, which would corrupt the answers
@@ -61,6 +67,8 @@ def main() -> None:
         print(json.dumps(answer), file=answers, flush=True)
 
     threading.Thread(target=read_jobs, daemon=True).start()
+    if library := recipes.installed(os.getenv(LIBRARY_VARIABLE, "")):
+        devices.load_only(library, scratch)
     while True:
         with Faults().guard(quiet=True) as guard:
             answer = _attempt(store, decode(jobs.get()), tell)
@@ -77,7 +85,7 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
         os.chdir(job.recipe.directory)
     except OSError:  # the folder matters only for its headers, and the key shows if they are gone
         os.chdir(os.path.abspath(os.sep))
-    work = _Work(store, job.recipe, _device(job))
+    work = _Work(store, job, _device(job))
     lacks_headers = len(work.key.stamps) < job.recipe.headers
     if isinstance(job, Finish) and job.key != work.key.digest:
         raise _vanished(job.recipe) if lacks_headers else Uncacheable(reasons.INPUT_CHANGED)
@@ -96,16 +104,29 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
 class _Work:
     """A recipe, made ready to build on one device."""
 
-    def __init__(self, store: Store, recipe: Recipe, device: cl.Device) -> None:
-        context = _context_of(device)
-        request = recipes.request_here(recipe, context)
+    def __init__(self, store: Store, job: Job, device: cl.Device) -> None:
+        context, recipe = _context_of(device), job.recipe
+        # PoCL finds the program's launched code only under the very same options. The program may
+        # have had another Python's pyopencl.
+        folders = options.parse(recipe.local_options).directories
+        is_as_then = isinstance(job, Finish) and folders and all(map(os.path.isdir, folders))
+        request = recipes.request_here(
+            recipe, context, recipe.local_options if is_as_then else None
+        )
         self.compiler = recipes.compiler_of(request, context, partial(_compile_input, store))
         self.build = self.compiler.build()
+        if is_as_then:
+            self.build = self.build._replace(local_options=recipe.local_options)
         (self.key,) = self.build.keys()
         self._store = store
         self._keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
+        self._keeper.in_full = recipe.in_full
+        # The worker serves every project that uses the store, and each has its own shared store.
+        self._may_fetch = store.settings.remote and (
+            isinstance(job, Rebuild) or recipe.destination == destination_of(store.settings)
+        )
 
-    def run_ahead(self) -> Literal["stored", "present"]:
+    def run_ahead(self) -> Outcome:
         """Compiles under the key's lock, which the program waits for, unless the program has it."""
         with self._store.lock(compilation.lock_name((self.key,))) as lock:
             if not lock.acquire():
@@ -113,6 +134,8 @@ class _Work:
             progress = self._store.catalog.progress(self.key.digest)
             if progress and (progress.state != "stored" or self._keeper.usable()):
                 return "present"
+            if self._fetch(None):
+                return "fetched"
             compiled = self._compile()
             if not compilation.binary_is_free(self.build):
                 return "present"  # the driver's own cache has the result, which saves most time
@@ -120,7 +143,7 @@ class _Work:
             self._keeper.keep_entry(entry, "built", is_final=True)
             return "stored"
 
-    def complete(self, job: Finish | Rebuild) -> Literal["stored", "present", "stopped"]:
+    def complete(self, job: Finish | Rebuild) -> Outcome:
         """Stores whatever the entry lacks: a binary, machine code, or both."""
         keeper, key = self._keeper, self.key.digest
         keeper.last_used = job.last_used if isinstance(job, Rebuild) else _LONG_AGO
@@ -129,13 +152,16 @@ class _Work:
         with self._store.lock(f"export-{key[:32]}") as lock:
             lock.acquire(limits.WARM_SECONDS)
             kept = keeper.usable()
+            if self._fetch(kept and kept.entry):
+                return "fetched"
             if not (entry := kept and kept.entry):
                 compiled = self._compile()
                 if isinstance(job, Rebuild):  # makes a pending entry, to record a timeout or crash
                     keeper.keep_recipe(compiled.seconds, limits.WARM_SECONDS)
                 entry = self._export(compiled)
             entry = self._with_machine_code(entry)
-            if kept and entry == kept.entry:
+            # The program may have stored its own binary meanwhile.
+            if entry == kept.entry if kept else keeper.has_as_much(entry.binary):
                 Tasks(self._store).finish_build(key)
                 return "present"
             if not self._store.catalog.progress(key):
@@ -146,13 +172,33 @@ class _Work:
                 keeper.keep_entry(entry, "built", is_final=True)
             return "stored"
 
+    def _fetch(self, kept: Entry | None) -> bool:
+        """Stores the shared store's entry, if that has what ours lacks and the driver takes it."""
+        keeper, key = self._keeper, self.key.digest
+        if not self._may_fetch or (kept and not keeper.lacks_machine_code(kept)):
+            return False
+        found = None
+        with Faults().guard(quiet=True) as guard:
+            found = _client(self._store).fetch(key, False, False, lambda *_: None)
+        if found is None or (kept and not found.entry.machine_code):
+            return False
+        lookup = Lookup(self.build, self.compiler, guard, self._store.scans)
+        if not lookup.search((self.key,), [lambda _: found.entry]):
+            return False
+        entry, tasks = self._with_machine_code(found.entry), Tasks(self._store)
+        keeper.keep_entry(entry, "fetched", found.signer, is_final=True)
+        if entry == found.entry:  # there is nothing to send back
+            sent = list(self._store.catalog.records([key]))
+            tasks.finish_uploads(destination_of(self._store.settings), sent, ours_only=True)
+        return True
+
     def _compile(self) -> Compilation[Raw]:
-        compiled = Compilation(self.build, self.compiler, (self.key,), self._store.scans)
+        compiled = Compilation.of(self.build, self.compiler, (self.key,), self._store.scans)
         compiled.check()
         return compiled
 
     def _export(self, compiled: Compilation[Raw]) -> Entry:
-        if isinstance(made := compiled.export(0), Reason):
+        if isinstance(made := compiled.export(0, self._keeper.in_full), Reason):
             raise Uncacheable(made)
         return made
 
@@ -170,12 +216,12 @@ class _Work:
 def _device(job: Job) -> cl.Device:
     for place, device in enumerate(devices.all_devices()):
         described = devices.described(device)
-        if isinstance(job, Rebuild):
+        if isinstance(job, Rebuild) and job.device is not None:
             if place == job.device:
                 return device
         elif described.identity.digest == job.recipe.identity:
             # On a GPU in exclusive mode, a context here would lock out the user's next program.
-            may_hold = isinstance(job, Finish) and job.may_hold_gpu
+            may_hold = job.may_hold_gpu if isinstance(job, Finish) else isinstance(job, Rebuild)
             if (
                 not may_hold
                 and described.driver.may_be_exclusive
@@ -183,13 +229,20 @@ def _device(job: Job) -> cl.Device:
             ):
                 raise Uncacheable(reasons.DEVICE_EXCLUSIVE)
             return device
+    if isinstance(job, Rebuild) and job.device is None and devices.all_devices():
+        return devices.all_devices()[0]  # the recipe's driver has been upgraded
     raise Uncacheable(reasons.DEVICE_MISSING)
+
+
+@cache
+def _client(store: Store) -> Client:
+    return Client(store.settings)
 
 
 def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
     build = compiler.build()
     build.devices[0].build.digest(store.scans)  # sets `known_digest`, which `salt_of` reads
-    compiled = Compilation(build, compiler, build.keys(), store.scans)
+    compiled = Compilation.of(build, compiler, build.keys(), store.scans)
     compiled.check()
     return Result(compiled.program, reasons.FIRST_SEEN.miss(), compiled.keys)
 

@@ -23,7 +23,7 @@ class Rebuild(NamedTuple):
     """Build a recipe for a device on this machine, for `progcache warm`."""
 
     recipe: Recipe
-    device: int  # an index into `all_devices()`
+    device: int | None  # an index into `all_devices()`; None for the driver that the recipe names
     last_used: float | None = None  # of the entry that the recipe came from
 
 
@@ -37,8 +37,11 @@ Job = Finish | Rebuild | RunAhead
 _KINDS: dict[str, type[Job]] = {kind.__name__: kind for kind in (Finish, Rebuild, RunAhead)}
 
 
+Outcome = Literal["stored", "fetched", "present", "stopped"]
+
+
 class Answer(NamedTuple):
-    status: Literal["started", "stored", "present", "failed", "stopped", "interrupted"]
+    status: Outcome | Literal["started", "failed", "interrupted"]
     key: str | None = None
     reason: str = ""
     detail: str = ""

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.core.build import Result
+from progcache.core.build import Result, for_devices
 from progcache.core.faults import Faults
+from progcache.drivers import LIBRARY_VARIABLE
 from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import all_devices, described
@@ -29,9 +30,15 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 
-def request_here(recipe: Recipe, context: cl.Context) -> BuildRequest:
-    """Returns the recipe's request, with its recorded paths replaced by this installation's."""
-    local_options = internals.local_options(context.devices[0]) if recipe.local_options else b""
+def request_here(
+    recipe: Recipe, context: cl.Context, local_options: bytes | None = None
+) -> BuildRequest:
+    """Returns the recipe's request for this context, with the paths of this installation.
+
+    `local_options` stand in for those that this installation's pyopencl adds.
+    """
+    if local_options is None:
+        local_options = internals.local_options(context.devices[0]) if recipe.local_options else b""
 
     def moved(request: BuildRequest) -> BuildRequest:
         options = request.options.replace(recipe.local_options, local_options)
@@ -42,7 +49,14 @@ def request_here(recipe: Recipe, context: cl.Context) -> BuildRequest:
         inputs = tuple(map(moved, request.inputs))
         return request._replace(options=options, staged=tuple(staged), inputs=inputs)
 
-    return moved(recipe.request)
+    return for_devices(moved(recipe.request), map(described, context.devices))
+
+
+def installed(library: str) -> str:
+    """The driver's library as it is now, or "". An upgrade may change the end of its version."""
+    while not os.path.isfile(library) and library.rpartition(".")[2].isdecimal():
+        library = library.rpartition(".")[0]
+    return os.path.realpath(library) if os.path.isfile(library) else ""
 
 
 def compiler_of(
@@ -81,6 +95,7 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
     known.sort(key=lambda each: (-each[0].hits, -each[0].last_used))
     building = {task.key for task in Tasks(store).of_kind(BUILD, limit=-1)}
     identities = {place: described(d).identity for place, d in distinct_devices().items()}
+    in_sight = {described(device).steering.library for device in all_devices()}
 
     pending, rebuilds, seen, faults = [], [], set(), Faults(strict=True)
     for listed, catalog, its_destination in known:
@@ -100,6 +115,13 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
                 job = partial(_rebuild, read, place, listed.last_used)
                 rebuilds.append(Planned(label, identity.description, job))
             seen.add(same)
+        # A native program's loader may find drivers that pyopencl's does not.
+        library = installed(recipe.loader_variables.get(LIBRARY_VARIABLE, ""))
+        if library and library not in in_sight and not os.getenv("OCL_ICD_VENDORS"):
+            if (same := (_essence(recipe), library)) not in seen and not ours:
+                job = partial(_rebuild, read, None, listed.last_used)
+                rebuilds.append(Planned(label, listed.device, job))
+            seen.add(same)
     return pending + rebuilds
 
 
@@ -112,13 +134,14 @@ def _finish(read: Callable[[], Recipe], key: str) -> Job:
     return Finish(read(), key, may_hold_gpu=True)
 
 
-def _rebuild(read: Callable[[], Recipe], device: int, last_used: float) -> Job:
+def _rebuild(read: Callable[[], Recipe], device: int | None, last_used: float) -> Job:
     return Rebuild(read(), device, last_used)
 
 
 def _essence(recipe: Recipe) -> str:
     """Returns a digest that is equal for the recipes of one program on different devices."""
     options = recipe.request.options.replace(recipe.local_options, b"")
+    options = b"" if recipe.request.null_options else options
     request = recipe.request._replace(options=options, argument_info=False, caller="")
     variables = dict(sorted(recipe.code_variables.items()))
     return digest(Recipe(request, recipe.directory, b"", "", variables, {}, 0).encode())

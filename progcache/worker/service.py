@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
+from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 
 import psutil
 
@@ -14,57 +15,119 @@ from progcache.store.queue import Task, Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store
 from progcache.system.locks import Lock
+from progcache.system.processes import give_way, spare_cores
+from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.worker import serve_alone
-from progcache.worker.builder import Builder
+from progcache.worker.builder import Builder, builders_for
 from progcache.worker.jobs import Finish
 
 
 def main() -> None:
+    give_way()
     serve_alone(launch.WORKER_LOCK, BUILD, _serve)
 
 
 def _serve(store: Store, lock: Lock) -> None:
-    busy = time.monotonic()
-    with closing(Builder(store, lambda: not (store.exists and lock.is_in_place))) as builder:
-        while lock.is_in_place and time.monotonic() - busy < limits.WORKER_IDLE_SECONDS:
-            waiting = Tasks(store).of_kind(BUILD)
-            if (task := _next_due(waiting)) is None or is_at_work(task):
-                time.sleep(2 * limits.POLL_SECONDS)
-            elif recipe := store.catalog.recipe(task.key):
-                builder.run(Finish(recipe, task.key), limits.WORKER_SECONDS)
-            else:
-                Tasks(store).give_up(task.key, reasons.DAMAGED_ENTRY.bypass())
-            if waiting:
+    """Stays while there are tasks, and a little longer while a program that left one runs on."""
+    programs, busy = Programs(), time.monotonic()
+    with closing(_Crew(store, lock)) as crew:
+        while lock.is_in_place:
+            if waiting := Tasks(store).of_kind(BUILD):
                 busy = time.monotonic()
+                crew.take_up(programs.due_among(waiting))
+            elif not programs.running() or time.monotonic() - busy > limits.QUIET_SECONDS:
+                return
+            time.sleep(limits.POLL_SECONDS * (1 if crew.is_at_work else 2))
 
 
-def _next_due(waiting: list[Task]) -> Task | None:
-    """A program's tasks wait until it has stopped missing, so that its kernels get to run first."""
-    now = time.time()
-    quiet_at: dict[int, float] = {}
-    for task in waiting:
-        quiet_at[task.owner] = max(task.due, quiet_at.get(task.owner, 0.0))
-    running = {owner for owner in quiet_at if 0 < owner < 1 << 31 and psutil.pid_exists(owner)}
-    for task in waiting:
-        due = min(quiet_at[task.owner], task.due + limits.PUT_OFF_SECONDS)
-        # A due time further off than any task is given means that the clock was set back.
-        if task.owner not in running or not now < due < now + 2 * limits.WARM_SECONDS:
-            return task
-    return None
+class _Crew:
+    """The worker's builders. There is one, unless somebody waits for enough work to share."""
+
+    def __init__(self, store: Store, lock: Lock) -> None:
+        self._store, self._lock = store, lock
+        self._pool = Pool(limits.PARALLEL_BUILDS)
+        self._idle: list[Builder] = []
+        self._running: dict[str, Future[None]] = {}  # by key
+
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self._running)
+
+    def take_up(self, due: list[Task]) -> None:
+        # `due` was read before now, so it may still list the tasks that have just ended.
+        new = [task for task in due if task.key not in self._running]
+        for key in [key for key, future in self._running.items() if future.done()]:
+            self._running.pop(key).result()
+        awaited_seconds = sum(task.compile_seconds for task in due if task.is_awaited)
+        worthwhile = 1 + int(awaited_seconds / limits.BUILDER_START_SECONDS)
+        size = max(builders_for(min(worthwhile, spare_cores() + 1)), 1)
+        for task in new[: max(size - len(self._running), 0)]:
+            self._running[task.key] = self._pool.submit(partial(self._finish, task.key))
+
+    def close(self) -> None:
+        self._pool.close(wait=True)
+        for builder in self._idle:
+            builder.close()
+
+    def _finish(self, key: str) -> None:
+        if (recipe := self._store.catalog.recipe(key)) is None:
+            Tasks(self._store).give_up(key, reasons.DAMAGED_ENTRY.bypass())
+            return
+        try:
+            builder = self._idle.pop()
+        except IndexError:
+            builder = Builder(self._store, self._should_stop)
+        try:
+            builder.run(Finish(recipe, key), limits.WORKER_SECONDS)
+        finally:
+            self._idle.append(builder)
+
+    def _should_stop(self) -> bool:
+        return self._pool.stopping.is_set() or not (self._store.exists and self._lock.is_in_place)
 
 
-def is_at_work(task: Task) -> bool:
-    """Whether the worker should wait because the task's program is computing, and not in `flush`.
+class Programs:
+    """Watches the programs that have left tasks.
 
-    The program may yet launch a kernel, whose code PoCL then adds to the binary. After
-    PUT_OFF_SECONDS, the worker waits only if the machine has no idle core.
+    A program that is still starting up may yet launch a kernel, whose code PoCL then adds to the
+    binary. Most programs soon exit, and store that binary themselves.
     """
-    with suppress(psutil.Error, ValueError, OverflowError):
-        if task.due:
-            program, cores = psutil.Process(task.owner), os.cpu_count() or 1
-            program.cpu_percent()
-            busy_cores = psutil.cpu_percent(limits.LOAD_SECONDS) / 100 * cores
-            recent = abs(time.time() - task.due) < limits.PUT_OFF_SECONDS
-            return program.cpu_percent() > 10 and (recent or busy_cores > cores - 0.75)
-    return False
+
+    def __init__(self) -> None:
+        self._processes: dict[int, psutil.Process] = {}  # by id
+        self._loads: dict[int, tuple[float, bool]] = {}  # when measured, and whether it computed
+
+    def due_among(self, waiting: list[Task]) -> list[Task]:
+        """A task waits while its program misses or computes, for PUT_OFF_SECONDS at most."""
+        now = time.time()
+        quiet_at: dict[int, float] = {}
+        for task in waiting:
+            quiet_at[task.owner] = max(task.due, quiet_at.get(task.owner, 0.0))
+        for owner in quiet_at.keys() - self._processes.keys():
+            with suppress(psutil.Error, ValueError, OverflowError):
+                self._processes[owner] = psutil.Process(owner)
+        at_work = {
+            owner
+            for owner in self.running() & quiet_at.keys()
+            if now < quiet_at[owner] or self._computes(owner)
+        }
+        # A due time further off than any task is given means that the clock was set back.
+        earliest, latest = now - limits.PUT_OFF_SECONDS, now + 2 * limits.WARM_SECONDS
+        return [t for t in waiting if t.owner not in at_work or not earliest < t.due < latest]
+
+    def running(self) -> set[int]:
+        for owner in [owner for owner, each in self._processes.items() if not each.is_running()]:
+            del self._processes[owner]
+            self._loads.pop(owner, None)
+        return set(self._processes)
+
+    def _computes(self, owner: int) -> bool:
+        measured, computed = self._loads.get(owner, (0.0, True))
+        if time.monotonic() - measured > limits.LOAD_SECONDS:
+            percent = 0.0
+            with suppress(psutil.Error):
+                percent = self._processes[owner].cpu_percent()  # since the last call
+            computed = percent > 10 or owner not in self._loads
+            self._loads[owner] = time.monotonic(), computed
+        return computed

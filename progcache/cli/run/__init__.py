@@ -11,7 +11,7 @@ import sys
 import progcache
 from progcache import layer, settings
 from progcache.cli import say
-from progcache.cli.run.target import Target
+from progcache.cli.run.target import Target, to_be_reset
 from progcache.errors import BadValue
 from progcache.layer import loaders
 from progcache.system.environment import variables_in
@@ -38,11 +38,12 @@ def run(words: list[str]) -> int:
     elif "--require-hits" in flags:
         raise BadValue("--require-hits cannot be met while PROGCACHE_DISABLE is set")
     try:
-        if not flags and os.name == "posix":
-            target.start(environment, as_child=False)
+        # When a container's first process exits, the worker and the uploader are killed.
+        if not flags and os.name == "posix" and os.getpid() != 1:
+            target.execute(environment, to_be_reset())
         from progcache.cli.run.child import Child
 
-        child = Child(target, environment)
+        child = Child(target, environment, flags)
     except OSError as error:
         status, cause = target.failure(error)
         say(cause)

@@ -12,6 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from importlib import import_module
 
+from progcache import limits
 from progcache.cli import COMPILED, say
 from progcache.cli.run.child import Child
 from progcache.cli.run.target import Target
@@ -72,7 +73,7 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         scratch.sweep()
         import_module("shutil")  # removing the report needs it, and now we have time
         gc.freeze()  # Python then exits without searching its modules for garbage
-        status = child.wait()
+        status = child.relay.wait()
         for line in content_of(child.report).splitlines(keepends=True):
             report.pass_on(line)  # we may be under another `run` ourselves
             builds.add(line)
@@ -83,8 +84,10 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         child.remove_report()
     for warning in dict.fromkeys(builds.warnings):
         say(warning)
-    if status >= 0 and "--wait" in flags:
-        _flush(builds)
+    if os.getpid() == 1:
+        _wait_as_first_process(builds, "--wait" in flags, child.relay.was_told_to_end)
+    elif status >= 0 and "--wait" in flags:
+        _wait(builds, None)
     if status >= 0 and "--require-hits" in flags:
         if builds.compiled:
             say("--require-hits, but these were compiled:")
@@ -98,20 +101,37 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         for text in dict.fromkeys([] if "--require-hits" in flags else builds.bypassed):
             say(f"not cached: {text}")
         say(builds.summary())
-    if status < 0:  # die as the program did
-        with suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
+    if status < 0:
+        _die_of(-status)
+        return 128 - status  # a container's first process cannot kill itself
     # Windows' crash codes use all 32 bits, and `sys.exit` takes them only as signed numbers.
     return status - (1 << 32) if status >> 31 == 1 else status
 
 
-def _flush(builds: _Builds) -> None:
+def _die_of(number: int) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would replace the program's
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+
+
+def _wait_as_first_process(builds: _Builds, is_patient: bool, was_told_to_end: bool) -> None:
+    """Our exit kills the worker and the uploader. Another SIGTERM or Ctrl-C ends the wait."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    seconds = None if is_patient else limits.CONTAINER_SECONDS
+    with suppress(KeyboardInterrupt):
+        _wait(builds, limits.STOPPED_CONTAINER_SECONDS if was_told_to_end else seconds)
+
+
+def _wait(builds: _Builds, seconds: float | None) -> None:
     keys = {directory: each for directory, each in builds.keys.items() if each}
     if keys or not builds.is_complete:
         try:
-            from progcache.cli.common import wait_for_entries
+            from progcache.cli.wait import after_run
         except ImportError as error:  # the program may have uninstalled us
             say(f"cannot wait for the entries: {error}")
         else:
-            wait_for_entries(keys, not builds.is_complete)
+            after_run(keys, not builds.is_complete, seconds)

@@ -8,9 +8,13 @@ import os
 import sys
 
 from progcache.errors import BadValue
+from progcache.system.files import content_of
 
 _SUFFIXES = (".py", ".pyc", ".pyw", ".pyz", ".zip")
-_IGNORED_BY_PYTHON = (13, 25)  # SIGPIPE and SIGXFSZ; the program must not inherit them ignored
+_SIGPIPE, _SIGXFSZ = 13, 25
+# These ignore SIGPIPE only if their children are to ignore it too. Python, Node and Rust's programs
+# ignore it for themselves alone.
+_PASS_IT_ON = b"systemd sh ash bash dash ksh mksh zsh busybox make gmake time timeout flock xargs"
 _MACHINE_CODE = (b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -32,20 +36,21 @@ class Target:
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):
             raise BadValue(f"there is no script {name}")
 
-    def start(self, environment: dict[str, str], as_child: bool) -> int:
-        """Returns the child's process id. Unless `as_child`, this process becomes the program.
-
-        Raises an OSError if the program cannot be started. It works only on POSIX systems.
-        """
+    def execute(self, environment: dict[str, str], default_signals: list[int]) -> None:
+        """Makes this process the program, or raises an OSError. It works only on POSIX systems."""
         if not self.path:
-            raise FileNotFoundError
+            raise FileNotFoundError(errno.ENOENT, self.name)
+        # exec leaves an ignored signal ignored, but resets one that has any handler. faulthandler
+        # sets one, and importing `signal` instead would take longer than all the rest of `run`.
+        for number in default_signals:
+            faulthandler.register(number, file=2)
         try:
-            return _execute(self.path, self.words, environment, as_child)
+            os.execve(self.path, self.words, environment)
         except OSError as error:
             if error.errno != errno.ENOEXEC or b"\0" in _start_of(self.path):
                 raise
         # As a shell does, we take a text file without a #! line for a shell script.
-        return _execute("/bin/sh", ["sh", "--", self.path, *self.words[1:]], environment, as_child)
+        os.execve("/bin/sh", ["sh", "--", self.path, *self.words[1:]], environment)
 
     def failure(self, error: OSError) -> tuple[int, str]:
         """Returns the exit status that a shell would give for this failed start, and a message."""
@@ -58,14 +63,23 @@ class Target:
         return 127, f"{self.name}: command not found{hint}"
 
 
-def _execute(path: str, words: list[str], environment: dict[str, str], as_child: bool) -> int:
-    if as_child:
-        return os.posix_spawn(path, words, environment, setsigdef=_IGNORED_BY_PYTHON)
-    # exec leaves an ignored signal ignored, but resets one that has any handler. faulthandler sets
-    # one, and importing `signal` instead would take longer than all the rest of `run`.
-    for number in _IGNORED_BY_PYTHON:
-        faulthandler.register(number, file=2)
-    return os.execve(path, words, environment)
+def to_be_reset() -> list[int]:
+    """The signals that Python ignores, and our caller did not.
+
+    Python forgets at its start what it had inherited, so only the parent process can tell us.
+    """
+    parent, inherited = f"/proc/{os.getppid()}", 0
+    try:
+        # A script's process bears the script's name, and only root may see what systemd runs.
+        is_known = content_of(f"{parent}/comm").strip() in _PASS_IT_ON.split()
+        if (
+            is_known
+            or os.path.basename(os.readlink(f"{parent}/exe")).encode() in _PASS_IT_ON.split()
+        ):
+            inherited = int(content_of(f"{parent}/status").partition(b"SigIgn:")[2][:17], 16)
+    except (OSError, ValueError):
+        pass
+    return [number for number in (_SIGPIPE, _SIGXFSZ) if not inherited >> (number - 1) & 1]
 
 
 def _on_path(name: str) -> str:

@@ -29,9 +29,7 @@ static void finish(struct job *job, bool is_settled) {
     } else if (job->notify && (!job->status || has_failed)) {
         job->notify(job->handle, job->user_data);
     }
-    for (uint32_t number = 0; compiled_input(job, number); number++)
-        NEXT(clReleaseProgram)(compiled_input(job, number));
-    discard(&job->compiled_inputs);
+    release_compiled_inputs(job);
     discard(&job->replaced_inputs);
     discard(&job->devices);
     discard(&job->headers);

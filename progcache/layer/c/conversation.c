@@ -6,6 +6,8 @@
 #include "answers.h"
 #include "helper.h"
 #include "job.h"
+#include "late.h"
+#include "pocl.h"
 
 static bool compile(struct job *job, struct reader *order, struct buffer *reply) {
     const char *options = take_text(order);
@@ -102,8 +104,16 @@ static void put_answer(struct buffer *reply, struct subject of, struct question 
     discard(&value);
 }
 
+// Reads a program's number, as compiler.py gives them.
+static cl_program take_program(const struct job *job, struct reader *order) {
+    int32_t number = (int32_t)take_number(order);
+    if (number < 0)
+        return compiled_input(job, ~(uint32_t)number);
+    return number ? job->loaded : job->handle;
+}
+
 static bool ask(const struct job *job, struct reader *order, struct buffer *reply) {
-    struct subject of = {.program = take_number(order) ? job->loaded : job->handle};
+    struct subject of = {.program = take_program(job, order)};
     const char *kernel = take_text(order);
     cl_int status = CL_SUCCESS;
     if (*kernel && of.program)
@@ -122,15 +132,27 @@ static bool ask(const struct job *job, struct reader *order, struct buffer *repl
 }
 
 static bool export_binary(const struct job *job, struct reader *order, struct buffer *reply) {
-    if (!is_finished(order) || !job->was_compiled || job->status || job->context_device_count != 1)
+    cl_program program = take_program(job, order);
+    bool is_quick = take_number(order);
+    if (!is_finished(order) || !program || !job->was_compiled || job->status ||
+        job->context_device_count != 1)
         return false;
+    if (is_quick && !begin_quick_export(device_at(job, 0)))
+        return true;
     size_t size = 0;
-    if (NEXT(clGetProgramInfo)(job->handle, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))
+    if (NEXT(clGetProgramInfo)(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))
         size = 0;
     void *binary = size ? extend(reply, size) : NULL;
     if (binary &&
-        NEXT(clGetProgramInfo)(job->handle, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
+        NEXT(clGetProgramInfo)(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
         discard(reply);
+    if (is_quick)
+        end_quick_export();
+    return true;
+}
+
+static bool tell_of_slot(const struct job *job, struct buffer *reply) {
+    put_number(reply, has_quick_export(device_at(job, 0)));
     return true;
 }
 
@@ -145,13 +167,15 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
            (kind == LOAD && load(job, &order, reply)) || (kind == ASK && ask(job, &order, reply)) ||
            (kind == EXPORT && export_binary(job, &order, reply)) ||
            (kind == COMPILE_INPUT && compile_input(job, &order, reply)) ||
-           (kind == MEMORY_MAP && tell_memory_map(reply));
+           (kind == MEMORY_MAP && tell_memory_map(reply)) ||
+           (kind == FIND_SLOT && tell_of_slot(job, reply));
 }
 
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
     bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
-    struct reader receipt = take_bytes(&order);
+    bool is_late = take_number(&order), is_quick = take_number(&order);
+    struct reader receipt = take_bytes(&order), ticket = take_bytes(&order);
     if (!answers_are_whole(order) || was_hit == job->was_compiled || (was_hit && !job->loaded))
         return NULL;
     struct result *result = malloc(sizeof *result);
@@ -163,6 +187,9 @@ static struct result *conclude(struct job *job, struct buffer *message) {
                               .options = job->options ? strdup(job->options) : NULL,
                               .message = *message,
                               .receipt = receipt,
+                              .ticket = ticket,
+                              .context = job->context,
+                              .is_quick = is_quick,
                               .answers = order};
     result->headers = job->headers;
     *message = job->headers = (struct buffer){0};
@@ -179,26 +206,56 @@ static struct result *conclude(struct job *job, struct buffer *message) {
         result->loaded = job->loaded;
         job->loaded = NULL;
     }
+    if (is_late && !job->status)
+        hold_late(result, code_of(result, job->handle));
     return result;
 }
 
-struct result *converse(struct job *job, const struct program *program) {
+// Returns whether the helper has ended the conversation. Its DONE message is then in `received`.
+static bool talk(struct job *job, const struct program *program, struct buffer *received) {
     struct channel channel;
-    if (!open_channel(&channel)) {
-        report_uncached();
-        return NULL;
-    }
-    struct buffer sent = {0}, received = {0};
+    if (!open_channel(&channel))
+        return false;
+    struct buffer sent = {0};
     put_request(&sent, job, program);
-    uint32_t kind = send_message(&channel, BEGIN, &sent) ? receive_message(&channel, &received) : 0;
-    while (obey(job, kind, reader_of(&received), &sent) && send_message(&channel, REPLY, &sent))
-        kind = receive_message(&channel, &received);
-    struct result *result = kind == DONE ? conclude(job, &received) : NULL;
+    uint32_t kind = send_message(&channel, BEGIN, &sent) ? receive_message(&channel, received) : 0;
+    while (obey(job, kind, reader_of(received), &sent) && send_message(&channel, REPLY, &sent))
+        kind = receive_message(&channel, received);
     close_channel(&channel);
+    discard(&sent);
+    return kind == DONE;
+}
+
+struct result *converse(struct job *job, const struct program *program) {
+    finish_released(); // this build may then be a hit
+    struct buffer received = {0};
+    struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
     if (!result)
         report_uncached();
     release_loaded(job);
-    discard(&sent);
     discard(&received);
     return result;
+}
+
+cl_program resume(const struct result *result, cl_program code, enum purpose purpose) {
+    struct job job = job_for(result->step, result->context, &result->devices);
+    size_t size = 0;
+    NEXT(clGetContextInfo)(job.context, CL_CONTEXT_DEVICES, 0, NULL, &size);
+    job.context_device_count = size / sizeof(cl_device_id);
+    job.purpose = purpose;
+    job.ticket = result->ticket;
+    job.handle = code;
+    job.was_compiled = true;
+    struct buffer received = {0};
+    cl_program kept = NULL;
+    if (talk(&job, NULL, &received) && purpose == FOR_A_FULL_BINARY && received.size) {
+        struct reader order = reader_of(&received);
+        kept = compiled_input(&job, ~take_number(&order));
+    }
+    if (kept)
+        NEXT(clRetainProgram)(kept);
+    release_loaded(&job);
+    release_compiled_inputs(&job);
+    discard(&received);
+    return kept;
 }

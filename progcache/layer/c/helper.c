@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -20,7 +21,7 @@ static int control = -1;
 static struct stat control_identity;
 static pid_t helper;
 static double pause_seconds, paused_until; // before the next helper is started
-static unsigned channels;
+static atomic_uint channels;
 static bool descriptors_are_short;
 
 static void take_lock(void) {
@@ -197,4 +198,8 @@ void close_channel(struct channel *channel) {
     else if (channel->has_answered)
         pause_seconds = 0;
     give_lock();
+}
+
+bool is_conversing(void) {
+    return channels;
 }

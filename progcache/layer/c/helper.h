@@ -17,3 +17,4 @@ void report_uncached(void);
 // Each build has a channel of its own, so that threads and forked processes build side by side.
 bool open_channel(struct channel *channel);
 void close_channel(struct channel *channel);
+bool is_conversing(void); // whether any thread has a channel open

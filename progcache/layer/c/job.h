@@ -6,7 +6,13 @@
 // Reasons for a bypass that only the layer can see. call.py lists them in the same order.
 enum obstacle { NO_OBSTACLE, BUILT_BEFORE, UNKNOWN_HEADER };
 
+// Why the layer turns to the helper. call.py lists these in the same order.
+enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY };
+
 struct job {
+    enum purpose purpose;
+    struct reader ticket; // of the earlier build, unless the purpose is TO_BUILD
+
     // The arguments of the call.
     enum step step;
     cl_program handle; // for a link, the program that the link made
@@ -46,15 +52,19 @@ void put_request(struct buffer *message, struct job *job, const struct program *
 void put_directory(struct buffer *message);
 
 // spared.c: does the work that a hit skipped, when a later call depends on that work.
+struct job job_for(enum step step, cl_context context, const struct buffer *devices);
 void catch_up(const struct result *hit, cl_context context);
 bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
 cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
+void release_compiled_inputs(struct job *job);
 void build_linked_hit(struct job *job, struct result *hit);
 cl_program holder_of_kernels(struct result *result, cl_program handle); // where kernel calls go
 
 // conversation.c: carries out the helper's orders for one build. Returns NULL if the conversation
 // failed. The source may have been compiled even so; `was_compiled` tells.
 struct result *converse(struct job *job, const struct program *program);
+// Talks again about an earlier build. Returns the program that the helper asks to keep, or NULL.
+cl_program resume(const struct result *result, cl_program code, enum purpose purpose);
 
 // entry.c: true while this thread makes a build that the hook or `Cache` is already caching.
 bool is_standing_aside(void);

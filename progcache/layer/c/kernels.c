@@ -2,6 +2,7 @@
 // so setting their arguments and launching them never passes through the layer.
 #include "answers.h"
 #include "job.h"
+#include "late.h"
 
 static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
     if (!kernel || !origin.program || add_kernel(kernel, origin))
@@ -81,6 +82,7 @@ cl_int our_clReleaseKernel(cl_kernel kernel) {
     struct origin origin = count_kernel(kernel, -1);
     cl_int status = NEXT(clReleaseKernel)(kernel);
     drop_origin(origin);
+    finish_released();
     return status;
 }
 

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { PROTOCOL = 0x70630002 }; // "pc", and the version
+enum { PROTOCOL = 0x70630003 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,
@@ -18,7 +18,8 @@ enum message_kind {
     EXPORT,
     DONE,
     COMPILE_INPUT,
-    MEMORY_MAP
+    MEMORY_MAP,
+    FIND_SLOT
 };
 
 // Bytes being written. `failed` stays set after any failure, so one check at the end is enough.

@@ -63,6 +63,7 @@ enum {
       cl_int *)
 
 #define CALLS_REPLACED(X) \
+    X(7, clReleaseContext, cl_int, cl_context) \
     X(26, clCreateProgramWithSource, cl_program, cl_context, cl_uint, const char **, \
       const size_t *, cl_int *) \
     X(28, clRetainProgram, cl_int, cl_program) \

@@ -1,7 +1,7 @@
 // Records what each OpenCL program is made from, and counts its references.
 #include <string.h>
 
-#include "records.h"
+#include "late.h"
 
 cl_program our_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                          const size_t *lengths, cl_int *status) {
@@ -50,5 +50,12 @@ cl_int our_clReleaseProgram(cl_program handle) {
     struct program *program = count_program(handle, -1);
     cl_int status = NEXT(clReleaseProgram)(handle);
     drop_program(program);
+    finish_released();
     return status;
+}
+
+// A program that was released before its launches had ended must not keep the context alive.
+cl_int our_clReleaseContext(cl_context context) {
+    finish_released();
+    return NEXT(clReleaseContext)(context);
 }

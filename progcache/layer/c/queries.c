@@ -2,18 +2,22 @@
 // answers about the code, and the stored answers supply what neither knows.
 #include "answers.h"
 #include "job.h"
+#include "late.h"
 
 static cl_int forward(cl_program program, cl_uint query, struct destination to) {
     return NEXT(clGetProgramInfo)(program, query, to.size, to.value, to.size_needed);
 }
 
-// Some drivers count a program's kernels among its references, so the loaded program is asked too.
-static cl_int reference_count(struct program *program, const struct result *hit,
-                              struct destination to) {
+// Some drivers count a program's kernels among its references, so a loaded program is asked too.
+static cl_int reference_count(struct program *program, const struct result *result,
+                              cl_program handle, struct destination to) {
+    cl_program counted = is_hit(result) ? result->loaded : handle;
     cl_uint count = 0;
-    cl_int status = forward(hit->loaded, CL_PROGRAM_REFERENCE_COUNT,
+    cl_int status = forward(counted, CL_PROGRAM_REFERENCE_COUNT,
                             (struct destination){sizeof count, &count, NULL});
-    count += (hit->loaded == hit->handle ? 0 : references_of(program)) - 1;
+    count -= late_references(counted);
+    if (is_hit(result))
+        count += (counted == handle ? 0 : references_of(program)) - 1;
     return status ? status : give(to, &count, sizeof count);
 }
 
@@ -63,15 +67,12 @@ static cl_int binaries(const struct result *hit, cl_uint query, struct destinati
     return status;
 }
 
-static cl_int program_info(struct program *program, struct result *hit, cl_uint query,
-                           struct destination to) {
+static cl_int program_info(struct result *hit, cl_uint query, struct destination to) {
     struct question question = {.call = clGetProgramInfo_at, .query = query};
     struct answer answer;
     if (!hit->is_broken && find_answer(section_of(hit->answers, ""), question, &answer))
         return give_answer(to, answer);
     switch (query) {
-    case CL_PROGRAM_REFERENCE_COUNT:
-        return reference_count(program, hit, to);
     case CL_PROGRAM_BINARY_SIZES:
     case CL_PROGRAM_BINARIES:
         return binaries(hit, query, to);
@@ -94,8 +95,15 @@ cl_int our_clGetProgramInfo(cl_program handle, cl_uint query, size_t size, void 
     struct destination to = {size, value, size_needed};
     struct program *program = find_program(handle);
     struct result *result = result_of(program);
-    cl_int status =
-        is_hit(result) ? program_info(program, result, query, to) : forward(handle, query, to);
+    bool wants_binary = query == CL_PROGRAM_BINARY_SIZES || query == CL_PROGRAM_BINARIES;
+    cl_program in_full = wants_binary ? program_in_full(program, result) : NULL;
+    cl_int status = CL_SUCCESS;
+    if (query == CL_PROGRAM_REFERENCE_COUNT && program)
+        status = reference_count(program, result, handle, to);
+    else if (is_hit(result) && !in_full)
+        status = program_info(result, query, to);
+    else
+        status = forward(in_full ? in_full : handle, query, to);
     drop_result(result);
     drop_program(program);
     return status;

@@ -170,6 +170,8 @@ void drop_result(struct result *result) {
         NEXT(clReleaseProgram)(result->rebuilt);
     if (result->stand_in)
         NEXT(clReleaseProgram)(result->stand_in);
+    if (result->in_full)
+        NEXT(clReleaseProgram)(result->in_full);
     free(result->options);
     discard(&result->devices);
     discard(&result->headers);

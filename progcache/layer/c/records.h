@@ -24,8 +24,15 @@ struct result {
     _Atomic(cl_program) stand_in; // takes the kernel calls if the hit is an object or a library
     char *options;
     struct buffer devices, headers;
-    struct buffer message;          // the helper's DONE message; the next two fields point into it
-    struct reader receipt, answers; // the receipt goes back to the helper for a link
+    struct buffer message; // the helper's DONE message; the next three fields point into it
+    struct reader answers;
+    struct reader receipt; // goes back to the helper for a link
+    struct reader ticket;  // goes back to the helper from late.c; empty on most drivers
+
+    cl_context context;
+    atomic_bool is_quick;  // PoCL would hand out a quick binary
+    bool has_given_binary; // the program's `building` lock guards this field and the next
+    cl_program in_full;    // built from source, to hand out the full binary
 };
 
 struct program {

@@ -59,6 +59,8 @@ static void put_view(struct buffer *message) {
 
 void put_request(struct buffer *message, struct job *job, const struct program *program) {
     const struct buffer nothing = {0};
+    put_number(message, job->purpose);
+    put_bytes(message, job->ticket.data, job->ticket.size);
     put_executable(message);
     put_directory(message);
     put_view(message);

@@ -2,7 +2,7 @@
 #include "job.h"
 
 // Makes a job for the devices of another job or result. It borrows their list: do not free it.
-static struct job job_for(enum step step, cl_context context, const struct buffer *devices) {
+struct job job_for(enum step step, cl_context context, const struct buffer *devices) {
     struct job job = {.step = step, .context = context, .devices = *devices};
     job.chosen = (const cl_device_id *)devices->data;
     job.chosen_count = device_count(&job);
@@ -66,8 +66,14 @@ cl_program compiled_input(const struct job *job, uint32_t number) {
     return is_there ? ((cl_program *)job->compiled_inputs.data)[number] : NULL;
 }
 
+void release_compiled_inputs(struct job *job) {
+    for (uint32_t number = 0; compiled_input(job, number); number++)
+        NEXT(clReleaseProgram)(compiled_input(job, number));
+    discard(&job->compiled_inputs);
+}
+
 bool compile_input(struct job *link, struct reader *order, struct buffer *reply) {
-    enum step step = take_number(order) == STEP_LINK ? STEP_LINK : STEP_COMPILE;
+    uint32_t step = take_number(order);
     uint32_t kind = take_number(order);
     const char *options = take_text(order);
     struct reader code = take_bytes(order), constants = take_bytes(order);
@@ -78,7 +84,8 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
         order->failed |= !input;
         append(&inputs, &input, sizeof(cl_program));
     }
-    bool makes_sense = is_finished(order) && !inputs.failed && link->step == STEP_LINK;
+    bool makes_sense = is_finished(order) && !inputs.failed && step <= STEP_LINK &&
+                       (link->step == STEP_LINK || link->purpose != TO_BUILD);
     if (makes_sense) {
         struct job job = job_for(step, link->context, &link->devices);
         if (step == STEP_LINK) {

@@ -6,17 +6,33 @@
 #include <spawn.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STACK_BYTES = 256 * 1024, USUAL_DESCRIPTORS = 1024 };
+#include "message.h"
+
+enum { STACK_BYTES = 256 * 1024, USUAL_DESCRIPTORS = 1024, RANGES = 4096 };
+
+struct range {
+    uintptr_t start, end;
+    bool is_shared;
+};
+
+// All the memory that a go-between needs once it has started the helper.
+struct room {
+    char stack[STACK_BYTES];
+    struct range unneeded[RANGES + 1]; // ends with an empty one
+};
 
 struct plan {
     char **arguments, **environment;
     int socket;
     bool stays;
+    const struct room *room;
     pid_t helper; // the parent sees this only if the go-between shares its memory
     posix_spawnattr_t attributes;
 };
@@ -43,6 +59,42 @@ static void keep_only(int socket) {
     syscall(SYS_dup3, STDOUT_FILENO, STDERR_FILENO, 0);
 }
 
+static void add_range(struct room *room, int *count, struct range range) {
+    if (range.start < range.end && *count < RANGES)
+        room->unneeded[(*count)++] = range;
+}
+
+// Lists the program's data: its writable memory, except the room and the variables of libraries.
+static void list_unneeded(struct room *room) {
+    struct buffer maps = {0};
+    append_file(&maps, "/proc/self/maps");
+    uintptr_t first = (uintptr_t)room, last = first + sizeof *room;
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), after = (last + page - 1) / page * page;
+    char *line = extend(&maps, 1) ? maps.data : NULL;
+    for (int count = 0; line && strchr(line, '\n'); line = strchr(line, '\n') + 1) {
+        char *rest = NULL;
+        uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
+        bool is_shared = rest[4] == 's', has_file = rest[strcspn(rest, "/\n")] == '/';
+        if (rest[2] == 'w' && (is_shared || !has_file)) {
+            add_range(room, &count, (struct range){start, end < first ? end : first, is_shared});
+            add_range(room, &count, (struct range){start > after ? start : after, end, is_shared});
+        }
+    }
+    discard(&maps);
+}
+
+// A go-between that stays is a fork, and would keep all the memory that the program has now. So it
+// gives that back first. The C library's state goes with it, which leaves only raw system calls.
+__attribute__((noreturn, noinline, no_sanitize("address", "thread", "undefined"))) static void
+stay(const struct range *unneeded) {
+    for (; unneeded->end; unneeded++)
+        syscall(unneeded->is_shared ? SYS_munmap : SYS_madvise, unneeded->start,
+                unneeded->end - unneeded->start, MADV_DONTNEED);
+    while (true)
+        if (syscall(SYS_wait4, -1, NULL, 0, NULL) < 0)
+            syscall(SYS_exit, 0);
+}
+
 // A child that is made without an exit signal, and never calls exec, is hidden from wait().
 // So such a child, the go-between, starts the helper on the program's behalf.
 static int go_between(void *argument) {
@@ -54,8 +106,8 @@ static int go_between(void *argument) {
     posix_spawn(&plan->helper, plan->arguments[0], NULL, &plan->attributes, plan->arguments,
                 plan->environment);
     close_from(STDIN_FILENO);
-    while (plan->stays && wait(NULL) > 0) {
-    }
+    if (plan->stays)
+        stay(plan->room->unneeded);
     return 0;
 }
 
@@ -72,9 +124,13 @@ pid_t spawn_unseen(char **arguments, char **environment, int socket) {
                         .environment = environment,
                         .socket = socket,
                         .stays = adopts_orphans()};
-    char *stack = malloc(STACK_BYTES);
-    if (!stack)
+    struct room *room =
+        mmap(NULL, sizeof *room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
         return 0;
+    plan.room = room;
+    if (plan.stays)
+        list_unneeded(room);
     sigset_t all, none, before;
     sigfillset(&all);
     sigemptyset(&none);
@@ -85,12 +141,12 @@ pid_t spawn_unseen(char **arguments, char **environment, int socket) {
 
     pthread_sigmask(SIG_SETMASK, &all, &before); // no signal handler may run in the go-between
     int flags = plan.stays ? 0 : CLONE_VM | CLONE_VFORK;
-    pid_t child = __clone(go_between, stack + STACK_BYTES, flags, &plan);
+    pid_t child = __clone(go_between, room->stack + STACK_BYTES, flags, &plan);
     if (child > 0 && !plan.stays)
         waitpid(child, NULL, __WALL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 
     posix_spawnattr_destroy(&plan.attributes);
-    free(stack);
+    munmap(room, sizeof *room);
     return plan.helper;
 }

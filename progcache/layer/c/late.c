@@ -1,0 +1,135 @@
+#include "late.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "helper.h"
+#include "job.h"
+
+struct held {
+    struct result *result;
+    cl_program code;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct held all[LAYER_HELD_PROGRAMS]; // the oldest first
+static atomic_uint count, finished;
+
+static void take_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void give_lock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static void begin_as_child(void) {
+    count = 0; // the parent finishes its own programs
+    give_lock();
+}
+
+__attribute__((constructor)) static void prepare(void) {
+    pthread_atfork(take_lock, give_lock, begin_as_child);
+}
+
+// A queued launch has a reference too, and PoCL may not have compiled its kernel yet.
+static bool is_released(struct held held) {
+    cl_uint references = 0;
+    return held.result->holds == 1 &&
+           !NEXT(clGetProgramInfo)(held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references,
+                                   &references, NULL) &&
+           references == 1U + is_hit(held.result);
+}
+
+static struct held take_out(unsigned place) {
+    struct held held = all[place];
+    memmove(&all[place], &all[place + 1], (--count - place) * sizeof held);
+    return held;
+}
+
+static void finish(struct held held) {
+    if (!is_hit(held.result))
+        held.result->is_quick = true; // PoCL keeps a program's first binary
+    resume(held.result, held.code, TO_FINISH);
+    NEXT(clReleaseProgram)(held.code);
+    drop_result(held.result);
+    finished++;
+}
+
+static void finish_each(bool only_released) {
+    while (count) {
+        take_lock();
+        unsigned place = 0;
+        while (only_released && place < count && !is_released(all[place]))
+            place++;
+        struct held held = place < count ? take_out(place) : (struct held){0};
+        give_lock();
+        if (!held.result)
+            return;
+        finish(held);
+    }
+}
+
+void finish_released(void) {
+    finish_each(true);
+}
+
+static void *finish_all(void *unused) {
+    finish_each(false);
+    return unused;
+}
+
+// exit() may be called by a signal handler, or by the driver itself, while this thread holds one of
+// the driver's locks. So another thread does the work, and this one waits only while that advances.
+static void finish_at_exit(void) {
+    pthread_t thread;
+    sigset_t every, before;
+    sigfillset(&every);
+    pthread_sigmask(SIG_SETMASK, &every, &before);
+    bool is_running = count && !is_conversing() && !pthread_create(&thread, NULL, finish_all, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    for (unsigned seen = ~finished; is_running && seen != finished;) {
+        seen = finished;
+        struct timespec deadline = {time(NULL) + LAYER_EXIT_SECONDS, 0};
+        is_running = pthread_timedjoin_np(thread, NULL, &deadline);
+    }
+    count = 0; // the driver's compiler is about to be torn down; the worker does what is left
+}
+
+void hold_late(struct result *result, cl_program code) {
+    NEXT(clRetainProgram)(code);
+    result->holds++;
+    take_lock();
+    struct held oldest = count == LAYER_HELD_PROGRAMS ? take_out(0) : (struct held){0};
+    all[count++] = (struct held){result, code};
+    give_lock();
+    if (oldest.result)
+        finish(oldest);
+    // The last handler runs first, and so before those of all that the driver has set up by now.
+    if (!is_hit(result))
+        (void)atexit(finish_at_exit);
+}
+
+unsigned late_references(cl_program code) {
+    unsigned references = 0;
+    take_lock();
+    for (unsigned place = 0; place < count; place++)
+        references += all[place].code == code;
+    give_lock();
+    return references;
+}
+
+// The first answer stands, because the caller sizes its buffers by one query and fills them by the
+// next.
+cl_program program_in_full(struct program *program, struct result *result) {
+    if (!result || !result->ticket.size)
+        return NULL;
+    pthread_mutex_lock(&program->building);
+    if (result->is_quick && !result->has_given_binary)
+        result->in_full = resume(result, code_of(result, program->handle), FOR_A_FULL_BINARY);
+    result->has_given_binary = true;
+    pthread_mutex_unlock(&program->building);
+    return result->in_full;
+}

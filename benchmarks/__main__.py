@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import ahead, fleet, native, overhead, release, start, warm_start, whole_programs
 from benchmarks.common import WORKLOADS, Bench
+from benchmarks.programs import PROGRAMS, SLOW
 from tools import drivers
 from tools.machine import ROOT
 
@@ -16,6 +17,7 @@ SECTIONS = {
     "overhead": overhead.measure,
     "release": release.measure,
     "start": start.measure,
+    "idle": native.without_opencl,
     "warm": warm_start.measure,
     "jobs": warm_start.measure_jobs,
     "fleet": fleet.measure,
@@ -29,8 +31,8 @@ def main():
     parser.add_argument("--drivers", nargs="+", choices=here, default=usual)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    natives = native.NATIVE_WORKLOADS
-    parser.add_argument("--native-workloads", nargs="*", choices=natives, default=natives)
+    natives = [name for name in PROGRAMS if name not in SLOW]
+    parser.add_argument("--native-workloads", nargs="*", choices=PROGRAMS, default=natives)
     parser.add_argument("--other-layer", metavar="PATH", help="to measure beside ours")
     parser.add_argument("--repeats", type=int, default=5, help="of warm runs")
     parser.add_argument("--cold-repeats", type=int, default=3)

@@ -6,6 +6,7 @@ from statistics import median
 
 from benchmarks import native
 from benchmarks.common import HERE, WORKLOADS, middle
+from benchmarks.programs import PROGRAMS
 from tests.release.history import COMMITS, LAST
 from tools.machine import ROOT
 
@@ -45,7 +46,7 @@ def measure(bench):
     runs = alternately("timed.py", *workload)
     for figure in ("build", "script"):
         add(f"algorithms, warm, {figure}", runs, figure)
-    if command := native.command_of("CLBlast", bench.scratch):
+    if command := PROGRAMS["CLBlast"](bench.scratch):
         switched_on = [machine.json("env") for machine, _ in sides]
         for machine, _ in sides:
             machine.cli("run", "--wait", *command)

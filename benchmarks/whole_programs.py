@@ -1,8 +1,7 @@
 """Real workloads under plain pyopencl, the floor and progcache: first run, warm, new machine."""
 
-import shutil
-
 from benchmarks.common import middle, run_workload
+from benchmarks.native import RUN
 
 
 def measure(bench):
@@ -11,14 +10,14 @@ def measure(bench):
 
 
 def _workload(bench, workload):
-    cold_plain, cold_ours = [], []
+    cold_plain, cold_ours, moved = [], [], []
     for _ in range(bench.options.cold_repeats):
         plain, ours = bench.machine(), bench.machine()
         cold_plain.append(run_workload(plain, "plain", workload))
-        launcher = ("-m", "progcache", "run")
+        launcher = (*RUN[1:], "--wait")
         cold_ours.append(run_workload(ours, "progcache", workload, launcher=launcher))
-        ours.remove()  # and with it the worker, which would slow the next measurement
-    ours = bench.filled(workload)
+        ours.wait_for_worker()
+        moved.append(run_workload(bench.copy_of(ours), "progcache", workload))
     recorded = ours.home / "binaries.json"
     modes = {"plain": (plain,), "progcache": (ours,)}
     if not run_workload(ours, "record", workload, recorded)["compiled"]:
@@ -27,10 +26,6 @@ def _workload(bench, workload):
     for _ in range(bench.options.repeats):
         for mode, (machine, *more) in modes.items():
             warm[mode].append(run_workload(machine, mode, workload, *more))
-    moved = [
-        run_workload(bench.copy_of(ours), "progcache", workload)
-        for _ in range(bench.options.cold_repeats)
-    ]
     watched = {"plain": [], "progcache": []}
     for _ in range(bench.options.cold_repeats):
         for mode, runs in watched.items():
@@ -46,7 +41,7 @@ def _workload(bench, workload):
         bench.add(f"{workload}, {what}", unit, *figures, against, **more)
 
     counts = {name: warm["progcache"][-1][name] for name in ("builds", "compiled")}
-    add("first run, process", "process", cold_ours, cold_plain)
+    add("first run with --wait, process", "process", cold_ours, cold_plain)
     add("warm, in build", "build", warm["progcache"], warm["plain"], **counts)
     if "floor" in warm:
         add("warm, in build", "build", warm["progcache"], warm["floor"], "floor")
@@ -55,12 +50,4 @@ def _workload(bench, workload):
     add("new machine, in build", "build", moved, cold_plain, compiled=moved[-1]["compiled"])
     for figure in ("script", "process"):
         add(f"new machine, {figure}", figure, moved, cold_plain)
-    # If PoCL cannot deliver a binary, the advice is to copy PoCL's own cache too.
-    if bench.driver.is_pocl and counts["compiled"]:
-        carried = []
-        for _ in range(bench.options.cold_repeats):
-            machine = bench.copy_of(ours)
-            shutil.copytree(ours.home / "caches" / "pocl", machine.home / "caches" / "pocl")
-            carried.append(run_workload(machine, "progcache", workload))
-        add("new machine with PoCL's cache too, script", "script", carried, cold_plain)
     add("kernels' own time", "kernels", watched["progcache"], watched["plain"])

@@ -16,5 +16,3 @@ buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 program.square(queue, values.shape, None, buffer)
 cl.enqueue_copy(queue, values, buffer)
 print(values, progcache.outcome(program).status)
-
-progcache.default_cache().flush()  # optional: PoCL's binary is otherwise stored in the background

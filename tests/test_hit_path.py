@@ -27,7 +27,7 @@ OF_A_HIT = ALWAYS | ours("""
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
     api api.cache hook hook.methods opencl.capi opencl.compiler opencl.devices opencl.internals
-    opencl.patches opencl.programs opencl.watch
+    opencl.patches opencl.pocl opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.compiler layer.compiling layer.helper layer.messages

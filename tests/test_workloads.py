@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from benchmarks.common import WORKLOADS
-from benchmarks.native import NATIVE_WORKLOADS, command_of
+from benchmarks.programs import PROGRAMS, variables_on
 from tests.harness import need
 
 
@@ -19,11 +19,6 @@ def test_plain_results_and_no_second_compile(major, workload):
         pytest.skip("the driver aborts under plain pyopencl, as PoCL 5.0 does for silx")
     plain = done.stdout
     assert done.returncode == 0 and "digest" in plain, done.stderr
-    if workload == "pyFAI" and major.driver.is_pocl:  # PoCL cannot deliver its binary in time
-        assert major.cli("run", script, env={"PROGCACHE_BACKGROUND": 0}).stdout == plain
-        entries, pending, misses, bypasses = major.stats("entries", "pending", "misses", "bypasses")
-        assert pending == misses > 0 and entries == bypasses == 0
-        return
     assert major.cli("run", "--wait", script).stdout == plain
     assert major.stats("pending", "failed") == (0, 0)
     major.empty_driver_caches()
@@ -31,11 +26,21 @@ def test_plain_results_and_no_second_compile(major, workload):
     assert major.stats("hits") >= major.stats("entries") > (0,)
 
 
-@pytest.mark.parametrize("workload", NATIVE_WORKLOADS)
+ENDS = {
+    "CLBlast": "right",
+    "OpenMM": "right",
+    "FFmpeg": "MD5=",
+    "ViennaCL": "0.61803",
+    "sasmodels": "." * 12,
+}
+
+
+@pytest.mark.parametrize("workload", ENDS)
 def test_native_results_and_no_second_compile(major, workload):
-    command = need(command_of(workload, major.home), workload)
+    command = need(PROGRAMS[workload](major.home), workload)
+    major.env |= variables_on(major)
     plain = major.python(*command[1:], python=command[0]).stdout
-    assert plain.splitlines()[-1].startswith(("right", "MD5="))
+    assert any(line.startswith(ENDS[workload]) for line in plain.splitlines())
     assert major.cli("run", "--wait", *command).stdout == plain
     assert major.stats("pending", "failed", "bypasses") == (0, 0, 0)
     major.empty_driver_caches()

@@ -40,12 +40,10 @@ def compare(file, command, plain, cached):
             plain.empty_driver_caches()
             cached.empty_driver_caches()
         before, expected = timed(plain, *command)
-        after, output = timed(cached, sys.executable, "-m", "progcache", "run", *command)
+        after, output = timed(cached, sys.executable, "-m", "progcache", "run", "--wait", *command)
         if output != expected:
             raise SystemExit(f"The results differ:\n{expected}\n{output}")
         print(f"{title:32}{before:9.2f}s{after:10.2f}s  {before / after:5.1f}x", flush=True)
-        if title == "cold":
-            cached.cli("warm", status=None)  # what the worker would do in the background
     stats = cached.json("stats")
     print(f"\n{output}{stats['entries']} programs stored, {stats['hits']} hits.")
 

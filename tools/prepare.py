@@ -34,7 +34,11 @@ DEBIAN_PACKAGES = {
     "clang-tidy-15": "the C's static checks",
     "mpich": "the MPI recipe",
 }
-FOR_WORKLOADS = {"ffmpeg": "the FFmpeg workload", "libclblast-dev": "the CLBlast workload"}
+FOR_WORKLOADS = {
+    "ffmpeg": "the FFmpeg workload",
+    "libclblast-dev": "the CLBlast workload",
+    "libviennacl-dev": "the ViennaCL workload",
+}
 CONDA_PACKAGES = [
     ("pocl-cpu=7.1", "pocl7", "lib/libpocl.so.2"),
     ("minio-server", "minio", "bin/minio"),
@@ -65,7 +69,7 @@ def for_demo():
 def for_tests(brief=False):
     def from_pypi():
         install_intel()
-        if not brief and not find_spec("openmm"):
+        if not brief and not all(map(find_spec, ("cv2", "lightgbm", "openmm", "sasmodels"))):
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-e", ".[workloads]"])
 
     packages = DEBIAN_PACKAGES | ({} if brief else FOR_WORKLOADS)

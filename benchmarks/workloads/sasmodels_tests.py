@@ -1,4 +1,4 @@
-"""A test suite: sasmodels' own checks of twelve models. pip: sasmodels pytest. Run it with pytest."""
+"""A test suite: sasmodels' own checks of twelve models. pip: sasmodels pytest."""
 
 import unittest
 

@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import cache
 from tempfile import TemporaryFile
 from typing import Any, Literal, NamedTuple
 
@@ -101,11 +102,24 @@ def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
         advice = "Upgrade progcache and pyopencl; until then nothing is cached."
         yield Check("pyopencl", "problem", here["unrecognised"], advice)
     elif not identities:
-        raise Error("no OpenCL driver found")
+        if not (name := _device_of_native_programs()):
+            raise Error("no OpenCL driver found")
+        advice = "For pyopencl too, set OCL_ICD_VENDORS=/etc/OpenCL/vendors."
+        yield Check("OpenCL", "note", f"only native programs find {name}", advice)
     else:
         advice = "See whether plain pyopencl works on it; if not, repair or remove this driver."
         for place, (name, _) in enumerate(here["devices"]):
             yield from _reported(_round_trip(name, place), name, advice)
+
+
+@cache
+def _device_of_native_programs() -> str | None:
+    """The system's loader may find drivers that pyopencl's does not, as when that is conda's."""
+    if door_variables()[1] or not (found := loaders.found(loaders.NAMES[0], dict(os.environ))):
+        return None
+    program = [sys.executable, "-I", "-S", _NATIVE_TRIAL, found[0]]
+    name: str | None = _answer("the trial failed", program, {})["device"]
+    return name
 
 
 def _round_trip(name: str, place: int) -> Iterator[Check]:
@@ -132,7 +146,7 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
     if obstacle:
         yield Check("layer", "note", f"only pyopencl's builds are cached: {obstacle}")
         return
-    if not identities:
+    if not identities and not _device_of_native_programs():
         return
     found = loaders.found(loaders.NAMES[0], os.environ | variables)
     if not found:

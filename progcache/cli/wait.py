@@ -13,6 +13,7 @@ from progcache import settings
 from progcache.cli import FAILED, OK, say
 from progcache.core.faults import Faults
 from progcache.core.launch import Launcher
+from progcache.errors import Error
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store, upload_kind
@@ -55,23 +56,28 @@ def after_run(keys: Mapping[str, set[str]], everything: bool, timeout: float | N
 
     `everything` waits for all entries. It is for when some builds could not be reported.
     """
-    chosen, start = settings.load(for_builds=True), time.monotonic()
+    chosen, start, left = settings.load(for_builds=True), time.monotonic(), []
     for directory in {*keys, ""} if everything else keys:
         with Faults(chosen.strict).guard():
             store = Store(chosen, patient=True, directory=directory)
-            with_tasks = Tasks(store).kinds_by_key().keys()
-            wanted = set(with_tasks) if everything else with_tasks & keys[directory]
+            with_tasks = set(Tasks(store).kinds_by_key())
             seconds = None if timeout is None else timeout - (time.monotonic() - start)
-            by_cause: dict[str, list[str]] = {}
-            for each in finish(store, wanted, seconds):
-                by_cause.setdefault(f"{each.detail} ({each.reason})", []).append(each.program)
-            for cause, programs in by_cause.items():
-                which = programs[0] if len(programs) == 1 else counted(len(programs), "program")
-                say(f"{which} left unfinished: {cause}")
+            left += finish(
+                store, with_tasks if everything else with_tasks & keys[directory], seconds
+            )
+    for reason, detail in dict.fromkeys(each[1:] for each in left):
+        programs = [each.program for each in left if each[1:] == (reason, detail)]
+        which = programs[0] if len(programs) == 1 else counted(len(programs), "program")
+        words = f"{which} left unfinished: {detail} ({reason})"
+        if chosen.strict and reason in (reasons.WORKER_FAILED.name, reasons.REMOTE_DOWN.name):
+            raise Error(words)
+        say(words)
 
 
 def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
     """Waits until the keys' tasks have ended or cannot end. Returns what is left."""
+    if not keys:
+        return []
     launcher = Launcher(store)
     with Faults().guard(quiet=True) as guard, progress_bar("Finishing") as show:
         launcher.flush(keys, timeout, show=show)
@@ -85,8 +91,11 @@ def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
             continue
         elif not tasks & {BUILD, upload_kind(launcher.destination)}:
             why = "upload", "it is meant for another shared store; set PROGCACHE_REMOTE to that one"
-        elif guard.verdict and guard.problem:
-            why = guard.verdict.reason_name, guard.problem
+        elif guard.problem:
+            why = (
+                (reasons.WORKER_FAILED if BUILD in tasks else reasons.REMOTE_DOWN).name,
+                guard.problem,
+            )
         else:
             why = "pending" if BUILD in tasks else "upload", _hindrance(store, timeout)
         left.append(Left(f"{listed.module}/{listed.name}", *why))

@@ -10,8 +10,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-_FOLDER = re.compile(rb"([A-P]{2}/[A-P]{30,})\0")
-_HEAD_BYTES = 256  # the folder's name stands within these
+_FOLDER = re.compile(rb"(?s).{0,200}?([A-P]{2}/[A-P]{30,})\0")  # its name is in the binary's head
 
 
 def has_bitcode(binary: bytes) -> bool:
@@ -25,7 +24,7 @@ def has_generic_code(binary: bytes, kernels: Iterable[bytes]) -> bool:
 
 def lacks_launched_code(binary: bytes, cache: str) -> bool:
     """Whether PoCL has compiled more for the program since it made this binary."""
-    if not (named := _FOLDER.search(binary, 0, _HEAD_BYTES)):
+    if not (named := _FOLDER.match(binary)):
         return False
     folder = Path(cache, named[1].decode())
     return any(

@@ -73,7 +73,7 @@ def test_after_warm_a_build_takes_the_ready_program_once(major):
         cache = cache_with(1, "nonsense", 2)
         warmed = cache.warm(context()).result()
         calls = count_driver_work()
-        results = [seen(cache.build(context(), "test/k", f"-DV={n}")) for n in (1, 2)]
+        results = list(map(seen, [cache.build(context(), "test/k", f"-DV={n}") for n in (1, 2)]))
         idle = not calls
         flush()
         again = seen(cache.build(context(), "test/k", "-DV=1"))

@@ -8,6 +8,7 @@ import pyopencl as cl
 
 import progcache
 from tests.inside import INCLUDING, build, context, flush, hooked, kernel_of, seen
+from tests.worker.test_worker import NO_WORKER, TWO_DEVICES
 
 
 def test_a_slow_bypass_names_its_cause_and_line(machine):
@@ -25,14 +26,16 @@ def test_a_slow_bypass_names_its_cause_and_line(machine):
     assert all(part in warning for part in ("tests/k", "__TIME__", "line 3"))
 
 
-def test_a_frozen_app_is_told_to_run_warm(pocl):
+def test_a_frozen_app_is_told_to_wait_only_if_it_needs_the_worker(pocl):
     def app():
         sys.frozen = True
         return [seen(build(kernel_of(number)))[0] for number in (1, 2)]
 
-    assert pocl.call(app) == [1, 2]
+    assert pocl.call(app, env=TWO_DEVICES) == [1, 2]
     (warning,) = pocl.warnings
-    assert "progcache warm" in warning
+    assert "progcache wait" in warning
+    pocl.cli("purge")
+    assert (pocl.call(app), pocl.warnings, pocl.stats("entries")) == ([1, 2], [], (2,))
 
 
 def test_headers_that_never_outlast_the_program_are_pointed_out(pocl):
@@ -44,7 +47,7 @@ def test_headers_that_never_outlast_the_program_are_pointed_out(pocl):
 
     for outcome in ("miss first-seen", "miss headers-vanished"):
         pocl.write("inc/v.h", "#define V 1\n")
-        assert pocl.call(app, env={"PROGCACHE_BACKGROUND": 0}) == (1, outcome)
+        assert pocl.call(app, env=NO_WORKER | TWO_DEVICES) == (1, outcome)
     (warning,) = pocl.warnings
     assert "test/k is not cached" in warning
 

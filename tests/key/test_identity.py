@@ -77,6 +77,7 @@ def test_a_recipe_holds_only_the_drivers_own_variables(pocl):
     assert recipe.code_variables == {"POCL_WORK_GROUP_METHOD": "loops"}
     assert "POCL_CACHE_DIR" in recipe.loader_variables
     assert all(
-        name.startswith(("POCL_", "OCL_ICD_", "LD_LIBRARY")) for name in recipe.loader_variables
+        name.startswith(("POCL_", "OCL_ICD_", "LD_LIBRARY", "_PROGCACHE_DRIVER"))
+        for name in recipe.loader_variables
     )
     assert "hunter2" not in repr(recipe)

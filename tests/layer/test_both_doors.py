@@ -70,8 +70,7 @@ def test_a_program_has_one_key_at_both_doors(each):
     each.call(through, "hook")
     each.call(through, "layer", env=layered(each))
     assert len(each.sql("SELECT key FROM entries")) == 1
-    # Without the worker, PoCL's entry is still pending at the second door.
-    assert each.stats("hits", "misses") == ((0, 2) if each.driver.is_pocl else (1, 1))
+    assert each.stats("hits", "misses") == (1, 1)
 
 
 def test_the_worker_keeps_the_users_layers_and_loses_ours():

@@ -92,15 +92,19 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
         ),
         ("address,undefined", "oclgrind", "habits", "forking closing_everything"),
         pytest.param("thread", "pocl", "habits", "threads", marks=pytest.mark.slow),
+        pytest.param(
+            *("address,undefined", "pocl", "late", "releasing others saving_a_link linking"),
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["address", "address-habits", "thread"],
+    ids=["address", "address-habits", "thread", "address-late"],
 )
 def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situations):
     """Cold, then warm. Only reports about the layer count: the drivers have faults of their own."""
     machine = on(driver)
     library = variant(sanitizer, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all")
     of_drivers = machine.write("suppressed", "interceptor_via_lib:liboclgrind-rt-icd.so\n")
-    leaks = machine.write("leaks", "leak:liboclgrind\nleak:libLLVM\nleak:libclang\n")
+    leaks = machine.write("leaks", "leak:liboclgrind\nleak:libLLVM\nleak:libclang\nleak:libpocl\n")
     variables = {
         "OPENCL_LAYERS": str(library),
         "ASAN_OPTIONS": f"suppressions={of_drivers}",
@@ -130,9 +134,12 @@ def test_damaged_conversations(make):
     load += message(messages.WAIT) + message(
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
-    hit = load + message(messages.DONE, numbers(1, 0) + sized(b"receipt") + replayed)
-    miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT) + load
-    miss += message(messages.DONE, numbers(0, 0) + sized(b""))
+    hit = load + message(
+        messages.DONE, numbers(1, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
+    )
+    miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT, numbers(0, 0))
+    miss += message(messages.FIND_SLOT) + load
+    miss += message(messages.DONE, numbers(0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
 
     faked = ("entry", "helper", "loaders", "extensions", "steering")
     real = [path for path in compiling.files(".c") if Path(path).stem not in faked]

@@ -36,10 +36,11 @@ def test_the_flags_cover_the_native_children_of_a_shell(major, primes):
     assert first.stdout == second.stdout == PRIMES
 
 
-def test_the_worker_watches_the_program_and_not_its_helper(pocl, primes):
-    program = pocl.start("-m", "progcache", "run", primes, env={"PROGCACHE_BACKGROUND": 0})
-    finish(program)
-    assert pocl.sql("SELECT DISTINCT owner FROM tasks") == [(program.pid,)]
+def test_the_worker_watches_the_program_and_not_its_helper(pocl, program):
+    words = ("run", program("late"), "keeping", "vanishing")
+    process = pocl.start("-m", "progcache", *words, env={"PROGCACHE_BACKGROUND": 0})
+    finish(process)
+    assert pocl.sql("SELECT owner FROM tasks") == [(process.pid,)]
 
 
 def test_run_gives_the_warnings_that_the_helper_cannot(machine, primes, tmp_path):

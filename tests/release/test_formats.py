@@ -183,8 +183,14 @@ def test_a_recipe():
     )
     link = BuildRequest("é", "n", "link", "objects", b"", b"-g", None, (), (), (), (unit,))
     recipe = Recipe(link, "/d", b"-I /p", "1d", {"S": "1"}, {"F": "2"}, 3)
-    today = RECIPE.replace('"shared": true', '"destination": "", "header_texts": []')
-    today = re.sub(r'\]\}\}(?=\]|, "dir)', '], "argument_info": false, "caller": ""}}', today)
+    today = RECIPE.replace(
+        '"shared": true', '"destination": "", "header_texts": [], "in_full": false'
+    )
+    today = re.sub(
+        r'\]\}\}(?=\]|, "dir)',
+        '], "argument_info": false, "caller": "", "null_options": false}}',
+        today,
+    )
     assert zlib.decompress(recipe.encode()).decode() == today
     later = RECIPE.replace('"name"', '"new": 1, "name"').replace('"shared"', '"new": 1, "shared"')
     for text in (RECIPE, today, later):

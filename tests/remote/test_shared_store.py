@@ -269,7 +269,8 @@ def test_each_project_uploads_to_its_own_shared_store(on, server, database):
     wait_until(lambda: uploaded(server, other))
     ours.wait_for_worker()
     ours.sql("DELETE FROM binaries")
-    assert ours.json("warm")["stored"] == 2
+    summary = ours.json("warm")
+    assert (summary["stored"], summary["fetched"]) == (1, 1)
     names = [server.sql(name, "SELECT name FROM entries") for name in (database, other)]
     assert names == [[("k",)], [("2",)]]
 

@@ -1,4 +1,4 @@
-"""The background worker, which on PoCL gets the binary after a miss."""
+"""The background worker, which on PoCL gets the binary of a program that is killed or runs on."""
 
 import os
 import shutil
@@ -16,20 +16,33 @@ import progcache
 from progcache.settings import Settings
 from progcache.store.queue import Task
 from progcache.store.write import Store
+from progcache.system.processes import spare_cores
 from progcache.values import reasons
 from progcache.values.recipe import Recipe
 from progcache.worker import service
 from progcache.worker.builder import Builder, ChildClock
 from progcache.worker.jobs import Finish
-from progcache.worker.service import is_at_work
+from progcache.worker.service import Programs
+from tests.harness import need
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
-from tools.machine import ROOT, wait_until, workers_of
+from tools.machine import ROOT, finish, wait_until, workers_of
 
 NO_WORKER = {"PROGCACHE_BACKGROUND": 0}
+TWO_DEVICES = {"POCL_DEVICES": "pthread pthread"}  # then only the worker can get the binary
 
 
 def miss(code=None, options=None):
     return seen(build(code or kernel_of(1), options))
+
+
+def killed_after_a_miss(machine, code=None, options=None, **more):
+    """The program ends without its exit handlers, so it cannot store PoCL's binary itself."""
+
+    def app():
+        print(*miss(code, options), flush=True)
+        os._exit(0)
+
+    return machine.python(machine.script(app), **more).stdout.strip()
 
 
 def stored(machine):
@@ -37,7 +50,7 @@ def stored(machine):
 
 
 def test_the_worker_stores_the_binary_after_the_program_and_then_exits(pocl):
-    assert pocl.call(miss) == (1, "miss first-seen")
+    assert killed_after_a_miss(pocl) == "1 miss first-seen"
     wait_until(lambda: stored(pocl))
     wait_until(lambda: not workers_of(pocl.store))
     assert not list(pocl.store.glob("*.lock"))
@@ -46,6 +59,12 @@ def test_the_worker_stores_the_binary_after_the_program_and_then_exits(pocl):
     # The binary has the code for the launch's work-group size, which PoCL would otherwise compile.
     ((binary,),) = pocl.sql("SELECT vendor_binary FROM binaries")
     assert b"/1-1-1" in binary
+
+
+def test_the_worker_builds_nothing_for_a_program_that_exits(pocl):
+    pocl.call(miss)
+    assert stored(pocl) and not pocl.sql("SELECT 1 FROM tasks")
+    wait_until(lambda: not workers_of(pocl.store))
 
 
 def test_the_worker_is_aloof_from_a_running_program(pocl):
@@ -59,6 +78,8 @@ def test_the_worker_is_aloof_from_a_running_program(pocl):
         lambda: (pocl.store / "progcache-worker.lock").exists() and workers_of(pocl.store)
     )[0]
     wait_until(lambda: worker.nice() > 0)
+    if (session := Path(f"/proc/{worker.pid}/autogroup")).exists():
+        wait_until(lambda: session.read_text().endswith(f"nice {worker.nice()}\n"))
     assert {os.readlink(f"/proc/{worker.pid}/fd/{number}") for number in range(3)} == {os.devnull}
     wait_until(lambda: stored(pocl))  # once the program has been quiet for a moment
     pocl.write("done", "")
@@ -69,13 +90,14 @@ def test_a_killed_worker_leaves_the_recipe_for_the_next(pocl):
     def app():
         miss()
         wait_for("done")
+        os._exit(0)
 
     process = pocl.begin(app)
     wait_until(lambda: (pocl.store / "progcache-worker.lock").exists() and workers_of(pocl.store))[
         0
     ].kill()
     pocl.write("done", "")
-    pocl.end(process)
+    finish(process)
     assert pocl.stats("entries", "pending") == (0, 1)
     assert pocl.build(kernel_of(1)) == (1, "miss pending")
     assert pocl.call(miss) == (1, "hit")
@@ -93,7 +115,7 @@ def test_after_a_signal_to_the_worker_the_entry_is_still_stored(pocl, whom, name
     def is_the_one(process):
         return ("worker.child" in str(process.info["cmdline"])) == (whom == "child")
 
-    pocl.call(miss)
+    killed_after_a_miss(pocl)
     wait_until(lambda: len(workers_of(pocl.store)) == 2)
     (victim,) = filter(is_the_one, workers_of(pocl.store))
     victim.send_signal(getattr(signal, name))
@@ -130,12 +152,12 @@ def test_a_worker_that_cannot_start_is_tried_again_and_flush_ends(pocl):
         miss()
         return progcache.default_cache().flush(), len(starts)
 
-    assert pocl.call(app) == (False, 5)
+    assert pocl.call(app, env=TWO_DEVICES) == (False, 5)
     assert len(pocl.warnings) == 1 and "worker-failed" in pocl.warnings[0]
 
 
 def test_the_worker_never_recreates_a_deleted_cache(pocl):
-    pocl.call(miss)
+    killed_after_a_miss(pocl)
     wait_until(lambda: len(workers_of(pocl.store)) == 2)
     pocl.store.rename(pocl.home / "gone")
     wait_until(lambda: not workers_of(pocl.store))
@@ -159,6 +181,8 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
 
     machine.build(kernel_of(1))
     machine.wait_for_worker()
+    later = time.time() + 1000
+    machine.sql("INSERT INTO tasks SELECT key, 'build', ?, ? FROM entries", os.getpid(), later)
     assert machine.call(worker) == ["progcache-worker.lock", "store.sqlite"]
 
 
@@ -168,6 +192,7 @@ def test_no_worker_starts_unasked(pocl, why):
         sys.frozen = why == "frozen"
         return miss(), sys.frozen and progcache.default_cache().flush()
 
+    pocl.env |= TWO_DEVICES
     assert pocl.call(app, env=NO_WORKER if why == "setting" else {}) == ((1, "miss first-seen"), 0)
     assert not workers_of(pocl.store)
     assert pocl.json("warm")["stored"] == 1
@@ -184,6 +209,7 @@ def test_headers_that_changed_before_the_worker_came(pocl, reason):
             shutil.rmtree("inc")
         return progcache.default_cache().flush()
 
+    pocl.env |= TWO_DEVICES
     pocl.write("inc/v.h", "#define V 1\n")
     assert pocl.call(app, env=NO_WORKER)
     assert pocl.sql("SELECT state, reason FROM entries") == [("failed", reason)]
@@ -197,7 +223,7 @@ def test_headers_that_changed_before_the_worker_came(pocl, reason):
 )
 @pytest.mark.slow
 def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
-    pocl.call(miss, env=NO_WORKER)
+    killed_after_a_miss(pocl, env=NO_WORKER)
     ((key, recipe),) = pocl.sql("SELECT key, recipe FROM recipes")
 
     def crash_the_child():
@@ -237,25 +263,49 @@ def test_the_worker_opens_no_context_on_a_gpu_that_admits_one_process(pocl):
     shim.chmod(0o755)
     with (pocl.work / "site" / "sitecustomize.py").open("a") as file:
         file.write(f"sys.executable = {str(shim)!r}\n")
-    pocl.build(kernel_of(1), python=shim)
+    pocl.build(kernel_of(1), python=shim, env=TWO_DEVICES)
     assert pocl.sql("SELECT reason FROM entries") == [("device-exclusive",)]
     assert not (pocl.work / "opened").exists()
-    assert pocl.json("warm", python=shim)["stored"] == 1
+    assert pocl.json("warm", python=shim, env=TWO_DEVICES)["stored"] == 1
     assert (pocl.work / "opened").exists()
 
 
-def test_the_worker_waits_while_its_program_needs_every_core():
-    spin = [sys.executable, "-c", "while True: pass"]
+def test_a_program_that_computes_holds_up_only_its_own_tasks():
+    def due_keys():
+        return {task.key for task in programs.due_among(tasks)}
+
     with ExitStack() as stack:
-        idle, *busy = (
+        idle, busy = (
             stack.enter_context(subprocess.Popen(command))
-            for command in (["sleep", "60"], *[spin] * os.cpu_count())
+            for command in (["sleep", "60"], [sys.executable, "-c", "while True: pass"])
         )
-        for process in (idle, *busy):
+        for process in (idle, busy):
             stack.callback(process.kill)
-        assert wait_until(lambda: is_at_work(Task("key", busy[0].pid, 1.0, True)), 60)
-        assert not is_at_work(Task("key", idle.pid, 1.0, True))
-        assert not is_at_work(Task("key", busy[0].pid, 0.0, True))  # it waits in `flush`
-        for process in busy[1:]:
-            process.kill()
-        assert wait_until(lambda: is_at_work(Task("key", busy[0].pid, time.time(), True)), 60)
+        programs, now = Programs(), time.time()
+        tasks = [
+            Task(key, owner, due, True, 1.0)
+            for key, owner, due in (
+                ("computes", busy.pid, now),
+                ("awaited", busy.pid, 0.0),
+                ("put off long enough", busy.pid, now - 61),
+                ("quiet", idle.pid, now),
+                ("has exited", 1 << 30, now + 5),
+                ("still misses", os.getpid(), now + 100),
+            )
+        ]
+        assert due_keys() == {"awaited", "put off long enough", "has exited"}
+        wait_until(lambda: due_keys() == {"awaited", "put off long enough", "has exited", "quiet"})
+
+
+@pytest.mark.slow
+def test_the_worker_uses_spare_cores_for_those_who_wait(pocl):
+    def app():
+        return [miss(kernel_of(number))[0] for number in range(4)]
+
+    need(spare_cores(), "a second core")
+    pocl.env |= TWO_DEVICES
+    assert pocl.call(app, env=NO_WORKER) == [0, 1, 2, 3]
+    pocl.sql("UPDATE entries SET compile_seconds = 1")
+    waiting = pocl.start("-m", "progcache", "wait")
+    wait_until(lambda: sum("worker.child" in str(e.info) for e in workers_of(pocl.store)) > 1, 60)
+    assert finish(waiting).stdout.startswith("4 finished")

@@ -18,6 +18,7 @@ from progcache.cli.run.target import Target, to_be_reset
 assert sys.platform != "win32"
 
 _ALL = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_FIRST_QUEUED = 32  # two signals with one lower number merge while they are pending
 _FOR_THE_TERMINAL = (signal.SIGTTIN, signal.SIGTTOU)
 
 
@@ -59,8 +60,8 @@ class Relay:
             if (number := signal.sigwait(_ALL)) != signal.SIGCHLD:
                 self._pass_on(number)
         self._witness.dismiss()
-        for number in signal.sigpending():  # these were meant for the program
-            signal.sigwait([number])
+        while pending := signal.sigpending():  # these were meant for the program
+            signal.sigwait(pending)
         self._move_terminal(self._program, os.getpgrp())
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
@@ -82,6 +83,9 @@ class Relay:
         if number in (signal.SIGTSTP, signal.SIGCONT):
             self._is_suspending = number == signal.SIGTSTP
         is_for_the_group = number != signal.SIGCONT and self._witness.has_had(number)
+        # If the signal has come again meanwhile, the witness may have had the two as one.
+        while is_for_the_group and number < _FIRST_QUEUED and number in signal.sigpending():
+            self._witness.has_had(signal.sigwait([number]))
         with suppress(OSError):
             if self._has_taken_our_place() and (is_for_the_group or number == signal.SIGCONT):
                 os.killpg(self._program, number)

@@ -58,15 +58,21 @@ static void *as_address(table_entry function) {
     return address;
 }
 
+// Some drivers hand out core functions too. We return the layer's own, or it would miss calls such
+// as the one that sets a specialization constant.
+static table_entry core_function(const char *name) {
+#define IF_OURS(position, call, ...) \
+    if (!strcmp(name, #call)) \
+        return (table_entry)our_##call;
+    CALLS_REPLACED(IF_OURS)
+    return NULL;
+}
+
 static void *in_place_of(const char *name, void *function) {
     if (!function)
         return NULL;
-        // Some drivers hand out core functions too. Return the layer's own, or it would miss calls
-        // such as the one that sets a specialization constant.
-#define IF_OURS(position, call, ...) \
-    if (!strcmp(name, #call)) \
-        return as_address((table_entry)our_##call);
-    CALLS_REPLACED(IF_OURS)
+    if (core_function(name))
+        return as_address(core_function(name));
     for (int slot = 0; slot < SLOTS; slot++) {
         void *held = NULL;
         if (atomic_compare_exchange_strong(&functions[slot], &held, function) || held == function)

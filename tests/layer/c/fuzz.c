@@ -54,7 +54,7 @@ static void *from_binary(void *context, cl_uint count, void *devices, const size
 }
 
 static cl_int build(struct handle *program, cl_uint count, void *devices, const char *options) {
-    assert(!count && !devices);
+    assert(!count == !devices);
     sink = (char)strlen(options);
     builds_from_source += !program->is_loaded;
     return CL_SUCCESS;
@@ -67,6 +67,8 @@ static void *create_kernel(struct handle *program, const char *name) {
 
 static cl_int info(void *handle, cl_uint query, size_t size, void *value, size_t *size_needed) {
     size_t word = 8;
+    if (query == CL_PROGRAM_REFERENCE_COUNT)
+        return give((struct destination){size, value, size_needed}, handle, sizeof(cl_uint));
     return handle && query == CL_PROGRAM_BINARIES
                ? CL_SUCCESS
                : give((struct destination){size, value, size_needed}, &word, sizeof word);
@@ -97,6 +99,10 @@ static const table_entry driver[TABLE_ENTRIES] = {
 const table_entry *_Atomic next_table = driver;
 
 bool is_standing_aside(void) {
+    return false;
+}
+
+bool is_conversing(void) {
     return false;
 }
 

@@ -123,6 +123,19 @@ static void adopting_orphans(void) {
     SHOW(prctl(PR_SET_CHILD_SUBREAPER, 1));
 }
 
+static void freeing_memory(void) {
+    size_t size = 512 << 20;
+    char *volatile memory = malloc(size);
+    memset(memory, 1, size);
+    one();
+    free(memory);
+}
+
+static void null_options(void) {
+    cl_program program = built("__kernel void k(__global int *out) { *out = 5; }", NULL);
+    SHOW(value_on(program, device));
+}
+
 static void no_children(void) {
     SHOW(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
     SHOW(signals);
@@ -214,6 +227,8 @@ int main(int count, char **words) {
         SITUATION(pipe_ends),
         SITUATION(watching_signals),
         SITUATION(adopting_orphans),
+        SITUATION(freeing_memory),
+        SITUATION(null_options),
         SITUATION(no_children),
         SITUATION(changing_directory),
         SITUATION(changing_a_variable),

@@ -144,7 +144,7 @@ def test_in_an_interactive_shell(on, way, group):
             (job,) = psutil.Process(shell.pid).children()
             terminal.type("a line\n")
             terminal.expect("read\r")
-            for interrupt in (lambda: terminal.type("\x03"), lambda: job.send_signal(2)):
+            for interrupt in (lambda: job.send_signal(2), lambda: terminal.type("\x03")):
                 interrupt()
                 terminal.expect("got 2")
             terminal.type("\x1a")

@@ -36,6 +36,7 @@ def test_it_names_what_could_not_be_uploaded(machine):
     assert "another shared store" in machine.cli("wait", status=1).stdout
     assert "(remote-down)" in machine.cli("wait", env=shared, status=1).stdout
     (machine.work / "a file").unlink()
+    (machine.work / "a file").mkdir()
     assert machine.json("wait", env=shared)["finished"] == 1
 
 

@@ -119,7 +119,7 @@ class Launcher:
         if start.pause.is_over:
             start.keys = waiting
             start.pause.fail()  # the start counts as failed until a task is seen to be finished
-            self._spawn(module)
+            self._spawn(module, self._store.owner or os.getpid())
 
     def _spawn(self, module: str, *arguments: object) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""

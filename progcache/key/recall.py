@@ -172,7 +172,7 @@ def _unreadable(path: bytes) -> Uncacheable:
 
 
 # A digest of the scan's own code, checked by a test. Changed code may look for other files.
-SCAN_VERSION = "3704c2fd69dd"
+SCAN_VERSION = "c78f81067582"
 
 Candidate = tuple[int, bytes, str] | None  # the order in which it was found, home, digest
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
@@ -24,6 +26,7 @@ from progcache.worker.jobs import Finish
 
 
 def main() -> None:
+    """The argument after the store's is the id of the program that wants the worker."""
     give_way()
     serve_alone(launch.WORKER_LOCK, BUILD, _serve)
 
@@ -31,6 +34,7 @@ def main() -> None:
 def _serve(store: Store, lock: Lock) -> None:
     """Stays while there are tasks, and a little longer while a program that left one runs on."""
     programs, busy = Programs(), time.monotonic()
+    programs.watch(map(int, sys.argv[3:]))
     with closing(_Crew(store, lock)) as crew:
         while lock.is_in_place:
             if waiting := Tasks(store).of_kind(BUILD):
@@ -98,15 +102,18 @@ class Programs:
         self._processes: dict[int, psutil.Process] = {}  # by id
         self._loads: dict[int, tuple[float, bool]] = {}  # when measured, and whether it computed
 
+    def watch(self, owners: Iterable[int]) -> None:
+        for owner in set(owners) - self._processes.keys():
+            with suppress(psutil.Error, ValueError, OverflowError):
+                self._processes[owner] = psutil.Process(owner)
+
     def due_among(self, waiting: list[Task]) -> list[Task]:
         """A task waits while its program misses or computes, for PUT_OFF_SECONDS at most."""
         now = time.time()
         quiet_at: dict[int, float] = {}
         for task in waiting:
             quiet_at[task.owner] = max(task.due, quiet_at.get(task.owner, 0.0))
-        for owner in quiet_at.keys() - self._processes.keys():
-            with suppress(psutil.Error, ValueError, OverflowError):
-                self._processes[owner] = psutil.Process(owner)
+        self.watch(quiet_at)
         at_work = {
             owner
             for owner in self.running() & quiet_at.keys()

@@ -202,6 +202,14 @@ def test_with_pocls_cache_or_its_specialization_off(alone, variable):
     assert alone.call(run_what_never_ran) == ("hit", 14, 1)
 
 
+def test_a_variable_of_the_program_gets_its_first_value_though_nothing_ran(on):
+    machine = on("pocl7", PROGCACHE_BACKGROUND="0")
+    code = "__global int g = 7;" + kernel_of("g")
+    machine.call(lambda: status(build(code, "-cl-std=CL3.0")))
+    machine.empty_driver_caches()
+    assert machine.build(code, "-cl-std=CL3.0") == (7, "hit")
+
+
 def test_a_fork_of_multiprocessing_stores_its_own_programs(alone):
     def app():
         child = multiprocessing.get_context("fork").Process(target=run_k)

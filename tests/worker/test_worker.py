@@ -175,14 +175,12 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
             (store / "store.sqlite").write_bytes(b"junk")  # whoever opens this sets it aside
             (store / "progcache-worker.lock").touch()
 
-        sys.argv[1:], time.sleep = [str(store), "1000000000"], replace_the_store
+        sys.argv[1:], time.sleep = [str(store), "1000000000", str(os.getpid())], replace_the_store
         service.main()
         return sorted(os.listdir(store))
 
     machine.build(kernel_of(1))
     machine.wait_for_worker()
-    later = time.time() + 1000
-    machine.sql("INSERT INTO tasks SELECT key, 'build', ?, ? FROM entries", os.getpid(), later)
     assert machine.call(worker) == ["progcache-worker.lock", "store.sqlite"]
 
 

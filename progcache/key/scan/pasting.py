@@ -118,15 +118,19 @@ def _is_balanced(text: bytes) -> bool:
 
 def _calls(code: bytes, names: set[bytes]) -> list[bytes] | None:
     """Returns the outermost calls that contain one of the names, or None if an end is unclear."""
-    calls = [call for call in _outermost_calls(code) if not names.isdisjoint(lexing.words(call))]
+    calls = [code]
+    # Cutting into statements first is far quicker, as few have such a name.
+    for beginning in (rb";", rb"\w+|[;{}]"):
+        parts = (part for each in calls for part in _outermost(each, beginning))
+        calls = [part for part in parts if not names.isdisjoint(lexing.words(part))]
     # With a directive inside it, a call may end elsewhere than it seems to.
     return None if any(b"#" in call[: call.rfind(b")") + 1] for call in calls) else calls
 
 
-def _outermost_calls(code: bytes) -> Iterator[bytes]:
-    """Yields each word with the parentheses that follow it. An unclosed one runs to the end."""
+def _outermost(code: bytes, beginning: bytes) -> Iterator[bytes]:
+    """Cuts before each `beginning` that is outside parentheses. An unclosed one runs to the end."""
     start = depth = 0
-    for token in re.finditer(rb"\w+|[();{}]", code):
+    for token in re.finditer(beginning + rb"|[()]", code):
         if not depth and token[0] != b"(":
             yield code[start : token.start()]
             start = token.start()

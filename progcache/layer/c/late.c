@@ -16,6 +16,7 @@ struct held {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct held all[LAYER_HELD_PROGRAMS]; // the oldest first
 static atomic_uint count, finished;
+static atomic_bool has_given_up;
 
 static void take_lock(void) {
     pthread_mutex_lock(&lock);
@@ -59,7 +60,7 @@ static void finish(struct held held) {
 }
 
 static void finish_each(bool only_released) {
-    while (count) {
+    while (count && !has_given_up) {
         take_lock();
         unsigned place = 0;
         while (only_released && place < count && !is_released(all[place]))
@@ -95,7 +96,8 @@ static void finish_at_exit(void) {
         struct timespec deadline = {time(NULL) + LAYER_EXIT_SECONDS, 0};
         is_running = pthread_timedjoin_np(thread, NULL, &deadline);
     }
-    count = 0; // the driver's compiler is about to be torn down; the worker does what is left
+    if (count) // the driver's compiler is about to be torn down, so the worker must do the rest
+        has_given_up = true;
 }
 
 void hold_late(struct result *result, cl_program code) {

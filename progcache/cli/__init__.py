@@ -9,6 +9,10 @@ from progcache.errors import BadType, BadValue, Error
 from progcache.settings import misspellings
 from progcache.values.text import printable
 
+TYPE_CHECKING = False  # importing `typing` would slow `run`
+if TYPE_CHECKING:
+    from typing import TextIO
+
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
@@ -23,23 +27,25 @@ def main(argv: list[str] | None = None) -> int:
             return run(words[1:])
         from progcache.cli.arguments import dispatch
 
-        status = dispatch(words)
-        sys.stdout.flush()
+        return dispatch(words)
     except Error as error:
         say(str(error))
         return BAD_USAGE if isinstance(error, BadValue | BadType) else FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:  # the reader has closed the pipe, as `| head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return OK
     except OSError as error:
         say(str(error))
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # stdout may be on a full disk
         return FAILED
-    return status
+
+
+def write(line: str, stream: TextIO) -> None:
+    """Goes on in silence if the reader has gone, as `| head` does, so the exit status stays true."""
+    try:
+        print(line, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python's exit would fail
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise
 
 
 def say(text: str, start: str = "progcache: ") -> None:
@@ -52,4 +58,4 @@ def say(text: str, start: str = "progcache: ") -> None:
 
         width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
         line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)
-    print(line, file=sys.stderr, flush=True)
+    write(line, sys.stderr)

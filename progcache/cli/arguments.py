@@ -64,7 +64,9 @@ def parser() -> argparse.ArgumentParser:
         "wait until entries are stored and uploaded",
         "--timeout 2min",
     )
-    wait.add_argument("--timeout", metavar="S", help="give up after S seconds (default: never)")
+    wait.add_argument(
+        "--timeout", metavar="TIME", help="give up after TIME, like 90 or 2min (default: never)"
+    )
 
     stats = _command(commands, "stats", "contents:stats", "show hits and time saved", "--json")
     _flag(stats, "--reset", "set the counters to zero first")

@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 
+from progcache.cli import write
 from progcache.values.text import counted, printable
 
 
 def as_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    write(json.dumps(value, indent=2), sys.stdout)
 
 
 def say(text: str = "", hanging: int = 2) -> None:
@@ -25,13 +26,13 @@ def say(text: str = "", hanging: int = 2) -> None:
     if width and len(text) > width:
         indent = " " * min(len(text) - len(text.lstrip()) + hanging, width // 2)
         text = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
-    print(text)
+    write(text, sys.stdout)
 
 
 def verbatim(lines: Iterable[str], indent: int = 0) -> None:
     """Prints lines of code without wrapping them."""
     for line in lines:
-        print(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))))
+        write(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))), sys.stdout)
 
 
 def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], numbers: int) -> None:
@@ -46,7 +47,7 @@ def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], num
             cell.rjust(width) if place >= len(row) - numbers else _fitted(cell, width)
             for place, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
-        print("  ".join(fitted))
+        write("  ".join(fitted), sys.stdout)
 
 
 def _fitted(text: str, width: int) -> str:
@@ -61,14 +62,6 @@ def _width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
-def console(stderr: bool = False) -> Console:
-    from rich.console import Console
-
-    stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else 10_000  # a pipe gets whole lines
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:
     """Prints a table with the last `numbers` columns right-aligned. An empty header is left out."""
     from rich.table import Table
@@ -80,10 +73,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
         grid.add_column(title, justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(_encodable(printable(str(cell)))) for cell in row))
-    screen = console()
+    width = None if sys.stdout.isatty() else 10_000  # a pipe gets whole lines
+    screen = Console(width=width, markup=False, highlight=False, emoji=False)
     with screen.capture() as captured:
         screen.print(grid)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    write("\n".join(line.rstrip() for line in captured.get().splitlines()), sys.stdout)
 
 
 def size(count: float) -> str:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 class Left(NamedTuple):
     """An entry that cannot be used elsewhere yet."""
 
+    key: str
     program: str
     reason: str
     detail: str
@@ -43,10 +44,11 @@ def wait(arguments: Namespace) -> int:
     if arguments.json:
         output.as_json({"finished": done, "left": [e._asdict() for e in left], "seconds": seconds})
     elif not keys:
-        output.say("Nothing is pending.")
+        where = "" if store.exists else f": there is no store in {store.directory}"
+        output.say(f"Nothing is pending{where}.")
     else:
         for each in left:
-            output.say(f"left: {each.program}: {each.detail} ({each.reason})")
+            output.say(f"left: {each.program} ({each.key[:7]}): {each.detail} ({each.reason})")
         output.say(f"{done} finished, {len(left)} left, in {duration(seconds)}.")
     return FAILED if left else OK
 
@@ -65,8 +67,8 @@ def after_run(keys: Mapping[str, set[str]], everything: bool, timeout: float | N
             left += finish(
                 store, with_tasks if everything else with_tasks & keys[directory], seconds
             )
-    for reason, detail in dict.fromkeys(each[1:] for each in left):
-        programs = [each.program for each in left if each[1:] == (reason, detail)]
+    for reason, detail in dict.fromkeys(each[2:] for each in left):
+        programs = [each.program for each in left if each[2:] == (reason, detail)]
         which = programs[0] if len(programs) == 1 else counted(len(programs), "program")
         words = f"{which} left unfinished: {detail} ({reason})"
         if chosen.strict and reason in (reasons.WORKER_FAILED.name, reasons.REMOTE_DOWN.name):
@@ -90,15 +92,16 @@ def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
         elif not tasks:
             continue
         elif not tasks & {BUILD, upload_kind(launcher.destination)}:
-            why = "upload", "it is meant for another shared store; set PROGCACHE_REMOTE to that one"
-        elif guard.problem:
             why = (
-                (reasons.WORKER_FAILED if BUILD in tasks else reasons.REMOTE_DOWN).name,
-                guard.problem,
+                "upload",
+                "set PROGCACHE_REMOTE as it was set for the program that built this entry",
             )
+        elif guard.problem:
+            reason = reasons.WORKER_FAILED if BUILD in tasks else reasons.REMOTE_DOWN
+            why = reason.name, guard.problem.removeprefix("uploads are waiting: ")
         else:
             why = "pending" if BUILD in tasks else "upload", _hindrance(store, timeout)
-        left.append(Left(f"{listed.module}/{listed.name}", *why))
+        left.append(Left(listed.key, f"{listed.module}/{listed.name}", *why))
     return left
 
 

@@ -93,6 +93,7 @@ def warm(arguments: Namespace) -> int:
         if not planned:
             output.say(
                 "No recipe matches. Recipes come from builds, --registry and `export --recipes`."
+                + " The shared store holds none." * bool(chosen.remote)
             )
         output.say(
             f"{'Interrupted: ' * interrupted}{stored} stored, "

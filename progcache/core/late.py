@@ -24,7 +24,7 @@ from progcache.core.faults import Faults
 from progcache.core.keeping import Keeper
 from progcache.core.launch import Launcher
 from progcache.store.write import Store
-from progcache.system import threads
+from progcache.system import report, threads
 from progcache.system.forks import ForkAware
 from progcache.values.answers import is_quick
 from progcache.values.entry import Entry
@@ -67,6 +67,8 @@ class Late:
         again = None
         with self._faults.guard():
             again = Compilation.again(build, compiler, keys, self._store.scans)
+            why = "the program asked for its binary, and only a quick one was stored"
+            report.tell(build.request.label, why, self._store.directory, keys)
             if build.alone and not self._store.readonly:
                 binary = compiler.binary(again.program, False)
                 self._keep(again, self._keeper_of(again), binary, may_be_quick=False)

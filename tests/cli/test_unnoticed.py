@@ -8,6 +8,7 @@ import signal
 import sys
 import termios
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -33,6 +34,12 @@ while (number := signal.sigwait(wanted)) != signal.SIGTERM:
 def start(machine, way, *command, **options):
     first, *rest = (*way, *command)
     return machine.start(*rest, python=first, **options)
+
+
+def closed_pipe():
+    reading, writing = os.pipe()
+    os.close(reading)
+    return open(writing, "wb")
 
 
 class Terminal:
@@ -97,6 +104,14 @@ def test_the_status_is_kept_if_the_caller_ignores_its_children(on, way, ending, 
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
     finish(start(on(), way, "sh", "-c", ending, preexec_fn=ignore_children), status)
+
+
+@pytest.mark.parametrize("stream", [closed_pipe, partial(open, "/dev/full", "wb")])
+@pytest.mark.parametrize(("ending", "status"), [("exit 0", 3), ("exit 4", 4), ("kill -9 $$", -9)])
+def test_the_status_is_kept_if_our_own_messages_cannot_be_written(on, stream, ending, status):
+    with stream() as file:
+        way = (*RUN, "--summary", "--require-hits")
+        finish(start(on(), way, "sh", "-c", ending, stderr=file), status)
 
 
 @WAYS

@@ -2,14 +2,15 @@
 
 import sys
 
-from tests.cli.test_unnoticed import in_a_terminal
+from tests.cli.test_unnoticed import closed_pipe, in_a_terminal
 from tests.inside import INCLUDING, hooked, kernel_of, seen
 from tests.worker.test_worker import NO_WORKER, killed_after_a_miss, miss
 
 
 def test_with_nothing_pending(on):
     machine = on()
-    assert machine.cli("wait").stdout == "Nothing is pending.\n" and not machine.store.exists()
+    assert machine.cli("wait").stdout.startswith("Nothing is pending: there is no store in ")
+    assert not machine.store.exists()
     assert "--timeout" in machine.cli("wait", "--timeout", "soon", status=2).stderr
 
 
@@ -33,8 +34,10 @@ def test_it_names_what_could_not_be_built(pocl):
 def test_it_names_what_could_not_be_uploaded(machine):
     shared = {"PROGCACHE_REMOTE": machine.write("a file", "") / "shared"}
     machine.call(lambda: seen(hooked(kernel_of(1))), env=shared | NO_WORKER)
-    assert "another shared store" in machine.cli("wait", status=1).stdout
+    assert "set PROGCACHE_REMOTE" in machine.cli("wait", status=1).stdout
     assert "(remote-down)" in machine.cli("wait", env=shared, status=1).stdout
+    with closed_pipe() as pipe:
+        machine.cli("wait", status=1, stdout=pipe)
     (machine.work / "a file").unlink()
     (machine.work / "a file").mkdir()
     assert machine.json("wait", env=shared)["finished"] == 1

@@ -14,6 +14,7 @@ import pytest
 
 import progcache
 from tests import inside
+from tests.harness import result_of
 from tests.inside import build, context, flush, kernel_of, seen, status, value
 from tests.layer import native
 from tests.layer.native import counts, values
@@ -135,7 +136,9 @@ def test_a_quick_hit_hands_out_the_full_binary_which_is_then_stored(alone):
 
     alone.call(run_k, "hooked")
     alone.empty_driver_caches()
-    outcome, size, binary = alone.call(save)
+    done = alone.cli("run", "--require-hits", script := alone.script(save), status=3)
+    alone.cli("run", "--require-hits", script)
+    outcome, size, binary = result_of(done)
     assert (outcome, size) == ("hit", len(binary))
     assert code_in(binary) == stored_code(alone) == LAUNCHED | GENERIC
 

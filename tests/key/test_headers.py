@@ -129,7 +129,9 @@ def test_files_as_editors_save_them(each):
         return results
 
     expected = [(1, "miss first-seen"), (2, "miss header-changed"), (2, "hit")]
-    assert each.call(app) == [(result, result) for result in expected]
+    # Running ahead could compile the second program first, which would make that a hit.
+    results = each.call(app, env={"PROGCACHE_BACKGROUND": 0})
+    assert results == [(result, result) for result in expected]
 
 
 def test_a_header_that_appears_later_is_noticed_without_the_word_include(machine):

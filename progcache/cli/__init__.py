@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def write(line: str, stream: TextIO) -> None:
-    """Goes on in silence if the reader has gone, as `| head` does, so the exit status stays true."""
+    """Goes on in silence if the reader has gone, as `| head` does. The exit status stays true."""
     try:
         print(line, file=stream, flush=True)
     except OSError as error:

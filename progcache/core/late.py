@@ -28,7 +28,8 @@ from progcache.system import report, threads
 from progcache.system.forks import ForkAware
 from progcache.values.answers import is_quick
 from progcache.values.entry import Entry
-from progcache.values.verdict import Uncacheable
+from progcache.values.record import Origin
+from progcache.values.verdict import Reason, Uncacheable
 
 
 class _Miss(NamedTuple):
@@ -69,9 +70,12 @@ class Late:
             again = Compilation.again(build, compiler, keys, self._store.scans)
             why = "the program asked for its binary, and only a quick one was stored"
             report.tell(build.request.label, why, self._store.directory, keys)
-            if build.alone and not self._store.readonly:
+            keeper = self._keeper_of(again)
+            # If the hit came from a bundle, the new entry has no signer that could be trusted.
+            will_serve = self._store.settings.trusted_keys is None or keeper.usable()
+            if build.alone and will_serve and not self._store.readonly:
                 binary = compiler.binary(again.program, False)
-                self._keep(again, self._keeper_of(again), binary, may_be_quick=False)
+                self._keep(again.entry_with(binary, 0, False), keeper, "imported")
         return again.program if again else None
 
     def _finish_miss(self, miss: _Miss, build: Build, compiler: Compiler[P], program: P) -> None:
@@ -85,14 +89,17 @@ class Late:
                 with suppress(Uncacheable):
                     program = Compilation.again(build, compiler, [key], scans).program
                     binary = compiler.binary(program, True)
-            compiled = Compilation(build, miss.keys, miss.seconds, scans, compiler, program)
-            self._keep(compiled, miss.keeper, binary)
+            if not miss.keeper.has_as_much(binary):
+                compiled = Compilation(build, miss.keys, miss.seconds, scans, compiler, program)
+                self._keep(compiled.entry_with(binary, 0, True), miss.keeper, "built")
 
     def _finish_hit(self, key: str, build: Build, compiler: Compiler[P], program: P) -> None:
         with self._faults.guard():
             if self._lacks_code(key, build):
                 again = Compilation.again(build, compiler, [key], self._store.scans)
-                self._keep(again, self._keeper_of(again), compiler.binary(again.program, True))
+                keeper, binary = self._keeper_of(again), compiler.binary(again.program, True)
+                if not keeper.has_as_much(binary):
+                    self._keep(again.entry_with(binary, 0, True), keeper, "imported")
 
     def _lacks_code(self, key: str, build: Build) -> bool:
         """Whether the store has less than PoCL has now. False if the key was purged or evicted."""
@@ -103,14 +110,14 @@ class Late:
     def _keeper_of(self, compiled: Compilation[P]) -> Keeper:
         return Keeper(self._store, compiled.build, 0, compiled.keys[0], self._launcher.destination)
 
-    def _keep(
-        self, compiled: Compilation[P], keeper: Keeper, binary: bytes, may_be_quick: bool = True
-    ) -> None:
-        if not binary or (may_be_quick and keeper.has_as_much(binary)):
-            return
-        if isinstance(entry := compiled.entry_with(binary, 0, may_be_quick), Entry):
-            keeper.in_full = not is_quick(entry)
-            keeper.keep_entry(entry, "built")
+    def _keep(self, entry: Entry | Reason, keeper: Keeper, origin: Origin) -> None:
+        """An entry that replaces another takes that one's origin, rather than `origin`.
+
+        PoCL unpacks a hit into its cache, so the new binary may hold the old one's code.
+        """
+        if isinstance(entry, Entry):
+            kept, keeper.in_full = keeper.usable(), not is_quick(entry)
+            keeper.keep_entry(entry, kept.origin if kept else origin, kept.signer if kept else None)
             if keeper.upload_to and self._store.settings.background:
                 self._launcher.start(builds=False, uploads=True)
 

@@ -161,7 +161,8 @@ class _Work:
                 entry = self._export(compiled)
             entry = self._with_machine_code(entry)
             # The program may have stored its own binary meanwhile.
-            if entry == kept.entry if kept else keeper.has_as_much(entry.binary):
+            is_there = (entry == kept.entry) if kept else keeper.has_as_much(entry.binary)
+            if is_there:
                 Tasks(self._store).finish_build(key)
                 return "present"
             if not self._store.catalog.progress(key):

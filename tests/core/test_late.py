@@ -160,6 +160,16 @@ def test_a_native_program_gets_the_full_binary_too(alone, late, first, second):
     assert stored_code(alone) >= GENERIC
 
 
+@pytest.mark.parametrize(("how", "origin"), [("REMOTE", "fetched"), ("BUNDLES", "imported")])
+def test_a_strangers_code_does_not_come_to_count_as_built_here(on, how, origin):
+    stranger, ours = on("pocl"), on("pocl")
+    places = {"REMOTE": stranger.home / "shared", "BUNDLES": stranger.home / "bundle"}
+    stranger.build(TWO, "-DV=1", env={"PROGCACHE_REMOTE": places["REMOTE"]})
+    stranger.cli("export", places["BUNDLES"])
+    ours.call(lambda: len(build(TWO, "-DV=1").binaries), env={f"PROGCACHE_{how}": places[how]})
+    assert stored_code(ours) >= GENERIC and ours.sql("SELECT origin FROM binaries") == [(origin,)]
+
+
 def test_the_binary_of_a_hit_has_its_code_though_a_header_was_edited(alone):
     def app():
         program = build('#include "v.h"\n' + TWO)

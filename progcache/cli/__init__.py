@@ -9,10 +9,6 @@ from progcache.errors import BadType, BadValue, Error
 from progcache.settings import misspellings
 from progcache.values.text import printable
 
-TYPE_CHECKING = False  # importing `typing` would slow `run`
-if TYPE_CHECKING:
-    from typing import TextIO
-
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
@@ -38,13 +34,14 @@ def main(argv: list[str] | None = None) -> int:
         return FAILED
 
 
-def write(line: str, stream: TextIO) -> None:
+def write(line: str, to_stderr: bool = False) -> None:
     """Goes on in silence if the reader has gone, as `| head` does. The exit status stays true."""
+    stream = sys.stderr if to_stderr else sys.stdout
     try:
         print(line, file=stream, flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python's exit would fail
-        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+        if not to_stderr and not isinstance(error, BrokenPipeError):
             raise
 
 
@@ -58,4 +55,4 @@ def say(text: str, start: str = "progcache: ") -> None:
 
         width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
         line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)
-    write(line, sys.stderr)
+    write(line, to_stderr=True)

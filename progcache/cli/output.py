@@ -17,7 +17,7 @@ from progcache.values.text import counted, printable
 
 
 def as_json(value: object) -> None:
-    write(json.dumps(value, indent=2), sys.stdout)
+    write(json.dumps(value, indent=2))
 
 
 def say(text: str = "", hanging: int = 2) -> None:
@@ -26,13 +26,13 @@ def say(text: str = "", hanging: int = 2) -> None:
     if width and len(text) > width:
         indent = " " * min(len(text) - len(text.lstrip()) + hanging, width // 2)
         text = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
-    write(text, sys.stdout)
+    write(text)
 
 
 def verbatim(lines: Iterable[str], indent: int = 0) -> None:
     """Prints lines of code without wrapping them."""
     for line in lines:
-        write(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))), sys.stdout)
+        write(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))))
 
 
 def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], numbers: int) -> None:
@@ -47,7 +47,7 @@ def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], num
             cell.rjust(width) if place >= len(row) - numbers else _fitted(cell, width)
             for place, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
-        write("  ".join(fitted), sys.stdout)
+        write("  ".join(fitted))
 
 
 def _fitted(text: str, width: int) -> str:
@@ -77,7 +77,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
     screen = Console(width=width, markup=False, highlight=False, emoji=False)
     with screen.capture() as captured:
         screen.print(grid)
-    write("\n".join(line.rstrip() for line in captured.get().splitlines()), sys.stdout)
+    write("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def size(count: float) -> str:

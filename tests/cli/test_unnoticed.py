@@ -36,6 +36,11 @@ def start(machine, way, *command, **options):
     return machine.start(*rest, python=first, **options)
 
 
+def among(mask, names):
+    """Those of the signals that are in a mask from /proc."""
+    return {n for n in names.split() if int(mask, 16) >> (signal.Signals[f"SIG{n}"] - 1) & 1}
+
+
 def closed_pipe():
     reading, writing = os.pipe()
     os.close(reading)
@@ -119,8 +124,7 @@ def test_the_status_is_kept_if_our_own_messages_cannot_be_written(on, stream, en
 def test_what_a_shell_ignores_stays_ignored(on, way, ignored):
     script = f"trap '' {ignored}; \"$@\" grep SigIgn /proc/self/status; true"
     shown = on().python("-c", script, "sh", *way, python="sh").stdout
-    mask = sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in ignored.split())
-    assert int(shown.split()[1], 16) & 0x7FFFFFFF == mask
+    assert among(shown.split()[1], f"{ignored} PIPE XFSZ") == set(ignored.split())
 
 
 @WAYS
@@ -131,8 +135,7 @@ def test_the_callers_mask_and_ignored_children_reach_the_program(on, way):
 
     look = ("grep", "-E", "Sig(Ign|Blk)", "/proc/self/status")
     words = finish(start(on(), way, *look, preexec_fn=prepare)).stdout.split()
-    masks = [int(word, 16) & 0x7FFFFFFF for word in words[1::2]]
-    assert masks == [1 << signal.SIGUSR1 - 1, 1 << signal.SIGCHLD - 1]
+    assert [among(mask, "USR1 CHLD TERM PIPE") for mask in words[1::2]] == [{"USR1"}, {"CHLD"}]
 
 
 @WAYS

@@ -33,6 +33,12 @@ def first_process(process):
     return first
 
 
+def run_with(limit, seconds):
+    """`run`, with one of its limits changed."""
+    boot = f"import sys; from progcache import cli, limits; limits.{limit} = {seconds}"
+    return sys.executable, "-c", f"{boot}; sys.exit(cli.main())", "run"
+
+
 def app():
     return seen(hooked(kernel_of(1)))
 
@@ -59,13 +65,13 @@ def test_run_waits_for_uploads_and_machine_code(major, on, container, program):
 
 
 def test_the_entries_of_a_program_that_is_stopped_are_finished(pocl, container, program):
-    process = container(pocl, *RUN, program("late"), "keeping", "pause_here")
+    run = run_with("STOPPED_CONTAINER_SECONDS", 50)  # the machine may be slow
+    process = container(pocl, *run, program("late"), "keeping", "pause_here")
     while "pause_here" not in process.stdout.readline():
         pass
     first_process(process).terminate()
     process.wait(60)
     finish(process, 128 + signal.SIGTERM)
-    pocl.cli("wait")  # on a slow machine, the time for a stopped container may not suffice
     assert pocl.stats("entries") == (1,)
 
 
@@ -104,9 +110,7 @@ def test_the_wait_ends_and_says_what_is_left(machine, container, ended_by):
         wait_until(lambda: os.path.exists("locked"))
         return result
 
-    seconds = 0.5 if ended_by == "time" else 1e6
-    boot = f"import sys; from progcache import cli, limits; limits.CONTAINER_SECONDS = {seconds}"
-    run = (sys.executable, "-c", f"{boot}; sys.exit(cli.main())", "run")
+    run = run_with("CONTAINER_SECONDS", 0.5 if ended_by == "time" else 1e6)
     variables = {"PROGCACHE_REMOTE": machine.home / "shared", "PROGCACHE_BACKGROUND": 0}
     process = container(machine, *run, machine.script(slow_uploader), env=variables)
     if ended_by == "signal":

@@ -115,6 +115,7 @@ def test_a_handle_that_is_built_with_other_options_is_not_stored_for_the_first(a
     assert values(native.run(alone, late, "keeping")) == [1] and counts(alone)[0] == 2
 
 
+@pytest.mark.slow
 def test_after_flush_the_entry_still_grows_and_the_program_has_its_full_binary(alone):
     def app():
         program = build(TWO, "-DV=1")
@@ -215,6 +216,7 @@ def test_with_pocls_cache_or_its_specialization_off(alone, variable):
     assert alone.call(run_what_never_ran) == ("hit", 14, 1)
 
 
+@pytest.mark.slow
 def test_a_variable_of_the_program_gets_its_first_value_though_nothing_ran(on):
     machine = on("pocl7", PROGCACHE_BACKGROUND="0")
     code = "__global int g = 7;" + kernel_of("g")
@@ -223,6 +225,7 @@ def test_a_variable_of_the_program_gets_its_first_value_though_nothing_ran(on):
     assert machine.build(code, "-cl-std=CL3.0") == (7, "hit")
 
 
+@pytest.mark.slow
 def test_a_fork_of_multiprocessing_stores_its_own_programs(alone):
     def app():
         child = multiprocessing.get_context("fork").Process(target=run_k)
@@ -233,6 +236,7 @@ def test_a_fork_of_multiprocessing_stores_its_own_programs(alone):
     assert alone.call(app) == 0 and stored_code(alone) == LAUNCHED
 
 
+@pytest.mark.slow
 def test_only_so_many_programs_are_held(alone):
     def app():
         from progcache import limits
@@ -244,6 +248,7 @@ def test_only_so_many_programs_are_held(alone):
     assert alone.call(app) == (1, [0, 1, 2]) and alone.stats("entries") == (3,)
 
 
+@pytest.mark.slow
 def test_another_thread_gets_its_full_binary_during_our_export(alone):
     def app():
         from progcache.opencl import capi

@@ -59,6 +59,7 @@ def test_warm_fetches_what_the_shared_store_has(another):
     assert second.build(kernel_of(1), env={"PROGCACHE_REMOTE": None}) == (1, "hit")
 
 
+@pytest.mark.slow
 def test_the_worker_fetches_too_but_only_what_is_trusted(on):
     first, trusting, wary = on("pocl"), on("pocl"), on("pocl", PROGCACHE_TRUSTED_KEYS="")
     for machine in (trusting, wary, first):

@@ -6,7 +6,7 @@ from statistics import median
 from time import perf_counter
 
 from progcache.store.journal import SCANS
-from tools.machine import Machine
+from tools.machine import Machine, wait_until, workers_of
 
 HERE = Path(__file__).parent
 WORKLOADS = {
@@ -31,6 +31,7 @@ class Bench:
 
     def copy_of(self, machine):
         """A new machine to which only the store came along."""
+        wait_until(lambda: not workers_of(machine.store))  # the last one deletes SQLite's log
         new = self.machine()
         # Leave out the remembered scans: a new machine has to hash the driver's files itself.
         shutil.copytree(machine.store, new.store, ignore=shutil.ignore_patterns(SCANS))

@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from benchmarks.common import HERE
 
 _FOLDER = HERE / "workloads"
-_PYTEST = ("-m", "pytest", "-qq", "-c", os.devnull, "--noconftest", "-p", "no:cacheprovider")
+_PYTEST = ("-m", "pytest", "-qq", "--disable-warnings", "--noconftest", "-c", os.devnull)
+_PYTEST += ("-p", "no:cacheprovider")
 
 
 def _python(package, file, *before):

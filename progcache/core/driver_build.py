@@ -187,12 +187,19 @@ def _matching(pattern: str, listings: dict[str, list[str]]) -> Iterator[str]:
 
 
 def _content_digest(path: str) -> bytes:
+    """Reads in blocks that fit the processor's cache, which is several times quicker."""
     state, block = xxh3_128(), bytearray(limits.MIB // 4)
+    prefix, rest = _conda_prefix(path), b""
     with open(path, "rb", buffering=0) as file:
-        if prefix := _conda_prefix(path):
-            return xxh3_128(_without_prefix(file.readall(), prefix)).digest()
         while size := file.readinto(block):
-            state.update(memoryview(block)[:size])
+            if not prefix:
+                state.update(memoryview(block)[:size])
+                continue
+            data = rest + memoryview(block)[:size]
+            end = data.rstrip(b"\0").rfind(b"\0") + 1  # so that no string leaves its padding
+            state.update(_without_prefix(data[:end], prefix))
+            rest = data[end:]
+    state.update(rest and _without_prefix(rest, prefix))
     return state.digest()
 
 

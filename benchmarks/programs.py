@@ -59,6 +59,8 @@ def variables_on(machine):
     is_gpu = machine.driver.name == "nvidia"
     return {
         "HOME": str(machine.home),
+        # OpenCV would use /var/tmp, which all machines share, until XDG_CACHE_HOME exists.
+        "OPENCV_OPENCL_CACHE_DIR": str(machine.home / "caches" / "opencv"),
         "OPENCV_OPENCL_DEVICE": ":GPU:" if is_gpu else ":CPU:",
         "HASHCAT_DEVICE": "--backend-ignore-cuda" if is_gpu else "-D1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",

@@ -51,12 +51,10 @@ def all_devices() -> list[cl.Device]:
     return [device for platform in platforms for device in platform.get_devices()]
 
 
-def load_only(library: str, scratch: str) -> None:
-    """Has pyopencl's loader take this driver and no other. Call it before any OpenCL call."""
-    with open(os.path.join(scratch, "driver.icd"), "wb") as file:
-        file.write(os.fsencode(library) + b"\n")
+def load_drivers_from(vendors: str) -> None:
+    """Has pyopencl's loader take only this folder's .icd files. Call it before any OpenCL call."""
     before = os.environ.pop(_VENDORS, None)
-    os.environ[_VENDORS] = os.path.join(scratch, "")  # CUDA's loader needs the last slash
+    os.environ[_VENDORS] = os.path.join(vendors, "")  # CUDA's loader needs the last slash
     all_devices()
     del os.environ[_VENDORS]  # or it would get into recipes
     os.environ.update({} if before is None else {_VENDORS: before})

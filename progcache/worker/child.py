@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from progcache import limits
@@ -66,9 +67,12 @@ def main() -> None:
     def tell(answer: Answer) -> None:
         print(json.dumps(answer), file=answers, flush=True)
 
-    threading.Thread(target=read_jobs, daemon=True).start()
     if library := recipes.installed(os.getenv(LIBRARY_VARIABLE, "")):
-        devices.load_only(library, scratch)
+        # Written first, because `read_jobs` may begin to remove the folder at once.
+        Path(scratch, "driver.icd").write_bytes(os.fsencode(library) + b"\n")
+    threading.Thread(target=read_jobs, daemon=True).start()
+    if library:
+        devices.load_drivers_from(scratch)
     while True:
         with Faults().guard(quiet=True) as guard:
             answer = _attempt(store, decode(jobs.get()), tell)

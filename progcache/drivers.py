@@ -50,6 +50,8 @@ class Driver(NamedTuple):
     tidies_options: bool = False  # reports the build options with different blanks
     options_echo: bytes = b""  # the log's text before the options, including those from variables
     keeps_equal_build: bool = False  # does nothing when built again with the same options
+    # What of one build shows in the next build of the same handle. "logs" includes "errors".
+    rebuild_remembers: Literal["nothing", "errors", "logs"] = "logs"
     loaded_objects_differ: bool = False  # so a link that misses must build its inputs from source
     links_take_language: bool = False  # a link takes -cl-std from its inputs; a binary forgets it
     makes_machine_code: bool = False  # compiles a loaded binary further; the entry keeps the result
@@ -162,6 +164,7 @@ POCL = Driver(
     hides_arguments=True,
     null_options_show_arguments=True,
     tidies_options=True,
+    rebuild_remembers="nothing",
 )
 INTEL_CPU = Driver(
     "intel",
@@ -188,6 +191,7 @@ INTEL_CPU = Driver(
     own_cache_overlooks="nothing",  # it has no cache
     options_echo=b"Options used by backend compiler:",
     keeps_equal_build=True,
+    rebuild_remembers="errors",  # after one compile error, every later build fails too
     loaded_objects_differ=True,  # objects loaded from a binary have no argument info
 )
 INTEL_GPU = Driver(
@@ -280,6 +284,7 @@ MESA = Driver(
     searches_own_folders=True,
     implicit_headers=("opencl-c-base.h", "opencl-c.h"),
     own_cache_overlooks="more",  # an edited header, and the build of LLVM
+    rebuild_remembers="errors",  # a build that fails reports the options of the last good one
 )
 OCLGRIND = Driver(
     "oclgrind",
@@ -291,6 +296,7 @@ OCLGRIND = Driver(
     opaque_variables="OCLGRIND_PCH_DIR",
     own_files=("oclgrind/*/opencl-c*", "../include/oclgrind/opencl-c*"),
     system_dirs=("include", "/remapped", "/*"),
+    rebuild_remembers="nothing",
     own_cache_overlooks="nothing",  # it has no cache
 )
 # Untested. Apple's binary is said to hold the source and options, and to be compiled when loaded.

@@ -30,7 +30,7 @@ OF_THE_HOOK = OF_A_HIT | ours("""
     opencl.patches opencl.pocl opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
-    layer layer.call layer.compiler layer.compiling layer.helper layer.messages
+    layer layer.call layer.compiler layer.compiling layer.helper layer.messages layer.start
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}

@@ -9,11 +9,14 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from progcache import settings
-from progcache.cli import OK, output, say
+from progcache.cli import FILLING_THE_STORE, OK, output, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
+from progcache.store.upkeep import Stats
 from progcache.store.write import Store
+from progcache.values import reasons
 from progcache.values.record import Listed, Purged
+from progcache.values.text import counted
 
 
 def local_store(repair: bool = False) -> Store:
@@ -55,6 +58,14 @@ def show_totals(
             output.say()
             header = (title, "Entries", "Size", "Hits")[:columns]
             output.table(header, (row[:columns] for row in rows), numbers=columns - 1)
+
+
+def say_own_binaries(stats: Stats) -> None:
+    if count := stats.reasons.get(reasons.OWN_BINARY.name):
+        output.say()
+        output.say(f"Programs have made {counted(count, 'build')} from binaries of their own.")
+        for line in FILLING_THE_STORE:
+            output.say(line)
 
 
 def age(arguments: Namespace) -> float | None:

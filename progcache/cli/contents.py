@@ -10,7 +10,7 @@ from typing import Any
 
 from progcache import drivers
 from progcache.cli import OK, output
-from progcache.cli.common import local_store, show_totals
+from progcache.cli.common import local_store, say_own_binaries, show_totals
 from progcache.core.diagnosis import header_names
 from progcache.errors import BadValue, Error
 from progcache.store.catalog import Catalog
@@ -72,6 +72,7 @@ def stats(arguments: Namespace) -> int:
         output.say()
         counts = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
         output.table(("Reason", "Meaning", "Count"), counts, numbers=1)
+    say_own_binaries(found)
     return OK
 
 

@@ -161,7 +161,7 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
             second = _answer("no hit", _under_run("--require-hits", *program), store)
     through = f"through {os.path.realpath(found[0])}"
     if loaders.VARIABLE in variables:
-        through += ", in place of the system's loader, which has no layers"
+        through += ", in place of the system's loader, which cannot load progcache"
     if not first["device"]:
         yield Check("layer", "note", f"not tried: no device is seen {through}")
     elif not first["right"] or not second["right"]:

@@ -13,6 +13,7 @@ from progcache.cli.common import (
     local_store,
     matching,
     nothing_matches,
+    say_own_binaries,
     show_purged,
     show_totals,
 )
@@ -23,6 +24,7 @@ from progcache.remote.tier import Tier
 from progcache.remote.urls import destination_of, open_signer, open_tier
 from progcache.settings import absolute, load
 from progcache.store.read import FORMAT
+from progcache.store.upkeep import Upkeep
 
 
 def export(arguments: Namespace) -> int:
@@ -40,6 +42,7 @@ def export(arguments: Namespace) -> int:
         if exported.kept:
             output.say(f"That includes {output.entries(exported.kept)} kept from the old file.")
         _say_unsigned(exported.unsigned)
+        say_own_binaries(Upkeep(store).stats())
     return OK
 
 

@@ -140,6 +140,8 @@ class Held(Protocol):
 class Compiler(Protocol[P]):
     """The calls into the driver that one build needs."""
 
+    failure: type[Exception]  # what `compile` raises when the driver refuses the build
+
     def compile(self, options: bytes) -> P:
         """Builds from source. Its exceptions, such as a compile error, reach the build's caller."""
 

@@ -9,7 +9,7 @@ from progcache import drivers
 from progcache.core.driver_build import DriverBuild, Loaded
 from progcache.drivers import Driver
 from progcache.key.identity import Identity, Includes, host_cpu
-from progcache.system.environment import Start
+from progcache.system.environment import Start, without_our_layer
 from progcache.system.files import content_of
 from progcache.values import reasons
 from progcache.values.entry import digest
@@ -133,7 +133,7 @@ class Steering:
     @property
     def loader_variables(self) -> dict[str, str]:
         variables = self._driver.loader_variables(self._at_start.variables | self._now())
-        return variables | {drivers.LIBRARY_VARIABLE: self.library}
+        return without_our_layer(variables) | {drivers.LIBRARY_VARIABLE: self.library}
 
     @property
     def own_cache(self) -> str:

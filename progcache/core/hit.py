@@ -76,6 +76,10 @@ class Flow:
         self.building_threads.add(threading.get_ident())
         try:
             result = self._obtain(build, compiler, self.preloaded)
+        except compiler.failure:
+            if not (build.bypass and build.bypass.reason in HANDS_OFF):
+                self.count_bypass(build.request, reasons.BUILD_FAILED.bypass())
+            raise
         finally:
             self.building_threads.discard(threading.get_ident())
         self._record(build.request, result, perf_counter() - start)
@@ -86,6 +90,19 @@ class Flow:
             self._restart_overdue_tasks()
         self._spare_descriptors()
         return result
+
+    def count_bypass(self, request: BuildRequest, verdict: Verdict) -> None:
+        """Records a build that gave no program, or that went to the driver without `obtain`."""
+        result = Result(None, reasons.DISABLED.bypass() if self.settings.disabled else verdict)
+        with self.faults.guard() as opening:
+            if result.verdict.reason not in HANDS_OFF:
+                self.reader.has_tasks("")  # raises if we must leave the store alone
+                if verdict.reason not in reasons.NOTHING_TO_CACHE:
+                    _ = self.misses  # it writes the history
+        if not opening.verdict:
+            self._record(request, result, 0.0)
+        elif report.is_wanted():
+            self._report(request, result, set())
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
         """Loads a program for `Cache.warm`, or returns None. The app's build counts the hit."""
@@ -175,8 +192,11 @@ class Flow:
                 awaited = set(filter(self.reader.has_tasks, awaited))
             if not awaited and not report.wants(report.HITS):
                 return
-        why = None if verdict.reason in (None, reasons.PASS_THROUGH) else verdict.detail
-        report.tell(request.label, why, self.reader.directory, awaited, saved)
+        if verdict.reason in reasons.NOTHING_TO_CACHE:
+            report.tell(request.label, None, self.reader.directory, reason=verdict.reason_name)
+        else:
+            why = verdict.detail if verdict.reason else None
+            report.tell(request.label, why, self.reader.directory, awaited, saved)
 
     def _restart_overdue_tasks(self) -> None:
         """Tasks are overdue if their worker was killed, or the shared store was down for long."""

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from progcache.remote.client import Client
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
-_NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, reasons.PASS_THROUGH)
+_NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, *reasons.NOTHING_TO_CACHE)
 # Misses that are likely to come again in every run.
 _RECURRING = (
     *(reasons.HEADERS_VANISHED, reasons.DEVICE_MISSING),

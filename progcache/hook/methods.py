@@ -12,6 +12,7 @@ import pyopencl as cl
 from progcache.api.cache import Cache
 from progcache.hook import installed
 from progcache.opencl import internals, patches
+from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.patches import Method, wrap
 from progcache.opencl.programs import (
@@ -26,6 +27,7 @@ from progcache.system import report
 from progcache.values import reasons
 from progcache.values.request import (
     ANY_CALLER,
+    NO_KERNEL,
     BuildRequest,
     Files,
     Kind,
@@ -89,7 +91,19 @@ def _build(
     cache_dir: Any = None,
 ) -> Any:
     done = _through_the_cache(self, "build", options, devices, (), cache_dir)
-    return self if done else original(self, options, devices, cache_dir)
+    if done:
+        return self
+    if not _caches or not internals.is_from_binary(self):
+        return original(self, options, devices, cache_dir)
+    cache = _caches[0]
+    with past_the_layer():
+        built = original(self, options, devices, cache_dir)
+    with cache._faults.guard():
+        request = BuildRequest(
+            ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=_calling_package()
+        )
+        cache._flow.count_bypass(request, reasons.OWN_BINARY.bypass())
+    return built
 
 
 def _compile(

@@ -6,7 +6,7 @@ import os
 import sys
 
 from progcache.layer import compiling
-from progcache.system.environment import LAYER_LIBRARY, LAYERS_VARIABLE, layers_in
+from progcache.system.environment import LAYER_LIBRARY, LOADERS_LISTS, listed_in
 from progcache.system.imports import import_path
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -25,10 +25,13 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
     path = library()
     if path is None or os.pathsep in path or not sys.executable:
         return {}
+    libraries = environment.get("LD_LIBRARY_PATH")
+    # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {
-        # Our layer goes first in the list, which is nearest to the driver. Other layers then see
-        # the program's own calls, and whatever they change in a build reaches the key.
-        LAYERS_VARIABLE: os.pathsep.join([path, *layers_in(environment, ours=False)]),
+        name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])
+        for name in LOADERS_LISTS
+    } | {
         "_PROGCACHE_PYTHON": sys.executable,
         "_PROGCACHE_IMPORTS": import_path(),
+        "_PROGCACHE_LIBRARIES": f"LD_LIBRARY_PATH={libraries}" if libraries else "",
     }

@@ -29,8 +29,14 @@ _OBSTACLES = (
     None,
     reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
     reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
+    reasons.UNSEEN.bypass("the program was made by a call that progcache did not see"),
+    reasons.UNSEEN.bypass("the build lists a device twice, or has other unusual arguments"),
+    reasons.OWN_BINARY.bypass(),
+    reasons.PASS_THROUGH.bypass(),
 )
-TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY = range(3)  # `enum purpose` in c/job.h
+TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT = range(4)  # `enum purpose` in c/job.h
+# Where pyopencl's own cache is on, it ends each source with this unused line and a random name.
+_RANDOM_LINE = b"\n\n__constant int pyopencl_defeat_cache_"
 
 
 class Environments(NamedTuple):
@@ -60,9 +66,12 @@ class Call:
         step, kind = STEPS[reader.number()], KINDS[reader.number()]
         has_options = reader.number()
         options, code = reader.sized(), reader.sized()
+        code = _without_random_line(code) if kind == "text" else code
         constants = dict(Reader(reader.sized()).each(lambda r: (r.number() % (1 << 32), r.sized())))
         headers = Reader(reader.sized()).each(lambda r: (os.fsdecode(r.sized()[:-1]), r.sized()))
-        self._bypass = _OBSTACLES[reader.number()]
+        self._bypass = self.obstacle = _OBSTACLES[reader.number()]
+        if self.purpose == TO_COUNT and b"-x spir" in options:
+            self.obstacle = reasons.UNSEEN.bypass("the binary is SPIR, which the driver compiles")
         texts = [code] * (kind == "text") + [text for _, text in headers]
         # A driver may take a NUL as the end of one string, or of the whole source.
         if any(b"\0" in text.rstrip(b"\0") for text in texts):
@@ -142,6 +151,12 @@ class Call:
         return marshal.dumps(
             (_plain(as_keyed(self.request, result.keys)), keys, bool(result.entries))
         )
+
+
+def _without_random_line(code: bytes) -> bytes:
+    source, _, rest = code.rpartition(_RANDOM_LINE)
+    name, _, end = rest.partition(b" ")
+    return source if source and name.isalnum() and end == b"= 0;" else code
 
 
 def _view_from(directory: str) -> bytes:

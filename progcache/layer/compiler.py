@@ -19,7 +19,7 @@ from progcache.layer.messages import (
     text,
 )
 from progcache.opencl.queries import ProgramQueries
-from progcache.values.answers import Answer, Question
+from progcache.values.answers import BUILD_INFO, BUILD_LOG, Answer, Question
 from progcache.values.request import BuildRequest
 
 FROM_SOURCE = 0
@@ -36,6 +36,8 @@ class LayerCompiler(ProgramQueries[int]):
     only the latest. Those that `compile_input` makes are -1, -2, ...
     """
 
+    failure: type[Exception] = CompileError
+
     def __init__(self, channel: Channel, executable: bool, directory: str) -> None:
         self._channel = channel
         self._executable = executable
@@ -44,12 +46,14 @@ class LayerCompiler(ProgramQueries[int]):
         self._inputs_compiled = 0
         self._replaced = b""
         self.compiled_with: bytes | None = None
+        self.has_failed = False
         self.finish: Finish[int] | None = None  # set if the layer is to hold the program
 
     def compile(self, options: bytes) -> int:
         self.compiled_with = options
         reply = Reader(self._channel.order(messages.COMPILE, text(options) + self._replaced))
         if reply.number():
+            self.has_failed = True
             raise CompileError
         if os.fsdecode(reply.sized()) != self._directory:  # the key may name other headers
             raise Error("another thread changed the working directory during the build")
@@ -74,6 +78,12 @@ class LayerCompiler(ProgramQueries[int]):
 
     def replace_input(self, place: int, program: int) -> None:
         self._replaced += numbers(place, ~program)
+
+    def logs(self, devices: int) -> list[bytes]:
+        """The log of the program's own build, for each device."""
+        questions = [Question(BUILD_INFO, BUILD_LOG, place) for place in range(devices)]
+        answers = self.ask(FROM_SOURCE, questions)
+        return [log.rstrip(b"\0") for log in answers if isinstance(log, bytes)]
 
     def memory_map(self) -> bytes:
         return self._channel.order(messages.MEMORY_MAP)

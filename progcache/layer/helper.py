@@ -21,7 +21,7 @@ from progcache.core.faults import WARNING, Faults
 from progcache.core.hit import Flow
 from progcache.errors import Error
 from progcache.layer import messages
-from progcache.layer.call import TO_BUILD, TO_FINISH, Call
+from progcache.layer.call import TO_BUILD, TO_COUNT, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
 from progcache.layer.messages import Broken, Channel, numbers, section, sized, text
 from progcache.system import report
@@ -36,9 +36,8 @@ _channels: set[Channel] = set()
 def main() -> None:
     with suppress(OSError):  # under an old kernel, the layer leaves the high descriptors open
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-    # These variables are meant for the program. The worker would inherit them, so they would
-    # configure its Python, or apply the user's layers to a recipe a second time.
-    for name in [name for name in os.environ if name.startswith(("PYTHON", "OPENCL_LAYERS"))]:
+    # These variables are meant for the program's Python, and the worker would inherit them.
+    for name in [name for name in os.environ if name.startswith("PYTHON")]:
         del os.environ[name]
 
     control = socket.socket(fileno=0)
@@ -104,31 +103,44 @@ class Door:
         compiler = LayerCompiler(channel, call.request.executable, call.directory)
         if call.purpose == TO_BUILD:
             channel.send(messages.DONE, self._build(call, compiler, channel))
+        elif call.purpose == TO_COUNT:
+            self._count(call)
+            channel.send(messages.DONE)
         else:
             channel.send(messages.DONE, self._resume(call, compiler))
+
+    def _count(self, call: Call) -> None:
+        assert call.obstacle
+        try:
+            self._working_flow().count_bypass(call.request, call.obstacle)
+        except Error as error:
+            report.tell(call.request.label, str(error))
+
+    def _working_flow(self) -> Flow:
+        if isinstance(self._flow, Error):
+            raise self._flow.with_traceback(None)
+        return self._flow
 
     def _build(self, call: Call, compiler: LayerCompiler, channel: Channel) -> bytes:
         request, build, result = call.request, None, Result(FROM_SOURCE, HIT)
         try:
-            if isinstance(self._flow, Error):
-                raise self._flow.with_traceback(None)
-            result = self._flow.obtain(build := call.build(compiler), compiler)
+            result = self._working_flow().obtain(build := call.build(compiler), compiler)
         except CompileError:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
             report.tell(request.label, str(error))
             if compiler.compiled_with is None:
                 channel.order(messages.COMPILE, text(request.options))
-        entries, answers, keeps_equal_build = result.entries, b"", False
+        entries, answers = result.entries, b""
         if build and (entries or compiler.compiled_with not in (None, request.options)):
             answers = _answers(request.options, build, compiler, result.program, entries)
-            keeps_equal_build = all(device.driver.keeps_equal_build for device in build.devices)
         name, has_quick_binary = os.urandom(8), any(map(is_quick, entries))
         is_late = bool(compiler.finish and result.keys)
         if compiler.finish and is_late:
             self._unfinished[name] = compiler.finish
         ticket = call.ticket(result, name) if is_late or has_quick_binary else b""
-        flags = bool(entries), bool(entries) and keeps_equal_build, is_late, has_quick_binary
+        next_build = _of_next_build(build, compiler, entries) if build else (False, False)
+        flags = bool(entries), *next_build, is_late, has_quick_binary
         return numbers(*flags) + sized(call.receipt(result)) + sized(ticket) + answers
 
     def _resume(self, call: Call, compiler: LayerCompiler) -> bytes:
@@ -141,6 +153,20 @@ class Door:
                 program = self._flow.misses.late.in_full(build, compiler, call.earlier_keys)
                 return b"" if program is None else numbers(program)
         return b""
+
+
+def _of_next_build(
+    build: Build, compiler: LayerCompiler, entries: Sequence[Entry]
+) -> tuple[bool, bool]:
+    """Whether the same build of this handle would do nothing, and another be like a first one."""
+    rows = [device.driver for device in build.devices]
+    remembered = {row.rebuild_remembers for row in rows}
+    if compiler.has_failed:
+        return False, remembered == {"nothing"}
+    has_log = "logs" in remembered and any(
+        log.strip() for log in ([entry.log for entry in entries] or compiler.logs(len(rows)))
+    )
+    return all(row.keeps_equal_build for row in rows), not has_log
 
 
 def _answers(

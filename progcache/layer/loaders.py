@@ -1,5 +1,6 @@
-"""Finds the OpenCL loader that a program will get, and replaces it if it has no layers.
+"""Finds the OpenCL loader that a program will get, and replaces it if it cannot load our layer.
 
+That is ocl-icd before 2.3, which reads neither OPENCL_LAYERS nor OCL_ICD_FILENAMES.
 `progcache run` waits for this module, so it imports little and avoids starting processes.
 """
 
@@ -10,6 +11,7 @@ import sys
 from binascii import crc32
 
 from progcache.system import libraries
+from progcache.system.environment import LOADERS_LISTS
 from progcache.system.files import Draft, content_of, user_caches
 
 VARIABLE = "LD_LIBRARY_PATH"
@@ -18,8 +20,9 @@ NAMES = ("libOpenCL.so.1", "libOpenCL.so")  # programs link to the first, and op
 _FOLDERS = "progcache-loaders"
 
 
-def has_layers(loader: str) -> bool:
-    return b"clInitLayer" in content_of(loader)
+def can_load_us(loader: str) -> bool:
+    content = content_of(loader)
+    return any(name.encode() in content for name in LOADERS_LISTS)
 
 
 def found(name: str, environment: dict[str, str]) -> list[str]:
@@ -28,29 +31,29 @@ def found(name: str, environment: dict[str, str]) -> list[str]:
 
 
 def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
-    """Returns the variables that give programs a loader with layers, and why not if that fails."""
+    """Returns the variables that give programs a loader that can load us, or why none does."""
     folders = _folders(environment)
     theirs = [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
     plain = {VARIABLE: ":".join(theirs)}
     candidates = [found(name, plain) for name in NAMES]
-    lacking = next((paths[0] for paths in candidates if paths and not has_layers(paths[0])), None)
+    lacking = next((paths[0] for paths in candidates if paths and not can_load_us(paths[0])), None)
     if lacking is None:
         return {}, None
-    why = f"{lacking} has no layers"
+    why = f"{lacking} cannot load progcache"
     if b"OpenCL/vendors" not in content_of(lacking):  # another loader would not find its devices
         return {}, f"{why}, and is a driver rather than a loader"
-    better = next(filter(has_layers, [*of_pyopencl(), *candidates[0]]), None)
+    better = next(filter(can_load_us, [*of_pyopencl(), *candidates[0]]), None)
     if better is None:
         return {}, f"{why}; install ocl-icd 2.3 or later"
     try:
         folder = _links_to(os.path.realpath(better), environment)
     except OSError as error:
-        return {}, f"{why}, and links to a loader with layers cannot be made: {error}"
+        return {}, f"{why}, and links to a newer loader cannot be made: {error}"
     return {VARIABLE: ":".join([folder, *theirs])}, None
 
 
 def brought_by(program: str, environment: dict[str, str]) -> str | None:
-    """The loader that the program finds by its own search path (RPATH), if it has no layers."""
+    """The loader that the program finds by its own search path (RPATH), if it cannot load us."""
     described = libraries.Elf(program)
     if not (linker := described.linker) or not described.search_path:
         return None
@@ -71,7 +74,7 @@ def brought_by(program: str, environment: dict[str, str]) -> str | None:
         pass
     loaders = (line for line in lines if line.lstrip().startswith("libOpenCL"))
     paths = (line.partition(" => ")[2].rpartition(" (")[0] for line in loaders)
-    return next((path for path in paths if path and not has_layers(path)), None)
+    return next((path for path in paths if path and not can_load_us(path)), None)
 
 
 def _folders(environment: dict[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630003
+PROTOCOL = 0x70630004
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
 COMPILE_INPUT, MEMORY_MAP, FIND_SLOT = range(9, 12)
 

@@ -15,7 +15,6 @@ import pyopencl as cl
 from progcache.core.driver_build import Loaded
 from progcache.opencl import internals
 from progcache.system import environment
-from progcache.system.environment import layers_in
 from progcache.values.answers import (
     ARGUMENT_INFO,
     BUILD_INFO,
@@ -38,7 +37,7 @@ _FUNCTIONS = {
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
 _STAND_ASIDE = 0x70630000  # our own query, which makes the layer ignore the calling thread
-_LAYER_PATHS = layers_in(dict(os.environ), ours=True)
+_LAYER_PATHS = environment.listed_in(os.environ, environment.LAYERS_VARIABLE, ours=True)
 
 
 @cache
@@ -153,9 +152,15 @@ def _library_at(address: int) -> Loaded:
 
 
 def _tell_the_layer(aside: bool) -> None:
-    for path in _LAYER_PATHS:
-        with suppress(OSError):
-            ctypes.CDLL(path).clGetLayerInfo(_STAND_ASIDE, ctypes.c_size_t(aside), None, None)
+    for layer in _layers():
+        layer.clGetLayerInfo(_STAND_ASIDE, ctypes.c_size_t(aside), None, None)
+
+
+@cache
+def _layers() -> list[ctypes.CDLL]:
+    with suppress(OSError):
+        return list(map(ctypes.CDLL, _LAYER_PATHS))
+    return []
 
 
 @contextmanager

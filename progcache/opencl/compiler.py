@@ -11,7 +11,7 @@ from progcache.core.build import Build, Equivalents, Finish
 from progcache.key import Key
 from progcache.opencl import capi, internals, pocl
 from progcache.opencl.capi import past_the_layer
-from progcache.opencl.devices import described
+from progcache.opencl.devices import described, under_another_layer
 from progcache.opencl.internals import Raw
 from progcache.opencl.queries import ProgramQueries
 from progcache.values.answers import Answer, Question
@@ -23,6 +23,8 @@ CompileError = cl.Error
 
 class PyopenclCompiler(ProgramQueries[Raw]):
     """One request, together with the context and the devices to build it for."""
+
+    failure: type[Exception] = CompileError
 
     def __init__(
         self,
@@ -49,7 +51,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             input_keys=tuple([keys.get(each) for each in devices] for _, keys in self.inputs),
             loaded_inputs=self._loaded_inputs,
             local_options=internals.local_options(present[0]),
-            bypass=self.bypass,
+            bypass=self.bypass or under_another_layer(),
             # A held program keeps its context alive, so the handle cannot come to mean another.
             place=(self.context.int_ptr, *(device.int_ptr for device in devices)),
             equivalents=self.equivalents,
@@ -96,6 +98,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             (program if at == place else raw, keys) for at, (raw, keys) in enumerate(self.inputs)
         ]
 
+    @past_the_layer()
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
         if self.request.kind == "spir":
             options = _without_spir_options(options)

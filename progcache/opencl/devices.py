@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import pyopencl as cl
@@ -15,6 +15,8 @@ from progcache.errors import BadType
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
 from progcache.system import environment
+from progcache.values import reasons
+from progcache.values.verdict import Verdict
 
 _VENDORS = "OCL_ICD_VENDORS"
 
@@ -31,6 +33,16 @@ def _described(device: cl.Device, name: str) -> Device:
     has_table = driver is not drivers.UNKNOWN and not driver.binary_is_source
     loaded = capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
     return Device(answers, loaded, environment.at_start, watch.note_changes)
+
+
+@cache  # a loader reads its layers once, before there is a device to build for
+def under_another_layer() -> Verdict | None:
+    """A layer lies between pyopencl and the driver, so no key made here has what it changes."""
+    layers = environment.other_layers(environment.at_start.variables)
+    if not (layers := layers or environment.other_layers(os.environ)):
+        return None
+    cause = f"the OpenCL layer {layers[0]} may change the build; `progcache run` caches beneath it"
+    return reasons.OPAQUE_SETTING.bypass(cause)
 
 
 def query(device: cl.Device, name: str) -> Any:

@@ -131,6 +131,11 @@ def raw_of(program: pyopencl.Program) -> Raw | None:
     return vars(program).get("_prg")
 
 
+def is_from_binary(program: pyopencl.Program) -> bool:
+    raw = raw_of(program)
+    return raw is not None and raw.kind() == cl.program_kind.BINARY
+
+
 def raw_or_created(program: pyopencl.Program) -> Raw:
     return program._get_prg()
 

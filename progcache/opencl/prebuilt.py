@@ -40,7 +40,8 @@ def _status(context: cl.Context, device: cl.Device, binary: bytes, options: byte
     if not status and described(device).driver.refuses_at_build:
         try:
             raw = internals.raw_class()(context, [device], [binary])
-            internals.build_quietly(raw, options, None)
+            with capi.past_the_layer():
+                internals.build_quietly(raw, options, None)
         except cl.Error as error:
             return error.code if error.code == cl.status_code.INVALID_BINARY else 0
     return status

@@ -21,8 +21,6 @@ from progcache.values import reasons
 from progcache.values.record import Record
 from progcache.values.verdict import Fault, Uncacheable
 
-OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
-
 
 class Store:
     def __init__(
@@ -159,7 +157,7 @@ class Writer(Reader):
                 "PROGCACHE_READONLY is set" if self.settings.readonly else "you may not write there"
             )
             raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
-        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        if sqlite3.sqlite_version_info < limits.OLDEST_SQLITE:
             raise Fault(
                 reasons.STORE_UNUSABLE,
                 f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or "

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping
 
 from progcache.system.files import content_of
 
@@ -79,11 +80,36 @@ def _compare_with_the_processes_start() -> None:
 
 LAYER_LIBRARY = "libprogcache_layer.so"
 LAYERS_VARIABLE = "OPENCL_LAYERS"
+LAYER_FOLDER_VARIABLE = "OPENCL_LAYER_PATH"
+# Loaders load the libraries in these lists: some read the first, some the second, and some both.
+LOADERS_LISTS = (LAYERS_VARIABLE, "OCL_ICD_FILENAMES")
 
 
-def layers_in(environment: dict[str, str], *, ours: bool) -> list[str]:
-    paths = filter(None, environment.get(LAYERS_VARIABLE, "").split(os.pathsep))
+def listed_in(environment: Mapping[str, str], name: str, *, ours: bool) -> list[str]:
+    """Our layer, or all else, in one of the `LOADERS_LISTS`."""
+    paths = filter(None, environment.get(name, "").split(os.pathsep))
     return [path for path in paths if (os.path.basename(path) == LAYER_LIBRARY) == ours]
+
+
+def is_layer_on(environment: Mapping[str, str]) -> bool:
+    return bool(listed_in(environment, LAYERS_VARIABLE, ours=True))
+
+
+def without_our_layer(environment: Mapping[str, str]) -> dict[str, str]:
+    kept = {name: value for name, value in environment.items() if name not in LOADERS_LISTS}
+    for name in LOADERS_LISTS:
+        if others := listed_in(environment, name, ours=False):
+            kept[name] = os.pathsep.join(others)
+    return kept
+
+
+def other_layers(environment: Mapping[str, str]) -> list[str]:
+    """The layers that a loader may load besides ours: libraries, and files that name one."""
+    found = listed_in(environment, LAYERS_VARIABLE, ours=False)
+    folder = environment.get(LAYER_FOLDER_VARIABLE) or "/etc/OpenCL/layers"
+    if os.access(folder, os.R_OK) and os.path.isdir(folder):
+        found += [os.path.join(folder, n) for n in sorted(os.listdir(folder)) if n.endswith(".lay")]
+    return found
 
 
 def cpu_name() -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from progcache import limits
-from progcache.system.environment import LAYERS_VARIABLE, layers_in
+from progcache.system.environment import without_our_layer
 from progcache.system.files import WINDOWS
 from progcache.system.imports import import_path
 
@@ -107,9 +107,7 @@ def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment without progcache's settings, hook and layer, for a process of our own."""
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
-    if kept.pop(LAYERS_VARIABLE, None) and (others := layers_in(dict(environment), ours=False)):
-        kept[LAYERS_VARIABLE] = os.pathsep.join(others)
-    return kept | this_python()[1]
+    return without_our_layer(kept) | this_python()[1]
 
 
 def spare_cores() -> int:

@@ -26,16 +26,19 @@ def tell(
     keys: Iterable[str] = (),
     saved: float | None = None,
     warning: str = "",
+    reason: str = "",
 ) -> None:
     """Reports one build. `why` is why it was, or may have been, compiled.
 
-    `saved` is given only for a hit, and is the seconds that the hit saved.
+    `saved` is given only for a hit, and is the seconds that the hit saved. `reason` is given
+    only for a build that no cache could have served.
     """
     if is_wanted():
         import json
 
         line = {"program": program, "why": why, "directory": directory, "keys": sorted(keys)}
-        pass_on(json.dumps(line | {"saved": saved, "warning": warning}).encode() + b"\n")
+        more = {"saved": saved, "warning": warning, "reason": reason}
+        pass_on(json.dumps(line | more).encode() + b"\n")
 
 
 def step_aside(why: str) -> None:

@@ -34,7 +34,10 @@ FOREIGN_INPUT = Reason("foreign-input", "an input of the link has no key")
 
 # Bypasses because the build is not one that progcache caches
 DISABLED = Reason("disabled", "caching is turned off")
-PASS_THROUGH = Reason("pass-through", "binaries and built-in kernels have nothing to compile")
+PASS_THROUGH = Reason("pass-through", "there was nothing to compile")
+OWN_BINARY = Reason("own-binary", "the program loaded a binary of its own, and gave no source")
+BUILD_FAILED = Reason("build-failed", "the driver refused the source or the options")
+UNSEEN = Reason("unseen", "progcache could not follow how the program was made or built")
 BINARY_IS_SOURCE = Reason("binary-is-source", "the driver's binary is only the source again")
 HANDLE_IN_USE = Reason("handle-in-use", "the program's handle was in use before this build")
 
@@ -62,6 +65,9 @@ STORE_UNTRUSTED = Reason("store-untrusted", "another user controls the store")
 BAD_BUNDLE = Reason("bad-bundle", "a bundle cannot be read")
 REMOTE_DOWN = Reason("remote-down", "the shared store cannot be used")
 INTERNAL_ERROR = Reason("internal-error", "progcache or one of its libraries failed")
+
+# No cache could spare these builds a compile, so `--require-hits` lets them pass.
+NOTHING_TO_CACHE = (PASS_THROUGH, OWN_BINARY, BUILD_FAILED)
 
 BY_NAME = {each.name: each for each in list(globals().values()) if isinstance(each, Reason)}
 

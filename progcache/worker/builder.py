@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import threading
@@ -22,7 +23,12 @@ from progcache.remote.urls import shared_store_variables
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.system import locks, scratch
-from progcache.system.environment import settings_in
+from progcache.system.environment import (
+    LAYER_FOLDER_VARIABLE,
+    LAYERS_VARIABLE,
+    of_this_process,
+    settings_in,
+)
 from progcache.system.processes import detached_options, python_command, unhooked
 from progcache.system.threads import Pool
 from progcache.values import reasons
@@ -33,6 +39,10 @@ from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, encode
 _FROM_OUTSIDE = {
     -getattr(signal, name) for name in ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP") if os.name != "nt"
 }
+# A recipe has a build as the driver got it, so no OpenCL layer may change it again.
+_NO_LAYERS = {LAYERS_VARIABLE: "", LAYER_FOLDER_VARIABLE: os.devnull}
+# Libraries that this Python needs and no driver does, and that programs bring in other versions.
+_OF_PYTHON = re.compile(rb" (/[^\s:]*/lib(?:sqlite3|python3)[^/\s:]*)$", re.MULTILINE)
 
 
 class Builder:
@@ -49,7 +59,8 @@ class Builder:
         """Builds and stores the binary, or records in the store why that failed."""
         chosen = self._store.settings
         variables = _environment(job) | settings.as_variables(chosen, "trusted_keys")
-        variables |= shared_store_variables(chosen)
+        variables |= shared_store_variables(chosen) | _NO_LAYERS
+        variables |= _keeping_our_libraries(variables)
         for pause in (*limits.WORKER_RETRY_SECONDS, None):
             child = self._child_for(variables, _start_directory(job.recipe))
             threading.Thread(target=_send, args=(child.stdin, encode(job)), daemon=True).start()
@@ -191,6 +202,14 @@ def _environment(job: Job) -> dict[str, str]:
     dropped = drivers.of_any_driver(ours).difference(wanted)
     neutral = {name: value for name, value in ours.items() if name not in dropped}
     return neutral | job.recipe.loader_variables | known
+
+
+def _keeping_our_libraries(variables: dict[str, str]) -> dict[str, str]:
+    """The driver needs the program's library path, which must not change Python's libraries."""
+    if variables.get("LD_LIBRARY_PATH") in (None, os.getenv("LD_LIBRARY_PATH")):
+        return {}
+    loaded = sorted(map(os.fsdecode, set(_OF_PYTHON.findall(of_this_process("maps")))))
+    return {"LD_PRELOAD": ":".join(filter(None, [*loaded, variables.get("LD_PRELOAD")]))}
 
 
 def _start_directory(recipe: Recipe) -> str:

@@ -21,7 +21,10 @@ WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
 
 def layered(machine, **variables):
     given = machine.env | variables
-    variables = loaders.variables(given)[0] | layer.variables(given) | variables
+    ours = loaders.variables(given)[0] | layer.variables(given)
+    if "OPENCL_LAYERS" in variables:  # another build of the layer, or one in another place
+        del ours["OCL_ICD_FILENAMES"]
+    variables = ours | variables
     assert "_PROGCACHE_PYTHON" in variables, "the layer was not built"
     return variables
 

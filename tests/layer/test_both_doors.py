@@ -73,8 +73,8 @@ def test_a_program_has_one_key_at_both_doors(each):
     assert each.stats("hits", "misses") == (1, 1)
 
 
-def test_the_worker_keeps_the_users_layers_and_loses_ours():
-    environment = {"OPENCL_LAYERS": "/opt/trace.so"}
+def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer():
+    environment = {"OPENCL_LAYERS": "/opt/trace.so", "OCL_ICD_FILENAMES": "libintelocl.so"}
     once = environment | variables(environment)
     assert variables(once) == variables(environment) != {}
     assert unhooked(once) == environment

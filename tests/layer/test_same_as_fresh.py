@@ -11,7 +11,7 @@ from progcache.layer import loaders
 from progcache.values.entry import Entry
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN
-from tests.layer.native import assert_same, compare, counts, plain, run, values
+from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
 
 IL_SOURCE = """
 int __attribute__((overloadable)) __spirv_SpecConstant(int, int);
@@ -52,6 +52,11 @@ def test_il_and_its_constants(on, program, driver):
     subprocess.run([*clang, "-no-opaque-pointers", "k.cl"], check=True, cwd=machine.work)
     subprocess.run(["llvm-spirv-15", "k.bc"], check=True, cwd=machine.work)
     assert compare(machine, program("same"), "il") == [40, 41, 42]
+    assert counts(machine) == (3, 3, 0)
+    expected = plain(machine, program("same"), "il_again")
+    for _ in range(2):
+        assert_same(run(machine, program("same"), "il_again"), expected)
+        finish_entries(machine)
 
 
 def test_the_binary_of_a_hit_loads_without_the_layer(each, program):
@@ -78,6 +83,16 @@ def test_a_nul_at_the_end_is_cached_and_one_inside_is_not(pocl, program):
 def test_sub_devices(on, program, driver):
     need(os.cpu_count() > 1, "two cores")
     assert compare(on(driver), program("same"), "sub_devices") == [14, 15]
+
+
+@pytest.mark.parametrize("driver", ["intel", "pocl", "pocl7"])
+@pytest.mark.slow
+def test_a_build_for_a_sub_device_that_the_context_does_not_list(on, program, driver):
+    need(os.cpu_count() > 1, "two cores")
+    machine = on(driver)
+    found = compare(machine, program("same"), "building_for_a_sub_device")
+    assert found == ([26, -33, -33] if driver == "intel" else [26, 26, 27])
+    assert sum(counts(machine)) == (2 if driver == "intel" else 6)
 
 
 @pytest.mark.core
@@ -130,7 +145,7 @@ def test_a_link_whose_object_cannot_be_compiled_again_has_its_code_and_is_not_st
 
 
 def test_a_driver_that_cannot_list_kernels(on, program, make):
-    """No driver of OpenCL 1.1 is here, so a layer below ours hides the list."""
+    """No driver of OpenCL 1.1 is here, so another layer makes the driver hide the list."""
     machine, same = on("intel", OTHER_LAYER_HIDES_KERNELS=1), program("same")
     other = make("other.so", "-shared", "-fPIC", "other_layer.c")
     both = {"OPENCL_LAYERS": f"{other}:{layer.library()}"}

@@ -43,7 +43,8 @@ def test_it_needs_only_libc_and_exports_only_the_entry_points():
         "nm", "--dynamic", "--defined-only", "--format=just-symbols", layer.library()
     )
     assert set(exported.split()) == {
-        *("clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer")
+        *("clGetLayerInfo", "clInitLayer", "clInitLayerWithProperties", "clDeinitLayer"),
+        "clGetExtensionFunctionAddress",
     }
     needed = re.findall(r"NEEDED.*\[(\w+)", output_of("readelf", "--dynamic", layer.library()))
     assert set(needed) - {"ld", "libpthread"} == {"libc"}  # parts of the C library
@@ -135,13 +136,13 @@ def test_damaged_conversations(make):
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
     hit = load + message(
-        messages.DONE, numbers(1, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
+        messages.DONE, numbers(1, 0, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
     )
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT, numbers(0, 0))
     miss += message(messages.FIND_SLOT) + load
-    miss += message(messages.DONE, numbers(0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
+    miss += message(messages.DONE, numbers(0, 0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
 
-    faked = ("entry", "helper", "loaders", "extensions", "steering")
+    faked = ("attach", "entry", "extensions", "helper", "lookups", "steering", "tables")
     real = [path for path in compiling.files(".c") if Path(path).stem not in faked]
     flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{compiling.SOURCES}")
     fuzz = make("fuzz", *compiling.flags(LAYER_MESSAGE_BYTES=1 << 16), *flags, "fuzz.c", *real)

@@ -1,4 +1,4 @@
-"""Native programs under `run`, `env` and `doctor`, also where the loader has no layers."""
+"""Native programs under `run`, `env` and `doctor`, also with a loader that cannot load us."""
 
 import re
 import shutil
@@ -14,7 +14,7 @@ PRIMES = "4 primes below 10\n25 primes below 100\n168 primes below 1000\n1229 pr
 
 @pytest.fixture(scope="session")
 def bare(make):
-    """The folder of a loader without layers."""
+    """The folder of a loader that reads neither of our variables, as ocl-icd 2.2 does not."""
     flags = ("-shared", "-fPIC", "-Wl,-soname,libOpenCL.so.1")
     return make("bare/libOpenCL.so.1", *flags, "bare_loader.c").parent
 
@@ -50,7 +50,7 @@ def test_run_gives_the_warnings_that_the_helper_cannot(machine, primes, tmp_path
     assert "no such folder" in warning and "4 compiles" in summary and done.stdout == PRIMES
 
 
-def test_a_loader_without_layers_gives_way_to_one_with(machine, primes, bare):
+def test_a_loader_that_cannot_load_us_gives_way_to_one_that_can(machine, primes, bare):
     machine.env["LD_LIBRARY_PATH"] = str(bare)
     assert machine.python(python=primes).stdout == PRIMES
     first = machine.cli("run", primes)
@@ -69,22 +69,23 @@ def test_a_loader_without_layers_gives_way_to_one_with(machine, primes, bare):
     assert refused.stdout == PRIMES and "another user may write" in refused.stderr
 
 
-def test_a_loader_with_layers_and_a_driver_in_a_loaders_place_are_left_alone(on, make):
+def test_a_loader_that_can_load_us_and_a_driver_in_a_loaders_place_are_left_alone(on, make):
     machine = on()
     driver = make("direct/libOpenCL.so.1", "-shared", "-fPIC", "-xc", "/dev/null").parent
     done = machine.cli("env", env={"LD_LIBRARY_PATH": driver})
     assert "LD_LIBRARY_PATH" not in done.stdout and "a driver rather than a loader" in done.stderr
-    shutil.copy(make("with/libOpenCL.so.1", "-shared", "-fPIC", "other_layer.c"), machine.work)
+    newer = make("with/libOpenCL.so.1", "-shared", "-fPIC", "-DREADS_FILENAMES", "bare_loader.c")
+    shutil.copy(newer, machine.work)
     (machine.work / "libOpenCL.so").symlink_to("libOpenCL.so.1")
     assert "LD_LIBRARY_PATH" not in machine.json("env", env={"LD_LIBRARY_PATH": machine.work})
 
 
-def test_a_program_that_brings_a_loader_without_layers_is_no_silent_pass(machine, make, bare):
+def test_a_program_that_brings_a_loader_that_cannot_load_us_is_no_silent_pass(machine, make, bare):
     own = (bare / "libOpenCL.so.1", f"-Wl,--disable-new-dtags,-rpath,{bare}")
     bundled = make("bundled", ROOT / "examples" / "primes.c", *own)
     done = machine.cli("run", bundled)
     assert done.stdout == PRIMES and f"brings {bare}/libOpenCL.so.1" in done.stderr
-    assert "without layers" in machine.cli("run", "--require-hits", bundled, status=3).stderr
+    assert "cannot load" in machine.cli("run", "--require-hits", bundled, status=3).stderr
     as_a_child = machine.cli("run", "--require-hits", "sh", "-c", bundled, status=3)
     assert as_a_child.stdout == PRIMES and "no build was seen" in as_a_child.stderr
 

@@ -32,7 +32,7 @@ def run(words: list[str]) -> int:
         variables, obstacle = door_variables()
         environment |= paths | variables
         if not obstacle and (loader := loaders.brought_by(target.path, environment)):
-            obstacle = f"{target.name} brings {loader}, a loader without layers"
+            obstacle = f"{target.name} brings {loader}, a loader that cannot load progcache"
         if obstacle and not target.is_script:  # most scripts need only the hook
             say(f"only pyopencl's builds are cached: {obstacle}")
     elif "--require-hits" in flags:

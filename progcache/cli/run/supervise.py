@@ -7,20 +7,21 @@ import json
 import os
 import signal
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from importlib import import_module
 
 from progcache import limits
-from progcache.cli import COMPILED, say
+from progcache.cli import COMPILED, FILLING_THE_STORE, say
 from progcache.cli.run.child import Child
 from progcache.cli.run.target import Target
 from progcache.system import report, scratch
 from progcache.system.files import content_of
+from progcache.values import reasons
 from progcache.values.text import counted, duration
 
-_SILENCE = "no build was seen: none succeeded, or the program's OpenCL loader has no layers"
+_SILENCE = "no build was seen: the program made none, or its OpenCL loader does not load progcache"
 _LOST = "some builds could not be reported; the temporary folder may be full"
 
 
@@ -32,6 +33,8 @@ class _Builds:
         self.compiled: list[str] = []
         self.bypassed: list[str] = []  # the compiled ones that will be compiled next time too
         self.warnings: list[str] = []
+        self.failed = 0
+        self.own_binaries: Counter[str] = Counter()  # by module
         self.hits, self.saved = 0, 0.0
         self.is_complete = True
 
@@ -41,6 +44,10 @@ class _Builds:
             self.keys[build["directory"]].update(build["keys"])
             if build.get("warning"):
                 self.warnings.append(build["warning"])
+            elif build.get("reason") == reasons.OWN_BINARY.name:
+                self.own_binaries[build["program"].partition("/")[0]] += 1
+            elif build.get("reason") == reasons.BUILD_FAILED.name:
+                self.failed += 1
             elif build["why"]:
                 self.compiled.append(text := f"{build['program']}: {build['why']}")
                 if not build["keys"]:
@@ -59,11 +66,13 @@ class _Builds:
         return obstacle or (None if self.keys else _SILENCE)
 
     def summary(self) -> str:
-        hits, compiles = counted(self.hits, "hit"), len(self.compiled)
-        saved = duration(max(self.saved, 0))
-        return f"{hits}, {counted(compiles, 'compile')}, {saved} saved" + (
-            "" if self.is_complete else f"; {_LOST}"
+        parts = [counted(self.hits, "hit"), counted(len(self.compiled), "compile")]
+        parts += [counted(self.failed, "failed build")] * bool(self.failed)
+        parts += [f"{self.own_binaries.total()} from the program's own binaries"] * bool(
+            self.own_binaries
         )
+        parts += [f"{duration(max(self.saved, 0))} saved"]
+        return ", ".join(parts) + ("" if self.is_complete else f"; {_LOST}")
 
 
 def supervise(child: Child, target: Target, flags: Collection[str], obstacle: str | None) -> int:
@@ -84,6 +93,11 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         child.remove_report()
     for warning in dict.fromkeys(builds.warnings):
         say(warning)
+    if builds.own_binaries:
+        names, count = ", ".join(builds.own_binaries), builds.own_binaries.total()
+        say(f"{names} loaded {counted(count, 'program')} from binaries of its own.")
+        for advice in FILLING_THE_STORE:
+            say(advice, "  ")
     if os.getpid() == 1:
         _wait_as_first_process(builds, "--wait" in flags, child.relay.was_told_to_end)
     elif status >= 0 and "--wait" in flags:

@@ -52,10 +52,15 @@ def _turn_on() -> None:
     if sys.path[:1] == [os.devnull]:
         return  # progcache started this process; see `system/processes.py`
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
-        sys.modules["pyopencl"].Context.cache_dir = _OffUnderTheLayer()
+        leave_to_the_layer()
         return
     import progcache
+    from progcache.system.environment import is_layer_on, other_layers
 
+    # Another layer lies beneath the hook, and may change a build. Ours lies beneath that one.
+    if is_layer_on(os.environ) and other_layers(os.environ):
+        leave_to_the_layer()
+        return
     try:
         progcache.install()
     except (progcache.Error, ImportError) as error:
@@ -65,8 +70,12 @@ def _turn_on() -> None:
         report.step_aside(str(error))
 
 
+def leave_to_the_layer() -> None:
+    sys.modules["pyopencl._cl"].Context.cache_dir = _OffUnderTheLayer()
+
+
 class _OffUnderTheLayer:
-    """Turns off pyopencl's cache under the layer, since it adds a random line to each source."""
+    """Turns off pyopencl's own cache under the layer, which would otherwise see only binaries."""
 
     def __get__(self, context: object, owner: object = None) -> "bool | None":
         try:

@@ -3,6 +3,7 @@
 
 #include "answers.h"
 #include "job.h"
+#include "late.h"
 
 static bool is_malformed(const struct job *job) {
     return !job->chosen != !job->chosen_count || (job->user_data && !job->notify) ||
@@ -16,19 +17,21 @@ static bool reached_the_compiler(cl_int status) {
            status == CL_COMPILE_PROGRAM_FAILURE || status == CL_LINK_PROGRAM_FAILURE;
 }
 
-// Makes the call if that is still to do, runs the callback and frees the job. No lock may be held,
-// because the callback may do anything with the program.
-static void finish(struct job *job, bool is_settled) {
+// Makes the call if that is still to do, runs the callback, counts the build and frees the job.
+// No lock may be held, because the callback may do anything with the program.
+static void finish(struct job *job, const struct program *program, bool is_settled) {
     // After a failure drivers differ in what they return, and in whether they call back. So the
     // call is made again, with the callback.
     bool has_failed = job->status && job->status != CL_INVALID_OPERATION;
     if (!is_settled || (job->notify && has_failed && job->was_compiled)) {
         if (job->step == STEP_LINK && job->handle)
-            NEXT(clReleaseProgram)(job->handle);
+            NEXT(clReleaseProgram, job->handle);
         call_driver(job, job->options, job->notify);
     } else if (job->notify && (!job->status || has_failed)) {
         job->notify(job->handle, job->user_data);
     }
+    if (!job->was_put_to_helper && reached_the_compiler(job->status) && !is_standing_aside())
+        count_bypass(job, program);
     release_compiled_inputs(job);
     discard(&job->replaced_inputs);
     discard(&job->devices);
@@ -38,50 +41,72 @@ static void finish(struct job *job, bool is_settled) {
 // Builds a hit again while it has kernels. Most drivers refuse that, but not all. The kernels
 // belong to the loaded program, so the user's handle is given one too, and the driver decides.
 static void build_with_kernels(struct job *job, const struct result *hit) {
-    catch_up(hit, job->context);
-    cl_kernel kernel = NEXT(clCreateKernel)(job->handle, first_kernel(hit->answers), NULL);
+    catch_up(job);
+    cl_kernel kernel = NEXT(clCreateKernel, job->handle, first_kernel(hit->answers), NULL);
     job->status = CL_INVALID_OPERATION;
     if (kernel) {
         call_driver(job, job->options, NULL);
-        NEXT(clReleaseKernel)(kernel);
+        NEXT(clReleaseKernel, kernel);
     }
 }
 
-static bool repeats(struct job *job, const struct result *hit) {
-    return job->step == STEP_BUILD && hit->step == STEP_BUILD &&
-           !strcmp(job->options ? job->options : "", hit->options ? hit->options : "") &&
-           job->devices.size == hit->devices.size &&
-           !memcmp(job->devices.data, hit->devices.data, hit->devices.size);
+static bool is_for_same_devices(const struct job *job, const struct result *before) {
+    return before && before->step == STEP_BUILD && job->step == STEP_BUILD &&
+           job->devices.size == before->devices.size &&
+           !memcmp(job->devices.data, before->devices.data, before->devices.size);
+}
+
+static bool does_nothing(const struct job *job, const struct result *before) {
+    return is_for_same_devices(job, before) && before->keeps_equal_build &&
+           !strcmp(job->options ? job->options : "", before->options ? before->options : "");
+}
+
+// Handles a call for a program that has kernels or was linked, which the cache never serves.
+static void settle_in_use(struct job *job, struct program *program, struct result *before) {
+    bool is_linked = program->kind == KIND_OBJECTS;
+    job->obstacle = is_linked ? NOTHING_TO_COMPILE : BUILT_BEFORE;
+    job->earlier_hit = is_hit(before) && !is_linked ? before : NULL;
+    if (is_linked && is_hit(before) && *first_kernel(before->answers)) {
+        job->status = CL_INVALID_OPERATION;
+        if (job->step == STEP_BUILD && !has_kernels(program))
+            build_linked_hit(job, before);
+        return;
+    }
+    if (job->earlier_hit)
+        build_with_kernels(job, before);
+    else
+        call_driver(job, job->options, NULL);
+    if (reached_the_compiler(job->status))
+        set_result(program, NULL);
 }
 
 // Handles a build or compile of a known program. Returns false if the driver must still be called.
 static bool settle(struct job *job, struct program *program, struct result *before) {
     job->context = program->context;
-    bool is_linked = program->kind == KIND_OBJECTS;
-    if (is_linked && is_hit(before) && *first_kernel(before->answers)) {
-        job->status = CL_INVALID_OPERATION;
-        if (job->step == STEP_BUILD && !has_kernels(program))
-            build_linked_hit(job, before);
-        return true;
+    if (program->kind == KIND_BINARY || program->kind == KIND_BUILT_IN) {
+        job->obstacle = program->kind == KIND_BINARY ? OWN_BINARY : NOTHING_TO_COMPILE;
+        return false;
     }
-    if (is_linked || has_kernels(program)) {
-        if (is_hit(before) && !is_linked)
-            build_with_kernels(job, before);
-        else
-            call_driver(job, job->options, NULL);
-        if (reached_the_compiler(job->status))
-            set_result(program, NULL);
+    if (program->kind == KIND_OBJECTS || has_kernels(program)) {
+        settle_in_use(job, program, before);
         return true;
     }
     bool is_usual = !is_malformed(job) && !is_standing_aside() && find_devices(job);
-    if (is_usual && is_hit(before) && before->keeps_equal_build && repeats(job, before))
-        return true;
-    if (is_hit(before))
-        catch_up(before, job->context);
-    if (program->was_built) // Intel's driver, for one, may go on with the earlier options
+    if (is_usual && does_nothing(job, before)) {
+        job->obstacle = NOTHING_TO_COMPILE;
+        return is_hit(before);
+    }
+    if (!is_usual)
+        job->obstacle = UNUSUAL_CALL;
+    else if (program->was_built && !(is_for_same_devices(job, before) && before->leaves_no_trace))
         job->obstacle = BUILT_BEFORE;
+    finish_now(before);
+    job->earlier_hit = is_hit(before) ? before : NULL;
     struct result *result = is_usual ? converse(job, program) : NULL;
     bool is_settled = result || job->was_compiled;
+    if (!is_settled)
+        catch_up(job);
+    job->earlier_hit = NULL;
     program->was_built = true;
     set_result(program, result);
     return is_settled;
@@ -96,9 +121,11 @@ static cl_int build_or_compile(struct job *job) {
         is_settled = settle(job, program, before);
         pthread_mutex_unlock(&program->building);
         drop_result(before);
-        drop_program(program);
+    } else {
+        job->obstacle = UNKNOWN_PROGRAM;
     }
-    finish(job, is_settled);
+    finish(job, program, is_settled);
+    drop_program(program);
     return job->status;
 }
 
@@ -143,6 +170,7 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
                       .notify = notify,
                       .user_data = user_data};
     bool is_ours = !is_malformed(&job) && !is_standing_aside() && find_devices(&job);
+    job.obstacle = is_ours ? NO_OBSTACLE : UNUSUAL_CALL;
     struct result *result = is_ours ? converse(&job, NULL) : NULL;
     bool is_settled = result || job.was_compiled;
     // A link that failed may be made again, and then has another handle.
@@ -153,7 +181,7 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
     else
         drop_result(result);
     drop_program(linked);
-    finish(&job, is_settled);
+    finish(&job, NULL, is_settled);
     if (status)
         *status = job.status;
     return job.handle;

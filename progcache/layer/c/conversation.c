@@ -31,7 +31,7 @@ static bool compile(struct job *job, struct reader *order, struct buffer *reply)
 
 static void release_loaded(struct job *job) {
     if (job->loaded)
-        NEXT(clReleaseProgram)(job->loaded);
+        NEXT(clReleaseProgram, job->loaded);
     job->loaded = NULL;
 }
 
@@ -48,12 +48,12 @@ static bool load(struct job *job, struct reader *order, struct buffer *reply) {
     if (makes_sense) {
         cl_int status = CL_SUCCESS;
         release_loaded(job);
-        job->loaded = NEXT(clCreateProgramWithBinary)(
-            job->context, device_count(job), (cl_device_id *)job->devices.data,
-            (size_t *)sizes.data, (const unsigned char **)binaries.data, NULL, &status);
+        job->loaded = NEXT(clCreateProgramWithBinary, job->context, device_count(job),
+                           (cl_device_id *)job->devices.data, (size_t *)sizes.data,
+                           (const unsigned char **)binaries.data, NULL, &status);
         if (!status && is_executable)
-            status = NEXT(clBuildProgram)(job->loaded, 0, NULL, *options ? options : job->options,
-                                          NULL, NULL);
+            status = NEXT(clBuildProgram, job->loaded, 0, NULL, *options ? options : job->options,
+                          NULL, NULL);
         if (status)
             release_loaded(job);
         put_number(reply, (uint32_t)status);
@@ -72,24 +72,23 @@ struct subject {
 static cl_int query(struct subject of, struct question asked, size_t size, void *value,
                     size_t *needed) {
     cl_platform_id platform = NULL;
-    if (asked.call == clGetPlatformInfo_at &&
-        !NEXT(clGetDeviceInfo)(of.device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform,
-                               NULL))
-        return NEXT(clGetPlatformInfo)(platform, asked.query, size, value, needed);
+    if (asked.call == clGetPlatformInfo_at && !NEXT(clGetDeviceInfo, of.device, CL_DEVICE_PLATFORM,
+                                                    sizeof(cl_platform_id), &platform, NULL))
+        return NEXT(clGetPlatformInfo, platform, asked.query, size, value, needed);
     if (asked.call == clGetDeviceInfo_at)
-        return NEXT(clGetDeviceInfo)(of.device, asked.query, size, value, needed);
+        return NEXT(clGetDeviceInfo, of.device, asked.query, size, value, needed);
     // CL_PROGRAM_BINARIES is refused: the driver would take `value` for pointers and write to them.
     if (asked.call == clGetProgramInfo_at && of.program && asked.query != CL_PROGRAM_BINARIES)
-        return NEXT(clGetProgramInfo)(of.program, asked.query, size, value, needed);
+        return NEXT(clGetProgramInfo, of.program, asked.query, size, value, needed);
     if (asked.call == clGetProgramBuildInfo_at && of.program)
-        return NEXT(clGetProgramBuildInfo)(of.program, of.device, asked.query, size, value, needed);
+        return NEXT(clGetProgramBuildInfo, of.program, of.device, asked.query, size, value, needed);
     if (asked.call == clGetKernelInfo_at && of.kernel)
-        return NEXT(clGetKernelInfo)(of.kernel, asked.query, size, value, needed);
+        return NEXT(clGetKernelInfo, of.kernel, asked.query, size, value, needed);
     if (asked.call == clGetKernelWorkGroupInfo_at && of.kernel)
-        return NEXT(clGetKernelWorkGroupInfo)(of.kernel, of.device, asked.query, size, value,
-                                              needed);
+        return NEXT(clGetKernelWorkGroupInfo, of.kernel, of.device, asked.query, size, value,
+                    needed);
     if (asked.call == clGetKernelArgInfo_at && of.kernel)
-        return NEXT(clGetKernelArgInfo)(of.kernel, asked.index, asked.query, size, value, needed);
+        return NEXT(clGetKernelArgInfo, of.kernel, asked.index, asked.query, size, value, needed);
     return CL_INVALID_VALUE;
 }
 
@@ -117,7 +116,7 @@ static bool ask(const struct job *job, struct reader *order, struct buffer *repl
     const char *kernel = take_text(order);
     cl_int status = CL_SUCCESS;
     if (*kernel && of.program)
-        of.kernel = NEXT(clCreateKernel)(of.program, kernel, &status);
+        of.kernel = NEXT(clCreateKernel, of.program, kernel, &status);
     put_number(reply, (uint32_t)status);
     while (has_more(order)) {
         struct question asked = take_question(order);
@@ -127,7 +126,7 @@ static bool ask(const struct job *job, struct reader *order, struct buffer *repl
             put_answer(reply, of, asked);
     }
     if (of.kernel)
-        NEXT(clReleaseKernel)(of.kernel);
+        NEXT(clReleaseKernel, of.kernel);
     return is_finished(order);
 }
 
@@ -140,11 +139,11 @@ static bool export_binary(const struct job *job, struct reader *order, struct bu
     if (is_quick && !begin_quick_export(device_at(job, 0)))
         return true;
     size_t size = 0;
-    if (NEXT(clGetProgramInfo)(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))
+    if (NEXT(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))
         size = 0;
     void *binary = size ? extend(reply, size) : NULL;
     if (binary &&
-        NEXT(clGetProgramInfo)(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
+        NEXT(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
         discard(reply);
     if (is_quick)
         end_quick_export();
@@ -174,6 +173,7 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
     bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
+    bool leaves_no_trace = take_number(&order);
     bool is_late = take_number(&order), is_quick = take_number(&order);
     struct reader receipt = take_bytes(&order), ticket = take_bytes(&order);
     if (!answers_are_whole(order) || was_hit == job->was_compiled || (was_hit && !job->loaded))
@@ -184,6 +184,7 @@ static struct result *conclude(struct job *job, struct buffer *message) {
     *result = (struct result){.holds = 1,
                               .step = job->step,
                               .keeps_equal_build = keeps_equal_build,
+                              .leaves_no_trace = leaves_no_trace,
                               .options = job->options ? strdup(job->options) : NULL,
                               .message = *message,
                               .receipt = receipt,
@@ -201,7 +202,7 @@ static struct result *conclude(struct job *job, struct buffer *message) {
     if (was_hit) {
         if (job->step == STEP_LINK)
             job->handle = job->loaded;
-        NEXT(clRetainProgram)(job->handle);
+        NEXT(clRetainProgram, job->handle);
         result->handle = job->handle;
         result->loaded = job->loaded;
         job->loaded = NULL;
@@ -226,12 +227,28 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
     return kind == DONE;
 }
 
+static const char no_answer[] = "the layer's helper did not answer, or few descriptors were left";
+
+void count_bypass(const struct job *job, const struct program *program) {
+    struct job told = {.purpose = TO_COUNT,
+                       .options = job->options,
+                       .obstacle = job->obstacle,
+                       .was_compiled = true};
+    struct buffer received = {0};
+    bool has_compiled = job->obstacle != OWN_BINARY && job->obstacle != NOTHING_TO_COMPILE;
+    if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
+        has_compiled)
+        report_uncached(no_answer);
+    discard(&received);
+}
+
 struct result *converse(struct job *job, const struct program *program) {
     finish_released(); // this build may then be a hit
+    job->was_put_to_helper = true;
     struct buffer received = {0};
     struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
     if (!result)
-        report_uncached();
+        report_uncached(no_answer);
     release_loaded(job);
     discard(&received);
     return result;
@@ -240,7 +257,7 @@ struct result *converse(struct job *job, const struct program *program) {
 cl_program resume(const struct result *result, cl_program code, enum purpose purpose) {
     struct job job = job_for(result->step, result->context, &result->devices);
     size_t size = 0;
-    NEXT(clGetContextInfo)(job.context, CL_CONTEXT_DEVICES, 0, NULL, &size);
+    NEXT(clGetContextInfo, job.context, CL_CONTEXT_DEVICES, 0, NULL, &size);
     job.context_device_count = size / sizeof(cl_device_id);
     job.purpose = purpose;
     job.ticket = result->ticket;
@@ -253,7 +270,7 @@ cl_program resume(const struct result *result, cl_program code, enum purpose pur
         kept = compiled_input(&job, ~take_number(&order));
     }
     if (kept)
-        NEXT(clRetainProgram)(kept);
+        NEXT(clRetainProgram, kept);
     release_loaded(&job);
     release_compiled_inputs(&job);
     discard(&received);

@@ -1,17 +1,24 @@
-// All that the library exports: the entry points of cl_loader_layers.
+// All that the library exports. A loader takes it as a layer from OPENCL_LAYERS, or as a driver
+// from OCL_ICD_FILENAMES. Either way, that is only how we get to attach to the real drivers.
+#include <string.h>
+
 #include "answers.h"
+#include "attach.h"
+#include "extensions.h"
 #include "helper.h"
 #include "job.h"
-#include "loaders.h"
+#include "lookups.h"
+#include "patching.h"
+#include "steering.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+#define CALLER __builtin_return_address(0)
 
 // A private query, by which the hook and `Cache` tell the layer to ignore a build that they cache
 // themselves. They pass a size of 1 before the build, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
 
-static _Thread_local bool stands_aside;
-static atomic_bool has_other_door;
+static _Thread_local unsigned stands_aside; // these calls may be nested
 
 bool is_standing_aside(void) {
     return stands_aside;
@@ -25,8 +32,8 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
     case CL_LAYER_NAME:
         return give(to, "progcache", sizeof "progcache");
     case STAND_ASIDE:
-        has_other_door = true;
-        stands_aside = size;
+        start_helper_only_for_builds();
+        stands_aside = size ? stands_aside + 1 : stands_aside - (stands_aside > 0);
         return CL_SUCCESS;
     default:
         return CL_INVALID_VALUE;
@@ -34,25 +41,31 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
 }
 
 static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_entries,
-                         const table_entry **ours) {
+                         const table_entry **ours, table_entry loader) {
+    // A loader copies our table, and fills its empty entries from `next`.
+    static _Thread_local table_entry calls[TABLE_ENTRIES];
     restore_layers_variable();
     if (entries < TABLE_ENTRIES || !next || !our_entries || !ours)
         return CL_INVALID_VALUE;
-    bool is_listed_twice = next[clBuildProgram_at] == (table_entry)our_clBuildProgram;
-    const table_entry *our_table = !is_listed_twice && prepare_helper() ? add_loader(next) : NULL;
-    if (!our_table)
+    if (!prepare_helper())
         return CL_INVALID_OPERATION;
-    prepare_records();
+    start_helper_early();
+    pin_library_of(loader); // a program may unload it, as hwloc does, and we keep its tables
+    bool sees_all = attach_platforms((clGetPlatformIDs_call *)next[clGetPlatformIDs_at]);
+    const table_entry *as_layer = sees_all ? NULL : become_layer(next, loader);
+    for (int place = 0; place < TABLE_ENTRIES; place++)
+        calls[place] = as_layer ? as_layer[place] : NULL;
+    // This call has no handle, so it never goes through a driver's table.
+    calls[clGetExtensionFunctionAddress_at] =
+        finder_in_place_of(next[clGetExtensionFunctionAddress_at]);
     *our_entries = TABLE_ENTRIES;
-    *ours = our_table;
-    if (!has_other_door) // start it early, so that it starts up while the driver does
-        start_helper();
+    *ours = calls;
     return CL_SUCCESS;
 }
 
 EXPORTED cl_int clInitLayer(cl_uint entries, const table_entry *next, cl_uint *our_entries,
                             const table_entry **ours) {
-    return initialise(entries, next, our_entries, ours);
+    return initialise(entries, next, our_entries, ours, as_function(CALLER));
 }
 
 // Newer loaders skip a layer that lacks the next two functions.
@@ -60,9 +73,16 @@ EXPORTED cl_int clInitLayerWithProperties(cl_uint entries, const table_entry *ne
                                           cl_uint *our_entries, const table_entry **ours,
                                           const void *properties) {
     (void)properties;
-    return initialise(entries, next, our_entries, ours);
+    return initialise(entries, next, our_entries, ours, as_function(CALLER));
 }
 
 EXPORTED cl_int clDeinitLayer(void) {
     return CL_SUCCESS;
+}
+
+// As a driver we have no way to list platforms, so the loader passes us over.
+EXPORTED void *clGetExtensionFunctionAddress(const char *name) {
+    if (name && !strcmp(name, LISTER_NAME) && prepare_helper())
+        follow_loader(CALLER);
+    return NULL;
 }

@@ -1,9 +1,14 @@
-// Extension functions. The program calls them by address, past every layer, so one that is given a
-// hit's handle would see an unbuilt program. The layer hands out a wrapper instead, which swaps in
-// the loaded program. The wrapper does not need to know the function's signature.
+// The program calls an extension function past every table, so one that is given a hit's handle
+// would see an unbuilt program. The layer hands out a wrapper instead, which swaps in the loaded
+// program. The wrapper does not need to know the function's signature.
+#include "extensions.h"
+
 #include <string.h>
 
-#include "loaders.h"
+#include "attach.h"
+#include "helper.h"
+#include "patching.h"
+#include "programs.h"
 #include "records.h"
 
 typedef void *word;
@@ -24,12 +29,11 @@ typedef void *word;
 typedef void *any_call(WORDS(A_WORD), REALS(A_REAL));
 
 enum { SLOTS = 256 };
-static void *_Atomic functions[SLOTS]; // the driver's function behind each wrapper
+static _Atomic table_entry functions[SLOTS]; // the driver's function behind each wrapper
 
 __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int slot) {
-    void *words[] = {WORDS(WORD)}, *address = functions[slot];
-    any_call *function = NULL;
-    memcpy(&function, &address, sizeof function);
+    void *words[] = {WORDS(WORD)};
+    any_call *function = (any_call *)functions[slot];
     replace_hits(words, sizeof words / sizeof *words);
     return function(WORDS(FROM_LIST), REALS(REAL));
 }
@@ -52,39 +56,76 @@ __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int
 EVERY_SLOT(DEFINE_STAND_IN)
 static const table_entry stand_ins[SLOTS] = {EVERY_SLOT(STAND_IN)};
 
-static void *as_address(table_entry function) {
-    void *address = NULL;
-    memcpy(&address, &function, sizeof address);
-    return address;
+// Puts the function into a free slot, unless it has one. Returns the slot, or -1 if all are taken.
+static int slot_of(table_entry function, _Atomic table_entry *slots, int count) {
+    for (int slot = 0; slot < count; slot++) {
+        table_entry held = NULL;
+        if (atomic_compare_exchange_strong(&slots[slot], &held, function) || held == function)
+            return slot;
+    }
+    return -1;
 }
 
 // Some drivers hand out core functions too. We return the layer's own, or it would miss calls such
 // as the one that sets a specialization constant.
-static table_entry core_function(const char *name) {
+static table_entry our_function(const char *name) {
 #define IF_OURS(position, call, ...) \
     if (!strcmp(name, #call)) \
         return (table_entry)our_##call;
     CALLS_REPLACED(IF_OURS)
-    return NULL;
+    return strcmp(name, FROM_IL_NAME) ? NULL : (table_entry)our_clCreateProgramWithILKHR;
 }
 
 static void *in_place_of(const char *name, void *function) {
     if (!function)
         return NULL;
-    if (core_function(name))
-        return as_address(core_function(name));
-    for (int slot = 0; slot < SLOTS; slot++) {
-        void *held = NULL;
-        if (atomic_compare_exchange_strong(&functions[slot], &held, function) || held == function)
-            return as_address(stand_ins[slot]);
-    }
-    return function;
-}
-
-void *our_clGetExtensionFunctionAddress(const char *name) {
-    return in_place_of(name, find_extension(name));
+    if (our_function(name))
+        return as_address(our_function(name));
+    int slot = slot_of(as_function(function), functions, SLOTS);
+    return slot < 0 ? function : as_address(stand_ins[slot]);
 }
 
 void *our_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name) {
-    return in_place_of(name, NEXT(clGetExtensionFunctionAddressForPlatform)(platform, name));
+    return in_place_of(name, NEXT(clGetExtensionFunctionAddressForPlatform, platform, name));
+}
+
+// A loader calls this function of a driver right after it has looked it up, once for each platform.
+typedef cl_int set_data_call(cl_platform_id, void *);
+static _Thread_local set_data_call *set_data;
+
+// The data is the loader's own table of calls: see `table_kept_by_loader` in attach.c.
+static cl_int set_data_and_attach(cl_platform_id platform, void *data) {
+    cl_int status = set_data(platform, data);
+    attach_platform(platform);
+    return status;
+}
+
+enum { FINDERS = 32 };
+static _Atomic table_entry finders[FINDERS]; // the function behind each of ours
+
+static void *find(int slot, const char *name) {
+    void *found = ((clGetExtensionFunctionAddress_call *)finders[slot])(name);
+    if (!found || strncmp(name, "clIcd", strlen("clIcd")) != 0)
+        return in_place_of(name, found);
+    if (!strcmp(name, "clIcdSetPlatformDispatchDataKHR")) {
+        set_data = (set_data_call *)as_function(found);
+        return as_address((table_entry)set_data_and_attach);
+    }
+    if (!strcmp(name, LISTER_NAME)) {
+        start_helper_early();
+        attach_platforms((clGetPlatformIDs_call *)as_function(found));
+    }
+    return found;
+}
+
+#define EVERY_FINDER(X) SIXTEEN(X, 0x0) SIXTEEN(X, 0x1)
+#define DEFINE_FINDER(slot) \
+    static void *finder_##slot(const char *name) { return find(slot, name); }
+#define FINDER(slot) (table_entry) finder_##slot,
+EVERY_FINDER(DEFINE_FINDER)
+static const table_entry our_finders[FINDERS] = {EVERY_FINDER(FINDER)};
+
+table_entry finder_in_place_of(table_entry finder) {
+    int slot = finder ? slot_of(finder, finders, FINDERS) : -1;
+    return slot < 0 ? finder : our_finders[slot];
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -16,7 +17,8 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct buffer *first_variables;
-static char *python, *imports, *report;
+static char *python, *imports, *libraries, *report;
+static atomic_bool waits_for_a_build;
 static int control = -1;
 static struct stat control_identity;
 static pid_t helper;
@@ -45,6 +47,7 @@ static char *setting(const char *name) {
 static void prepare(void) {
     python = setting("_PROGCACHE_PYTHON");
     imports = setting("_PROGCACHE_IMPORTS");
+    libraries = setting("_PROGCACHE_LIBRARIES");
     report = setting("_PROGCACHE_REPORT");
     first_variables = prepare_steering();
     pthread_atfork(take_lock, give_lock, begin_as_child);
@@ -56,16 +59,13 @@ bool prepare_helper(void) {
     return python && imports && !first_variables->failed;
 }
 
-table_entry driver_function(cl_device_id device) {
-    return (*(table_entry **)device)[clGetDeviceInfo_at]; // objects start with a dispatch table
-}
-
-void report_uncached(void) {
-    static const char line[] =
-        "{\"program\": \"a program under the layer\", \"why\": \"the layer's helper did not "
-        "answer, or few descriptors were left\", \"directory\": \"\", \"keys\": []}\n";
+void report_uncached(const char *why) {
+    char line[256];
+    ssize_t size = snprintf(line, sizeof line,
+                            "{\"program\": \"a native program\", \"why\": \"%.160s\", "
+                            "\"directory\": \"\", \"keys\": []}\n",
+                            why);
     int file = report ? open(report, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    ssize_t size = sizeof line - 1;
     bool is_told = file >= 0 && TEMP_FAILURE_RETRY(write(file, line, (size_t)size)) == size;
     if (file >= 0)
         close(file);
@@ -97,13 +97,15 @@ static bool control_is_ours(void) {
 
 static void start(int socket) {
     static char boot[] = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1].split(':'); "
-                         "from progcache.layer.helper import main; main()";
+                         "from progcache.layer.start import main; main()";
     char *arguments[] = {python, "-I", "-S", "-c", boot, imports, NULL};
     struct buffer variables = {0};
     const char *end = first_variables->data + first_variables->size;
     for (char *variable = first_variables->data; variable < end; variable += strlen(variable) + 1)
-        if (strncmp(variable, "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0) // meant for the program
+        if (strncmp(variable, "LD_", strlen("LD_")) != 0) // those choose the program's libraries
             append(&variables, &variable, sizeof variable);
+    if (libraries && *libraries) // LD_LIBRARY_PATH as `run` or `env` had it, with its name
+        append(&variables, &libraries, sizeof libraries);
     if (extend(&variables, sizeof(char *)))
         helper = spawn_unseen(arguments, (char **)variables.data, socket);
     discard(&variables);
@@ -122,10 +124,15 @@ static bool ensure_helper(void) {
     return true;
 }
 
-void start_helper(void) {
+void start_helper_early(void) {
     take_lock();
-    ensure_helper();
+    if (!waits_for_a_build)
+        ensure_helper();
     give_lock();
+}
+
+void start_helper_only_for_builds(void) {
+    waits_for_a_build = true;
 }
 
 static bool hand_over(int socket) {

@@ -2,17 +2,16 @@
 #pragma once
 
 #include "message.h"
-#include "opencl.h"
 
 // Records the environment as the drivers saw it. Returns false if it names no Python for a helper.
 bool prepare_helper(void);
-void start_helper(void);
 
-// The address of a function in the library of the device's driver.
-table_entry driver_function(cl_device_id device);
+// Lets the helper start up while the driver does, unless the second function was called.
+void start_helper_early(void);
+void start_helper_only_for_builds(void);
 
-// Tells `progcache run` that a build went without the cache because the helper did not finish it.
-void report_uncached(void);
+// Tells `progcache run` that builds went without the helper. `why` needs no escapes in JSON.
+void report_uncached(const char *why);
 
 // Each build has a channel of its own, so that threads and forked processes build side by side.
 bool open_channel(struct channel *channel);

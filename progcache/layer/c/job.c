@@ -19,24 +19,51 @@ static size_t occurrences(cl_device_id device, const cl_device_id *devices, size
     return found;
 }
 
-bool find_devices(struct job *job) {
+size_t list_devices_of(cl_context context, struct buffer *devices) {
     size_t size = 0;
-    if (NEXT(clGetContextInfo)(job->context, CL_CONTEXT_DEVICES, 0, NULL, &size))
-        return false;
-    cl_device_id *all = extend(&job->devices, size);
-    if (!all || NEXT(clGetContextInfo)(job->context, CL_CONTEXT_DEVICES, size, all, NULL))
-        return false;
-    job->context_device_count = device_count(job);
-    for (cl_uint place = 0; place < job->chosen_count; place++) {
-        cl_device_id device = job->chosen[place];
-        if (!occurrences(device, all, device_count(job)) || occurrences(device, job->chosen, place))
-            return false;
+    bool is_listed =
+        !NEXT(clGetContextInfo, context, CL_CONTEXT_DEVICES, 0, NULL, &size) &&
+        extend(devices, size) &&
+        !NEXT(clGetContextInfo, context, CL_CONTEXT_DEVICES, size, devices->data, NULL);
+    return is_listed ? size / sizeof(cl_device_id) : 0;
+}
+
+bool has_device(cl_program program, cl_device_id device) {
+    cl_int status = 0;
+    return !NEXT(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_STATUS, sizeof status,
+                 &status, NULL);
+}
+
+// PoCL takes a sub-device for the device that it is a part of. Other drivers refuse one that the
+// context does not list. Returns the listed device that the driver will build for, or NULL.
+static cl_device_id as_listed(const struct job *job, cl_device_id device,
+                              const struct buffer *all) {
+    const cl_device_id *listed = (const cl_device_id *)all->data;
+    if (occurrences(device, listed, job->context_device_count))
+        return device;
+    if (!device || !has_device(job->step == STEP_LINK ? job->parts[0] : job->handle, device))
+        return NULL;
+    while (device && !occurrences(device, listed, job->context_device_count))
+        if (NEXT(clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE, sizeof(cl_device_id), &device,
+                 NULL))
+            return NULL;
+    return device;
+}
+
+bool find_devices(struct job *job) {
+    struct buffer all = {0};
+    job->context_device_count = list_devices_of(job->context, &all);
+    bool is_usual = job->context_device_count;
+    if (is_usual && !job->chosen_count)
+        append(&job->devices, all.data, all.size);
+    for (cl_uint place = 0; is_usual && place < job->chosen_count; place++) {
+        cl_device_id device = as_listed(job, job->chosen[place], &all);
+        is_usual = device && !occurrences(job->chosen[place], job->chosen, place);
+        if (!occurrences(device, (cl_device_id *)job->devices.data, device_count(job)))
+            append(&job->devices, &device, sizeof(cl_device_id));
     }
-    if (job->chosen_count) {
-        job->devices.size = job->chosen_count * sizeof(cl_device_id);
-        memcpy(all, job->chosen, job->devices.size);
-    }
-    return device_count(job);
+    discard(&all);
+    return is_usual && !job->devices.failed;
 }
 
 // The driver sees an input that was a hit as unbuilt, so its loaded program is linked instead.
@@ -52,23 +79,23 @@ static void link_loaded(struct job *job, const char *options, notify_call notify
     }
     job->status = CL_OUT_OF_HOST_MEMORY;
     if (!inputs.failed)
-        job->handle = NEXT(clLinkProgram)(
-            job->context, job->chosen_count, job->chosen, options, job->part_count,
-            inputs.size ? (cl_program *)inputs.data : job->parts, notify, user_data, &job->status);
+        job->handle = NEXT(clLinkProgram, job->context, job->chosen_count, job->chosen, options,
+                           job->part_count, inputs.size ? (cl_program *)inputs.data : job->parts,
+                           notify, user_data, &job->status);
     discard(&inputs);
 }
 
 void call_driver(struct job *job, const char *options, notify_call notify) {
     void *user_data = notify == job->notify ? job->user_data : NULL;
+    catch_up(job);
     job->was_compiled = true;
     note_changes();
     if (job->step == STEP_BUILD)
-        job->status = NEXT(clBuildProgram)(job->handle, job->chosen_count, job->chosen, options,
-                                           notify, user_data);
+        job->status = NEXT(clBuildProgram, job->handle, job->chosen_count, job->chosen, options,
+                           notify, user_data);
     else if (job->step == STEP_COMPILE)
-        job->status =
-            NEXT(clCompileProgram)(job->handle, job->chosen_count, job->chosen, options,
-                                   job->part_count, job->parts, job->part_names, notify, user_data);
+        job->status = NEXT(clCompileProgram, job->handle, job->chosen_count, job->chosen, options,
+                           job->part_count, job->parts, job->part_names, notify, user_data);
     else
         link_loaded(job, options, notify, user_data);
 }

@@ -4,10 +4,18 @@
 #include "records.h"
 
 // Reasons for a bypass that only the layer can see. call.py lists them in the same order.
-enum obstacle { NO_OBSTACLE, BUILT_BEFORE, UNKNOWN_HEADER };
+enum obstacle {
+    NO_OBSTACLE,
+    BUILT_BEFORE,
+    UNKNOWN_HEADER,
+    UNKNOWN_PROGRAM,
+    UNUSUAL_CALL,
+    OWN_BINARY,
+    NOTHING_TO_COMPILE
+};
 
 // Why the layer turns to the helper. call.py lists these in the same order.
-enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY };
+enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT };
 
 struct job {
     enum purpose purpose;
@@ -30,17 +38,20 @@ struct job {
     struct buffer headers; // the name and the text of each embedded header
     size_t context_device_count;
     enum obstacle obstacle;
+    const struct result *earlier_hit; // of this handle; the driver has not made that build yet
 
     struct buffer compiled_inputs; // a link's inputs that were compiled again from source
     struct buffer replaced_inputs; // for each input: the compiled input to use, or NULL
 
-    bool was_compiled;
+    bool was_put_to_helper, was_compiled;
     cl_int status;
     cl_program loaded; // the latest program made from binaries
 };
 
 // Fills in `devices`. Returns false if the arguments look invalid, and the driver must judge them.
 bool find_devices(struct job *job);
+size_t list_devices_of(cl_context context, struct buffer *devices); // returns how many
+bool has_device(cl_program program, cl_device_id device);
 cl_uint device_count(const struct job *job);
 cl_device_id device_at(const struct job *job, uint32_t place); // NULL past the end
 
@@ -53,7 +64,7 @@ void put_directory(struct buffer *message);
 
 // spared.c: does the work that a hit skipped, when a later call depends on that work.
 struct job job_for(enum step step, cl_context context, const struct buffer *devices);
-void catch_up(const struct result *hit, cl_context context);
+void catch_up(struct job *job); // makes the build that its `earlier_hit` skipped, if any
 bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
 cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
 void release_compiled_inputs(struct job *job);
@@ -63,6 +74,8 @@ cl_program holder_of_kernels(struct result *result, cl_program handle); // where
 // conversation.c: carries out the helper's orders for one build. Returns NULL if the conversation
 // failed. The source may have been compiled even so; `was_compiled` tells.
 struct result *converse(struct job *job, const struct program *program);
+// Has the helper count a build that was never put to it, as a bypass.
+void count_bypass(const struct job *job, const struct program *program);
 // Talks again about an earlier build. Returns the program that the helper asks to keep, or NULL.
 cl_program resume(const struct result *result, cl_program code, enum purpose purpose);
 

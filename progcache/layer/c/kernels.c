@@ -7,7 +7,7 @@
 static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
     if (!kernel || !origin.program || add_kernel(kernel, origin))
         return kernel;
-    NEXT(clReleaseKernel)(kernel);
+    NEXT(clReleaseKernel, kernel);
     if (status)
         *status = CL_OUT_OF_HOST_MEMORY;
     return NULL;
@@ -15,7 +15,7 @@ static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
 
 cl_kernel our_clCreateKernel(cl_program handle, const char *name, cl_int *status) {
     struct origin origin = origin_in(handle);
-    cl_kernel kernel = NEXT(clCreateKernel)(holder_of_kernels(origin.result, handle), name, status);
+    cl_kernel kernel = NEXT(clCreateKernel, holder_of_kernels(origin.result, handle), name, status);
     if (kernel && is_hit(origin.result))
         origin.answers = section_of(origin.result->answers, name);
     kernel = noted(kernel, origin, status);
@@ -51,10 +51,10 @@ cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *
     cl_int status = CL_SUCCESS;
     // An entry of format 1 names no kernels if its driver could not list them.
     if (is_hit(origin.result) && *first_kernel(origin.result->answers) &&
-        !NEXT(clCreateKernelsInProgram)(code, 0, NULL, &count) && count) {
+        !NEXT(clCreateKernelsInProgram, code, 0, NULL, &count) && count) {
         status = create_all(origin.result, room, kernels, &count);
     } else {
-        status = NEXT(clCreateKernelsInProgram)(code, room, kernels, &count);
+        status = NEXT(clCreateKernelsInProgram, code, room, kernels, &count);
         for (cl_uint place = 0; !status && kernels && place < count && place < room; place++)
             kernels[place] = noted(kernels[place], origin, &status);
     }
@@ -66,13 +66,13 @@ cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *
 
 cl_kernel our_clCloneKernel(cl_kernel original, cl_int *status) {
     struct origin origin = find_kernel(original);
-    cl_kernel clone = noted(NEXT(clCloneKernel)(original, status), origin, status);
+    cl_kernel clone = noted(NEXT(clCloneKernel, original, status), origin, status);
     drop_origin(origin);
     return clone;
 }
 
 cl_int our_clRetainKernel(cl_kernel kernel) {
-    cl_int status = NEXT(clRetainKernel)(kernel);
+    cl_int status = NEXT(clRetainKernel, kernel);
     if (!status)
         drop_origin(count_kernel(kernel, +1));
     return status;
@@ -80,7 +80,7 @@ cl_int our_clRetainKernel(cl_kernel kernel) {
 
 cl_int our_clReleaseKernel(cl_kernel kernel) {
     struct origin origin = count_kernel(kernel, -1);
-    cl_int status = NEXT(clReleaseKernel)(kernel);
+    cl_int status = NEXT(clReleaseKernel, kernel);
     drop_origin(origin);
     finish_released();
     return status;
@@ -110,7 +110,7 @@ cl_int our_clGetKernelInfo(cl_kernel kernel, cl_uint query, size_t size, void *v
     struct answer answer;
     if (stored(kernel, NULL, (struct question){clGetKernelInfo_at, 0, 0, query}, &answer))
         return give_answer((struct destination){size, value, size_needed}, answer);
-    return NEXT(clGetKernelInfo)(kernel, query, size, value, size_needed);
+    return NEXT(clGetKernelInfo, kernel, query, size, value, size_needed);
 }
 
 cl_int our_clGetKernelArgInfo(cl_kernel kernel, cl_uint index, cl_uint query, size_t size,
@@ -118,13 +118,13 @@ cl_int our_clGetKernelArgInfo(cl_kernel kernel, cl_uint index, cl_uint query, si
     struct answer answer;
     if (stored(kernel, NULL, (struct question){clGetKernelArgInfo_at, 0, index, query}, &answer))
         return give_answer((struct destination){size, value, size_needed}, answer);
-    return NEXT(clGetKernelArgInfo)(kernel, index, query, size, value, size_needed);
+    return NEXT(clGetKernelArgInfo, kernel, index, query, size, value, size_needed);
 }
 
 cl_int our_clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_uint query,
                                     size_t size, void *value, size_t *size_needed) {
     // Ask the driver first, so that it can reject a wrong device.
-    cl_int status = NEXT(clGetKernelWorkGroupInfo)(kernel, device, query, size, value, size_needed);
+    cl_int status = NEXT(clGetKernelWorkGroupInfo, kernel, device, query, size, value, size_needed);
     struct question question = {clGetKernelWorkGroupInfo_at, 0, 0, query};
     struct answer answer;
     if (!status && stored(kernel, device, question, &answer))

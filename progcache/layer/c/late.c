@@ -39,8 +39,8 @@ __attribute__((constructor)) static void prepare(void) {
 static bool is_released(struct held held) {
     cl_uint references = 0;
     return held.result->holds == 1 &&
-           !NEXT(clGetProgramInfo)(held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references,
-                                   &references, NULL) &&
+           !NEXT(clGetProgramInfo, held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references,
+                 &references, NULL) &&
            references == 1U + is_hit(held.result);
 }
 
@@ -54,16 +54,17 @@ static void finish(struct held held) {
     if (!is_hit(held.result))
         held.result->is_quick = true; // PoCL keeps a program's first binary
     resume(held.result, held.code, TO_FINISH);
-    NEXT(clReleaseProgram)(held.code);
+    NEXT(clReleaseProgram, held.code);
     drop_result(held.result);
     finished++;
 }
 
-static void finish_each(bool only_released) {
+// Finishes the held programs for which `is_due` is true, and the one that has this result.
+static void finish_each(bool (*is_due)(struct held), const struct result *result) {
     while (count && !has_given_up) {
         take_lock();
         unsigned place = 0;
-        while (only_released && place < count && !is_released(all[place]))
+        while (place < count && all[place].result != result && !is_due(all[place]))
             place++;
         struct held held = place < count ? take_out(place) : (struct held){0};
         give_lock();
@@ -74,11 +75,19 @@ static void finish_each(bool only_released) {
 }
 
 void finish_released(void) {
-    finish_each(true);
+    finish_each(is_released, NULL);
+}
+
+void finish_now(const struct result *result) {
+    finish_each(is_released, result);
+}
+
+static bool is_any(struct held held) {
+    return held.result;
 }
 
 static void *finish_all(void *unused) {
-    finish_each(false);
+    finish_each(is_any, NULL);
     return unused;
 }
 
@@ -101,7 +110,7 @@ static void finish_at_exit(void) {
 }
 
 void hold_late(struct result *result, cl_program code) {
-    NEXT(clRetainProgram)(code);
+    NEXT(clRetainProgram, code);
     result->holds++;
     take_lock();
     struct held oldest = count == LAYER_HELD_PROGRAMS ? take_out(0) : (struct held){0};

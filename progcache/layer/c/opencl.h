@@ -24,7 +24,9 @@ enum {
     CL_INVALID_VALUE = -30,
     CL_INVALID_DEVICE = -33,
     CL_INVALID_OPERATION = -59,
+    CL_PLATFORM_VERSION = 0x0901,
     CL_DEVICE_PLATFORM = 0x1031,
+    CL_DEVICE_PARENT_DEVICE = 0x1042,
     CL_CONTEXT_DEVICES = 0x1081,
     CL_PROGRAM_REFERENCE_COUNT = 0x1160,
     CL_PROGRAM_CONTEXT = 0x1161,
@@ -49,11 +51,11 @@ enum {
 
 // X(position in the dispatch table, name, result, parameters...)
 #define CALLS_ONLY_MADE(X) \
+    X(0, clGetPlatformIDs, cl_int, cl_uint, cl_platform_id *, cl_uint *) \
     X(1, clGetPlatformInfo, cl_int, cl_platform_id, QUERY) \
     X(3, clGetDeviceInfo, cl_int, cl_device_id, QUERY) \
     X(8, clGetContextInfo, cl_int, cl_context, QUERY) \
-    X(27, clCreateProgramWithBinary, cl_program, cl_context, DEVICES, const size_t *, \
-      const unsigned char **, cl_int *, cl_int *)
+    X(65, clGetExtensionFunctionAddress, void *, const char *)
 
 // The layer passes these calls on unchanged, after it has called `note_changes` (steering.h).
 #define CALLS_WATCHED(X) \
@@ -66,6 +68,8 @@ enum {
     X(7, clReleaseContext, cl_int, cl_context) \
     X(26, clCreateProgramWithSource, cl_program, cl_context, cl_uint, const char **, \
       const size_t *, cl_int *) \
+    X(27, clCreateProgramWithBinary, cl_program, cl_context, DEVICES, const size_t *, \
+      const unsigned char **, cl_int *, cl_int *) \
     X(28, clRetainProgram, cl_int, cl_program) \
     X(29, clReleaseProgram, cl_int, cl_program) \
     X(30, clBuildProgram, cl_int, cl_program, DEVICES, const char *, notify_call, void *) \
@@ -77,7 +81,8 @@ enum {
     X(37, clReleaseKernel, cl_int, cl_kernel) \
     X(39, clGetKernelInfo, cl_int, cl_kernel, QUERY) \
     X(40, clGetKernelWorkGroupInfo, cl_int, cl_kernel, cl_device_id, QUERY) \
-    X(65, clGetExtensionFunctionAddress, void *, const char *) \
+    X(97, clCreateProgramWithBuiltInKernels, cl_program, cl_context, DEVICES, const char *, \
+      cl_int *) \
     X(98, clCompileProgram, cl_int, cl_program, DEVICES, const char *, cl_uint, \
       const cl_program *, const char **, notify_call, void *) \
     X(99, clLinkProgram, cl_program, cl_context, DEVICES, const char *, cl_uint, \
@@ -100,7 +105,15 @@ CALLS_REPLACED(DECLARE_OURS)
 
 enum { TABLE_ENTRIES = clSetProgramSpecializationConstant_at + 1 };
 
-// The dispatch table that the layer calls: the next layer's, or the loader's, which calls drivers.
 typedef void (*table_entry)(void);
-extern const table_entry *_Atomic next_table;
-#define NEXT(name) ((name##_call *)next_table[name##_at])
+
+// Every OpenCL object begins with a pointer to its driver's dispatch table.
+static inline table_entry *dispatch_of(const void *handle) {
+    return *(table_entry *const *)handle;
+}
+
+// NEXT(name, handle, ...) makes a call as the program would without us. tables.c finds the
+// function.
+table_entry next_call(const void *handle, int position);
+#define FIRST(first, ...) (first)
+#define NEXT(name, ...) ((name##_call *)next_call(FIRST(__VA_ARGS__, 0), name##_at))(__VA_ARGS__)

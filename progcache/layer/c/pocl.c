@@ -9,7 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "helper.h"
+#include "patching.h"
+#include "tables.h"
 
 enum {
     DEVICE_WORDS = 512, // a device points to its table of operations within these
@@ -36,9 +37,7 @@ static int stand_in(cl_program program, cl_uint device) {
 }
 
 static bool find_operation(cl_device_id device) {
-    table_entry function = driver_function(device);
-    void *address = NULL;
-    memcpy(&address, &function, sizeof address);
+    void *address = as_address(driver_function(device));
     Dl_info driver;
     void *library =
         dladdr(address, &driver) ? dlopen(driver.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
@@ -46,8 +45,7 @@ static bool find_operation(cl_device_id device) {
         return false;
     address = dlsym(library, "pocl_driver_build_poclbinary");
     dlclose(library);
-    operation *found = NULL, *known = NULL;
-    memcpy(&found, &address, sizeof found);
+    operation *found = (operation *)as_function(address), *known = NULL;
     return found && (atomic_compare_exchange_strong(&compile_all, &known, found) || known == found);
 }
 

@@ -1,11 +1,16 @@
 // Records what each OpenCL program is made from, and counts its references.
+#include "programs.h"
+
 #include <string.h>
 
+#include "job.h"
 #include "late.h"
+#include "patching.h"
+#include "tables.h"
 
 cl_program our_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                          const size_t *lengths, cl_int *status) {
-    cl_program handle = NEXT(clCreateProgramWithSource)(context, count, strings, lengths, status);
+    cl_program handle = NEXT(clCreateProgramWithSource, context, count, strings, lengths, status);
     struct program *program = add_program(handle, context, KIND_TEXT);
     for (cl_uint place = 0; program && place < count; place++) {
         size_t size = lengths && lengths[place] ? lengths[place] : strlen(strings[place]);
@@ -15,19 +20,61 @@ cl_program our_clCreateProgramWithSource(cl_context context, cl_uint count, cons
     return handle;
 }
 
-cl_program our_clCreateProgramWithIL(cl_context context, const void *il, size_t size,
-                                     cl_int *status) {
-    cl_program handle = NEXT(clCreateProgramWithIL)(context, il, size, status);
-    struct program *program = add_program(handle, context, KIND_IL);
+// Without its specialization constants the IL has no sound key, so it then gets no record.
+static cl_program noted_il(cl_program handle, cl_context context, const void *il, size_t size) {
+    bool sees_constants = handle && sees_call(handle, clSetProgramSpecializationConstant_at);
+    struct program *program = sees_constants ? add_program(handle, context, KIND_IL) : NULL;
     if (program)
         append(&program->code, il, size);
     drop_program(program);
     return handle;
 }
 
+cl_program our_clCreateProgramWithIL(cl_context context, const void *il, size_t size,
+                                     cl_int *status) {
+    return noted_il(NEXT(clCreateProgramWithIL, context, il, size, status), context, il, size);
+}
+
+clCreateProgramWithIL_call *from_il_function(cl_context context) {
+    struct buffer devices = {0};
+    cl_platform_id platform = NULL;
+    if (list_devices_of(context, &devices))
+        NEXT(clGetDeviceInfo, *(cl_device_id *)devices.data, CL_DEVICE_PLATFORM,
+             sizeof(cl_platform_id), &platform, NULL);
+    discard(&devices);
+    void *found =
+        platform ? NEXT(clGetExtensionFunctionAddressForPlatform, platform, FROM_IL_NAME) : NULL;
+    return (clCreateProgramWithIL_call *)(found ? as_function(found)
+                                                : next_call(context, clCreateProgramWithIL_at));
+}
+
+cl_program our_clCreateProgramWithILKHR(cl_context context, const void *il, size_t size,
+                                        cl_int *status) {
+    return noted_il(from_il_function(context)(context, il, size, status), context, il, size);
+}
+
+cl_program our_clCreateProgramWithBinary(cl_context context, cl_uint count,
+                                         const cl_device_id *devices, const size_t *sizes,
+                                         const unsigned char **binaries, cl_int *statuses,
+                                         cl_int *status) {
+    cl_program handle =
+        NEXT(clCreateProgramWithBinary, context, count, devices, sizes, binaries, statuses, status);
+    drop_program(add_program(handle, context, KIND_BINARY));
+    return handle;
+}
+
+cl_program our_clCreateProgramWithBuiltInKernels(cl_context context, cl_uint count,
+                                                 const cl_device_id *devices, const char *names,
+                                                 cl_int *status) {
+    cl_program handle =
+        NEXT(clCreateProgramWithBuiltInKernels, context, count, devices, names, status);
+    drop_program(add_program(handle, context, KIND_BUILT_IN));
+    return handle;
+}
+
 cl_int our_clSetProgramSpecializationConstant(cl_program handle, cl_uint id, size_t size,
                                               const void *value) {
-    cl_int status = NEXT(clSetProgramSpecializationConstant)(handle, id, size, value);
+    cl_int status = NEXT(clSetProgramSpecializationConstant, handle, id, size, value);
     struct program *program = status ? NULL : find_program(handle);
     if (program) {
         pthread_mutex_lock(&program->building);
@@ -40,7 +87,7 @@ cl_int our_clSetProgramSpecializationConstant(cl_program handle, cl_uint id, siz
 }
 
 cl_int our_clRetainProgram(cl_program handle) {
-    cl_int status = NEXT(clRetainProgram)(handle);
+    cl_int status = NEXT(clRetainProgram, handle);
     if (!status)
         drop_program(count_program(handle, +1));
     return status;
@@ -48,7 +95,7 @@ cl_int our_clRetainProgram(cl_program handle) {
 
 cl_int our_clReleaseProgram(cl_program handle) {
     struct program *program = count_program(handle, -1);
-    cl_int status = NEXT(clReleaseProgram)(handle);
+    cl_int status = NEXT(clReleaseProgram, handle);
     drop_program(program);
     finish_released();
     return status;
@@ -57,5 +104,5 @@ cl_int our_clReleaseProgram(cl_program handle) {
 // A program that was released before its launches had ended must not keep the context alive.
 cl_int our_clReleaseContext(cl_context context) {
     finish_released();
-    return NEXT(clReleaseContext)(context);
+    return NEXT(clReleaseContext, context);
 }

@@ -5,7 +5,7 @@
 #include "late.h"
 
 static cl_int forward(cl_program program, cl_uint query, struct destination to) {
-    return NEXT(clGetProgramInfo)(program, query, to.size, to.value, to.size_needed);
+    return NEXT(clGetProgramInfo, program, query, to.size, to.value, to.size_needed);
 }
 
 // Some drivers count a program's kernels among its references, so a loaded program is asked too.
@@ -109,12 +109,6 @@ cl_int our_clGetProgramInfo(cl_program handle, cl_uint query, size_t size, void 
     return status;
 }
 
-static bool has_device(cl_program program, cl_device_id device) {
-    cl_int status = 0;
-    return !NEXT(clGetProgramBuildInfo)(program, device, CL_PROGRAM_BUILD_STATUS, sizeof status,
-                                        &status, NULL);
-}
-
 cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint query, size_t size,
                                  void *value, size_t *size_needed) {
     struct result *result = find_result(handle);
@@ -131,7 +125,7 @@ cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint
     }
     cl_int status =
         is_stored ? give_answer((struct destination){size, value, size_needed}, answer)
-                  : NEXT(clGetProgramBuildInfo)(built, device, query, size, value, size_needed);
+                  : NEXT(clGetProgramBuildInfo, built, device, query, size, value, size_needed);
     drop_result(result);
     return status;
 }

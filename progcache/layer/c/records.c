@@ -22,13 +22,8 @@ static void give_lock(void) {
     pthread_mutex_unlock(&lock);
 }
 
-static void prepare(void) {
+__attribute__((constructor)) static void prepare(void) {
     pthread_atfork(take_lock, give_lock, give_lock);
-}
-
-void prepare_records(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare);
 }
 
 static int by_handle(const void *one, const void *other) {
@@ -163,15 +158,15 @@ void drop_result(struct result *result) {
         return;
     if (result->loaded) {
         if (result->loaded != result->handle)
-            NEXT(clReleaseProgram)(result->loaded);
-        NEXT(clReleaseProgram)(result->handle);
+            NEXT(clReleaseProgram, result->loaded);
+        NEXT(clReleaseProgram, result->handle);
     }
     if (result->rebuilt)
-        NEXT(clReleaseProgram)(result->rebuilt);
+        NEXT(clReleaseProgram, result->rebuilt);
     if (result->stand_in)
-        NEXT(clReleaseProgram)(result->stand_in);
+        NEXT(clReleaseProgram, result->stand_in);
     if (result->in_full)
-        NEXT(clReleaseProgram)(result->in_full);
+        NEXT(clReleaseProgram, result->in_full);
     free(result->options);
     discard(&result->devices);
     discard(&result->headers);

@@ -9,7 +9,7 @@
 #include "opencl.h"
 
 enum step { STEP_BUILD, STEP_COMPILE, STEP_LINK };
-enum kind { KIND_TEXT, KIND_IL, KIND_OBJECTS };
+enum kind { KIND_TEXT, KIND_IL, KIND_OBJECTS, KIND_BINARY, KIND_BUILT_IN };
 
 // The outcome of a build that went through the helper. The program's next build replaces it.
 struct result {
@@ -18,6 +18,7 @@ struct result {
     cl_program loaded; // on a hit: the program made from the binary. For a link, same as `handle`
     enum step step;
     bool keeps_equal_build; // the driver ignores a second build with the same options
+    bool leaves_no_trace;   // the handle's next build will be like a new handle's
     // If a link was a hit and the user then builds it, this other program takes the build call.
     _Atomic(cl_program) rebuilt;
     atomic_bool is_broken;        // the build of `rebuilt` failed
@@ -50,8 +51,6 @@ struct program {
     bool is_listed;
     struct result *result;
 };
-
-void prepare_records(void);
 
 // A function that returns a record holds it, and the caller must drop it. NULL means no record.
 struct program *add_program(cl_program handle, cl_context context, enum kind kind);

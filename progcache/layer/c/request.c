@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "helper.h"
 #include "job.h"
 #include "steering.h"
+#include "tables.h"
 
 static void note_header(struct job *job, cl_uint place) {
     struct program *header = find_program(job->parts[place]);

@@ -1,5 +1,6 @@
 // Does the work that a hit skipped, when a later call depends on that work.
 #include "job.h"
+#include "programs.h"
 
 // Makes a job for the devices of another job or result. It borrows their list: do not free it.
 struct job job_for(enum step step, cl_context context, const struct buffer *devices) {
@@ -16,7 +17,7 @@ static void call_with_headers(struct job *job, const char *options, struct reade
         const char *name = take_text(&kept);
         struct reader text = take_bytes(&kept);
         cl_program header =
-            NEXT(clCreateProgramWithSource)(job->context, 1, &text.data, &text.size, NULL);
+            NEXT(clCreateProgramWithSource, job->context, 1, &text.data, &text.size, NULL);
         append(&headers, &header, sizeof(cl_program));
         append(&names, &name, sizeof name);
     }
@@ -27,28 +28,32 @@ static void call_with_headers(struct job *job, const char *options, struct reade
     if (!names.failed && !headers.failed && !kept.failed)
         call_driver(job, options, NULL);
     for (cl_uint place = 0; place < job->part_count; place++)
-        NEXT(clReleaseProgram)(job->parts[place]);
+        NEXT(clReleaseProgram, job->parts[place]);
     job->parts = NULL;
     job->part_names = NULL;
     discard(&headers);
     discard(&names);
 }
 
-void catch_up(const struct result *hit, cl_context context) {
-    struct job job = job_for(hit->step, context, &hit->devices);
-    job.handle = hit->handle;
-    call_with_headers(&job, hit->options, reader_of(&hit->headers));
+void catch_up(struct job *job) {
+    const struct result *hit = job->earlier_hit;
+    job->earlier_hit = NULL;
+    if (hit) {
+        struct job earlier = job_for(hit->step, hit->context, &hit->devices);
+        earlier.handle = hit->handle;
+        call_with_headers(&earlier, hit->options, reader_of(&hit->headers));
+    }
 }
 
 static cl_program create(cl_context context, uint32_t kind, struct reader code,
                          struct reader constants) {
     cl_program program =
-        kind == KIND_IL ? NEXT(clCreateProgramWithIL)(context, code.data, code.size, NULL)
-                        : NEXT(clCreateProgramWithSource)(context, 1, &code.data, &code.size, NULL);
+        kind == KIND_IL ? from_il_function(context)(context, code.data, code.size, NULL)
+                        : NEXT(clCreateProgramWithSource, context, 1, &code.data, &code.size, NULL);
     while (program && kind == KIND_IL && has_more(&constants)) {
         cl_uint id = take_number(&constants);
         struct reader value = take_bytes(&constants);
-        NEXT(clSetProgramSpecializationConstant)(program, id, value.size, value.data);
+        NEXT(clSetProgramSpecializationConstant, program, id, value.size, value.data);
     }
     return program;
 }
@@ -68,7 +73,7 @@ cl_program compiled_input(const struct job *job, uint32_t number) {
 
 void release_compiled_inputs(struct job *job) {
     for (uint32_t number = 0; compiled_input(job, number); number++)
-        NEXT(clReleaseProgram)(compiled_input(job, number));
+        NEXT(clReleaseProgram, compiled_input(job, number));
     discard(&job->compiled_inputs);
 }
 
@@ -98,7 +103,7 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
         if (!job.status)
             append(&link->compiled_inputs, &job.handle, sizeof(cl_program));
         else if (job.handle)
-            NEXT(clReleaseProgram)(job.handle);
+            NEXT(clReleaseProgram, job.handle);
         put_number(reply, (uint32_t)job.status);
     }
     discard(&inputs);
@@ -118,7 +123,7 @@ static cl_program any_program(cl_context context, const struct buffer *devices,
     if (!compile.handle || !link_options)
         return compile.handle;
     link_programs(&link, link_options, &compile.handle, 1);
-    NEXT(clReleaseProgram)(compile.handle);
+    NEXT(clReleaseProgram, compile.handle);
     return link.handle;
 }
 
@@ -130,16 +135,16 @@ cl_program holder_of_kernels(struct result *result, cl_program handle) {
         return code_of(result, handle);
     if (!result->stand_in) {
         cl_context context = NULL;
-        NEXT(clGetProgramInfo)(handle, CL_PROGRAM_CONTEXT, sizeof(cl_context), &context, NULL);
+        NEXT(clGetProgramInfo, handle, CL_PROGRAM_CONTEXT, sizeof(cl_context), &context, NULL);
         const char *link_options = result->step == STEP_LINK ? "-create-library" : NULL;
         cl_program none = NULL, made = any_program(context, &result->devices, link_options);
         if (made && !atomic_compare_exchange_strong(&result->stand_in, &none, made))
-            NEXT(clReleaseProgram)(made);
+            NEXT(clReleaseProgram, made);
     }
     size_t count = 0;
     cl_program stand_in = result->stand_in;
     if (stand_in)
-        NEXT(clGetProgramInfo)(stand_in, CL_PROGRAM_NUM_KERNELS, sizeof count, &count, NULL);
+        NEXT(clGetProgramInfo, stand_in, CL_PROGRAM_NUM_KERNELS, sizeof count, &count, NULL);
     return stand_in && !count ? stand_in : code_of(result, handle);
 }
 
@@ -153,8 +158,7 @@ void build_linked_hit(struct job *job, struct result *hit) {
     call_driver(&call, job->options, NULL);
     job->status = call.status;
     cl_int state = 0;
-    NEXT(clGetProgramBuildInfo)
-    (call.handle, *(cl_device_id *)hit->devices.data, CL_PROGRAM_BUILD_STATUS, sizeof state, &state,
-     NULL);
+    NEXT(clGetProgramBuildInfo, call.handle, *(cl_device_id *)hit->devices.data,
+         CL_PROGRAM_BUILD_STATUS, sizeof state, &state, NULL);
     hit->is_broken = state;
 }

@@ -1,7 +1,10 @@
 #include "steering.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -116,4 +119,16 @@ void put_environments(struct buffer *message) {
     put_buffer(message, &variables);
     discard(&variables);
     discard(&settings);
+}
+
+// A process's initial variables lie one after another in memory, between its arguments and its
+// file name. If the string after OPENCL_LAYERS is not a variable, it is the part that was cut off.
+void restore_layers_variable(void) {
+    char *value = getenv("OPENCL_LAYERS");
+    uintptr_t first = (uintptr_t)program_invocation_name, last = getauxval(AT_EXECFN);
+    if (!value || (uintptr_t)value < first || strchr(value, ':'))
+        return;
+    char *end = value + strlen(value), *rest = end + 1;
+    if ((uintptr_t)rest < last && *rest && rest[strcspn(rest, "/=:")] != '=')
+        *end = ':';
 }

@@ -13,3 +13,7 @@ void note_changes(void);
 // Writes four things: the variables at the first use, the files at the first use, the names of
 // the variables and files that have changed since, and the current variables.
 void put_environments(struct buffer *message);
+
+// ocl-icd splits OPENCL_LAYERS in place, so a child process would inherit only the first layer,
+// which is this one. This function puts the rest back.
+void restore_layers_variable(void);

@@ -1,22 +1,39 @@
-// Stands in for a loader without layers, such as the CUDA toolkit's. It has the calls of
-// examples/primes.c, and one driver.
+// Stands in for a loader without layers. It has the calls of examples/primes.c, and one driver.
+// With READS_FILENAMES it is like Khronos's older loaders, and without like ocl-icd 2.2.
+#define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 120
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+typedef cl_int lister(cl_uint, cl_platform_id *, cl_uint *);
+
+static lister *lister_in(const char *path) {
+    void *(*find)(const char *) = dlsym(dlopen(path, RTLD_NOW), "clGetExtensionFunctionAddress");
+    return find("clIcdGetPlatformIDsKHR");
+}
 
 cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count) {
+    lister *list = NULL;
+#ifdef READS_FILENAMES
+    char *names = strdup(getenv("OCL_ICD_FILENAMES") ? getenv("OCL_ICD_FILENAMES") : "");
+    for (char *name = strtok(names, ":"); name; name = strtok(NULL, ":")) {
+        lister *found = lister_in(name);
+        list = list ? list : found;
+    }
+    if (!dlsym(RTLD_NEXT, "cos")) // only the program links to libm, and the answer is the asker's
+        abort();
+#endif
     const char *vendors = getenv("OCL_ICD_VENDORS");
     char path[4096];
     snprintf(path, sizeof path, "%s/driver.icd", vendors ? vendors : "/etc/OpenCL/vendors");
-    FILE *file = fopen(path, "r");
-    if (!file || fscanf(file, "%4095[^\n]", path) != 1 || fclose(file))
-        return CL_PLATFORM_NOT_FOUND_KHR;
-    void *(*find)(const char *) = dlsym(dlopen(path, RTLD_NOW), "clGetExtensionFunctionAddress");
-    cl_int (*list)(cl_uint, cl_platform_id *, cl_uint *) = find("clIcdGetPlatformIDsKHR");
-    return list(room, platforms, count);
+    FILE *file = list ? NULL : fopen(path, "r");
+    if (file && fscanf(file, "%4095[^\n]", path) == 1 && !fclose(file))
+        list = lister_in(path);
+    return list ? list(room, platforms, count) : CL_PLATFORM_NOT_FOUND_KHR;
 }
 
 // Each handle starts with its driver's table.

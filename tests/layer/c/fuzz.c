@@ -11,6 +11,7 @@
 #include "helper.h"
 #include "job.h"
 #include "steering.h"
+#include "tables.h"
 
 static struct buffer script;
 static int far_end, live_handles, builds_from_source;
@@ -96,7 +97,15 @@ static const table_entry driver[TABLE_ENTRIES] = {
     AT(clGetKernelWorkGroupInfo, refuse),
     AT(clGetKernelArgInfo, refuse),
 };
-const table_entry *_Atomic next_table = driver;
+
+table_entry next_call(const void *handle, int position) {
+    (void)handle;
+    return driver[position];
+}
+
+bool sees_call(const void *handle, int position) {
+    return handle && position;
+}
 
 bool is_standing_aside(void) {
     return false;
@@ -106,7 +115,8 @@ bool is_conversing(void) {
     return false;
 }
 
-void report_uncached(void) {
+void report_uncached(const char *why) {
+    sink = *why;
 }
 
 void note_changes(void) {
@@ -116,7 +126,7 @@ void put_environments(struct buffer *message) {
     put_text(message, "");
 }
 
-table_entry driver_function(cl_device_id device) {
+table_entry driver_function(const void *device) {
     (void)device;
     return NULL;
 }

@@ -5,6 +5,7 @@
 
 static const cl_icd_dispatch *next;
 static cl_icd_dispatch ours;
+static __typeof__(clGetProgramInfo) *drivers_info;
 
 static cl_int build(cl_program program, cl_uint count, const cl_device_id *chosen,
                     const char *options, void (*notify)(cl_program, void *), void *data) {
@@ -12,14 +13,13 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *chose
     return next->clBuildProgram(program, count, chosen, getenv("OTHER_LAYER_OPTION"), notify, data);
 }
 
-// With this variable it stands in for a driver of OpenCL 1.1, which cannot list a program's
-// kernels.
+// With OTHER_LAYER_HIDES_KERNELS it stands in for a driver of OpenCL 1.1, which cannot list a
+// program's kernels. For that it changes the driver's own table, before progcache does.
 static cl_int info(cl_program program, cl_program_info query, size_t size, void *value,
                    size_t *size_needed) {
-    if (getenv("OTHER_LAYER_HIDES_KERNELS") &&
-        (query == CL_PROGRAM_KERNEL_NAMES || query == CL_PROGRAM_NUM_KERNELS))
+    if (query == CL_PROGRAM_KERNEL_NAMES || query == CL_PROGRAM_NUM_KERNELS)
         return CL_INVALID_VALUE;
-    return next->clGetProgramInfo(program, query, size, value, size_needed);
+    return drivers_info(program, query, size, value, size_needed);
 }
 
 cl_int clGetLayerInfo(cl_layer_info query, size_t size, void *value, size_t *size_needed) {
@@ -35,8 +35,15 @@ cl_int clGetLayerInfo(cl_layer_info query, size_t size, void *value, size_t *siz
 cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch *target, cl_uint *our_entries,
                    const cl_icd_dispatch **table) {
     next = target;
-    ours.clBuildProgram = build;
-    ours.clGetProgramInfo = info;
+    if (getenv("OTHER_LAYER_HIDES_KERNELS")) {
+        cl_platform_id platform = NULL;
+        next->clGetPlatformIDs(1, &platform, NULL);
+        cl_icd_dispatch *of_driver = *(cl_icd_dispatch **)platform; // Intel's can be written
+        drivers_info = of_driver->clGetProgramInfo;
+        of_driver->clGetProgramInfo = info;
+    } else {
+        ours.clBuildProgram = build;
+    }
     *our_entries = entries;
     *table = &ours;
     return CL_SUCCESS;

@@ -184,6 +184,36 @@ static void building_again(void) {
     clReleaseProgram(program);
 }
 
+static void tuning(void) {
+    cl_program program = from_source(plain_source);
+    for (int round = 0; round < 7; round++) {
+        char options[32];
+        snprintf(options, sizeof options, "-DV=%d", 1 + round % 5);
+        SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
+        show_program(program);
+        show_kernels(program);
+        printf("value: %d\n", value_on(program, device));
+        if (is_driver("rusticl")) // which keeps a launched kernel for a moment
+            usleep(200000);
+    }
+    clReleaseProgram(program);
+}
+
+// STEPS has the options of each build, joined by commas.
+static void building_in_steps(void) {
+    char *steps = strdup(getenv("STEPS")), *rest = steps;
+    cl_program program = from_source("#if V == 9\n#warning look here\n#endif\n"
+                                     "__kernel void k(__global int *out) { *out = V; }");
+    for (const char *options = NULL; (options = strsep(&rest, ","));) {
+        SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
+        show_program(program);
+        if (!is_driver("rusticl"))
+            printf("value: %d\n", value_on(program, device));
+    }
+    clReleaseProgram(program);
+    free(steps);
+}
+
 static void building_with_a_kernel(void) {
     cl_program program = built(source_with_default, "-DV=5");
     cl_kernel kernel = clCreateKernel(program, "k", NULL);
@@ -353,7 +383,8 @@ static void building_after_an_edit(void) {
             remove("again.h");
         else
             write_header("#define V 19\n");
-        SHOW(clBuildProgram(program, 0, NULL, "-I .", NULL, NULL));
+        const char *options = getenv("OPTIONS") ? getenv("OPTIONS") : "-I .";
+        SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
         SHOW(value_on(program, device));
         clReleaseProgram(program);
     }
@@ -436,7 +467,9 @@ static void il(void) {
     char *module = read_file("k.spv", &size);
     open_driver();
     for (int value = 0; value < 3; value++) {
-        cl_program program = clCreateProgramWithIL(context, module, size, NULL);
+        __typeof__(clCreateProgramWithIL) *create =
+            value == 1 ? extension("clCreateProgramWithILKHR") : clCreateProgramWithIL;
+        cl_program program = create(context, module, size, NULL);
         // SYCL's runtime has asked for this core function by its name.
         __typeof__(clSetProgramSpecializationConstant) *setter =
             extension("clSetProgramSpecializationConstant");
@@ -450,6 +483,24 @@ static void il(void) {
         SHOW(value_on(program, device));
         clReleaseProgram(program);
     }
+    free(module);
+}
+
+static void il_again(void) {
+    const char *options[] = {"", "", "-cl-mad-enable", ""};
+    size_t size = 0;
+    char *module = read_file("k.spv", &size);
+    open_driver();
+    cl_program program = clCreateProgramWithIL(context, module, size, NULL);
+    for (int value = 3; value < 7; value++) {
+        SHOW(clSetProgramSpecializationConstant(program, 1, sizeof value, &value));
+        SHOW(clBuildProgram(program, 0, NULL, options[value - 3], NULL, NULL));
+        SHOW(value_on(program, device));
+    }
+    cl_program fresh = clCreateProgramWithIL(context, module, size, NULL);
+    SHOW(clSetProgramSpecializationConstant(fresh, 1, sizeof(int), &(int){5}));
+    SHOW(clBuildProgram(fresh, 0, NULL, "-cl-mad-enable", NULL, NULL));
+    SHOW(value_on(fresh, device));
     free(module);
 }
 
@@ -589,6 +640,29 @@ static void sub_devices(void) {
     }
 }
 
+// PoCL builds for a sub-device that the context does not list, and Intel's driver refuses to.
+static void building_for_a_sub_device(void) {
+    const cl_device_partition_property halves[] = {CL_DEVICE_PARTITION_BY_COUNTS, 1, 1, 0, 0};
+    cl_device_id parts[2];
+    SHOW(value_of("-DV=26"));
+    SHOW(clCreateSubDevices(device, halves, 2, parts, NULL));
+    for (cl_uint count = 1; count <= 2; count++) {
+        cl_program program = from_source(plain_source);
+        cl_int error =
+            clBuildProgram(program, count, parts, count == 1 ? "-DV=26" : "-DV=27", NULL, NULL);
+        ASK(CL_PROGRAM_BUILD_OPTIONS, clGetProgramBuildInfo, program, parts[0]);
+        printf("value: %d\n", error ? error : value_on(program, parts[0]));
+        clReleaseProgram(program);
+    }
+}
+
+static void listing_a_device_twice(void) {
+    cl_program program = from_source(plain_source);
+    SHOW(clBuildProgram(program, 2, (cl_device_id[]){device, device}, "-DV=28", NULL, NULL));
+    SHOW(value_on(program, device));
+    clReleaseProgram(program);
+}
+
 int main(int count, char **words) {
     static const struct situation all[] = {
         SITUATION(queries),
@@ -613,6 +687,11 @@ int main(int count, char **words) {
         SITUATION(kernels_of_objects),
         SITUATION(libraries),
         SITUATION(il),
+        SITUATION(il_again),
+        SITUATION(tuning),
+        SITUATION(building_in_steps),
+        SITUATION(building_for_a_sub_device),
+        SITUATION(listing_a_device_twice),
         SITUATION(saving),
         SITUATION(loading),
         SITUATION(header),

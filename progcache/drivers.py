@@ -50,8 +50,8 @@ class Driver(NamedTuple):
     tidies_options: bool = False  # reports the build options with different blanks
     options_echo: bytes = b""  # the log's text before the options, including those from variables
     keeps_equal_build: bool = False  # does nothing when built again with the same options
-    # What of one build shows in the next build of the same handle. "logs" includes "errors".
-    rebuild_remembers: Literal["nothing", "errors", "logs"] = "logs"
+    # What of one build shows in the next build of the same handle. Each includes those before it.
+    rebuild_remembers: Literal["nothing", "errors", "logs", "kernels"] = "logs"
     loaded_objects_differ: bool = False  # so a link that misses must build its inputs from source
     links_take_language: bool = False  # a link takes -cl-std from its inputs; a binary forgets it
     makes_machine_code: bool = False  # compiles a loaded binary further; the entry keeps the result
@@ -284,7 +284,7 @@ MESA = Driver(
     searches_own_folders=True,
     implicit_headers=("opencl-c-base.h", "opencl-c.h"),
     own_cache_overlooks="more",  # an edited header, and the build of LLVM
-    rebuild_remembers="errors",  # a build that fails reports the options of the last good one
+    rebuild_remembers="kernels",  # it lists a kernel once for each build that made it
 )
 OCLGRIND = Driver(
     "oclgrind",

@@ -132,7 +132,8 @@ class Door:
             if compiler.compiled_with is None:
                 channel.order(messages.COMPILE, text(request.options))
         entries, answers = result.entries, b""
-        if build and (entries or compiler.compiled_with not in (None, request.options)):
+        has_other_options = compiler.compiled_with not in (None, request.options)
+        if build and (entries or has_other_options or compiler.has_failed):
             answers = _answers(request.options, build, compiler, result.program, entries)
         name, has_quick_binary = os.urandom(8), any(map(is_quick, entries))
         is_late = bool(compiler.finish and result.keys)
@@ -163,10 +164,11 @@ def _of_next_build(
     remembered = {row.rebuild_remembers for row in rows}
     if compiler.has_failed:
         return False, remembered == {"nothing"}
-    has_log = "logs" in remembered and any(
-        log.strip() for log in ([entry.log for entry in entries] or compiler.logs(len(rows)))
+    leaves_a_trace = "kernels" in remembered or (
+        "logs" in remembered
+        and any(map(bytes.strip, [entry.log for entry in entries] or compiler.logs(len(rows))))
     )
-    return all(row.keeps_equal_build for row in rows), not has_log
+    return all(row.keeps_equal_build for row in rows), not leaves_a_trace
 
 
 def _answers(
@@ -175,6 +177,8 @@ def _answers(
     """The query answers for the layer to replay. After a source build, only the build options."""
     replay = Replay(entries, build.request.executable) if entries else None
     driver, stored = build.devices[0].driver, replay.link_options if replay else None
+    if compiler.has_failed:  # Mesa then reports the options of the last good build
+        stored = compiler.options_read_back(program)
     options = compiler.options_seen(program, given, driver, stored) + b"\0"
     places = range(len(build.devices))
     of_options = {Question(BUILD_INFO, BUILD_OPTIONS, place): options for place in places}

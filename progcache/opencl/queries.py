@@ -118,7 +118,7 @@ class ProgramQueries(ABC, Generic[P]):
     def options_seen(self, program: P, given: bytes, driver: Driver, stored: bytes | None) -> bytes:
         """The options that the driver would report if it had built the program without us.
 
-        `stored` is what the driver reported for a link that is now a hit.
+        `stored` is what the driver reported for a failed build, or for a link that is now a hit.
         """
         if stored is not None:
             return without_our_options(stored, given)

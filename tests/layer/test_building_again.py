@@ -7,8 +7,10 @@ from tests.layer.native import assert_same, compare, counts, finish_entries, pla
 
 @pytest.mark.core
 def test_each_build_of_a_handle_is_cached(each, program):
-    assert compare(each, program("same"), "tuning") == [1, 2, 3, 4, 5, 1, 2]
-    assert counts(each) == (9, 5, 0)
+    """But not on Mesa, where a later build has the kernels of the earlier ones too."""
+    bypasses = 6 * (each.driver.name == "rusticl")
+    assert compare(each, program("same"), "tuning", bypasses=bypasses) == [1, 2, 3, 4, 5, 1, 2]
+    assert counts(each) == ((1, 1, 12) if bypasses else (9, 5, 0))
 
 
 def in_steps(machine, same, steps):
@@ -27,8 +29,8 @@ def test_hits_misses_and_errors_in_any_order_are_the_drivers_own(each, program):
         "-DV=1,-no-such-option,-DV=2",
     ):
         in_steps(each, program("same"), steps)
-    reasons = each.stats("reasons")[0]
-    assert reasons["build-failed"] >= 2 and counts(each)[1] == 3
+    assert each.stats("reasons")[0]["build-failed"] >= 2
+    assert counts(each)[1] == (2 if each.driver.name == "rusticl" else 3)
 
 
 def test_a_driver_that_keeps_an_error_is_not_hidden_by_a_hit(on, program):

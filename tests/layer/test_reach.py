@@ -1,6 +1,7 @@
 """Every build is seen, whatever loaders, layers and drivers the program has."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -96,8 +97,13 @@ def test_lightgbm(on):
     assert first.stdout == second.stdout and hits == misses > 10 and not bypasses
 
 
-@pytest.mark.parametrize("driver", ["intel", "pocl7"])
-@pytest.mark.parametrize("first", [(), ("listing_through_the_second",), ("starting_both_at_once",)])
+@pytest.mark.parametrize(
+    ("driver", "first"),
+    [
+        *product(("intel", "pocl7"), [("listing_through_the_second",), ("starting_both_at_once",)]),
+        ("intel", ()),  # on PoCL 7.1, a loader that has listed no platforms crashes without us too
+    ],
+)
 def test_two_loaders(on, program, driver, first):
     machine = on(driver, "nvidia", SECOND_LOADER=loader_path("ocl-icd 2.3.5"))
     assert compare(machine, program("reach"), *first, "building_through_the_second") == [32]
@@ -117,7 +123,7 @@ def test_loaders_and_drivers_under_a_sanitizer(on, program, variant, sanitizer, 
         "ASAN_OPTIONS": f"suppressions={of_drivers}:detect_leaks=0",  # the loaders leak
         "TSAN_OPTIONS": "ignore_noninstrumented_modules=1",
     }
-    ours = {"OPENCL_LAYERS": library, "OCL_ICD_FILENAMES": library}
+    ours = dict.fromkeys(("OPENCL_LAYERS", "OCL_ICD_FILENAMES"), str(library))
     situations = ("listing_through_the_second", "every_platform", "building_through_the_second")
     for _ in range(2):
         said = run(machine, program("reach", sanitizer), *situations, **ours)
@@ -150,15 +156,14 @@ def test_what_a_systems_layer_changes_reaches_the_key(on, program, systems_layer
 
 
 def test_a_systems_layer_does_not_change_what_the_worker_builds(on, program, systems_layer):
-    machine = on("intel")
-    assert values(run(machine, program("reach"), "every_platform")) == [31]
-    machine.sql("DELETE FROM binaries")
-    machine.cli("verify", "--repair", status=None)
+    """With two devices, the worker builds the entry."""
+    machine, same = on("pocl", POCL_DEVICES="pthread pthread"), program("same")
+    assert values(run(machine, same, "starting_a_child", PROGCACHE_BACKGROUND="no")) == [24]
     systems_layer(machine)
-    machine.cli("warm", env={"OTHER_LAYER_OPTION": "-DV=2"})
+    assert machine.json("warm", env={"OTHER_LAYER_OPTION": "-DV=2"})["stored"] == 1
     del machine.env["OPENCL_LAYER_PATH"]
-    assert values(run(machine, program("reach"), "every_platform")) == [31]
-    assert counts(machine)[0] == 1
+    assert values(run(machine, same, "starting_a_child")) == [24]
+    assert counts(machine) == (1, 1, 0)
 
 
 PYOPENCL = f"""

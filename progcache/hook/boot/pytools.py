@@ -12,7 +12,8 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 _boot = import_module("progcache_boot")
 sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _HERE]
-if "pyopencl._cl" in sys.modules:
+if "pyopencl" in sys.modules:
+    import_module("pyopencl._cl")
     _boot.leave_to_the_layer()
 else:
     _boot.wait_for_pyopencl()

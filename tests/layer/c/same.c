@@ -191,7 +191,9 @@ static void tuning(void) {
         snprintf(options, sizeof options, "-DV=%d", 1 + round % 5);
         SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
         show_program(program);
-        show_kernels(program);
+        ASK(CL_PROGRAM_NUM_KERNELS, clGetProgramInfo, program);
+        if (!is_driver("rusticl")) // which lists the kernels of all the builds
+            show_kernels(program);
         printf("value: %d\n", value_on(program, device));
         if (is_driver("rusticl")) // which keeps a launched kernel for a moment
             usleep(200000);
@@ -203,10 +205,12 @@ static void tuning(void) {
 static void building_in_steps(void) {
     char *steps = strdup(getenv("STEPS")), *rest = steps;
     cl_program program = from_source("#if V == 9\n#warning look here\n#endif\n"
+                                     "#if V == 3\n__kernel void more() {}\n#endif\n"
                                      "__kernel void k(__global int *out) { *out = V; }");
     for (const char *options = NULL; (options = strsep(&rest, ","));) {
         SHOW(clBuildProgram(program, 0, NULL, options, NULL, NULL));
         show_program(program);
+        ASK(CL_PROGRAM_NUM_KERNELS, clGetProgramInfo, program);
         if (!is_driver("rusticl"))
             printf("value: %d\n", value_on(program, device));
     }

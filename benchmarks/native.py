@@ -5,6 +5,7 @@ import shutil
 import sys
 import sysconfig
 import venv
+from collections import Counter
 from time import perf_counter
 
 from benchmarks.common import middle
@@ -40,7 +41,8 @@ def timed(machine, command, env=None, status=0):
 def _workload(bench, workload, command):
     options, cached = bench.options, (*RUN, *command)
     cold = {"plain": [], "first": [], "bundle": [], "other": []}
-    other = options.other_layer and _with_other_layer(bench)
+    # That layer's files stay within the machine only if it honours XDG_CACHE_HOME.
+    other = options.other_layer and {LAYERS_VARIABLE: os.path.abspath(options.other_layer)}
     for _ in range(options.cold_repeats):
         plain, ours = bench.machine(), bench.machine()
         cold["plain"].append(timed(plain, command))
@@ -53,19 +55,24 @@ def _workload(bench, workload, command):
         if other:
             rival = bench.machine()
             cold["other"].append(timed(rival, command, other, status=None))
-    entries = ours.json("stats")["entries"]
-    proof = timed(bench.machine(), (*RUN, "--require-hits", *command), bundled, status=None)
+    first = _builds_on(ours)
+    proof = timed(moved := bench.machine(), (*RUN, "--require-hits", *command), bundled, None)
+    on_new_machine = _builds_on(moved)
 
     switched_on = ours.json("env")
-    warm = {"plain": [], "run": [], "env": [], "other": []}
+    warm = {"plain": [], "run": [], "env": [], "bundle": [], "other": []}
     for _ in range(options.repeats):
         warm["plain"].append(timed(plain, command))
         warm["run"].append(timed(ours, cached))
         warm["env"].append(timed(ours, command, switched_on))
+        warm["bundle"].append(timed(moved := bench.machine(), cached, bundled))
+        moved.remove()
         if other:
             warm["other"].append(timed(rival, command, other, status=None))
+    later = _builds_on(ours) - first
+    second = {name: count / (2 * options.repeats) for name, count in later.items()}
 
-    checked = (*cold["plain"], *cold["first"], *cold["bundle"], *warm["run"], *warm["env"])
+    checked = [run for runs in (cold, warm) for way in runs if way != "other" for run in runs[way]]
     if len({run["output"] for run in checked}) != 1:
         raise SystemExit(f"{workload} on {bench.driver.name}: the results differ")
 
@@ -74,10 +81,12 @@ def _workload(bench, workload, command):
         more["extra_ms"] = round(figures[0] - figures[1])
         bench.add(f"{workload}, {what}", "ms", *figures, against, **more)
 
-    add("first run with --wait", cold["first"], cold["plain"])
-    add("second run", warm["run"], warm["plain"], entries=entries)
+    add("first run with --wait", cold["first"], cold["plain"], **first)
+    add("second run", warm["run"], warm["plain"], **second)
     add("second run, after `env`", warm["env"], warm["plain"])
-    add("new machine with a bundle", cold["bundle"], cold["plain"], all_hits=not proof["status"])
+    passes = {"passes_require_hits": not proof["status"]}
+    add("new machine with a bundle", cold["bundle"], cold["plain"], **on_new_machine, **passes)
+    add("new machine, beside a warm one", warm["bundle"], warm["plain"], "warm plain")
     if other:
         runs = (*cold["other"], *warm["other"])
         failures = sum((run["status"], run["output"]) != (0, checked[0]["output"]) for run in runs)
@@ -91,13 +100,10 @@ def _workload(bench, workload, command):
         add("second run", warm["run"], warm["other"], "other layer", its_failures=failures)
 
 
-def _with_other_layer(bench):
-    """Returns the variables that turn on --other-layer, with the loader that our layer gets.
-
-    Its files stay within the machine only if it honours XDG_CACHE_HOME.
-    """
-    loader = {k: v for k, v in bench.machine().json("env").items() if k == "LD_LIBRARY_PATH"}
-    return loader | {LAYERS_VARIABLE: os.path.abspath(bench.options.other_layer)}
+def _builds_on(machine):
+    """Counts the hits, and the other builds by their reasons."""
+    stats = machine.json("stats")
+    return +Counter(stats["reasons"], hits=stats["hits"])
 
 
 def without_opencl(bench):

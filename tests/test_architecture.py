@@ -6,6 +6,7 @@ import re
 
 import progcache
 from progcache import Error
+from progcache.layer.compiler import LayerCompiler
 from tests.test_hit_path import OF_THE_HELPER, OF_THE_HOOK
 from tools.machine import ROOT
 
@@ -90,7 +91,7 @@ def catches_ours(file):
                 names = {"progcache": progcache}
             else:
                 names = vars(importlib.import_module(module_of(file)))
-            found = eval(f"[{expression}]", dict(names))
+            found = eval(f"[{expression}]", names | {"compiler": LayerCompiler})
             classes = [one for each in found for one in (each if type(each) is tuple else [each])]
             if any(issubclass(each, Error) or issubclass(Error, each) for each in classes):
                 return True

@@ -84,7 +84,9 @@ class Late:
             if not self._lacks_code(key, build):
                 return
             was_rebuilt = compiler.options_read_back(program) != miss.options
-            binary = b"" if was_rebuilt else compiler.binary(program, True)
+            # Once a program of IL has given its binary, PoCL builds that in place of the IL.
+            may_ask = not was_rebuilt and build.request.kind != "spirv"
+            binary = compiler.binary(program, True) if may_ask else b""
             if not binary or _lacks_launched_code(binary, build):
                 with suppress(Uncacheable):
                     program = Compilation.again(build, compiler, [key], scans).program

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from progcache.layer import compiling
+from progcache.layer import compiling, loaders
 from progcache.system.environment import LAYER_LIBRARY, LOADERS_LISTS, listed_in
 from progcache.system.imports import import_path
 
@@ -25,7 +25,7 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
     path = library()
     if path is None or os.pathsep in path or not sys.executable:
         return {}
-    libraries = environment.get("LD_LIBRARY_PATH")
+    libraries = ":".join(loaders.users_folders(environment))
     # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {
         name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])

@@ -32,8 +32,7 @@ def found(name: str, environment: dict[str, str]) -> list[str]:
 
 def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
     """Returns the variables that give programs a loader that can load us, or why none does."""
-    folders = _folders(environment)
-    theirs = [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
+    theirs = users_folders(environment)
     plain = {VARIABLE: ":".join(theirs)}
     candidates = [found(name, plain) for name in NAMES]
     lacking = next((paths[0] for paths in candidates if paths and not can_load_us(paths[0])), None)
@@ -79,6 +78,12 @@ def brought_by(program: str, environment: dict[str, str]) -> str | None:
 
 def _folders(environment: dict[str, str]) -> list[str]:
     return environment[VARIABLE].split(":") if environment.get(VARIABLE) else []
+
+
+def users_folders(environment: dict[str, str]) -> list[str]:
+    """The library path, less the folder of links that an earlier `run` or `env` added."""
+    folders = _folders(environment)
+    return [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
 
 
 def of_pyopencl() -> list[str]:

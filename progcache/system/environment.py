@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
 
 from progcache.system.files import content_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 # Drivers look for these in the working directory. layer/c/steering.c has the same list.
 SETTINGS_FILES = ("cl.cfg", "igdrcl.config")

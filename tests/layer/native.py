@@ -13,6 +13,7 @@ from progcache.settings import Settings
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store
+from progcache.values.reasons import NOTHING_TO_CACHE
 from tools.machine import finish, wait_until
 
 PROGRAMS = Path(__file__).with_name("c")
@@ -79,17 +80,22 @@ def _environment(process):
         return {}
 
 
+def _cacheable(machine):
+    hits, misses, bypasses, reasons = machine.stats("hits", "misses", "bypasses", "reasons")
+    return hits, misses, bypasses - sum(reasons.get(each.name, 0) for each in NOTHING_TO_CACHE)
+
+
 def compare(machine, same, *situations, bypasses=0, **variables):
     """Checks that a cold and a warm run print what a plain run does. Returns the kernels' values.
 
-    In the warm run, every build but the `bypasses` must be a hit.
+    In the warm run, every build that has something to cache must be a hit, but for `bypasses`.
     """
     # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
     expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
     assert_same(run(machine, same, *situations, **variables), expected)
     finish_entries(machine)
-    hits, misses, cold_bypasses = counts(machine)
+    hits, misses, cold_bypasses = _cacheable(machine)
     assert_same(run(machine, same, *situations, **variables), expected)
-    assert counts(machine) == (2 * hits + misses, misses, 2 * bypasses)
+    assert _cacheable(machine) == (2 * hits + misses, misses, 2 * bypasses)
     assert misses and cold_bypasses == bypasses
     return values(expected)

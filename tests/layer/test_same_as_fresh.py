@@ -26,7 +26,9 @@ def test_queries_and_references(each, program):
 
 def test_errors_callbacks_and_building_again(each, program):
     situations = ("errors", "callbacks", "building_again", "building_with_a_kernel")
-    found = compare(each, program("same"), *situations, bypasses=2)
+    # Mesa remembers earlier builds, and Oclgrind builds a program that has kernels.
+    bypasses = {"rusticl": 2, "oclgrind": 1}.get(each.driver.name, 0)
+    found = compare(each, program("same"), *situations, bypasses=bypasses)
     assert found[1] == 7 and found[-2] == 9
 
 

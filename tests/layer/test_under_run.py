@@ -73,7 +73,7 @@ def test_a_loader_that_can_load_us_and_a_driver_in_a_loaders_place_are_left_alon
     machine = on()
     driver = make("direct/libOpenCL.so.1", "-shared", "-fPIC", "-xc", "/dev/null").parent
     done = machine.cli("env", env={"LD_LIBRARY_PATH": driver})
-    assert "LD_LIBRARY_PATH" not in done.stdout and "a driver rather than a loader" in done.stderr
+    assert "export LD_" not in done.stdout and "a driver rather than a loader" in done.stderr
     newer = make("with/libOpenCL.so.1", "-shared", "-fPIC", "-DREADS_FILENAMES", "bare_loader.c")
     shutil.copy(newer, machine.work)
     (machine.work / "libOpenCL.so").symlink_to("libOpenCL.so.1")

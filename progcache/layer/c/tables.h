@@ -9,8 +9,8 @@
 
 struct table {
     table_entry calls[TABLE_ENTRIES];
-    int entries;             // an older driver's table is shorter
     const table_entry *ours; // what goes in place of `calls`; empty where we leave a call alone
+    int entries;             // an older driver's table is shorter
     _Atomic enum { UNUSED, OF_A_DRIVER, OF_A_LOADER } owner;
 };
 

@@ -166,6 +166,7 @@ static void changing_for_one_call(void) {
     open_driver();
     clGetDeviceInfo(device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL);
     const cl_context_properties chosen[] = {CL_CONTEXT_PLATFORM, (intptr_t)platform, 0};
+    cl_program unbuilt = from_source(plain_source);
     setenv(variable, "1", 1);
     if (chdir("elsewhere"))
         abort();
@@ -177,7 +178,8 @@ static void changing_for_one_call(void) {
         SHOW(clReleaseContext(
             clCreateContextFromType(chosen, CL_DEVICE_TYPE_ALL, NULL, NULL, NULL)));
     if (!strcmp(call, "build"))
-        SHOW(clBuildProgram(NULL, 0, NULL, NULL, NULL, NULL));
+        SHOW(clBuildProgram(unbuilt, 1, NULL, NULL, NULL, NULL)); // which the driver refuses
+    clReleaseProgram(unbuilt);
     unsetenv(variable);
     if (chdir(".."))
         abort();

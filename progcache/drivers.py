@@ -239,6 +239,7 @@ NVIDIA = Driver(
     # The binary is PTX, which the driver compiles again unless its own cache has the result.
     makes_machine_code=True,
     hides_arguments=True,
+    rebuild_remembers="nothing",
     may_be_exclusive=True,
     refuses_at_build=True,
 )
@@ -263,6 +264,7 @@ ROCM = Driver(
     late_libraries=("libamd_comgr.so.2", "libamd_comgr.so.3"),
     system_dirs=(*_CLANG_DIRS, "{tmp}/*/*"),
     directory_variables="CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH",
+    rebuild_remembers="errors",  # the complaint about a bad option stays in every later log
     crashes_on_profile=True,  # on a device that is offline
 )
 MESA = Driver(

@@ -11,6 +11,7 @@ import pytest
 from tests.conftest import WITHOUT_GPU
 from tests.inside import INCLUDING, build, context, hooked, kernel_of, status
 from tests.layer.native import assert_same, compare, plain, run
+from tests.layer.test_building_again import in_steps
 from tests.release import history
 from tools.machine import ROOT
 
@@ -31,7 +32,15 @@ def test_queries_and_options_read_back(gpu, program):
 
 @pytest.mark.slow
 def test_errors_callbacks_and_building_again(gpu, program):
-    compare(gpu, program("same"), "errors", "callbacks", "building_again", bypasses=2)
+    bypasses = 2 * (gpu.driver.name == "radeon")  # Mesa remembers earlier builds
+    compare(gpu, program("same"), "errors", "callbacks", "building_again", bypasses=bypasses)
+
+
+@pytest.mark.slow
+def test_a_bad_option_may_show_in_all_later_builds_of_a_handle(gpu, program):
+    for steps in ("-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2"):
+        in_steps(gpu, program("same"), steps)
+    assert gpu.stats("hits") == (0,)
 
 
 def test_compile_and_link(gpu, program):

@@ -72,7 +72,7 @@ def test_the_binary_of_a_hit_loads_without_the_layer(each, program):
 def test_two_devices(on, program, driver, devices):
     machine = on(driver, POCL_DEVICES=devices)
     situations = ("subsets", "one_device_after_another")
-    assert compare(machine, program("same"), *situations, bypasses=1) == [11, 12, 12, 13]
+    assert compare(machine, program("same"), *situations, bypasses=2) == [11, 12, 12, 13]
 
 
 @pytest.mark.slow

@@ -173,7 +173,8 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
     bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
-    bool leaves_no_trace = take_number(&order);
+    // What an earlier build has left in the handle may outlast this one.
+    bool leaves_no_trace = take_number(&order) && job->obstacle == NO_OBSTACLE;
     bool is_late = take_number(&order), is_quick = take_number(&order);
     struct reader receipt = take_bytes(&order), ticket = take_bytes(&order);
     if (!answers_are_whole(order) || was_hit == job->was_compiled || (was_hit && !job->loaded))

@@ -621,6 +621,7 @@ static void subsets(void) {
 static void one_device_after_another(void) {
     cl_program program = from_source(plain_source);
     SHOW(clBuildProgram(program, 1, &devices[1], "-DV=11", NULL, NULL));
+    SHOW(clBuildProgram(program, 1, &devices[0], "-DV=12", NULL, NULL));
     SHOW(clBuildProgram(program, 1, &devices[0], "-DV=13", NULL, NULL));
     show_program(program);
     ASK(CL_PROGRAM_BUILD_STATUS, clGetProgramBuildInfo, program, devices[1]);

@@ -13,7 +13,7 @@ OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
 # What to tell the user of a program that loads binaries from a cache of its own.
 FILLING_THE_STORE = (
     "progcache cannot store those, because it never sees their sources.",
-    "To fill its store, run the program once with its own cache empty or off.",
+    "If the store lacks them, run the program once with its own cache empty or off.",
     "For OpenCV, set OPENCV_OPENCL_CACHE_ENABLE=0. For LightGBM, remove ~/.boost_compute.",
     "hashcat, darktable and pyopencl keep theirs in ~/.cache, in a folder of their name.",
 )

@@ -37,7 +37,7 @@ def explain(arguments: Namespace) -> int:
         return OK
     if not events:
         scope = "" if arguments.pattern == "*" else " for that pattern"
-        output.say(f"No miss or bypass on record{scope}.")
+        output.say(f"No compile on record{scope}.")
     for event in events:
         output.say(
             output.moment(event["time"]) + "  {program}  {status} ({reason})".format(**event)

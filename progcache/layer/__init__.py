@@ -6,7 +6,7 @@ import os
 import sys
 
 from progcache.layer import compiling, loaders
-from progcache.system.environment import LAYER_LIBRARY, LOADERS_LISTS, listed_in
+from progcache.system.environment import LAYER_LIBRARY, LAYERS_VARIABLE, LOADERS_LISTS, listed_in
 from progcache.system.imports import import_path
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -26,10 +26,11 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
     if path is None or os.pathsep in path or not sys.executable:
         return {}
     libraries = ":".join(loaders.users_folders(environment))
+    is_usual = os.uname().machine in ("x86_64", "aarch64")  # see c/imports.h
     # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {
         name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])
-        for name in LOADERS_LISTS
+        for name in (LOADERS_LISTS if is_usual else [LAYERS_VARIABLE])
     } | {
         "_PROGCACHE_PYTHON": sys.executable,
         "_PROGCACHE_IMPORTS": import_path(),

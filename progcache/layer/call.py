@@ -27,7 +27,7 @@ from progcache.values.request import (
 # In the order of `enum obstacle` in c/job.h.
 _OBSTACLES = (
     None,
-    reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build"),
+    reasons.HANDLE_IN_USE.bypass("the driver may keep part of its earlier build; use a new handle"),
     reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
     reasons.UNSEEN.bypass("the program was made by a call that progcache did not see"),
     reasons.UNSEEN.bypass("the build lists a device twice, or has other unusual arguments"),

@@ -29,11 +29,19 @@ def after_import(name: str, function: str) -> None:
 
 
 def import_path() -> str:
-    """The import path for our own processes. The user's folder is last, to shadow no library."""
+    """The import path for our own processes.
+
+    The standard library is first and the user's folder last, so a user's file shadows no library.
+    """
     first = sys.path[:1]  # the script's folder, or the working directory
     paths = [_ROOT] * (first == [_ROOT]) + [*sys.path[1:], _ROOT, *first]
     usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))
-    return os.pathsep.join(dict.fromkeys(usable))
+    return os.pathsep.join(sorted(dict.fromkeys(usable), key=_is_standard, reverse=True))
+
+
+def _is_standard(path: str) -> bool:
+    library = os.path.dirname(getattr(os, "__file__", ""))
+    return path == library or os.path.basename(path) in ("lib-dynload", "DLLs")
 
 
 def _call(function: str) -> None:

@@ -9,7 +9,6 @@ import zipfile
 
 import pytest
 
-from progcache.layer import loaders
 from progcache.system.environment import LAYER_LIBRARY
 from tests.layer.native import counts, values
 from tools.machine import ROOT
@@ -44,7 +43,6 @@ def test_the_wheel_carries_a_layer_that_works(checkout, machine, program):
     assert "-py3-none-linux_" in name
     assert variables["OPENCL_LAYERS"].startswith(str(machine.home / "site é"))
     del machine.env["PYTHONPATH"]
-    variables |= loaders.variables(machine.env)[0]  # the CUDA toolkit's loader has no layers
     for _ in range(2):
         assert values(machine.python("one", python=program("habits"), env=variables).stdout) == [1]
     assert counts(machine) == (1, 1, 0)

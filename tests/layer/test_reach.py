@@ -9,7 +9,7 @@ import pytest
 from progcache.layer import loaders
 from tests.harness import need
 from tests.inside import KERNEL
-from tests.layer.native import compare, counts, finish_entries, plain, run, values
+from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
 from tests.layer.test_under_run import PRIMES
 from tools import drivers
 from tools.machine import ROOT
@@ -69,6 +69,33 @@ def test_either_variable_is_enough(on, program, loader, driver, unset):
         words = ("env", "-u", unset, program("reach"), "every_platform")
         done = machine.cli("run", "--wait", "--summary", *words)
         assert values(done.stdout) == [31] and counted in done.stderr
+
+
+@pytest.mark.parametrize("loader", LOADERS[:3])
+@pytest.mark.parametrize("choice", [("nvidia", "intel"), ("pocl7",)])
+def test_the_ways_to_name_a_driver_give_the_same_platforms(on, program, loader, choice):
+    """ocl-icd 2.3.5 fails on an .icd file's path if it has loaded from OCL_ICD_FILENAMES."""
+    machine, reach = on(*choice), program("reach")
+    use_loader(machine, loader)
+    library = machine.driver.library
+    file = machine.write("its own.icd", library + "\n")
+    machine.write("vendors/listed.icd", library)
+    machine.write("listed.icd", drivers.present()["pocl"].library)
+    machine.env["OPENCL_VENDOR_PATH"] = str(machine.work / "vendors")
+    found = 0
+    for named in (file, file.name, "listed.icd", library, "vendors/", "no/such.icd"):
+        expected = plain(machine, reach, "every_platform", OCL_ICD_VENDORS=named)
+        assert_same(run(machine, reach, "every_platform", OCL_ICD_VENDORS=named), expected)
+        found += len(values(expected))
+    assert sum(counts(machine)[:2]) == found > 0
+
+
+def test_an_icd_files_path_serves_a_loader_that_comes_second(on, program):
+    machine = on("intel", SECOND_LOADER=loader_path("ocl-icd 2.3.5"))
+    machine.env["OCL_ICD_VENDORS"] = str(machine.write("a.icd", machine.driver.library))
+    assert compare(machine, program("reach"), "every_platform", "listing_through_the_second") == [
+        31
+    ]
 
 
 @pytest.mark.parametrize("listed_first", [False, True])
@@ -256,6 +283,13 @@ def test_a_wrapper_that_hides_our_sitecustomize(on, wrapper):
             machine.empty_driver_caches()
     assert machine.cli("run", "--require-hits", "app.py").stdout == "7\n"
     assert counts(machine) == (2, 1, 0)
+
+
+def test_a_users_module_hides_no_standard_one_from_the_helper(machine, program):
+    folder = machine.write("modules/socket.py", "").parent
+    variables = {"PYTHONPATH": f"{folder}:{machine.env['PYTHONPATH']}"}
+    machine.cli("run", program("same"), "starting_a_child", env=variables)
+    assert counts(machine) == (0, 1, 0)
 
 
 @pytest.mark.parametrize("is_around_run", [False, True])

@@ -98,8 +98,6 @@ PROBE_SECONDS = 180.0  # the time limit of each of `doctor`'s trials
 DOCTOR_WAIT_SECONDS = 10.0  # how long `doctor` waits for the shared store
 DOCTOR_SIGNATURES = 8  # how many entries of the shared store `doctor` checks for a good signature
 
-OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
-
 # The layer's C code gets the LAYER_ limits as macros when it is compiled.
 LAYER_MESSAGE_BYTES = 1024 * MIB  # the largest message between the layer and its helper
 LAYER_PULSE_SECONDS = 1.0  # how often a busy helper sends the layer a sign of life

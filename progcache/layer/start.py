@@ -3,8 +3,6 @@
 import os
 import sys
 
-from progcache.limits import OLDEST_SQLITE
-
 
 def main() -> None:
     # Some Pythons need the path that `run` or `env` had. But that may be the program's path too.
@@ -18,7 +16,7 @@ def main() -> None:
 
 def _has_sqlite() -> bool:
     try:
-        import sqlite3
+        from progcache.store.read import is_sqlite_recent
     except ImportError:
         return False
-    return sqlite3.sqlite_version_info >= OLDEST_SQLITE
+    return is_sqlite_recent()

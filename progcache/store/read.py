@@ -51,6 +51,10 @@ ENTRY_COLUMNS = (
 _ENTRY = f"SELECT {ENTRY_COLUMNS}, {{}} FROM binaries JOIN entries USING (key) WHERE key = ?"
 
 
+def is_sqlite_recent() -> bool:
+    return sqlite3.sqlite_version_info >= (3, 24)  # for ON CONFLICT DO UPDATE
+
+
 class Readable(ABC):
     path: str
     _format = FORMAT  # set when the file is opened

@@ -15,7 +15,7 @@ from progcache.store.catalog import Catalog
 from progcache.store.connection import connect
 from progcache.store.files import ALL_FILES, MARKER, mark
 from progcache.store.journal import scan_lists_of
-from progcache.store.read import BUILD, DATABASE, FORMAT, Reader, size_on_disk
+from progcache.store.read import BUILD, DATABASE, FORMAT, Reader, is_sqlite_recent, size_on_disk
 from progcache.system import locks
 from progcache.values import reasons
 from progcache.values.record import Record
@@ -157,7 +157,7 @@ class Writer(Reader):
                 "PROGCACHE_READONLY is set" if self.settings.readonly else "you may not write there"
             )
             raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
-        if sqlite3.sqlite_version_info < limits.OLDEST_SQLITE:
+        if not is_sqlite_recent():
             raise Fault(
                 reasons.STORE_UNUSABLE,
                 f"this Python has SQLite {sqlite3.sqlite_version}, and writing needs 3.24 or "

@@ -5,8 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from progcache.layer import compiling, loaders
-from progcache.system.environment import LAYER_LIBRARY, LAYERS_VARIABLE, LOADERS_LISTS, listed_in
+from progcache.layer import compiling
+from progcache.system.environment import (
+    LAYER_LIBRARY,
+    LAYERS_VARIABLE,
+    LOADERS_LISTS,
+    listed_in,
+    users_libraries,
+)
 from progcache.system.imports import import_path
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -25,7 +31,7 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
     path = library()
     if path is None or os.pathsep in path or not sys.executable:
         return {}
-    libraries = ":".join(loaders.users_folders(environment))
+    libraries = users_libraries(environment)
     is_usual = os.uname().machine in ("x86_64", "aarch64")  # see c/imports.h
     # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {

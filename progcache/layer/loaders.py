@@ -11,13 +11,11 @@ import sys
 from binascii import crc32
 
 from progcache.system import libraries
-from progcache.system.environment import LOADERS_LISTS
+from progcache.system.environment import LOADER_LINKS, LOADERS_LISTS, users_libraries
 from progcache.system.files import Draft, content_of, user_caches
 
 VARIABLE = "LD_LIBRARY_PATH"
 NAMES = ("libOpenCL.so.1", "libOpenCL.so")  # programs link to the first, and open either
-
-_FOLDERS = "progcache-loaders"
 
 
 def can_load_us(loader: str) -> bool:
@@ -32,8 +30,7 @@ def found(name: str, environment: dict[str, str]) -> list[str]:
 
 def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
     """Returns the variables that give programs a loader that can load us, or why none does."""
-    theirs = users_folders(environment)
-    plain = {VARIABLE: ":".join(theirs)}
+    plain = {VARIABLE: users_libraries(environment)}
     candidates = [found(name, plain) for name in NAMES]
     lacking = next((paths[0] for paths in candidates if paths and not can_load_us(paths[0])), None)
     if lacking is None:
@@ -48,7 +45,7 @@ def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
         folder = _links_to(os.path.realpath(better), environment)
     except OSError as error:
         return {}, f"{why}, and links to a newer loader cannot be made: {error}"
-    return {VARIABLE: ":".join([folder, *theirs])}, None
+    return {VARIABLE: ":".join([folder, *_folders(plain)])}, None
 
 
 def brought_by(program: str, environment: dict[str, str]) -> str | None:
@@ -80,12 +77,6 @@ def _folders(environment: dict[str, str]) -> list[str]:
     return environment[VARIABLE].split(":") if environment.get(VARIABLE) else []
 
 
-def users_folders(environment: dict[str, str]) -> list[str]:
-    """The library path, less the folder of links that an earlier `run` or `env` added."""
-    folders = _folders(environment)
-    return [each for each in folders if os.path.basename(os.path.dirname(each)) != _FOLDERS]
-
-
 def of_pyopencl() -> list[str]:
     folders = (
         os.path.join(path, name)
@@ -103,7 +94,7 @@ def of_pyopencl() -> list[str]:
 def _links_to(loader: str, environment: dict[str, str]) -> str:
     """Returns a folder of links to this loader. It is not in the temporary directory, where another
     user could take its name after a reboot while the output of `progcache env` still names it."""
-    parent = os.path.join(user_caches(environment.get("XDG_CACHE_HOME")), _FOLDERS)
+    parent = os.path.join(user_caches(environment.get("XDG_CACHE_HOME")), LOADER_LINKS)
     if not os.path.isabs(parent) or set(parent) & set(":;$"):
         raise OSError(f"{VARIABLE} cannot hold the path {parent}; set XDG_CACHE_HOME")
     folder = os.path.join(parent, _folder_name(loader))

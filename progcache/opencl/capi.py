@@ -37,7 +37,7 @@ _FUNCTIONS = {
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
 _STAND_ASIDE = 0x70630000  # our own query, which makes the layer ignore the calling thread
-_LAYER_PATHS = environment.listed_in(os.environ, environment.LAYERS_VARIABLE, ours=True)
+_LAYER_PATHS = environment.listed_in(dict(os.environ), environment.LAYERS_VARIABLE, ours=True)
 
 
 @cache

@@ -39,7 +39,7 @@ def _described(device: cl.Device, name: str) -> Device:
 def under_another_layer() -> Verdict | None:
     """A layer lies between pyopencl and the driver, so no key made here has what it changes."""
     layers = environment.other_layers(environment.at_start.variables)
-    if not (layers := layers or environment.other_layers(os.environ)):
+    if not (layers := layers or environment.other_layers(dict(os.environ))):
         return None
     cause = f"the OpenCL layer {layers[0]} may change the build; `progcache run` caches beneath it"
     return reasons.OPAQUE_SETTING.bypass(cause)

@@ -11,10 +11,6 @@ import sys
 
 from progcache.system.files import content_of
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
 # Drivers look for these in the working directory. layer/c/steering.c has the same list.
 SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
 
@@ -86,19 +82,26 @@ LAYERS_VARIABLE = "OPENCL_LAYERS"
 LAYER_FOLDER_VARIABLE = "OPENCL_LAYER_PATH"
 # Loaders load the libraries in these lists: some read the first, some the second, and some both.
 LOADERS_LISTS = (LAYERS_VARIABLE, "OCL_ICD_FILENAMES")
+LOADER_LINKS = "progcache-loaders"  # a folder of the user's caches; see layer/loaders.py
 
 
-def listed_in(environment: Mapping[str, str], name: str, *, ours: bool) -> list[str]:
+def users_libraries(environment: dict[str, str]) -> str:
+    """LD_LIBRARY_PATH, less the links to a loader that an earlier `run` or `env` added."""
+    folders = environment.get("LD_LIBRARY_PATH", "").split(":")
+    return ":".join(each for each in folders if f"/{LOADER_LINKS}/" not in each)
+
+
+def listed_in(environment: dict[str, str], name: str, *, ours: bool) -> list[str]:
     """Our layer, or all else, in one of the `LOADERS_LISTS`."""
     paths = filter(None, environment.get(name, "").split(os.pathsep))
     return [path for path in paths if (os.path.basename(path) == LAYER_LIBRARY) == ours]
 
 
-def is_layer_on(environment: Mapping[str, str]) -> bool:
+def is_layer_on(environment: dict[str, str]) -> bool:
     return bool(listed_in(environment, LAYERS_VARIABLE, ours=True))
 
 
-def without_our_layer(environment: Mapping[str, str]) -> dict[str, str]:
+def without_our_layer(environment: dict[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in environment.items() if name not in LOADERS_LISTS}
     for name in LOADERS_LISTS:
         if others := listed_in(environment, name, ours=False):
@@ -106,7 +109,7 @@ def without_our_layer(environment: Mapping[str, str]) -> dict[str, str]:
     return kept
 
 
-def other_layers(environment: Mapping[str, str]) -> list[str]:
+def other_layers(environment: dict[str, str]) -> list[str]:
     """The layers that a loader may load besides ours: libraries, and files that name one."""
     found = listed_in(environment, LAYERS_VARIABLE, ours=False)
     folder = environment.get(LAYER_FOLDER_VARIABLE) or "/etc/OpenCL/layers"

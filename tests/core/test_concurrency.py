@@ -92,15 +92,20 @@ def test_sixteen_processes_on_a_new_store_compile_once(on):
 
 def test_no_queue_where_the_binary_is_not_free(pocl):
     def app():
+        def wait_for_all_six():
+            while len(list(Path().glob("compiling-*"))) < 6:
+                time.sleep(0.01)
+
         def meet_the_others():
             Path(f"compiling-{os.getpid()}").touch()
-            if len(os.listdir()) > 8:  # every process but the first waits for all six
-                while len(list(Path().glob("compiling-*"))) < 6:
-                    time.sleep(0.01)
+            if len(os.listdir()) > 8:  # every process but the first
+                wait_for_all_six()
 
         before_each_compile(meet_the_others)
         line_up()
-        return seen(build(kernel_of(9)))
+        result = seen(build(kernel_of(9)))
+        wait_for_all_six()  # the first one's exit stores the binary, and a late one would hit
+        return result
 
     pocl.env["PROGCACHE_BACKGROUND"] = "0"
     results = together(pocl, 6, app)

@@ -56,7 +56,7 @@ static void *from_binary(void *context, cl_uint count, void *devices, const size
 
 static cl_int build(struct handle *program, cl_uint count, void *devices, const char *options) {
     assert(!count == !devices);
-    sink = (char)strlen(options);
+    sink = (char)(options ? strlen(options) : 0);
     builds_from_source += !program->is_loaded;
     return CL_SUCCESS;
 }

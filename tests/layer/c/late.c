@@ -47,10 +47,13 @@ static void others(void) {
     clReleaseProgram(launched("other", 4));
 }
 
+static _Atomic int is_gone;
+
 static void CL_CALLBACK say_gone(cl_context gone, void *unused) {
     (void)gone;
     (void)unused;
     puts("the context is gone");
+    is_gone = 1;
 }
 
 static void releasing_before_the_launch(void) {
@@ -66,6 +69,8 @@ static void releasing_before_the_launch(void) {
     clReleaseMemObject(out);
     clReleaseCommandQueue(queue);
     clReleaseContext(context);
+    for (int waits = 0; !is_gone && waits < 500; waits++) // PoCL's thread may let go last
+        usleep(10000);
 }
 
 static void rebuilding(void) {

@@ -58,7 +58,8 @@ def _turn_on() -> None:
     from progcache.system.environment import is_layer_on, other_layers
 
     # Another layer lies beneath the hook, and may change a build. Ours lies beneath that one.
-    if is_layer_on(variables := dict(os.environ)) and other_layers(variables):
+    variables = dict(os.environ)
+    if is_layer_on(variables) and other_layers(variables):
         leave_to_the_layer()
         return
     try:

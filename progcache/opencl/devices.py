@@ -38,8 +38,9 @@ def _described(device: cl.Device, name: str) -> Device:
 @cache  # a loader reads its layers once, before there is a device to build for
 def under_another_layer() -> Verdict | None:
     """A layer lies between pyopencl and the driver, so no key made here has what it changes."""
-    layers = environment.other_layers(environment.at_start.variables)
-    if not (layers := layers or environment.other_layers(dict(os.environ))):
+    at_start, now = environment.at_start.variables, dict(os.environ)
+    layers = environment.other_layers(at_start) or environment.other_layers(now)
+    if not layers:
         return None
     cause = f"the OpenCL layer {layers[0]} may change the build; `progcache run` caches beneath it"
     return reasons.OPAQUE_SETTING.bypass(cause)

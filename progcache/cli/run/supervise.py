@@ -67,11 +67,11 @@ class _Builds:
 
     def summary(self) -> str:
         parts = [counted(self.hits, "hit"), counted(len(self.compiled), "compile")]
-        parts += [counted(self.failed, "failed build")] * bool(self.failed)
-        parts += [f"{self.own_binaries.total()} from the program's own binaries"] * bool(
-            self.own_binaries
-        )
-        parts += [f"{duration(max(self.saved, 0))} saved"]
+        if self.failed:
+            parts.append(counted(self.failed, "failed build"))
+        if self.own_binaries:
+            parts.append(f"{self.own_binaries.total()} from the program's own binaries")
+        parts.append(f"{duration(max(self.saved, 0))} saved")
         return ", ".join(parts) + ("" if self.is_complete else f"; {_LOST}")
 
 

@@ -100,6 +100,21 @@ def preloaded(warm):
     return {"seconds": median(times), "returned": returned}
 
 
+def repeated_kernels():
+    """What a service pays on each request, for a registered file that includes a header."""
+    import progcache
+
+    cache, context, times = progcache.Cache(), new_context(), []
+    cache.registry.add_directory("filters", os.path.dirname(__file__) + "/../examples/kernels")
+    cache.kernels(context, "filters/blur")
+    cache.flush()
+    for _ in range(200):
+        start = perf_counter()
+        cache.kernels(context, "filters/blur")
+        times.append(perf_counter() - start)
+    return {"seconds": median(times)}
+
+
 def long_kernel():
     """A kernel that runs long enough to time, fresh and from the cache."""
     import numpy as np

@@ -43,6 +43,8 @@ def measure(bench):
         machine.wait_for_worker()
     add("import and install", alternately("probes.py", "install"), "seconds")
     add("own work per hit", alternately("probes.py", "own_work"), "seconds")
+    # The release lacks this probe. Its path is absolute, so both sides run today's.
+    add("kernels() again", alternately(HERE / "probes.py", "repeated_kernels"), "seconds")
     runs = alternately("timed.py", *workload)
     for figure in ("build", "script"):
         add(f"algorithms, warm, {figure}", runs, figure)

@@ -1,15 +1,17 @@
-"""An image-processing service on loopback that warms its kernels at start-up.
+"""An image-processing service on loopback. Its filters may be edited and added while it runs.
 
     python examples/service.py --port 8000
-    GET  /ready                                  200, or 503 while warming or if a filter is broken
+    GET  /ready                                   200, or 503 while warming or if that failed
+    GET  /counts                                  the cache's hits and misses
     POST /median,blur,edges?width=640&height=480  8-bit grey pixels in, the same out
 
 With --plain it uses pyopencl alone, for comparison.
 """
 
 import argparse
-import threading
+import json
 from contextlib import suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -27,60 +29,59 @@ registry.add_directory("filters", KERNELS)
 
 
 class Filters:
-    def __init__(self, plain):
+    def __init__(self):
         self.context = cl.create_some_context(interactive=False)
-        self.queue = cl.CommandQueue(self.context)
-        self.cache = None if plain else progcache.Cache(registry=registry)
-        self.kernels = {}
-        self.lock = threading.Lock()  # a kernel's arguments are shared state
-        self.ready = threading.Event()
-        self.broken = []
-        if plain:
-            self.ready.set()
-        else:
-            self.cache.warm(self.context, "filters/*").add_done_callback(self.claim_all)
-
-    def claim_all(self, warmed):
-        loaded, compiled, failed = warmed.result()
-        for label in loaded + compiled:
-            with self.lock:
-                self.kernel(label.removeprefix("filters/"))
-        self.broken = sorted(failed.keys() & registry)  # progcache has logged why
-        if not self.broken:
-            self.ready.set()
+        self.cache = progcache.Cache(registry=registry)
+        self.warming = self.cache.warm(self.context)
 
     def kernel(self, name):
-        if name not in self.kernels:
-            if self.cache:
-                program = self.cache.build(self.context, f"filters/{name}")
-            else:
-                code = (KERNELS / f"{name}.cl").read_text()
-                program = cl.Program(self.context, code).build(["-I", str(KERNELS)])
-            self.kernels[name] = cl.Kernel(program, name)
-        return self.kernels[name]
+        """Each request gets kernels of its own, so threads need no lock around their arguments."""
+        return self.cache.kernels(self.context, f"filters/{name}")[name]
 
     def apply(self, names, pixels, width, height):
-        result = np.frombuffer(pixels, np.uint8).copy()
-        with self.lock:
-            source = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=result)
-            target = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, result.size)
-            for name in names:
-                self.kernel(name)(self.queue, (width, height), None, source, target)
-                source, target = target, source
-            cl.enqueue_copy(self.queue, result, source)
+        queue, result = cl.CommandQueue(self.context), np.frombuffer(pixels, np.uint8).copy()
+        source = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=result)
+        target = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, result.size)
+        for name in names:
+            self.kernel(name)(queue, (width, height), None, source, target)
+            source, target = target, source
+        cl.enqueue_copy(queue, result, source)
         return result.tobytes()
+
+    def state(self):
+        if not self.warming.done():
+            return "warming"
+        failed = self.warming.result().failed  # progcache has logged why
+        return f"broken: {', '.join(sorted(failed))}" if failed else "ready"
+
+    def counts(self):
+        return self.cache.counts()._asdict()
+
+
+class PlainFilters(Filters):
+    def __init__(self):
+        self.context = context = cl.create_some_context(interactive=False)
+        self.build = cache(lambda code: cl.Program(context, code).build(["-I", str(KERNELS)]))
+
+    def kernel(self, name):
+        return cl.Kernel(self.build((KERNELS / f"{name}.cl").read_text()), name)
+
+    def state(self):
+        return "ready"
+
+    def counts(self):
+        return {}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path != "/ready":
-            self.reply(404, b"not found\n")
-        elif self.server.filters.ready.is_set():
-            self.reply(200, b"ready\n")
-        elif broken := self.server.filters.broken:
-            self.reply(503, f"broken: {', '.join(broken)}\n".encode())
+        if self.path == "/ready":
+            state = self.server.filters.state()
+            self.reply(200 if state == "ready" else 503, f"{state}\n".encode())
+        elif self.path == "/counts":
+            self.reply(200, json.dumps(self.server.filters.counts()).encode())
         else:
-            self.reply(503, b"warming\n")
+            self.reply(404, b"not found\n")
 
     def do_POST(self):
         url = urlsplit(self.path)
@@ -96,10 +97,11 @@ class Handler(BaseHTTPRequestHandler):
         if width <= 0 or len(pixels) != width * height:
             return self.reply(400, b"the body must hold width times height bytes\n")
         if not all(f"filters/{name}" in registry for name in names):
-            return self.reply(404, b"the filters are blur, edges and median\n")
-        if any(f"filters/{name}" in self.server.filters.broken for name in names):
-            return self.reply(503, b"that filter does not compile\n")
-        return self.reply(200, self.server.filters.apply(names, pixels, width, height))
+            return self.reply(404, f"there are only {', '.join(registry)}\n".encode())
+        try:
+            return self.reply(200, self.server.filters.apply(names, pixels, width, height))
+        except cl.Error as error:  # a compile error names the filter's file and line
+            return self.reply(500, f"{error}\n".encode())
 
     def reply(self, status, body):
         self.send_response(status)
@@ -114,7 +116,7 @@ def main():
     parser.add_argument("--plain", action="store_true", help="do without progcache")
     arguments = parser.parse_args()
     with ThreadingHTTPServer(("127.0.0.1", arguments.port), Handler) as server:
-        server.filters = Filters(arguments.plain)
+        server.filters = PlainFilters() if arguments.plain else Filters()
         print(f"http://127.0.0.1:{server.server_port}", flush=True)
         with suppress(KeyboardInterrupt):
             server.serve_forever()

@@ -2,6 +2,8 @@
 
 Each name is imported on first use, because a program may set driver variables before it imports
 pyopencl. `__init__.pyi` gives the same names to type checkers.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn if this plugin's package is imported before it.
 """
 
 from importlib import import_module
@@ -12,8 +14,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Cache": "api.cache",
+    "Counts": "values.verdict",
     "DeviceInfo": "opencl.device_info",
     "Error": "errors",
+    "Exported": "remote.transfer",
     "Outcome": "values.verdict",
     "ProgramSource": "api.source",
     "Purged": "values.record",

@@ -9,8 +9,10 @@ from progcache.hook import install as install
 from progcache.hook import uninstall as uninstall
 from progcache.opencl.device_info import DeviceInfo as DeviceInfo
 from progcache.opencl.programs import outcome as outcome
+from progcache.remote.transfer import Exported as Exported
 from progcache.store.upkeep import Stats as Stats
 from progcache.values.record import Purged as Purged
+from progcache.values.verdict import Counts as Counts
 from progcache.values.verdict import Outcome as Outcome
 
 __version__: str

@@ -60,6 +60,10 @@ class Driver(NamedTuple):
     binary_is_source: bool = False  # the binary only wraps the source, so nothing is cached
     crashes_on_profile: bool = False  # asking a device for its profile may crash; ask the platform
     has_ip_version: bool = False  # reports an IP version, which tells apart GPUs of one name
+    source_name: str = r"input\.cl"  # a regular expression for what its messages call the source
+    # What shows a program's program-scope variables: their total size, as the driver reports it;
+    # that size, though it includes constants; or only the PTX, as the size is always 0.
+    variables_show_in: Literal["size", "size with constants", "ptx"] = "size"
 
     @property
     def named_variables(self) -> list[str]:
@@ -164,6 +168,7 @@ POCL = Driver(
     hides_arguments=True,
     null_options_show_arguments=True,
     tidies_options=True,
+    source_name=r"[^:\n]*/tempfile_\w+\.cl",
     rebuild_remembers="nothing",
 )
 INTEL_CPU = Driver(
@@ -193,6 +198,8 @@ INTEL_CPU = Driver(
     keeps_equal_build=True,
     rebuild_remembers="errors",  # after one compile error, every later build fails too
     loaded_objects_differ=True,  # objects loaded from a binary have no argument info
+    source_name=r"\d+",
+    variables_show_in="size with constants",
 )
 INTEL_GPU = Driver(
     "intel",
@@ -214,6 +221,7 @@ INTEL_GPU = Driver(
     loaded_objects_differ=True,  # objects loaded from a binary forget their -cl-std
     links_take_language=True,  # -cl-std decides whether work groups may be non-uniform
     has_ip_version=True,
+    source_name=r"\d+",
 )
 NVIDIA = Driver(
     "nvidia",
@@ -242,6 +250,8 @@ NVIDIA = Driver(
     rebuild_remembers="nothing",
     may_be_exclusive=True,
     refuses_at_build=True,
+    source_name="<kernel>",
+    variables_show_in="ptx",
 )
 ROCM = Driver(
     "amd",
@@ -266,6 +276,7 @@ ROCM = Driver(
     directory_variables="CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH",
     rebuild_remembers="errors",  # the complaint about a bad option stays in every later log
     crashes_on_profile=True,  # on a device that is offline
+    source_name=r"[^:\n]*/input/CompileSource\d*",
 )
 MESA = Driver(
     "mesa",
@@ -300,6 +311,7 @@ OCLGRIND = Driver(
     system_dirs=("include", "/remapped", "/*"),
     rebuild_remembers="nothing",
     own_cache_overlooks="nothing",  # it has no cache
+    variables_show_in="size with constants",
 )
 # Untested. Apple's binary is said to hold the source and options, and to be compiled when loaded.
 # Caching it would gain nothing, and would reuse the include paths that a key leaves out.

@@ -108,22 +108,29 @@ LAYER_FIRST_PAUSE_SECONDS = 1.0  # the pause before restarting a helper that hun
 LAYER_LONGEST_PAUSE_SECONDS = 600.0  # the pause before restarting a helper grows up to this
 LAYER_SPARE_DESCRIPTORS = SPARE_DESCRIPTORS
 LAYER_EXIT_SECONDS = 5  # an exiting program waits this long for each binary that is still to take
+LAYER_STACK_FRAMES = 64  # how much of the stack is searched for the library that wants a build
 LAYER_HELD_PROGRAMS = 256  # the most programs whose binaries wait to be taken
 
 HELD_PROGRAMS = LAYER_HELD_PROGRAMS
-READY_PROGRAMS = 256  # the most programs that `Cache.warm` holds ready in memory
-READY_SECONDS = 300.0  # programs that `Cache.warm` holds ready are dropped after this long
+READY_PROGRAMS = 256  # the most programs that `Cache.warm` and `Cache.kernels` hold in memory
+READY_CONTEXTS = 4  # the most contexts of the same devices that those programs keep alive
+READY_SECONDS = 300.0  # how long `Cache.warm` holds an unclaimed program that is not registered
+REMEMBERED_INVOKERS = 4096  # for how many kernels the call that pyopencl generates stays in memory
 GIVE_WAY_SECONDS = 5.0  # the most that `Cache.warm` waits for the app's builds, for each program
 
 USED_TOGETHER = 256  # the most entries that count as used by one program
 USED_TOGETHER_SECONDS = 30.0  # entries used within this time of each other count as one program's
 
+UNPRINTED_LINES = 256  # the most lines of the log that the layer's helper keeps for the next build
 HISTORY_EVENTS = 500  # how many events the store keeps for `explain`
 HISTORY_REMOVALS = 2000  # how many removed entries the store remembers, to explain a miss
 SHOWN_EVENTS = 20
+SHOWN_TESTS, SHOWN_PROGRAMS = 20, 3  # in the summary of `pytest --progcache`, and for each test
 SHOWN_DIFF_LINES = 12
+SHOWN_VARIANT_COLUMNS = 60  # `list` cuts what tells an entry from its namesakes to this
 KEPT_HEADERS_BYTES = MIB // 8  # header text kept with a recipe, so that `explain` can show a diff
 COMPARED_ENTRIES = 32  # how many entries of the same name are compared to explain a miss
+COMPARED_TEXTS = 4  # of how many of those the source is read, to see whether it is a version
 NEVER_HITS_RUNS = 3  # `explain` reports a program whose source or options vary in this many runs
 
 

@@ -52,6 +52,7 @@ class Settings:
     signing_key: str | None = None  # the path of the private key's file
     trusted_keys: Trusted = None
     log_level: str | None = None
+    log_file: str | None = None
 
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
@@ -81,6 +82,7 @@ TABLE = (
     Setting("SIGNING_KEY", "signing_key", "key file", "the private key file that signs entries"),
     Setting("TRUSTED_KEYS", "trusted_keys", "keys", "the public keys of trusted signers"),
     Setting("LOG", "log_level", "level", "debug, info, warning, error or off"),
+    Setting("LOG_FILE", "log_file", "path", "a file to which every process adds its log"),
 )
 
 
@@ -114,15 +116,31 @@ def load(
         values["remote"] = _url(remote, "remote") or None
 
     for setting in (each for each in TABLE if each.field not in values):
-        text = os.environ.get(setting.variable)
-        # A missing CI secret leaves PROGCACHE_TRUSTED_KEYS set but empty, which must trust nobody.
-        if text is not None and (_unquoted(text) or setting.field == "trusted_keys"):
-            try:
-                values[setting.field] = _PARSERS[setting.kind](text.strip(), setting.variable)
-            except BadValue:
-                if not (for_builds and values.get("disabled")):
-                    raise
+        try:
+            values |= _from_variable(setting)
+        except BadValue:
+            if not (for_builds and values.get("disabled")):
+                raise
     return Settings(**values)
+
+
+def load_valid() -> Settings:
+    """Leaves out the bad variables. It finds the log in which to report that `load` has failed."""
+    values: dict[str, object] = {}
+    for setting in TABLE:
+        try:
+            values |= _from_variable(setting)
+        except BadValue:
+            continue
+    return Settings(**values)
+
+
+def _from_variable(setting: Setting) -> dict[str, object]:
+    text = os.environ.get(setting.variable)
+    # A missing CI secret leaves PROGCACHE_TRUSTED_KEYS set but empty, which must trust nobody.
+    if text is None or not (_unquoted(text) or setting.field == "trusted_keys"):
+        return {}
+    return {setting.field: _PARSERS[setting.kind](text.strip(), setting.variable)}
 
 
 def as_variables(chosen: Settings, *fields: str) -> dict[str, str]:
@@ -134,6 +152,8 @@ def as_variables(chosen: Settings, *fields: str) -> dict[str, str]:
         ),
         "remote": chosen.remote,
         "signing_key": chosen.signing_key,
+        "log_level": chosen.log_level,
+        "log_file": chosen.log_file,
     }
     if chosen.trusted_keys is not None:
         keys = (PUBLIC_KEY_PREFIX + key.hex() for key in chosen.trusted_keys)

@@ -91,6 +91,13 @@ def wait_for(path):
         time.sleep(0.01)
 
 
+def count_driver_work():
+    calls = []
+    before_each("load", lambda: calls.append("load"))
+    before_each_compile(lambda: calls.append("compile"))
+    return calls
+
+
 def before_each_compile(action):
     """Runs the action whenever a miss holds its lock and is about to compile."""
     before_each("compile", action)

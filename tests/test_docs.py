@@ -19,8 +19,16 @@ PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("doc
 
 def blocks(name, language):
     found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[name].read_text(), re.S | re.M)
-    # sql is run by the shared store's tests, and text is output.
-    assert {kind for kind, _ in found} <= {"python", "sh", "dockerfile", "sql", "text"}
+    # sql is run by the shared store's tests and ini by test_suites. yaml and text are not run.
+    assert {kind for kind, _ in found} <= {
+        "python",
+        "sh",
+        "dockerfile",
+        "sql",
+        "ini",
+        "yaml",
+        "text",
+    }
     return [code for kind, code in found if kind == language]
 
 

@@ -20,17 +20,18 @@ ALWAYS = ours("""
 """)
 OF_RUN = ALWAYS | ours("cli cli.run cli.run.target layer layer.compiling layer.loaders")
 OF_A_HIT = ALWAYS | ours("""
-    core core.build core.device core.driver_build core.faults core.hit drivers
+    core core.build core.device core.driver_build core.faults core.hit core.log core.tally drivers
     key key.identity key.options key.recall opencl opencl.queries remote remote.bundle
     store store.connection store.journal store.location store.read system.forks system.report
     values.answers values.entry values.reasons values.request values.verdict
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
-    api api.cache hook hook.methods opencl.capi opencl.compiler opencl.devices opencl.internals
-    opencl.patches opencl.pocl opencl.programs opencl.watch
+    api api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
+    opencl.internals opencl.patches opencl.pocl opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
-    layer layer.call layer.compiler layer.compiling layer.helper layer.messages layer.start
+    layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.messages
+    layer.start
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}

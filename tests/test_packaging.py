@@ -11,6 +11,14 @@ from tests.harness import need
 from tools.machine import ROOT
 
 HELLO = ROOT / "examples" / "hello.py"
+FILES = (
+    "pyproject.toml",
+    "hatch_build.py",
+    "pytest_progcache.py",
+    "README.md",
+    "LICENSE",
+    ".gitignore",
+)
 
 
 def pip(*arguments):
@@ -23,7 +31,7 @@ def repository(tmp_path):
     copy = tmp_path / "repository"
     for folder in ("progcache", "migrations"):
         shutil.copytree(ROOT / folder, copy / folder)
-    for file in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
+    for file in FILES:
         shutil.copy(ROOT / file, copy)
     author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for words in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
@@ -47,6 +55,8 @@ def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] miss\n"
     assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] hit\n"
     assert pocl.json("export", "made.bundle")["entries"] == 1  # which runs the migrations
+    pocl.write("test_it.py", "def test(): pass")
+    assert "0 hits, 0 compiles" in pocl.python("-m", "pytest", "--progcache").stdout
 
 
 @pytest.mark.slow

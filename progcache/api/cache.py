@@ -8,12 +8,13 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import progcache
 from progcache import limits, settings
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow
+from progcache.core.log import Log
 from progcache.errors import BadType, Error
 from progcache.settings import PathLike, misspellings
 
@@ -26,14 +27,26 @@ if TYPE_CHECKING:
     from progcache.api.preload import Warmed
     from progcache.api.registry import Registry
     from progcache.api.source import Options, ProgramSource
+    from progcache.core.ready import Ready
     from progcache.opencl.internals import Devices
+    from progcache.remote.transfer import Exported
     from progcache.store.upkeep import Stats
     from progcache.store.write import Store
     from progcache.system.threads import Pool
     from progcache.values.record import Purged
+    from progcache.values.verdict import Counts
 
 # Each method imports what only it needs. The hook needs none of those modules, and a program may
 # make a Cache before it is ready to import pyopencl.
+
+
+@runtime_checkable
+class Resource(Protocol):
+    """A file of a package, as `importlib.resources.files` gives it. It may be in an archive."""
+
+    def is_file(self) -> bool: ...
+
+    def read_bytes(self) -> bytes: ...
 
 
 class Cache:
@@ -51,21 +64,23 @@ class Cache:
         max_size: int | str | None = None,
         readonly: bool | None = None,
         strict: bool | None = None,
-        bundles: PathLike | Sequence[PathLike] | None = None,
+        bundles: PathLike | Resource | Sequence[PathLike | Resource] | None = None,
         remote: PathLike | None = None,
     ) -> None:
         if registry is not None and not isinstance(registry, progcache.Registry):
             raise BadType("registry", "a Registry", registry)
+        self._unpacked: list[str] = []  # scratch folders, which last as long as these objects
+        given = bundles if isinstance(bundles, list | tuple) else [bundles]
         self._settings = chosen = settings.load(
             directory,
             max_size=max_size,
             readonly=readonly,
             strict=strict,
-            bundles=bundles,
+            bundles=None if bundles is None else [*map(self._on_disk, given)],
             remote=remote,
             for_builds=True,
         )
-        self._faults = Faults(chosen.strict, chosen.log_level)
+        self._faults = Faults(chosen.strict, Log(chosen))
         for complaint in misspellings():
             self._faults.warn_once(complaint, complaint)
         self._registry = registry
@@ -153,21 +168,25 @@ class Cache:
         options: Options = None,
         devices: Devices = None,
     ) -> dict[str, cl.Kernel]:
-        """Builds the program and returns its kernels by name. They accept plain Python numbers."""
+        """Returns new kernels of the program, by name. They accept plain Python numbers.
 
-        from progcache.api import requests
+        The program is built once for a context, and again when one of its files has changed.
+        """
 
-        return requests.obtain_kernels(self, context, source, options, devices)
+        from progcache.api import kernels
 
-    def warm(self, context: cl.Context, pattern: str = "*") -> Future[Warmed]:
+        return kernels.obtain(self, context, source, options, devices)
+
+    def warm(self, context: cl.Context, pattern: str | None = None) -> Future[Warmed]:
         """Loads or compiles programs in the background, so that a later build finds them ready.
 
         It takes those that match `pattern`, a glob over module/name, from the registry and from
-        what earlier runs built on this kind of device.
+        what earlier runs built on this kind of device. Without a pattern it takes the registry's
+        modules, or everything if the registry is empty.
         """
         from progcache.api import preload
 
-        _check_pattern(pattern)
+        _check_pattern("*" if pattern is None else pattern)
         return preload.begin(self, context, pattern, self._pool("warm", 1))
 
     def flush(self, timeout: float | None = None) -> bool:
@@ -186,11 +205,37 @@ class Cache:
             return False
         return self._made_flow is None or self._made_flow.flush(left())
 
+    def counts(self) -> Counts:
+        """Returns this cache's hits, misses and bypasses in this process. It reads no file."""
+        return self._flow.tally.counts()
+
     def stats(self) -> Stats:
-        """Returns hits, misses, size and time saved: the fields of `progcache stats --json`."""
+        """Returns the store's counters and size: the fields of `progcache stats --json`."""
         from progcache.store.upkeep import Upkeep
 
         return Upkeep(self._caught_up(self._flow.misses.store)).stats()
+
+    def export(self, file: PathLike, pattern: str = "*", *, recipes: bool = False) -> Exported:
+        """Writes the matching entries to a bundle, or adds them to one, as `progcache export` does.
+
+        It first waits for those that are pending. With `recipes`, the bundle has their sources too.
+        """
+        from progcache.core.launch import Launcher
+        from progcache.remote import transfer
+        from progcache.remote.urls import open_signer
+        from progcache.store.write import Store
+
+        _check_pattern(pattern)
+        path, signer = settings.absolute(file, "file"), open_signer(self._settings)
+        for pool in list(self._pools.values()):
+            pool.wait(None)
+        self._flow.finish_held_programs(everything=True)
+        with closing(Store(self._settings, patient=True)) as store:
+            keys = {listed.key for listed in store.catalog.listing(pattern)}
+            if not keys and pattern != "*":
+                self._faults.warn_once(pattern, f"export: nothing matches {pattern}")
+            Launcher(store).flush(keys, None, uploads=False)
+            return transfer.export(store, path, pattern, recipes, signer)
 
     def purge(
         self,
@@ -223,7 +268,7 @@ class Cache:
             return Upkeep(self._caught_up(store)).purge(pattern, age, drivers_here, dry_run)
 
     def close(self) -> None:
-        """Cancels queued builds, and releases warmed programs and files. The cache stays usable."""
+        """Cancels queued builds, and releases ready programs and files. The cache stays usable."""
         with self._lock:
             pools, self._pools = self._pools, {}
         for pool in pools.values():
@@ -247,6 +292,26 @@ class Cache:
             with self._lock:
                 self._made_flow = self._made_flow or flow
         return self._made_flow
+
+    @property
+    def _ready(self) -> Ready:
+        if (flow := self._flow).ready is None:
+            from progcache.core.ready import Ready
+
+            with self._lock:
+                flow.ready = flow.ready or Ready()
+        return flow.ready
+
+    def _on_disk(self, bundle: object) -> object:
+        """SQLite reads only real files, so a bundle in an archive is copied to a scratch folder."""
+        if isinstance(bundle, str | os.PathLike) or not isinstance(bundle, Resource):
+            return bundle
+        from progcache.system import staging
+
+        with Faults().guard(quiet=True):
+            self._unpacked.append(staging.directory_of((("bundle", bundle.read_bytes()),)))
+            return os.path.join(self._unpacked[-1], "bundle")
+        return str(bundle)  # builds then warn that it cannot be read, and go on
 
     def _caught_up(self, store: Store) -> Store:
         with self._faults.guard(quiet=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from progcache import limits
 from progcache.api import requests
 from progcache.api.cache import Cache
-from progcache.api.registry import Registry
 from progcache.core.build import Result
-from progcache.core.faults import WARNING
-from progcache.core.hit import Flow
-from progcache.core.preloaded import Preloaded
+from progcache.core.log import WARNING
 from progcache.errors import Error
 from progcache.opencl import programs
+from progcache.opencl.callers import Caller, caller
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.devices import chosen_among, described
 from progcache.opencl.internals import Raw
@@ -33,8 +31,6 @@ from progcache.worker import recipes
 if TYPE_CHECKING:
     import pyopencl as cl
 
-_creating = threading.Lock()
-
 
 class Warmed(NamedTuple):
     """What `Cache.warm` did. The lists name a program as "module/name", once for each variant."""
@@ -46,34 +42,33 @@ class Warmed(NamedTuple):
 
 class _Wanted(NamedTuple):
     label: str
-    compiler: Callable[[], PyopenclCompiler | None]  # returns None if the source has changed since
+    compiler: Callable[[], PyopenclCompiler | None]  # None if the source has changed or gone
 
 
-def begin(cache: Cache, context: cl.Context, pattern: str, pool: Pool) -> Future[Warmed]:
+def begin(cache: Cache, context: cl.Context, pattern: str | None, pool: Pool) -> Future[Warmed]:
     chosen_among(context, None)  # a wrong argument raises here, and not on the thread
-    return pool.submit(
-        lambda: WarmUp(cache._flow, cache.registry, context, pool.stopping).run(pattern)
-    )
+    asker = caller()
+    return pool.submit(lambda: WarmUp(cache, context, asker, pool.stopping).run(pattern))
 
 
 class WarmUp:
     def __init__(
-        self, flow: Flow, registry: Registry, context: cl.Context, stopping: threading.Event
+        self, cache: Cache, context: cl.Context, asker: Caller, stopping: threading.Event
     ) -> None:
         requests.check_pyopencl()
-        self._flow, self._registry, self._context = flow, registry, context
-        self._stopping = stopping
+        self._flow, self._registry, self._ready = cache._flow, cache.registry, cache._ready
+        self._context, self._asker, self._stopping = context, asker, stopping
         self._warmed = Warmed([], [], {})
         self._seen: set[tuple[str, ...]] = set()
-        with _creating:
-            self._ready = flow.preloaded = flow.preloaded or Preloaded()
 
-    def run(self, pattern: str) -> Warmed:
+    def run(self, pattern: str | None) -> Warmed:
         """Loads first and compiles afterwards, so that no stored program waits for the compiler."""
         if self._flow.settings.disabled:
             return self._warmed
         with self._ready.warming():
-            wanted = [*self._remembered(pattern), *self._registered(pattern)]
+            modules = self._registry._modules() if pattern is None else ()
+            pattern = "*" if pattern is None else pattern
+            wanted = [*self._remembered(pattern, modules), *self._registered(pattern)]
             if not wanted and pattern != "*":
                 self._flow.faults.warn_once(pattern, f"warm: nothing matches {pattern}")
             for may_compile in (False, True):
@@ -83,7 +78,7 @@ class WarmUp:
         for label, error in self._warmed.failed.items():
             if label in self._registry:  # the others are only remembered from earlier runs
                 words = f"{label}: {' '.join(str(error).split())[:500]}"
-                self._flow.faults.log(WARNING, f"warm failed for {words}")
+                self._flow.faults.log.write(WARNING, f"warm failed for {words}", program=label)
         return self._warmed
 
     def _try(self, wanted: _Wanted, may_compile: bool) -> bool:
@@ -100,13 +95,14 @@ class WarmUp:
             return True
 
     def _prepare(self, label: str, compiler: PyopenclCompiler, may_compile: bool) -> bool:
+        compiler.caller = compiler.caller._replace(site=self._asker.site)
         build = compiler.build()
         keys = build.keys()
         digests = tuple(key.digest for key in keys)
         if not may_compile and digests in self._seen:
             return True
         self._seen.add(digests)
-        keep = not self._ready.full  # beyond the limit, a program is stored but not kept in memory
+        keep = not self._ready.is_full_of_unclaimed  # if not, the program is only stored
         with self._ready.filling(build, keys) as slot:
             if slot is None:
                 return True
@@ -117,6 +113,7 @@ class WarmUp:
                 return False
             (self._warmed.loaded if result.entries else self._warmed.compiled).append(label)
             slot.result = result if keep and result.keys else None
+            slot.expires = label not in self._registry
         return True
 
     def _obtain(self, compiler: PyopenclCompiler) -> Result[Raw]:
@@ -134,8 +131,11 @@ class WarmUp:
             for label, options in self._registry._variants(pattern)
         ]
 
-    def _remembered(self, pattern: str) -> list[_Wanted]:
-        """What earlier runs built on this kind of device, in the order in which they needed it."""
+    def _remembered(self, pattern: str, modules: Collection[str]) -> list[_Wanted]:
+        """What earlier runs built on this kind of device, in the order in which they needed it.
+
+        If `modules` is not empty, only their programs count.
+        """
         flow, kind = self._flow, described(self._context.devices[0]).identity.kind
         found: list[_Wanted] = []
         for catalog in (flow.misses.store.catalog, *map(catalog_of, flow.bundles)):
@@ -143,7 +143,7 @@ class WarmUp:
                 found += [
                     _Wanted(f"{module}/{name}", partial(self._recalled, catalog, key))
                     for key, module, name in catalog.remembered(kind)
-                    if matches(pattern, module, name)
+                    if matches(pattern, module, name) and (not modules or module in modules)
                 ]
         return found[: limits.READY_PROGRAMS][::-1]
 
@@ -155,4 +155,7 @@ class WarmUp:
             today = requests.for_source(self._registry, self._context, request.label, None, None)
             if today.request.code != request.code:
                 return None
+            request = request._replace(parts=today.request.parts)
+        elif self._registry._has_lost(request.label):
+            return None
         return recipes.compiler_of(request, self._context, self._obtain)

@@ -26,12 +26,43 @@ class Registered(NamedTuple):
     root: str | None = None  # the directory that was searched to find the source
     unpacked: Files = ()  # that directory's files, if they came out of an archive
 
+    @property
+    def label(self) -> str:
+        return f"{self.source.module}/{self.source.name}"
+
+    @property
+    def is_deleted(self) -> bool:
+        """Files from an archive are written again when they are needed."""
+        is_on_disk = self.root and not self.unpacked
+        return bool(is_on_disk) and not os.path.isfile(self.source._content.parts[0])
+
+
+class _Tree(NamedTuple):
+    """A registered directory."""
+
+    module: str
+    root: str
+    variants: tuple[str | tuple[str, ...], ...]
+    unpacked: Files
+
+    def sources(self) -> Iterator[Registered]:
+        for folder, folders, files in os.walk(self.root):
+            # Skip hidden files, which editors, notebooks and macOS leave beside the real ones.
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for file in sorted(name for name in files if not name.startswith(".")):
+                if file.lower().endswith(".cl") and (path := Path(folder, file)).is_file():
+                    name = path.relative_to(self.root).with_suffix("").as_posix()
+                    source = ProgramSource(self.module, name, path)
+                    yield Registered(source, self.variants, self.root, self.unpacked)
+
 
 class Registry(Mapping[str, ProgramSource]):
     """Maps "module/name" to a ProgramSource, and knows where the sources' headers are."""
 
     def __init__(self) -> None:
         self._sources: dict[str, Registered] = {}
+        self._trees: list[_Tree] = []
+        self._removed: set[str] = set()  # names that a look into the directories must not add again
         self._include_dirs: list[str] = []
         self._headers: dict[str, bytes] = {}
 
@@ -46,17 +77,20 @@ class Registry(Mapping[str, ProgramSource]):
             raise BadType("source", "a ProgramSource", source)
         registered = Registered(source, _checked(variants))
         if replace:
-            self._sources[f"{source.module}/{source.name}"] = registered
+            self._sources[registered.label] = registered
         else:
             self._add_all([registered])
 
     def remove(self, name: str) -> None:
         """Removes the source called "module/name". Its entries stay in the store."""
-        source = self[name]  # for an unknown name, this raises and suggests the nearest
-        del self._sources[f"{source.module}/{source.name}"]
+        self._removed.add(self._registered(name).label)
+        del self._sources[name]
 
     def add_directory(self, module: str, path: PathLike, variants: Variants = None) -> None:
-        """Adds every *.cl below the path, named by its relative path without the suffix."""
+        """Adds every *.cl below the path, named by its relative path without the suffix.
+
+        Files that are added, edited or deleted later are noticed.
+        """
         self._add_tree(module, _directory(path), variants)
 
     def add_package(
@@ -88,52 +122,75 @@ class Registry(Mapping[str, ProgramSource]):
         self._headers[header_name(name)] = text_bytes("a header's text", text)
 
     def __getitem__(self, label: str) -> ProgramSource:
-        if label not in self._sources:
-            from difflib import get_close_matches
-
-            near = [known for known in self._sources if known.endswith(f"/{label}")]
-            near = near or get_close_matches(str(label), self._sources, n=1, cutoff=0.5)
-            hint = f"; did you mean {near[0]!r}?" if near else ""
-            raise UnknownName(f"the registry has no source {label!r}{hint}")
-        return self._sources[label].source
+        return self._registered(label).source
 
     def __contains__(self, label: object) -> bool:
-        return label in self._sources
+        return isinstance(label, str) and self._find(label) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._sources))
+        return iter(self._current())
 
     def __len__(self) -> int:
-        return len(self._sources)
+        return len(self._current())
+
+    def _registered(self, label: str) -> Registered:
+        if found := self._find(str(label)):
+            return found
+        from difflib import get_close_matches
+
+        labels = list(self)
+        near = [known for known in labels if known.endswith(f"/{label}")]
+        near = near or get_close_matches(str(label), labels, n=1, cutoff=0.5)
+        hint = f"; did you mean {near[0]!r}?" if near else ""
+        raise UnknownName(f"the registry has no source {label!r}{hint}")
+
+    def _find(self, label: str) -> Registered | None:
+        found = self._sources.get(label)
+        if found and not found.is_deleted:
+            return found
+        return self._current(label.partition("/")[0]).get(label)
+
+    def _current(self, module: str | None = None) -> dict[str, Registered]:
+        """Looks into the directories again: those of this module, or else all."""
+        for label, each in list(self._sources.items()):
+            if module in (None, each.source.module) and each.is_deleted:
+                self._sources.pop(label, None)
+        for tree in self._trees:
+            for each in tree.sources() if module in (None, tree.module) else ():
+                if each.label not in self._removed:
+                    self._sources.setdefault(each.label, each)
+        return dict(self._sources)
+
+    def _modules(self) -> set[str]:
+        return {each.source.module for each in self._current().values()} | {
+            tree.module for tree in self._trees
+        }
+
+    def _has_lost(self, label: str) -> bool:
+        """Whether the name belongs to a registered directory, which has no such file any more."""
+        return label not in self and any(label.startswith(f"{t.module}/") for t in self._trees)
 
     def _variants(self, pattern: str) -> Iterator[tuple[str, str | tuple[str, ...]]]:
         """The matching sources that can be cached, with each set of options to warm."""
-        for label, (source, variants, *_) in list(self._sources.items()):
+        for label, (source, variants, *_) in self._current().items():
             cacheable = source._content.kind not in ("binary", "builtin")
             if cacheable and matches(pattern, source.module, source.name):
                 yield from ((label, options) for options in variants or [()])
 
     def _add_tree(self, module: str, root: str, variants: Variants, unpacked: Files = ()) -> None:
         check_module(module)
-        found = [
-            Registered(
-                ProgramSource(module, path.relative_to(root).with_suffix("").as_posix(), path),
-                _checked(variants),
-                root=root,
-                unpacked=unpacked,
-            )
-            for path in sorted(Path(root).rglob("*.[cC][lL]"))
-            # Skip hidden files, which editors, notebooks and macOS leave beside the real ones.
-            if path.is_file() and "/." not in f"/{path.relative_to(root).as_posix()}"
-        ]
-        self._add_all(found)
+        tree = _Tree(module, root, _checked(variants), unpacked)
+        self._add_all(list(tree.sources()))
+        if tree not in self._trees:
+            self._trees.append(tree)
 
     def _add_all(self, additions: list[Registered]) -> None:
         """Adds all of the sources, or none if one of their names is taken by another source."""
         merged: dict[str, Registered] = {}
         for new in additions:
-            label = f"{new.source.module}/{new.source.name}"
+            label = new.label
             old = merged.get(label) or self._sources.get(label, new)
+            old = new if old.is_deleted else old
             if old.source != new.source:
                 raise BadValue(
                     f"the registry already has another source named {label!r}; "
@@ -142,6 +199,7 @@ class Registry(Mapping[str, ProgramSource]):
             variants = tuple(dict.fromkeys(old.variants + new.variants))
             merged[label] = (old if old.root else new)._replace(variants=variants)
         self._sources.update(merged)
+        self._removed -= merged.keys()
 
 
 def _checked(variants: Variants) -> tuple[str | tuple[str, ...], ...]:

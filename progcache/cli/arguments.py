@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import signal
+import textwrap
 from importlib import import_module
 from typing import Any
 
@@ -12,7 +13,7 @@ from progcache import __version__, limits, settings
 _EPILOG = """\
 examples:
   progcache run ./app    run any OpenCL program with the cache on
-  progcache stats        see how much time the cache has saved
+  progcache stats        see how often the cache has served a build
   progcache explain      see why something was compiled again
 
 exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
@@ -21,6 +22,14 @@ saw a compile or could not see the builds.
 
 settings:
 """ + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
+
+
+class _KeepingLines(argparse.HelpFormatter):
+    """Keeps the epilog's lines apart, and wraps each that is wider than the terminal."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        lines = text.splitlines()
+        return "\n".join(textwrap.fill(line, width, subsequent_indent=" " * 6) for line in lines)
 
 
 def dispatch(words: list[str]) -> int:
@@ -42,17 +51,18 @@ def parser() -> argparse.ArgumentParser:
         prog="progcache",
         description="A persistent cache of compiled OpenCL programs.",
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_KeepingLines,
         allow_abbrev=False,
     )
     top.add_argument("--version", action="version", version=f"progcache {__version__}")
     commands = top.add_subparsers(metavar="COMMAND", required=True)
 
     run = _command(commands, "run", "", "run any command with the cache on", "--wait ./app")
-    run.usage = "progcache run [options] (COMMAND | script.py | -m module) [args ...]"
+    run.usage = "progcache run [options] COMMAND [args ...]"
+    run.description = "Run any command, a script.py or -m module, with the cache on."
     _flag(run, "--wait", "after the command, wait until entries are stored and uploaded")
     _flag(run, "--require-hits", "exit with 3 if a program was compiled, or may have been")
-    _flag(run, "--summary", "end with a line of hits, compiles and time saved")
+    _flag(run, "--summary", "end with a line that counts hits and compiles")
     _command(commands, "enable", "switch:enable", "cache all pyopencl builds in this Python", "")
     _command(commands, "disable", "switch:disable", "undo `enable`", "")
     env = _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "")
@@ -68,20 +78,14 @@ def parser() -> argparse.ArgumentParser:
         "--timeout", metavar="TIME", help="give up after TIME, like 90 or 2min (default: never)"
     )
 
-    stats = _command(commands, "stats", "contents:stats", "show hits and time saved", "--json")
+    stats = _command(commands, "stats", "contents:stats", "show hits, misses and size", "--json")
     _flag(stats, "--reset", "set the counters to zero first")
 
     listing = _command(
-        commands, "list", "contents:entries", "list the stored entries", "'silx/*' --sort size"
+        commands, "list", "listing:entries", "list the stored entries", "'silx/*' --sort size"
     )
-    _pattern(listing)
-    listing.add_argument(
-        "--sort",
-        choices=("name", "size", "use", "hits", "compile-time"),
-        type=str.lower,
-        default="name",
-        help="the order (default: name); `use` puts the most recently used first",
-    )
+    _listing_flags(listing)
+    listing.add_argument("--bundle", metavar="FILE", help="list this bundle, and not the store")
 
     show = _command(commands, "show", "contents:show", "show one entry in full", "3fa9c01")
     show.add_argument("key", metavar="KEY", help="the entry's key, or its start as `list` shows it")
@@ -139,7 +143,10 @@ def parser() -> argparse.ArgumentParser:
     keygen.add_argument(
         "file", metavar="FILE", help="the private key's file; the public key goes to FILE.pub"
     )
-    _command(commands, "devices", "devices:devices", "describe each OpenCL device", "--json")
+    devices = _command(commands, "devices", "devices:devices", "describe each OpenCL device", "")
+    _flag(
+        devices, "--fingerprint", "print one word for the devices and drivers, to name a CI cache"
+    )
     _command(commands, "doctor", "doctor:doctor", "check that the cache works here", "--json")
     return top
 
@@ -149,6 +156,9 @@ def _remote(remote: argparse.ArgumentParser) -> None:
     _command(commands, "init", "sharing:remote_init", "set up or upgrade the shared store", "")
     _pattern(
         _command(commands, "push", "sharing:remote_push", "upload the local entries", "'app/*'")
+    )
+    _listing_flags(
+        _command(commands, "list", "sharing:remote_list", "list the shared entries", "'app/*'")
     )
     _command(commands, "stats", "sharing:remote_stats", "show the shared store's size", "--json")
     purge = _command(commands, "purge", "sharing:remote_purge", "remove entries", "--max-size 20GB")
@@ -178,6 +188,18 @@ def _flag(command: argparse.ArgumentParser, name: str, meaning: str) -> None:
 
 def _pattern(command: argparse.ArgumentParser) -> None:
     command.add_argument("pattern", nargs="?", default="*", help="a glob over module/name")
+
+
+def _listing_flags(listing: argparse.ArgumentParser) -> None:
+    _pattern(listing)
+    listing.add_argument(
+        "--sort",
+        choices=("name", "size", "use", "hits", "compile-time"),
+        type=str.lower,
+        default="name",
+        metavar="ORDER",
+        help="name (the default), size, hits, compile-time, or use: the most recently used first",
+    )
 
 
 def _purge_flags(purge: argparse.ArgumentParser) -> None:

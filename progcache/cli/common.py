@@ -12,10 +12,11 @@ from progcache import settings
 from progcache.cli import FILLING_THE_STORE, OK, output, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
-from progcache.store.upkeep import Stats
+from progcache.store.upkeep import Upkeep
 from progcache.store.write import Store
 from progcache.values import reasons
 from progcache.values.record import Listed, Purged
+from progcache.values.request import Site
 from progcache.values.text import counted
 
 
@@ -60,8 +61,12 @@ def show_totals(
             output.table(header, (row[:columns] for row in rows), numbers=columns - 1)
 
 
-def say_own_binaries(stats: Stats) -> None:
-    if count := stats.reasons.get(reasons.OWN_BINARY.name):
+def as_fields(site: Site) -> dict[str, str | None]:
+    return {name: value or None for name, value in site._asdict().items()}
+
+
+def say_own_binaries(store: Store) -> None:
+    if count := Upkeep(store).count_of(reasons.OWN_BINARY):
         output.say()
         output.say(f"Programs have made {counted(count, 'build')} from binaries of their own.")
         for line in FILLING_THE_STORE:

@@ -1,33 +1,23 @@
-"""The commands that show what the local store holds: `stats`, `list` and `show`."""
+"""The commands that show what the local store holds: `stats` and `show`."""
 
 from __future__ import annotations
 
-import time
 from argparse import Namespace
-from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 from progcache import drivers
 from progcache.cli import OK, output
-from progcache.cli.common import local_store, say_own_binaries, show_totals
+from progcache.cli.common import as_fields, local_store, say_own_binaries, show_totals
 from progcache.core.diagnosis import header_names
 from progcache.errors import BadValue, Error
 from progcache.store.catalog import Catalog
+from progcache.store.history import recorded_events
 from progcache.store.upkeep import Upkeep
-from progcache.system.staging import without_links
+from progcache.system.files import without_links
 from progcache.values import reasons
 from progcache.values.record import Listed
+from progcache.values.request import Site
 from progcache.values.text import counted, duration, readable
-
-_ORDERS: dict[str, Callable[[Listed], Any]] = {
-    "name": lambda entry: (entry.module, entry.name),
-    "size": lambda entry: -entry.size_bytes,
-    "use": lambda entry: -entry.last_used,
-    "hits": lambda entry: -entry.hits,
-    "compile-time": lambda entry: -entry.compile_seconds,
-}
-_HEADER = ("Key", "Program", "Variant", "Size", "Hits", "Compile", "Used")
 
 
 def stats(arguments: Namespace) -> int:
@@ -39,6 +29,10 @@ def stats(arguments: Namespace) -> int:
         output.as_json(found._asdict())
         return OK
     rate = "" if found.hit_rate is None else f" ({found.hit_rate:.0%})"
+    places = (("bundle", "bundles"), ("remote", "the shared store"))
+    afar = "".join(
+        f", {found.hits_from[p]} from {name}" for p, name in places if found.hits_from[p]
+    )
     share = found.size_bytes / found.max_size_bytes
     waiting = f", {found.uploads} to upload" if found.uploads else ""
     network = " (this host's own, on a network file system)" if found.per_host else ""
@@ -52,10 +46,10 @@ def stats(arguments: Namespace) -> int:
             "Entries",
             f"{found.entries} stored, {found.pending} pending, {found.failed} given up{waiting}",
         ),
-        ("Hits", f"{found.hits}{rate}"),
+        ("Hits", f"{found.hits}{rate}{afar}"),
         ("Misses", found.misses),
         ("Bypasses", found.bypasses),
-        ("Compiling avoided", duration(found.seconds_avoided)),
+        ("Hits' first compiles", duration(found.seconds_avoided)),
         ("Spent in the cache", duration(found.seconds_spent)),
     ]
     output.table(("", ""), rows)
@@ -64,88 +58,40 @@ def stats(arguments: Namespace) -> int:
         output.say("A pending entry waits for the worker; `progcache warm` finishes it now.")
     if found.hits:
         output.say()
-        output.say("Each hit is credited with its program's first compile. A driver with a warm")
-        output.say("cache of its own would have avoided part of that.")
+        output.say(
+            "The hits' first compiles are the most that the cache can have saved. "
+            "It saves less where the driver or the program has a warm cache of its own.",
+            hanging=0,
+        )
     show_totals(found.modules, found.devices)
     if found.reasons:
         meanings = {name: reason.meaning for name, reason in reasons.BY_NAME.items()}
         output.say()
         counts = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
         output.table(("Reason", "Meaning", "Count"), counts, numbers=1)
-    say_own_binaries(found)
+    say_own_binaries(store)
     return OK
-
-
-def entries(arguments: Namespace) -> int:
-    catalog, pattern = local_store().catalog, arguments.pattern
-    found = sorted(catalog.listing(pattern), key=_ORDERS[arguments.sort])
-    if arguments.json:
-        output.as_json({"entries": [entry._asdict() for entry in found]})
-        return OK
-    if not found:
-        output.say("No entries." if pattern == "*" else f"Nothing matches {pattern}.")
-    variants, rows = _variants(catalog, found), defaultdict(list)
-    for entry in found:
-        notes = (
-            "" if entry.state == "stored" else entry.reason or entry.state,
-            variants[entry.key],
-        )
-        rows[entry.device].append(
-            (
-                *(entry.key[:7], f"{entry.module}/{entry.name}", ", ".join(filter(None, notes))),
-                *(output.size(entry.size_bytes), str(entry.hits)),
-                *(duration(entry.compile_seconds), output.ago(time.time() - entry.last_used)),
-            )
-        )
-    for place, device in enumerate(sorted(rows)):
-        if place:
-            output.say()
-        output.say(device)
-        output.one_line_each([_HEADER, *rows[device]], shortened=(1, 2), numbers=4)
-    return OK
-
-
-def _variants(catalog: Catalog, found: list[Listed]) -> dict[str, str]:
-    """Maps each key to the text that tells its entry from others of the same name and device."""
-    namesakes, variants = defaultdict(list), defaultdict(str)
-    for entry in found:
-        namesakes[entry.device, entry.module, entry.name].append(entry.key)
-    for keys in (keys for keys in namesakes.values() if len(keys) > 1):
-        traits = [_traits(catalog.ingredients_of(key)) for key in keys]
-        common = set(traits[0]).intersection(*traits)
-        for key, own in zip(keys, traits, strict=True):
-            variants[key] = " ".join(trait for trait in own if trait not in common)
-    return variants
-
-
-def _traits(shown: dict[str, str]) -> list[str]:
-    options = [
-        word for word in shown.get("options", "").replace("-D ", "-D").split() if word != "-I"
-    ]
-    variables = [
-        f"{name.removeprefix(drivers.VARIABLE)}={value}"
-        for name, value in shown.items()
-        if name.startswith(drivers.VARIABLE)
-    ]
-    digests = {"source": "source", "header layout": "headers", "inputs": "inputs"}
-    rest = [f"{word}:{shown[name][:4]}" for name, word in digests.items() if shown.get(name)]
-    return [*options, *variables, *shown.get("constants", "").split(), shown.get("step", ""), *rest]
 
 
 def show(arguments: Namespace) -> int:
-    catalog = local_store().catalog
-    listed = _only_one(catalog, arguments.key)
-    found = _details(catalog, listed.key)
+    store = local_store()
+    listed = _only_one(store.catalog, arguments.key)
+    sites = (event.site for event in recorded_events(store.reader, "*") if event.key == listed.key)
+    site = next(filter(any, sites), Site())
+    found: dict[str, Any] = _details(store.catalog, listed.key) | as_fields(site)
     if arguments.json:
         output.as_json(listed._asdict() | found)
         return OK
     figures = output.size(listed.size_bytes), duration(listed.compile_seconds)
+    state = listed.reason if listed.state == "failed" else listed.state
     rows = [
         ("Key", listed.key),
         ("Program", f"{listed.module}/{listed.name}"),
         ("Device", listed.device),
-        ("State", "{}, {}, compiled in {}".format(listed.reason or listed.state, *figures)),
+        ("State", "{}, {}, compiled in {}".format(state, *figures)),
         ("Used", f"{counted(listed.hits, 'hit')}, last {output.moment(listed.last_used)}"),
+        ("Asked for at", found["where"]),
+        ("In the test", found["test"]),
         ("Kernels", ", ".join(found["kernels"])),
         ("Options", found["options"]),
         ("Variables", " ".join(f"{name}={value}" for name, value in found["variables"].items())),

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import warnings
 from argparse import Namespace
 
 from progcache.api.cache import Cache
 from progcache.api.source import ProgramSource
-from progcache.cli import OK, output
+from progcache.cli import OK, output, write
+from progcache.core.faults import Faults
+from progcache.errors import Error
 from progcache.opencl import internals, programs
 from progcache.opencl.device_info import TRIAL_CODE, DeviceInfo, computes_right
 from progcache.opencl.devices import all_devices, context_of, described
+from progcache.store.journal import ScanLists
+from progcache.values.entry import digest
 
 
 def devices(arguments: Namespace) -> int:
+    if arguments.fingerprint:
+        word = _fingerprint()
+        output.as_json({"fingerprint": word}) if arguments.json else write(word)
+        return OK
     found = [DeviceInfo.of(device) for device in all_devices()]
     if arguments.json:
         output.as_json({"devices": [info._as_dict() for info in found]})
@@ -40,6 +49,18 @@ def devices(arguments: Namespace) -> int:
             output.say()
         output.table(("", ""), rows)
     return OK
+
+
+def _fingerprint() -> str:
+    """Covers all that decides whether an entry serves a device, but not how many there are."""
+    parts, nothing_remembered = set(), ScanLists(lambda: os.devnull, 0)
+    for device in map(described, all_devices()):
+        with Faults().guard(quiet=True):  # a driver whose files are not known has no entries
+            device.build.digest(nothing_remembered)
+        parts.add(f"{device.identity.digest} {device.build.known_digest}".encode())
+    if not parts:
+        raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
+    return digest(*sorted(parts))[:12]
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 from progcache import drivers, limits, settings
 from progcache.cli import FAILED, OK, output, switch
 from progcache.cli.common import local_store
-from progcache.cli.run import door_variables
+from progcache.cli.run import BOOT, door_variables
 from progcache.errors import Error
 from progcache.layer import loaders
 from progcache.remote import transfer
@@ -30,6 +30,8 @@ from progcache.store.catalog import Catalog
 from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
 from progcache.system import scratch
+from progcache.system.environment import is_layer_on
+from progcache.system.files import append_line
 from progcache.system.processes import python_command, unhooked
 from progcache.values import reasons
 from progcache.values.entry import NOBODY_IS_TRUSTED
@@ -42,7 +44,10 @@ _GET_A_DRIVER = (
     "Mesa's rusticl shows no device until RUSTICL_ENABLE names one."
 )
 _MEND_THE_LAYER = "Native programs still run, built from source. docs/layer.md says what it needs."
-_MEND_THE_STORE = "Fix that, or set PROGCACHE_DIR to a directory of your own with free space."
+_MEND_THE_STORE = (
+    "Fix that, or set PROGCACHE_DIR to a directory of your own with free space. "
+    "Users share entries through PROGCACHE_REMOTE, and not through one PROGCACHE_DIR."
+)
 _MEND_THE_BUNDLE = "Export it again, or take it out of PROGCACHE_BUNDLES."
 _MEND_THE_SERVER = "Check PROGCACHE_REMOTE and the server. Builds go on without it."
 _NATIVE_TRIAL = os.path.join(
@@ -65,6 +70,7 @@ def doctor(arguments: Namespace) -> int:
         ("layer", _MEND_THE_LAYER, _layer(identities)),
         ("store", _MEND_THE_STORE, _store(chosen)),
         *(("bundle", _MEND_THE_BUNDLE, _bundle(p, identities, chosen)) for p in chosen.bundles),
+        ("log", "Set PROGCACHE_LOG_FILE to a file that you may write.", _log_file(chosen)),
         ("signing", "Until that is fixed, nothing is uploaded or exported.", _signing(chosen)),
         ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
     ):
@@ -77,9 +83,14 @@ def doctor(arguments: Namespace) -> int:
         findings = [check._asdict() for check in checks]
         output.as_json({"ok": healthy, "enabled": enabled, "findings": findings})
     else:
-        ways = "" if enabled else "; use `run`, `env` or `enable`"
-        _show(Check("environment", "ok", switch.state(enabled) + ways))
+        _show(Check("environment", "ok", _how_it_is_on(enabled)))
     return OK if healthy else FAILED
+
+
+def _how_it_is_on(enabled: bool) -> str:
+    if BOOT in os.getenv("PYTHONPATH", "").split(os.pathsep) or is_layer_on(dict(os.environ)):
+        return "on for the programs that are started from here, through `env` or `run`"
+    return switch.state(enabled) + "; use `run`, `env` or `enable`" * (not enabled)
 
 
 def _show(check: Check) -> None:
@@ -223,6 +234,15 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         yield Check(
             "store", "note", detail, "Point PROGCACHE_REMOTE at it and run `progcache remote push`."
         )
+
+
+def _log_file(chosen: settings.Settings) -> Iterator[Check]:
+    if chosen.log_file:
+        try:
+            append_line(chosen.log_file, b"")
+        except OSError as error:
+            raise Error(f"cannot write to {chosen.log_file}: {error.strerror}") from None
+        yield Check("log", "ok", f"written to {chosen.log_file}")
 
 
 def _signing(chosen: settings.Settings) -> Iterator[Check]:

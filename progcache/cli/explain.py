@@ -13,11 +13,11 @@ from typing import Any
 
 from progcache import limits
 from progcache.cli import OK, output
-from progcache.cli.common import local_store, matching
+from progcache.cli.common import as_fields, local_store, matching
 from progcache.key import options
 from progcache.store.history import Event, recorded_events
 from progcache.store.write import Store
-from progcache.system.staging import without_links
+from progcache.system.files import without_links
 from progcache.values import reasons
 from progcache.values.recipe import Recipe
 from progcache.values.text import readable
@@ -44,6 +44,10 @@ def explain(arguments: Namespace) -> int:
         )
         if event["detail"] != event["reason"].replace("-", " "):
             output.say(f"    {event['detail']}")
+        if event["where"]:
+            output.say(f"    asked for at {event['where']}")
+        if event["test"]:
+            output.say(f"    in the test {event['test']}")
         output.verbatim(event["diff"], indent=6)
     for program in never_hits:
         output.say()
@@ -62,6 +66,7 @@ def _shown(store: Store, event: Event) -> dict[str, Any]:
         "reason": event.reason,
         "detail": without_links(detail),
         "diff": list(map(without_links, _diff(store, event, detail))),
+        **as_fields(event.site),
     }
 
 

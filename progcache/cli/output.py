@@ -9,7 +9,7 @@ import textwrap
 import time
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console
 
 from progcache.cli import write
@@ -23,39 +23,51 @@ def as_json(value: object) -> None:
 def say(text: str = "", hanging: int = 2) -> None:
     """Prints a line. A terminal gets it wrapped between words, and a pipe gets it whole."""
     text, width = _encodable(printable(text)), _width()
-    if width and len(text) > width:
+    if width and cell_len(text) > width:
         indent = " " * min(len(text) - len(text.lstrip()) + hanging, width // 2)
-        text = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
+        lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
+        # textwrap counts characters, and some take two columns.
+        text = "\n".join(piece for line in lines for piece in chop_cells(line, width))
     write(text)
 
 
 def verbatim(lines: Iterable[str], indent: int = 0) -> None:
-    """Prints lines of code without wrapping them."""
+    """Prints lines of code. One that is too wide for the terminal goes on in the next line."""
+    room = max((_width() or sys.maxsize) - indent, 2)
     for line in lines:
-        write(" " * indent + _encodable(printable(line.rstrip("\r").expandtabs(4))))
+        text = _encodable(printable(line.rstrip("\r").expandtabs(4)))
+        for piece in chop_cells(text, room) if cell_len(text) > room else [text]:
+            write(" " * indent + piece)
 
 
-def one_line_each(rows: Sequence[Sequence[str]], shortened: tuple[int, int], numbers: int) -> None:
-    """Prints a table, and cuts the two `shortened` columns so that each row fits the terminal."""
+def one_line_each(rows: Sequence[Sequence[str]], texts: int) -> None:
+    """Prints a table in which the first `texts` columns are text, and the others numbers.
+
+    To fit the terminal it cuts the texts, except for the first, and then drops the last columns.
+    """
     cells = [[_encodable(printable(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    for _ in range(sum(widths) + 2 * (len(widths) - 1) - (_width() or sys.maxsize)):
-        if widths[widest := max(shortened, key=widths.__getitem__)] > 8:
+    room = _width() or sys.maxsize
+    while sum(widths) + 2 * (len(widths) - 1) > room and len(widths) > 1:
+        widest = max(range(1, min(texts, len(widths))), key=widths.__getitem__)
+        if widths[widest] > 12:
             widths[widest] -= 1
+        else:
+            widths.pop()
     for row in cells:
         fitted = [
-            cell.rjust(width) if place >= len(row) - numbers else _fitted(cell, width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+            cell.rjust(width) if place >= texts else set_cell_size(cut(cell, width), width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=False))
         ]
-        write("  ".join(fitted))
+        write("  ".join(fitted).rstrip())
 
 
-def _fitted(text: str, width: int) -> str:
-    """Pads or cuts to `width`. It cuts the middle, since names and options differ at either end."""
-    if cell_len(text) > width:
-        end = set_cell_size(text[::-1], (width - 2) * 2 // 3)[::-1]
-        text = f"{set_cell_size(text, width - 2 - cell_len(end))}..{end}"
-    return set_cell_size(text, width)
+def cut(text: str, width: int) -> str:
+    """Cuts the middle, since names and options differ at either end."""
+    if cell_len(text) <= width:
+        return text
+    end = set_cell_size(text[::-1], (width - 2) * 2 // 3)[::-1]
+    return f"{set_cell_size(text, width - 2 - cell_len(end))}..{end}"
 
 
 def _width() -> int | None:
@@ -73,8 +85,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
         grid.add_column(title, justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(_encodable(printable(str(cell)))) for cell in row))
-    width = None if sys.stdout.isatty() else 10_000  # a pipe gets whole lines
-    screen = Console(width=width, markup=False, highlight=False, emoji=False)
+    screen = Console(width=_width() or 10_000, markup=False, highlight=False, emoji=False)
     with screen.capture() as captured:
         screen.print(grid)
     write("\n".join(line.rstrip() for line in captured.get().splitlines()))

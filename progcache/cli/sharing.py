@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing
 
 from progcache import settings
-from progcache.cli import OK, output
+from progcache.cli import OK, listing, output
 from progcache.cli.common import (
     age,
     local_store,
@@ -24,7 +24,6 @@ from progcache.remote.tier import Tier
 from progcache.remote.urls import destination_of, open_signer, open_tier
 from progcache.settings import absolute, load
 from progcache.store.read import FORMAT
-from progcache.store.upkeep import Upkeep
 
 
 def export(arguments: Namespace) -> int:
@@ -42,7 +41,7 @@ def export(arguments: Namespace) -> int:
         if exported.kept:
             output.say(f"That includes {output.entries(exported.kept)} kept from the old file.")
         _say_unsigned(exported.unsigned)
-        say_own_binaries(Upkeep(store).stats())
+        say_own_binaries(store)
     return OK
 
 
@@ -112,6 +111,11 @@ def remote_push(arguments: Namespace) -> int:
             output.say("The server forbids overwriting, or its entry is signed and ours is not.")
             output.say("To replace such an entry, run `progcache remote purge` on it first.")
     return OK
+
+
+def remote_list(arguments: Namespace) -> int:
+    with _shared() as shared:  # most readers cannot write, so no hits are counted there
+        return listing.show(arguments, shared.listing(arguments.pattern), None, ("Variant", "Hits"))
 
 
 def remote_stats(arguments: Namespace) -> int:

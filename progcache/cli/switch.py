@@ -67,7 +67,7 @@ def state(enabled: bool) -> str:
 
 
 def env(arguments: Namespace) -> int:
-    paths = settled_paths("directory", "bundles")  # the other settings may hold a secret
+    paths = settled_paths("directory", "bundles", "log_file")  # the others may hold a secret
     if paths is None:
         raise BadValue("env cannot turn the cache on while PROGCACHE_DISABLE is set")
     variables, obstacle = door_variables()

@@ -13,6 +13,7 @@ from progcache import settings
 from progcache.cli import FAILED, OK, say
 from progcache.core.faults import Faults
 from progcache.core.launch import Launcher
+from progcache.core.log import Log
 from progcache.errors import Error
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
@@ -60,7 +61,7 @@ def after_run(keys: Mapping[str, set[str]], everything: bool, timeout: float | N
     """
     chosen, start, left = settings.load(for_builds=True), time.monotonic(), []
     for directory in {*keys, ""} if everything else keys:
-        with Faults(chosen.strict).guard():
+        with Faults(chosen.strict, Log(chosen)).guard():
             store = Store(chosen, patient=True, directory=directory)
             with_tasks = set(Tasks(store).kinds_by_key())
             seconds = None if timeout is None else timeout - (time.monotonic() - start)

@@ -21,6 +21,7 @@ from progcache.cli.wait import progress_bar
 from progcache.core.faults import Faults
 from progcache.core.keeping import recipe_of
 from progcache.core.launch import Launcher
+from progcache.core.log import Log
 from progcache.errors import BadValue, Error
 from progcache.opencl import devices
 from progcache.remote.bundle import Bundle
@@ -77,7 +78,7 @@ def warm(arguments: Namespace) -> int:
     except KeyboardInterrupt:
         interrupted = True
     if chosen.remote and not interrupted:
-        with Faults(chosen.strict).guard():
+        with Faults(chosen.strict, Log(chosen)).guard():
             Launcher(store).flush(set(filter(None, done)), None)
 
     counts = {name: list(done.values()).count(name) for name in ("stored", "fetched", "present")}

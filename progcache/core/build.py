@@ -3,7 +3,7 @@
 A door describes a `Build`, supplies a `Compiler` that calls the driver, and gets a `Result`.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.core.device import Device
@@ -11,8 +11,8 @@ from progcache.key import Key
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
 from progcache.values.entry import Entry
-from progcache.values.request import BuildRequest
-from progcache.values.verdict import Uncacheable, Verdict
+from progcache.values.request import BuildRequest, Site
+from progcache.values.verdict import Place, Uncacheable, Verdict
 
 P = TypeVar("P")  # a door's handle of a program
 Keys = tuple[Key, ...]  # one for each device
@@ -34,10 +34,10 @@ class Build(NamedTuple):
     directory: str = ""  # the program's working directory, if it is not this process's
     local_options: bytes = b""  # the options that pyopencl adds for one installation
     bypass: Verdict | None = None
-    place: Hashable = None  # identifies the context and devices, to find a preloaded program
+    handles: tuple[int, ...] = ()  # of the context and then the devices, to find a ready program
     equivalents: Equivalents | None = None
-    # The first release put the calling package into the key. The layer has no entries that old.
-    may_be_keyed_by_caller: bool = True
+    site: Site = Site()
+    direct_caller: str = ""  # the package that called pyopencl, which the first release's keys have
 
     @property
     def options(self) -> bytes:
@@ -116,11 +116,14 @@ class Result(Generic[P]):
         self.verdict = verdict
         self.keys = keys  # empty if the build has no sound key
         self.entries = entries  # the entries that a hit was loaded from, without their binaries
+        self.kernels = entries[0].kernels if entries else b""  # names joined by ";", if known
+        self.found_in: Place | None = None
         self.compile_seconds = 0.0
         self.seconds = 0.0
 
     @property
-    def seconds_avoided(self) -> float:
+    def first_compile_seconds(self) -> float:
+        """How long the program of a hit took to compile when it was stored."""
         return max((entry.compile_seconds for entry in self.entries), default=0.0)
 
 

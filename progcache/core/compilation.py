@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from time import perf_counter
 from typing import Generic
@@ -69,6 +69,11 @@ class Compilation(Generic[P]):
         program, keys = _from_source(build.request, build, compiler, are_the_same)
         return cls(build, keys, perf_counter() - start, remembered, compiler, program)
 
+    @cached_property
+    def kernels(self) -> bytes | None:
+        """Their names, joined by ";". None if the driver cannot list them."""
+        return self.compiler.kernel_names(self.program) if self.build.request.executable else b""
+
     def check(self) -> None:
         """Raises Uncacheable if a header or the driver has changed since the keys were made."""
         for device in self.build.devices:
@@ -94,8 +99,7 @@ class Compilation(Generic[P]):
         compiler, program, key = self.compiler, self.program, self.keys[place]
         driver_build = self.build.devices[place].build.digest(self.remembered)
         made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION)
-        names = compiler.kernel_names(program) if self.build.request.executable else b""
-        if names is None:
+        if (names := self.kernels) is None:
             return reasons.UNRESTORABLE
         if len(binary) > limits.BINARY_BYTES:
             return reasons.TOO_LARGE

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
-from progcache import drivers
+from progcache import drivers, limits
 from progcache.drivers import VARIABLE
 from progcache.key import Key
 from progcache.remote.bundle import Bundle
@@ -32,23 +34,53 @@ _SHOWN = ("driver", "device", "platform")
 _NOT_IDENTITY = ("module", "name", "step", "options", *_SOURCE)
 
 
-def diagnose(
-    key: Key,
-    request: BuildRequest,
-    store: Store,
-    bundles: Sequence[Bundle],
-    outdated: Verdict | None,
-) -> Verdict:
-    """If the key has an entry that could not be used, `outdated` says why."""
+def by_own_past(key: Key, store: Store, outdated: Verdict | None) -> Verdict | None:
+    """What became of this very key, if known. `outdated` is why its entry could not be used."""
     progress = store.catalog.progress(key.digest)
     if progress and not (outdated and progress.state == "stored"):
         failure = progress.failure or reasons.PENDING
         return failure.bypass() if failure in reasons.LASTING else failure.miss()
-    verdict = (
-        outdated
-        or history.removal(store.reader, key.digest)
-        or _against_namesakes(key, request, store, bundles)
-    )
+    verdict = outdated or history.removal(store.reader, key.digest)
+    return verdict and _for_store(verdict, store)
+
+
+def by_versions(
+    key: Key, request: BuildRequest, kernels: bytes | None, store: Store, bundles: Sequence[Bundle]
+) -> Verdict:
+    """Compares the key with the other versions of its program. `kernels` is None before a compile.
+
+    A program that the user has named is a version of those with that name. Any other is a version
+    of those with its source, and of those that are named after its kernel and have a similar text.
+    """
+    module, source = request.shown_module, key.program["source"]
+    has_name = kernels is not None or not request.caller
+    stored: dict[str, Ingredients] = {}
+    for catalog in (store.catalog, *map(Catalog, bundles)):
+        named = dict(
+            catalog.namesakes(module, request.shown_name(kernels or b"")) if has_name else ()
+        )
+        if request.caller and request.code:
+            similar = filter(
+                partial(_is_similar, request, catalog), list(named)[: limits.COMPARED_TEXTS]
+            )
+            named = {other: named[other] for other in similar}
+            named |= catalog.with_source(module, source)
+        stored |= named
+    stored.pop(key.digest, None)
+    fields = key.identity.fields
+    hidden = [name.removeprefix(VARIABLE) for name in fields if fields[name] == drivers.HIDDEN]
+    return _for_store(_against_nearest(key.ingredients, stored, hidden), store)
+
+
+def _is_similar(request: BuildRequest, catalog: Catalog, key: str) -> bool:
+    """Whether most words of the two sources are the same. Without a recipe, the name must do."""
+    if (recipe := catalog.recipe(key)) is None or request.kind != "text":
+        return True
+    old, new = (set(re.findall(rb"\w+", code)) for code in (recipe.request.code, request.code))
+    return 2 * len(old & new) >= len(old | new)
+
+
+def _for_store(verdict: Verdict, store: Store) -> Verdict:
     if store.readonly:
         return reasons.READ_ONLY.miss(f"{verdict.detail}, and the store is read-only")
     return verdict
@@ -65,20 +97,6 @@ def outdated_with(key: Key, verdict: Verdict, store: Store) -> list[str]:
         gone = {(name, old[name]) for name in files if key.headers.get(name) != old[name]}
         return [each for each in later if not gone.isdisjoint(catalog.ingredients_of(each).items())]
     return later
-
-
-def _against_namesakes(
-    key: Key, request: BuildRequest, store: Store, bundles: Sequence[Bundle]
-) -> Verdict:
-    stored = {
-        other: ingredients
-        for catalog in (store.catalog, *map(Catalog, bundles))
-        for other, ingredients in catalog.namesakes(request.shown_module, request.name)
-        if other != key.digest
-    }
-    fields = key.identity.fields
-    hidden = [name.removeprefix(VARIABLE) for name in fields if fields[name] == drivers.HIDDEN]
-    return _against_nearest(key.ingredients, stored, hidden)
 
 
 def _against_nearest(

@@ -1,19 +1,11 @@
-"""The guard that keeps the cache's faults from failing a build, and the log of those faults."""
+"""The guard that keeps the cache's faults from failing a build."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
-
+from progcache.core.log import DEBUG, INFO, WARNING, Log
 from progcache.errors import Error
 from progcache.values import reasons
-from progcache.values.text import printable
 from progcache.values.verdict import Fault, Reason, Uncacheable, Untrusted, Verdict
-
-if TYPE_CHECKING:
-    from logging import Logger
-
-DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 
 # These faults make the build a miss and not a bypass, because storing the entry again mends them.
 _MENDED = (reasons.DAMAGED_ENTRY, reasons.DAMAGED_STORE, reasons.REFUSED)
@@ -21,41 +13,19 @@ _OF_A_TIER = (reasons.BAD_BUNDLE, reasons.REMOTE_DOWN)  # the build skips that b
 
 
 class Faults:
-    def __init__(self, strict: bool = False, log_level: str | None = None) -> None:
-        self.strict = strict
+    def __init__(self, strict: bool = False, log: Log | None = None) -> None:
+        self.strict, self.log = strict, log or Log()
         self.of_tiers: list[Reason] = []  # uncounted faults of a bundle or the shared store
         self._warned: set[object] = set()
-        if log_level is not None:
-            self._show_log(log_level)
 
     def guard(self, quiet: bool = False) -> Guard:
         """A `quiet` guard logs and raises no fault: its work can wait, or its caller reports."""
         return Guard(self, quiet)
 
-    def warn_once(self, subject: object, text: str) -> None:
+    def warn_once(self, subject: object, text: str, reason: Reason | None = None) -> None:
         level = INFO if subject in self._warned else WARNING
         self._warned.add(subject)
-        self.log(level, text)
-
-    def logs(self, level: int) -> bool:
-        return self._logger.isEnabledFor(level)
-
-    def log(self, level: int, text: str, error: Exception | None = None) -> None:
-        """Uses `logging`, because a Python warning would fail the build under `-W error`."""
-        self._logger.log(level, "progcache: %s", printable(text), exc_info=error)
-
-    @cached_property
-    def _logger(self) -> Logger:
-        import logging
-
-        return logging.getLogger("progcache")
-
-    def _show_log(self, level: str) -> None:
-        import logging
-
-        self._logger.setLevel(level)
-        if not self._logger.hasHandlers():
-            self._logger.addHandler(logging.StreamHandler())
+        self.log.write(level, text, reason=reason and reason.name)
 
 
 class Guard:
@@ -88,7 +58,9 @@ class Guard:
             self.decide(error.reason.bypass(error.detail))
         elif isinstance(error, Untrusted):
             self.decide(error.reason.miss(error.detail))
-            self._faults.warn_once(Untrusted, f"{error}; carrying on without that entry")
+            self._faults.warn_once(
+                Untrusted, f"{error}; carrying on without that entry", error.reason
+            )
         elif not self._quiet and isinstance(error, Fault):
             self._survive(error, None)
         elif not self._quiet:
@@ -105,6 +77,6 @@ class Guard:
             subject = fault.detail if reason is reasons.BAD_BUNDLE else reason
         else:
             self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
-        faults.warn_once(subject, f"{fault}; carrying on without it")
+        faults.warn_once(subject, f"{fault}; carrying on without it", reason)
         if cause:
-            faults.log(DEBUG, "traceback of the internal error", cause)
+            faults.log.write(DEBUG, "traceback of the internal error", cause)

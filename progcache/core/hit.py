@@ -14,26 +14,26 @@ from typing import TYPE_CHECKING, Any, Generic
 from progcache import limits
 from progcache.core.build import SALT, Build, Compiler, Keys, P, Result
 from progcache.core.device import Device
-from progcache.core.faults import INFO, Faults, Guard
+from progcache.core.faults import Faults, Guard
+from progcache.core.tally import Tally
 from progcache.drivers import Driver
 from progcache.key import Key, may_read_files, recall, with_todays_paths
 from progcache.remote.bundle import Bundle
 from progcache.settings import Settings
 from progcache.store import location
-from progcache.store.journal import ScanLists, count_build, scan_lists_of
+from progcache.store.journal import ScanLists, scan_lists_of
 from progcache.store.read import BUILD, Reader
-from progcache.system import report
 from progcache.system.files import descriptors_are_short
 from progcache.values import reasons
 from progcache.values.entry import Entry
-from progcache.values.request import BuildRequest
-from progcache.values.verdict import HIT, Fault, Verdict
+from progcache.values.request import BuildRequest, Site
+from progcache.values.verdict import HIT, PLACES, Fault, Place, Verdict
 
 if TYPE_CHECKING:
     from progcache.core.miss import Misses
-    from progcache.core.preloaded import Preloaded
+    from progcache.core.ready import Ready
 
-Fetch = Callable[[str], Entry | None]  # looks up a key in one store or bundle
+Fetch = tuple[Place, Callable[[str], Entry | None]]  # looks up a key in one store or bundle
 
 # After a build with one of these reasons, we write nothing into the store's folder.
 HANDS_OFF = (reasons.DISABLED, reasons.STORE_TOO_NEW, reasons.STORE_UNTRUSTED)
@@ -54,9 +54,11 @@ class Flow:
         self.settings, self.faults, self.owner = settings, faults, owner
         self.reader = Reader(location.store_directory(settings.directory), settings, _diagnose)
         self.bundles = [Bundle(path, settings.trusted_keys) for path in settings.bundles]
-        self.local: list[Fetch] = [self.reader.fetch, *(bundle.fetch for bundle in self.bundles)]
+        self.local: list[Fetch] = [("local", self.reader.fetch)]
+        self.local += [("bundle", bundle.fetch) for bundle in self.bundles]
         self.scans = scan_lists_of(self.reader)
-        self.preloaded: Preloaded | None = None
+        self.tally = Tally(self.reader, faults)
+        self.ready: Ready | None = None
         self.building_threads: set[int] = set()  # `Cache.warm` pauses while these threads build
         self._awaited: set[str] = set()  # the keys that `flush` waits for
         self._misses: Misses | None = None
@@ -71,18 +73,18 @@ class Flow:
 
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
-        self._finish_held_programs(everything=False)
+        self.finish_held_programs(everything=False)
         start = perf_counter()
         self.building_threads.add(threading.get_ident())
         try:
-            result = self._obtain(build, compiler, self.preloaded)
+            result = self._obtain(build, compiler, self.ready)
         except compiler.failure:
             if not (build.bypass and build.bypass.reason in HANDS_OFF):
-                self.count_bypass(build.request, reasons.BUILD_FAILED.bypass())
+                self.count_bypass(build.request, build.site, reasons.BUILD_FAILED.bypass())
             raise
         finally:
             self.building_threads.discard(threading.get_ident())
-        self._record(build.request, result, perf_counter() - start)
+        self._record(build.request, build.site, result, perf_counter() - start)
         if result.entries and self._misses:
             with self.faults.guard():
                 self._misses.late.follow_hit(build, compiler, result)
@@ -91,7 +93,7 @@ class Flow:
         self._spare_descriptors()
         return result
 
-    def count_bypass(self, request: BuildRequest, verdict: Verdict) -> None:
+    def count_bypass(self, request: BuildRequest, site: Site, verdict: Verdict) -> None:
         """Records a build that gave no program, or that went to the driver without `obtain`."""
         result = Result(None, reasons.DISABLED.bypass() if self.settings.disabled else verdict)
         with self.faults.guard() as opening:
@@ -99,10 +101,10 @@ class Flow:
                 self.reader.has_tasks("")  # raises if we must leave the store alone
                 if verdict.reason not in reasons.NOTHING_TO_CACHE:
                     _ = self.misses  # it writes the history
-        if not opening.verdict:
-            self._record(request, result, 0.0)
-        elif report.is_wanted():
-            self._report(request, result, set())
+        if opening.verdict:
+            self._tell(request, site, result, set())
+        else:
+            self._record(request, site, result, 0.0)
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
         """Loads a program for `Cache.warm`, or returns None. The app's build counts the hit."""
@@ -113,35 +115,32 @@ class Flow:
         start = perf_counter()
         result = self._obtain(build, compiler, None)
         if not result.entries:
-            self._record(build.request, result, perf_counter() - start)
+            self._record(build.request, build.site, result, perf_counter() - start)
         return result
 
     def flush(self, timeout: float | None) -> bool:
-        self._finish_held_programs(everything=True)
+        self.finish_held_programs(everything=True)
         with self.faults.guard():
             return not self._awaited or self.misses.launcher.flush(set(self._awaited), timeout)
         return False
 
     def close(self) -> None:
-        if self.preloaded:
-            self.preloaded.clear()
-        self._finish_held_programs(everything=True)
+        if self.ready:
+            self.ready.clear()
+        self.finish_held_programs(everything=True)
         self._close_files()
 
-    def _finish_held_programs(self, everything: bool) -> None:
+    def finish_held_programs(self, everything: bool) -> None:
         if self._misses:
             with self.faults.guard():
                 self._misses.finish_held_programs(everything)
 
-    def _obtain(
-        self, build: Build, compiler: Compiler[P], preloaded: Preloaded | None
-    ) -> Result[P]:
+    def _obtain(self, build: Build, compiler: Compiler[P], ready: Ready | None) -> Result[P]:
         if self.settings.disabled:
             build = build._replace(bypass=reasons.DISABLED.bypass())
         lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
         for keys in lookup.candidates():
-            ready = preloaded and preloaded.take(build, keys)
-            if hit := ready or lookup.search(keys, self.local):
+            if hit := (ready and ready.take(build, keys)) or lookup.search(keys, self.local):
                 return hit
         with self.faults.guard() as crossing:
             misses = self.misses
@@ -149,14 +148,17 @@ class Flow:
             return Result(compiler.compile(build.options), reasons.INTERNAL_ERROR.bypass())
         return misses.obtain(lookup, self.local, self._spare_descriptors)
 
-    def _record(self, request: BuildRequest, result: Result[Any], seconds: float) -> None:
+    def _record(
+        self, request: BuildRequest, site: Site, result: Result[Any], seconds: float
+    ) -> None:
         """Passes the verdict to the counters, the history, the log and `progcache run`."""
         result.seconds, verdict = seconds, result.verdict
         awaited = set() if verdict.status == "bypass" else {key.digest for key in result.keys}
         self._awaited |= awaited
         if verdict.reason not in HANDS_OFF:
             with self.faults.guard(quiet=True):
-                self._count(result)
+                if self.tally.add_to_journal(result) and not self.reader.readonly:
+                    self.misses.store.fold_journal(wait=False, evict=True)
                 for key in result.keys if awaited else ():
                     # A source without includes needs no scan list, unless its entry was found only
                     # after a scan, as happens with the entries of earlier releases.
@@ -164,39 +166,16 @@ class Flow:
                         self.scans.put(*key.scan)
         if verdict.reason and self._misses:
             with self.faults.guard():
-                self._misses.add_to_history(request, result)
-        if self.faults.logs(INFO):
-            why = f": {verdict.reason_name} ({verdict.detail})" if verdict.reason else ""
-            self.faults.log(INFO, f"{verdict.status} {request.label}{why}, {seconds * 1000:.1f} ms")
+                self._misses.add_to_history(request, site, result)
+        self._tell(request, site, result, awaited)
+
+    def _tell(
+        self, request: BuildRequest, site: Site, result: Result[Any], awaited: set[str]
+    ) -> None:
+        self.tally.count(result)
         with self.faults.guard():
-            if report.is_wanted():
-                self._report(request, result, awaited)
-
-    def _count(self, result: Result[Any]) -> None:
-        verdict, is_full = result.verdict, False
-        if verdict.reason or result.entries:  # a program that `warm` compiled is counted already
-            keys = {key.digest for key in result.keys}
-            seconds = result.seconds - result.compile_seconds, result.seconds_avoided
-            is_full = count_build(self.reader, verdict.status, verdict.reason_name, keys, *seconds)
-        while self.faults.of_tiers:
-            is_full |= count_build(self.reader, "note", self.faults.of_tiers.pop().name)
-        if is_full and not self.reader.readonly:
-            self.misses.store.fold_journal(wait=False, evict=True)
-
-    def _report(self, request: BuildRequest, result: Result[Any], awaited: set[str]) -> None:
-        verdict, saved = result.verdict, None
-        if verdict.status == "hit":
-            saved = result.seconds_avoided - result.seconds
-            # Report only keys that have tasks. With none, `run --wait` need not open the store.
-            with self.faults.guard(quiet=True):
-                awaited = set(filter(self.reader.has_tasks, awaited))
-            if not awaited and not report.wants(report.HITS):
-                return
-        if verdict.reason in reasons.NOTHING_TO_CACHE:
-            report.tell(request.label, None, self.reader.directory, reason=verdict.reason_name)
-        else:
-            why = verdict.detail if verdict.reason else None
-            report.tell(request.label, why, self.reader.directory, awaited, saved)
+            self.tally.log(request, site, result)
+            self.tally.report(request, site, result, awaited)
 
     def _restart_overdue_tasks(self) -> None:
         """Tasks are overdue if their worker was killed, or the shared store was down for long."""
@@ -238,6 +217,7 @@ class Lookup(Generic[P]):
         self.remembered = remembered
         self.keys: Keys = ()  # the final keys, under which a miss is stored; empty for a bypass
         self.found: dict[str, Entry] = {}  # by key
+        self._places: dict[str, Place] = {}  # by checksum: where each entry was read first
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
         self._unproven: dict[str, Entry] = {}  # by key; usable once a scan confirms the key
         self.outdated: Verdict | None = None  # why an entry that was found could not be used
@@ -254,8 +234,8 @@ class Lookup(Generic[P]):
         request = self.build.request
         if keys[0].identity.digest_in_format_1:
             yield tuple(key.in_format_1(request.module) for key in keys)
-        if self.build.may_be_keyed_by_caller and request.shown_module != request.module:
-            yield tuple(key.in_format_1(request.shown_module) for key in keys)
+        if self.build.direct_caller not in ("", request.module):
+            yield tuple(key.in_format_1(self.build.direct_caller) for key in keys)
 
     def _own_keys(self) -> Iterator[Keys]:
         build, request = self.build, self.build.request
@@ -296,13 +276,15 @@ class Lookup(Generic[P]):
         with self.guard:
             if (entry := self._unproven.pop(key.digest, None)) and self._serves(entry, key, device):
                 return self.found.setdefault(key.digest, entry)
-        for fetch in places:
+        for place, fetch in places:
             with self.guard:
-                entry = fetch(key.digest)
-                if entry and self._serves(entry, key, device):
+                if not (entry := fetch(key.digest)):
+                    continue
+                self._places.setdefault(entry.checksum, place)
+                if self._serves(entry, key, device):
                     self.found[key.digest] = entry
                     return entry
-                if entry and not key.is_scanned:
+                if not key.is_scanned:
                     self._unproven.setdefault(key.digest, entry)
         return None
 
@@ -315,7 +297,9 @@ class Lookup(Generic[P]):
             self.refused.update(entry.checksum for entry in entries)
             self.found.clear()
             return None
-        return Result(program, HIT, keys, list(map(_as_answers, entries, keys)))
+        hit = Result(program, HIT, keys, list(map(_as_answers, entries, keys)))
+        hit.found_in = max((self._places[entry.checksum] for entry in entries), key=PLACES.index)
+        return hit
 
 
 def _as_answers(entry: Entry, key: Key) -> Entry:

@@ -6,9 +6,11 @@ import json
 import os
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from progcache import drivers, limits
 from progcache.core.build import Build, as_keyed
+from progcache.core.compilation import Compilation
 from progcache.core.device import Device
 from progcache.core.hit import why_outdated
 from progcache.key import Key, options
@@ -48,9 +50,9 @@ class Keeper:
             self._build.request.executable and driver.makes_machine_code and not entry.machine_code
         )
 
-    def keep_recipe(self, compile_seconds: float, build_in: float) -> None:
+    def keep_recipe(self, compiled: Compilation[Any], build_in: float) -> None:
         """Leaves the key pending. The worker takes it up after `build_in` seconds."""
-        record = self._record._replace(compile_seconds=compile_seconds)
+        record = self._record(compiled.kernels)._replace(compile_seconds=compiled.seconds)
         self._store.put(record, build_in, self.upload_to)
 
     def keep_entry(
@@ -58,20 +60,20 @@ class Keeper:
     ) -> None:
         """If the entry lacks machine code, the worker gets a task to add it, unless `is_final`."""
         has_task = not is_final and self.lacks_machine_code(entry)
-        record = self._record._replace(entry=entry, origin=origin, signer=signer)
+        record = self._record(entry.kernels)._replace(entry=entry, origin=origin, signer=signer)
         # If `run` will wait for the machine code, the worker makes it while the program runs.
         is_urgent = has_task and report.wants(report.WAIT) and spare_cores()
         build_in = -limits.PUT_OFF_SECONDS if is_urgent else limits.QUIET_SECONDS
         self._store.put(record, build_in if has_task else None, self.upload_to)
 
-    def keep_failure(self, reason: Reason, compile_seconds: float) -> None:
+    def keep_failure(self, reason: Reason, compiled: Compilation[Any]) -> None:
         """Remembers why there is no binary, so that the next builds do not try again."""
-        record = self._record._replace(recipe=None, compile_seconds=compile_seconds)
-        self._store.put(record._replace(failure=reason))
+        record = self._record(compiled.kernels)._replace(compile_seconds=compiled.seconds)
+        self._store.put(record._replace(recipe=None, failure=reason))
 
-    @property
-    def _record(self) -> Record:
+    def _record(self, kernels: bytes | None) -> Record:
         label, recipe = self._label_and_recipe
+        label = label._replace(name=printable(self._build.request.shown_name(kernels or b"")))
         encoded = recipe._replace(in_full=self.in_full).encode()
         return Record(label, None, encoded, refusals=self.refusals, last_used=self.last_used)
 

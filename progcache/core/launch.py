@@ -18,6 +18,7 @@ from progcache.values import reasons
 from progcache.values.verdict import Fault
 
 WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
+_PASSED_ON = ("trusted_keys", "log_level", "log_file")
 
 
 def upload_lock(destination: str) -> str:
@@ -124,7 +125,7 @@ class Launcher:
     def _spawn(self, module: str, *arguments: object) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""
         store = self._store
-        environment = unhooked(os.environ) | settings.as_variables(store.settings, "trusted_keys")
+        environment = unhooked(os.environ) | settings.as_variables(store.settings, *_PASSED_ON)
         argv = python_command(
             f"progcache.worker.{module}", store.directory, store.settings.max_size, *arguments
         )

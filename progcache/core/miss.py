@@ -28,8 +28,8 @@ from progcache.system.files import descriptors_are_short
 from progcache.system.locks import Lock
 from progcache.values import reasons
 from progcache.values.entry import Entry
-from progcache.values.request import BuildRequest
-from progcache.values.verdict import Fault, Reason, Uncacheable
+from progcache.values.request import BuildRequest, Site
+from progcache.values.verdict import Fault, Reason, Uncacheable, Verdict
 
 if TYPE_CHECKING:
     from progcache.remote.client import Client
@@ -78,22 +78,24 @@ class Misses:
                 miss.end_turn()
             return miss.compile_and_keep()
 
-    def add_to_history(self, request: BuildRequest, result: Result[Any]) -> None:
+    def add_to_history(self, request: BuildRequest, site: Site, result: Result[Any]) -> None:
         verdict = result.verdict
         if verdict.reason in _NO_HISTORY:
             return
+        module, name = request.shown_module, request.shown_name(result.kernels)
         # A bypass also skips pyopencl's own cache, so it may be slower than without progcache.
         slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
         if (slow and verdict.reason is not reasons.INTERNAL_ERROR) or verdict.reason in _RECURRING:
             self.faults.warn_once(
                 verdict.reason,
-                f"{request.label} is not cached, and took {result.compile_seconds:.1f} s to "
+                f"{module}/{name} is not cached, and took {result.compile_seconds:.1f} s to "
                 f"compile: {verdict.detail} ({verdict.reason_name})",
+                verdict.reason,
             )
         if not self.store.readonly:
             key = min((key.digest for key in result.keys), default=None)
             with self.store.writing(evict=True) as connection:
-                history.add_event(connection, request.shown_module, request.name, key, verdict)
+                history.add_event(connection, module, name, key, verdict, site)
 
 
 class Miss(Generic[P]):
@@ -106,6 +108,7 @@ class Miss(Generic[P]):
         self._background = misses.store.settings.background
         self._lock: Lock | None = None
         self._has_queued = False
+        self._compared: Verdict | None = None  # the verdict, if it rests on other entries
         self._signers: dict[str, str | None] = {}  # by key, for entries from the shared store
         self._leases: set[str] = set()  # leases to release, unless an upload is queued
 
@@ -133,7 +136,7 @@ class Miss(Generic[P]):
         lookup, fetch = self._lookup, partial(self._fetch, self._shared)
         for keys in (lookup.keys, *lookup.older_keys(lookup.keys)):
             missing = self._missing(keys)
-            if hit := lookup.search(keys, [fetch]):
+            if hit := lookup.search(keys, [("remote", fetch)]):
                 with self._faults.guard():
                     for place in missing if self._can_write() else ():
                         self._keep_fetched(place, keys[place])
@@ -158,10 +161,25 @@ class Miss(Generic[P]):
             if self._lookup.refused:
                 self._guard.decide(reasons.REFUSED.miss())
             if self._guard.verdict is None:
-                keys, request = self._lookup.keys, self._build.request
-                key = keys[self._missing(keys)[0]]
-                bundles, outdated = self._bundles, self._lookup.outdated
-                self._guard.decide(diagnosis.diagnose(key, request, self._store, bundles, outdated))
+                key = self._lookup.keys[self._missing(self._lookup.keys)[0]]
+                known = diagnosis.by_own_past(key, self._store, self._lookup.outdated)
+                self._guard.decide(known or self._compare(None))
+
+    def _compare(self, kernels: bytes | None) -> Verdict:
+        key, request = self._lookup.keys[self._missing(self._lookup.keys)[0]], self._build.request
+        self._compared = diagnosis.by_versions(key, request, kernels, self._store, self._bundles)
+        return self._compared
+
+    def _kernels_of(self, compiled: Compilation[P]) -> bytes:
+        """Only now can a program without a name get one, and be compared with its namesakes."""
+        verdict = self._guard.verdict
+        if not self._build.request.caller or (verdict and verdict.reason is reasons.DISABLED):
+            return b""
+        with self._faults.guard(quiet=True):
+            if verdict and verdict is self._compared:
+                self._guard.verdict = self._compare(compiled.kernels or b"")
+            return compiled.kernels or b""
+        return b""
 
     def run_ahead(self) -> None:
         """Starts compiling the programs that come next, which the same change likely outdated."""
@@ -182,6 +200,7 @@ class Miss(Generic[P]):
             replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
             sound_keys = lookup.keys
         compiled = Compilation.of(self._build, lookup.compiler, sound_keys, lookup.remembered)
+        kernels = self._kernels_of(compiled)
         with self._guard:
             if sound_keys:
                 compiled.check()
@@ -192,7 +211,7 @@ class Miss(Generic[P]):
                 for place in self._missing(keys) if self._can_write() else ():
                     self._keep_compiled(compiled, place)
         result = Result(compiled.program, self._guard.verdict or reasons.FIRST_SEEN.miss(), keys)
-        result.compile_seconds = compiled.seconds
+        result.kernels, result.compile_seconds = kernels, compiled.seconds
         return result
 
     def end_turn(self) -> None:
@@ -217,7 +236,7 @@ class Miss(Generic[P]):
     def _warn(self, reason: Reason, text: str) -> None:
         if reason is reasons.DAMAGED_ENTRY:
             self._guard.decide(reason.miss(text))
-        self._faults.warn_once(reason, text)
+        self._faults.warn_once(reason, text, reason)
 
     def _keep_fetched(self, place: int, key: Key) -> None:
         keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
@@ -238,12 +257,12 @@ class Miss(Generic[P]):
 
         if isinstance(made, Reason):
             keeper.refusals += not refused
-            keeper.keep_failure(made, compiled.seconds)
+            keeper.keep_failure(made, compiled)
             raise Uncacheable(made)
         if made:
             self._keep(keeper, key, made, partial(keeper.keep_entry, made, "built"))
         elif refused or not keeper.usable():  # the worker may have finished while we compiled
-            keep = partial(keeper.keep_recipe, compiled.seconds, limits.QUIET_SECONDS)
+            keep = partial(keeper.keep_recipe, compiled, limits.QUIET_SECONDS)
             is_late = compilation.exports_quickly(self._build, compiled.compiler)
             if is_late:
                 self._late.follow_miss(compiled, keeper)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
 import pyopencl as cl
@@ -12,6 +10,7 @@ import pyopencl as cl
 from progcache.api.cache import Cache
 from progcache.hook import installed
 from progcache.opencl import internals, patches
+from progcache.opencl.callers import Caller, caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.patches import Method, wrap
@@ -37,7 +36,6 @@ from progcache.values.request import (
 )
 
 _IL = "_progcache_il"
-_OUR_PACKAGES = ("progcache.hook", "progcache.opencl")
 
 _caches: list[Cache] = []
 _replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # (pyopencl's method, our wrapper)
@@ -99,10 +97,9 @@ def _build(
     with past_the_layer():
         built = original(self, options, devices, cache_dir)
     with cache._faults.guard():
-        request = BuildRequest(
-            ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=_calling_package()
-        )
-        cache._flow.count_bypass(request, reasons.OWN_BINARY.bypass())
+        package, _, site = caller()
+        request = BuildRequest(ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=package)
+        cache._flow.count_bypass(request, site, reasons.OWN_BINARY.bypass())
     return built
 
 
@@ -127,7 +124,7 @@ def _link(
     if _caches and programs and isinstance(context, cl.Context) and _are(cl.Program, programs):
         cache, compiler, words = _caches[0], None, internals.split_options(options)
         with cache._faults.guard():
-            compiler = linker(context, programs, words, _chosen(devices), _calling_package())
+            compiler = linker(context, programs, words, _chosen(devices), caller(), is_hooked=True)
         if compiler:
             if internals.caching_is_off(context, None):
                 compiler.bypass = reasons.DISABLED.bypass()
@@ -156,7 +153,7 @@ def _through_the_cache(
     words = internals.build_options(context, options, type(program))
     with cache._faults.guard():
         if request := _request(program, step, words, headers):
-            compiler = _compiler(program, request, context, chosen)
+            compiler = _compiler(program, request, context, chosen, caller())
     if compiler is None:
         return False
     if internals.caching_is_off(context, cache_dir):
@@ -179,18 +176,7 @@ def _request(
         return None
     name = first_kernel(code) if kind == "text" else first_entry_point(code)
     values = tuple(sorted(constants.items()))
-    return BuildRequest(
-        ANY_CALLER,
-        name,
-        step,
-        kind,
-        code,
-        options,
-        None,
-        values,
-        headers,
-        caller=_calling_package(),
-    )
+    return BuildRequest(ANY_CALLER, name, step, kind, code, options, None, values, headers)
 
 
 def _compiler(
@@ -198,8 +184,10 @@ def _compiler(
     request: BuildRequest,
     context: cl.Context,
     chosen: tuple[cl.Device, ...] | None,
+    asker: Caller,
 ) -> PyopenclCompiler:
-    compiler = PyopenclCompiler(request, context, chosen)
+    request = request._replace(caller=asker.package)
+    compiler = PyopenclCompiler(request, context, chosen, caller=asker)
     # The driver's handle must be kept if other code may hold it, or it is built for other devices.
     if before := built_of(program):
         earlier = before.compiler
@@ -233,12 +221,3 @@ def _text_of(program: object) -> bytes | None:
         with suppress(UnicodeEncodeError):
             return source.encode()
     return source if isinstance(source, bytes) else None
-
-
-def _calling_package() -> str:
-    frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_globals.get("__package__") in _OUR_PACKAGES:
-        frame = frame.f_back
-    name = frame.f_globals.get("__name__") if frame else None  # no frame: called from C
-    # multiprocessing imports the main script under a second name.
-    return "__main__" if name in (None, "__mp_main__") else str(name).partition(".")[0]

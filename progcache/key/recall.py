@@ -172,7 +172,7 @@ def _unreadable(path: bytes) -> Uncacheable:
 
 
 # A digest of the scan's own code, checked by a test. Changed code may look for other files.
-SCAN_VERSION = "c78f81067582"
+SCAN_VERSION = "204a00c1529e"
 
 Candidate = tuple[int, bytes, str] | None  # the order in which it was found, home, digest
 
@@ -200,8 +200,7 @@ def listed(candidates: dict[bytes, Candidate], found: Found) -> bytes:
 
 def recalled(scan_list: bytes, directory: str) -> Found | None:
     """Returns the scan's result, or None if any file it tried has changed, appeared or gone."""
-    groups = (group.split(b"\0")[1:] for group in scan_list.split(b"\0\0"))
-    (fingerprint, *c_library), looked_for, words, paths = groups
+    (fingerprint, *c_library), looked_for, words, paths = _groups(scan_list)
     disk, candidates = Disk(directory, skip_folders=True), []
     numbers: dict[object, int] = {}
     stamps = {}
@@ -218,6 +217,14 @@ def recalled(scan_list: bytes, directory: str) -> Found | None:
     texts = list(map(os.fsdecode, words))
     ingredients = dict(zip(texts[::2], texts[1::2], strict=True))
     return Found(ingredients, tuple(stamps.values()), tuple(paths), b"".join(c_library).decode())
+
+
+def tried_paths(scan_list: bytes) -> list[bytes]:
+    return _groups(scan_list)[1]
+
+
+def _groups(scan_list: bytes) -> list[list[bytes]]:
+    return [group.split(b"\0")[1:] for group in scan_list.split(b"\0\0")]
 
 
 def _fingerprint(candidates: Iterable[Candidate]) -> bytes:

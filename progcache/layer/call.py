@@ -4,6 +4,7 @@ import marshal
 import os
 import struct
 import sys
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from progcache.core.build import Build, Result, as_keyed, for_devices
 from progcache.core.device import Device, DeviceAnswers
 from progcache.core.driver_build import Loaded
 from progcache.key import Key
+from progcache.layer.callers import module_and_file
 from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
 from progcache.layer.messages import KINDS, STEPS, Reader
 from progcache.opencl.queries import describe_device
@@ -19,7 +21,9 @@ from progcache.values import reasons
 from progcache.values.request import (
     ANY_CALLER,
     NO_KERNEL,
+    TEST_VARIABLE,
     BuildRequest,
+    Site,
     first_entry_point,
     first_kernel,
 )
@@ -37,6 +41,7 @@ _OBSTACLES = (
 TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT = range(4)  # `enum purpose` in c/job.h
 # Where pyopencl's own cache is on, it ends each source with this unused line and a random name.
 _RANDOM_LINE = b"\n\n__constant int pyopencl_defeat_cache_"
+_TEST = f"\0{TEST_VARIABLE}=".encode()
 
 
 class Environments(NamedTuple):
@@ -52,13 +57,16 @@ _loaded: dict[int, Loaded] = {}  # each driver, by the address of one of its fun
 
 
 class Call:
-    def __init__(self, message: bytes) -> None:
+    def __init__(self, message: bytes, stack: Callable[[], list[str]]) -> None:
         reader = Reader(message)
         self.purpose, ticket = reader.number(), reader.sized()
-        module = os.path.basename(reader.sized().removesuffix(b" (deleted)"))
+        executable = reader.sized().removesuffix(b" (deleted)").decode("utf-8", "replace")
+        module, file = module_and_file(executable, list if ticket else stack)
         self.directory = os.fsdecode(reader.sized())
         view = reader.sized()
         self._environments = Environments._make(reader.sized() for _ in Environments._fields)
+        _, _, test = (b"\0" + self._environments.variables).partition(_TEST)
+        self.site = Site.at(file, os.fsdecode(test.partition(b"\0")[0]))
         self._alone = reader.number() == 1
         devices = [(reader.sized(), reader.sized()) for _ in range(reader.number())]
         self._handles = [handle for handle, _ in devices]
@@ -104,7 +112,7 @@ class Call:
             constants=tuple(sorted(constants.items())),
             headers=tuple(headers),
             inputs=requests,
-            caller=module.decode("utf-8", "replace") or "program",
+            caller=module,
             null_options=not has_options,
         )
         self.earlier_keys: list[str] = []
@@ -133,7 +141,7 @@ class Call:
             self._loaded_inputs,
             self.directory,
             bypass=self._bypass,
-            may_be_keyed_by_caller=False,
+            site=self.site,
         )
 
     def ticket(self, result: Result[int], name: bytes) -> bytes:

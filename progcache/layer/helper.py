@@ -12,22 +12,25 @@ import socket
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 
 from progcache import limits, settings
 from progcache.core.build import Build, Finish, Result
-from progcache.core.faults import WARNING, Faults
+from progcache.core.faults import Faults
 from progcache.core.hit import Flow
+from progcache.core.log import INFO, WARNING, Log
 from progcache.errors import Error
 from progcache.layer import messages
 from progcache.layer.call import TO_BUILD, TO_COUNT, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
-from progcache.layer.messages import Broken, Channel, numbers, section, sized, text
+from progcache.layer.messages import Broken, Channel, Reader, numbers, section, sized, text
+from progcache.settings import Settings
 from progcache.system import report
 from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay, is_quick
 from progcache.values.entry import Entry
-from progcache.values.text import printable
 from progcache.values.verdict import HIT
 
 _channels: set[Channel] = set()
@@ -77,15 +80,35 @@ def _pulse() -> None:
             channel.show_life()
 
 
-class _ReportedFaults(Faults):
-    """Sends warnings to the report of `progcache run`, since the helper has no stderr to use."""
+class _ProgramsLog(Log):
+    """The helper holds none of the program's files, so the layer prints the lines for it.
 
-    def logs(self, level: int) -> bool:
-        return level >= WARNING
+    A program may use its standard error for anything. So unless PROGCACHE_LOG asks for more, a
+    warning goes to the report of `progcache run`, or else only to a terminal.
+    """
 
-    def log(self, level: int, text: str, error: Exception | None = None) -> None:
-        if self.logs(level):
-            report.tell("", None, warning=printable(text))
+    def __init__(self, chosen: Settings, program: int) -> None:
+        super().__init__(chosen, program)
+        self._lines: deque[str] = deque(maxlen=limits.UNPRINTED_LINES)
+        self.is_asked_for = bool(chosen.log_level and not chosen.log_file)
+
+    def print_through(self, channel: Channel) -> None:
+        with suppress(IndexError):
+            while True:
+                line = sized(self._lines.popleft().encode())
+                channel.order(messages.PRINT, numbers(not self.is_asked_for) + line)
+
+    def _set_up(self, level: str) -> None:
+        pass
+
+    def _shows(self, level: int) -> bool:
+        return level >= (max(self._level, WARNING) if self._chosen.log_file else self._level)
+
+    def _show(self, level: int, text: str, *_: object) -> None:
+        if report.is_wanted() and not self.is_asked_for:
+            report.tell("", None, warning=text)
+        else:
+            self._lines.append(f"progcache: {text}\n")
 
 
 class Door:
@@ -94,27 +117,37 @@ class Door:
         self._flow: Flow | Error
         try:
             chosen = settings.load(for_builds=True)
-            self._flow = Flow(chosen, _ReportedFaults(chosen.strict), owner=program)
+            self._log = _ProgramsLog(chosen, program)
+            self._flow = Flow(chosen, Faults(chosen.strict, self._log), owner=program)
         except Error as error:
-            self._flow = error
+            self._flow, self._log = error, _ProgramsLog(settings.load_valid(), program)
+            self._log.is_asked_for |= not report.is_wanted()  # nothing is cached, so always say it
+            self._log.write(WARNING, f"{error}; carrying on without the cache")
 
     def serve(self, channel: Channel) -> None:
-        call = Call(channel.receive(messages.BEGIN))
+        call = Call(channel.receive(messages.BEGIN), partial(_stack, channel))
         compiler = LayerCompiler(channel, call.request.executable, call.directory)
+        done = b""
         if call.purpose == TO_BUILD:
-            channel.send(messages.DONE, self._build(call, compiler, channel))
+            done = self._build(call, compiler, channel)
         elif call.purpose == TO_COUNT:
             self._count(call)
-            channel.send(messages.DONE)
         else:
-            channel.send(messages.DONE, self._resume(call, compiler))
+            done = self._resume(call, compiler)
+        self._log.print_through(channel)
+        channel.send(messages.DONE, done)
 
     def _count(self, call: Call) -> None:
         assert call.obstacle
         try:
-            self._working_flow().count_bypass(call.request, call.obstacle)
+            self._working_flow().count_bypass(call.request, call.site, call.obstacle)
         except Error as error:
-            report.tell(call.request.label, str(error))
+            self._tell_of(error, call)
+
+    def _tell_of(self, error: Error, call: Call) -> None:
+        where, test = call.site
+        report.tell(call.request.label, str(error), where=where, test=test)
+        self._log.write(INFO, f"bypass {call.request.label}: {error}")
 
     def _working_flow(self) -> Flow:
         if isinstance(self._flow, Error):
@@ -128,7 +161,7 @@ class Door:
         except CompileError:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
-            report.tell(request.label, str(error))
+            self._tell_of(error, call)
             if compiler.compiled_with is None:
                 channel.order(messages.COMPILE, text(request.options))
         entries, answers = result.entries, b""
@@ -154,6 +187,11 @@ class Door:
                 program = self._flow.misses.late.in_full(build, compiler, call.earlier_keys)
                 return b"" if program is None else numbers(program)
         return b""
+
+
+def _stack(channel: Channel) -> list[str]:
+    paths = Reader(channel.order(messages.CALLERS)).each(Reader.sized)
+    return [path.decode("utf-8", "replace") for path in paths]
 
 
 def _of_next_build(

@@ -15,9 +15,9 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630004
+PROTOCOL = 0x70630005
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
-COMPILE_INPUT, MEMORY_MAP, FIND_SLOT = range(9, 12)
+COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT = range(9, 14)
 
 # In the order of `enum step` and `enum kind` in c/records.h.
 STEPS: tuple[Step, ...] = ("build", "compile", "link")

@@ -10,6 +10,7 @@ import pyopencl as cl
 from progcache.core.build import Build, Equivalents, Finish
 from progcache.key import Key
 from progcache.opencl import capi, internals, pocl
+from progcache.opencl.callers import Caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.devices import described, under_another_layer
 from progcache.opencl.internals import Raw
@@ -33,6 +34,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
         chosen: tuple[cl.Device, ...] | None = None,  # None: all of the context's devices
         inputs: Sequence[tuple[Raw, Mapping[cl.Device, Key]]] = (),  # a link's input programs
         loaded_inputs: Sequence[tuple[int, BuildRequest]] = (),  # inputs that were hits, by index
+        caller: Caller | None = None,
     ) -> None:
         self.request, self.context, self.chosen, self.inputs = request, context, chosen, inputs
         self._loaded_inputs = tuple(loaded_inputs)
@@ -40,6 +42,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
         self.in_place: Raw = None  # an existing program for `compile` to build
         self.bypass: Verdict | None = None
         self.equivalents: Equivalents | None = None
+        self.caller = caller or Caller()
         self.attempted: Raw = None  # the program that `compile` tried; it has the log of an error
 
     def build(self) -> Build:
@@ -52,10 +55,31 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             loaded_inputs=self._loaded_inputs,
             local_options=internals.local_options(present[0]),
             bypass=self.bypass or under_another_layer(),
-            # A held program keeps its context alive, so the handle cannot come to mean another.
-            place=(self.context.int_ptr, *(device.int_ptr for device in devices)),
+            handles=self.handles,
             equivalents=self.equivalents,
+            site=self.caller.site,
+            direct_caller=self.caller.direct if self.request.caller else "",
         )
+
+    @property
+    def handles(self) -> tuple[int, ...]:
+        return self.context.int_ptr, *[device.int_ptr for device in self.devices]
+
+    def with_users_files(self, device: cl.Device, log: str) -> str:
+        """Puts the user's file and line where the log has the driver's name for the joined text.
+
+        A `#line` in the text would change the key, and NVIDIA's messages ignore it.
+        """
+
+        def located(place: re.Match[str]) -> str:
+            line = int(place[2])
+            begun = [part for part in self.request.parts if part[1] <= line]
+            file, first = begun[-1] if begun else ("", 0)
+            return f"{place[1]}{file}:{line - first + 1}" if file else place[0]
+
+        start = r"^(?:In file included from |(?:warning|error|note|remark): )?|<Spelling="
+        source = described(device).driver.source_name
+        return re.sub(rf"(?m)({start})(?:{source}):(\d+)(?=:)", located, log)
 
     def unbuilt(self) -> Raw:
         request, context = self.request, self.context

@@ -9,11 +9,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 import pyopencl
 
+from progcache import limits
 from progcache.errors import BadValue
 
 cl: Any = pyopencl
@@ -211,6 +213,30 @@ class _Finished:
     def _build(self, **_: object) -> None:
         if self._error is not None:
             raise self._error
+
+
+def logs_of(raw: Raw) -> Logs:
+    return list(raw._get_build_logs())
+
+
+@cache
+def remember_invokers() -> None:
+    """Has pyopencl keep in memory the two functions that it generates for each new Kernel.
+
+    It would read them from its disk cache, which takes ten times as long as the rest of a Kernel.
+    They depend only on the kernel's name and number of arguments.
+    """
+    invoker: Any = import_module("pyopencl.invoker")
+    if not (generate := getattr(invoker, "generate_enqueue_and_set_args", None)):
+        return
+    remembered = lru_cache(maxsize=limits.REMEMBERED_INVOKERS)(generate)
+
+    def generate_once(*arguments: Any, **named: Any) -> Any:
+        if arguments[3:] != (None,) or "devs" not in named:  # the arguments' types may be given
+            return generate(*arguments, **named)
+        return remembered(*arguments, **named | {"devs": tuple(named["devs"])})
+
+    invoker.generate_enqueue_and_set_args = generate_once
 
 
 def driver_error(routine: str, code: int) -> pyopencl.Error:

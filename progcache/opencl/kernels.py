@@ -27,12 +27,13 @@ _SCALARS = {
 }
 
 Converter = Callable[[Any], Any]
+Converters = Sequence[Converter | None]  # one for each argument
 
 
 class TypedKernel(cl.Kernel):
-    def __init__(self, program: cl.Program, name: str) -> None:
+    def __init__(self, program: cl.Program, name: str, converters: Converters) -> None:
         super().__init__(program, name)
-        self._converters = [_converter(self, index) for index in range(self.num_args)]
+        self._converters = converters
 
     def __call__(self, *args: Any, **kwargs: Any) -> cl.Event:
         queue, global_size, local_size, *values = args
@@ -60,9 +61,16 @@ class BadArguments(Error, TypeError):
     pass
 
 
-def typed_kernels(program: cl.Program) -> dict[str, cl.Kernel]:
-    names = program.kernel_names.split(";")
-    return {name: TypedKernel(program, name) for name in names if name}
+def signatures_of(program: cl.Program) -> dict[str, Converters]:
+    kernels = {name: cl.Kernel(program, name) for name in program.kernel_names.split(";") if name}
+    return {
+        name: [_converter(kernel, index) for index in range(kernel.num_args)]
+        for name, kernel in kernels.items()
+    }
+
+
+def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dict[str, cl.Kernel]:
+    return {name: TypedKernel(program, name, each) for name, each in signatures.items()}
 
 
 def has_signatures(program: cl.Program) -> bool:

@@ -8,7 +8,9 @@ sweep is needed, and no context is kept alive.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -20,8 +22,10 @@ from progcache.core.faults import Faults
 from progcache.core.hit import Flow, miss_path
 from progcache.errors import BadType, BadValue
 from progcache.opencl import internals
+from progcache.opencl.callers import Caller
 from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
+from progcache.system.files import without_links
 from progcache.values.answers import KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
@@ -40,6 +44,23 @@ class Built:
         self.replay = Replay(list(self.entries.values()), self.request.executable)
         self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
         self.flow: Flow | None = None  # set if the binary may be a quick one
+        self.inputs = [built for raw, _ in compiler.inputs if (built := by_handle(raw))]
+        self._directory = ""  # the working directory, in which relative headers were found
+        if any(key.paths for key in self.keys.values()):
+            with suppress(OSError):
+                self._directory = os.getcwd()
+
+    def files(self) -> Iterator[str]:
+        """The source files and headers, except those that we wrote from memory or an archive."""
+        headers = [os.fsdecode(path) for key in self.keys.values() for path in key.paths]
+        written = tuple(directory for directory, _ in self.request.staged)
+        for path in filter(None, [*(file for file, _ in self.request.parts), *headers]):
+            whole = os.path.join(self._directory, without_links(path))
+            if not whole.startswith(written):
+                # Through a symbolic link, ".." does not lead where it seems to.
+                yield os.path.realpath(whole) if os.pardir in path else os.path.normpath(whole)
+        for built in self.inputs:
+            yield from built.files()
 
     @property
     def held(self) -> HeldProgram | None:
@@ -123,6 +144,9 @@ def deliver(built: Built, program: cl.Program | None, error: cl.Error | None) ->
         logs = [
             (d, entry.log.decode("utf-8", "replace")) for d, entry in stored if entry.log.strip()
         ]
+        if error and any(file for file, _ in request.parts):
+            located = built.compiler.with_users_files
+            logs = [(d, without_links(located(d, log))) for d, log in internals.logs_of(built.raw)]
         if logs or not stored:
             internals.announce(program, request.options, error, logs or None)
     elif error:
@@ -135,7 +159,8 @@ def linker(
     programs: Sequence[cl.Program],
     options: str | Sequence[str] | None,
     chosen: tuple[cl.Device, ...] | None,
-    caller: str = "",
+    caller: Caller,
+    is_hooked: bool = False,
 ) -> PyopenclCompiler:
     if not isinstance(programs, list | tuple) or not all(
         isinstance(p, cl.Program) for p in programs
@@ -147,14 +172,14 @@ def linker(
     requests = tuple(as_keyed(built.request, built.keys.values()) for built in ours if built)
     named = [request for request in requests if request.name != NO_KERNEL] or requests
     request = BuildRequest(
-        ANY_CALLER if caller else named[0].shown_module if named else "link",
+        ANY_CALLER if is_hooked else named[0].shown_module if named else "link",
         named[0].name if named else NO_KERNEL,
         "link",
         "objects",
         b"",
         internals.link_options(options),
         inputs=requests,
-        caller=caller,
+        caller=caller.package if is_hooked else "",
     )
     raws = map(internals.raw_or_created, programs)
     keys = (built.keys if built else {} for built in ours)
@@ -163,7 +188,8 @@ def linker(
         for place, built in enumerate(ours)
         if built and built.entries
     ]
-    return PyopenclCompiler(request, context, chosen, list(zip(raws, keys, strict=True)), loaded)
+    inputs = list(zip(raws, keys, strict=True))
+    return PyopenclCompiler(request, context, chosen, inputs, loaded, caller)
 
 
 def outcome(program: cl.Program) -> Outcome | None:
@@ -171,7 +197,9 @@ def outcome(program: cl.Program) -> Outcome | None:
     built = built_of(program) if isinstance(program, cl.Program) else None
     if built is None or (result := built.result) is None:
         return None
-    return Outcome(result.verdict.status, result.verdict.reason_name or None, result.seconds)
+    verdict, key = result.verdict, result.keys[0].digest if result.keys else None
+    files = tuple(dict.fromkeys(built.files()))
+    return Outcome(verdict.status, verdict.reason_name or None, result.seconds, key, files)
 
 
 def built_of(program: cl.Program) -> Built | None:

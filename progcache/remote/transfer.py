@@ -6,7 +6,7 @@ import hashlib
 import os
 import sqlite3
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -75,7 +75,10 @@ def record_in(bundle: Bundle, key: str) -> Record | None:
 def export(
     store: Store, path: str, pattern: str, with_recipes: bool, signer: Signer | None
 ) -> Exported:
-    """Writes a bundle. An existing bundle at `path` keeps its entries, its mode and its group."""
+    """Writes a bundle. An existing bundle at `path` keeps its entries, its mode and its group.
+
+    The bytes depend only on the entries, and not on when those were used or exported.
+    """
     path = os.path.realpath(path)
     try:
         with scratch.temporary(os.path.dirname(path)) as work, _turn_to_write(path):
@@ -83,10 +86,13 @@ def export(
                 old = _status_of(path)
                 draft = Draft(path, work)
                 with closing(_Writer(draft.path, signer)) as writer:
-                    if old and (old.st_size or not stat.S_ISREG(old.st_mode)):
+                    has_old = old and (old.st_size or not stat.S_ISREG(old.st_mode))
+                    if has_old:
                         _check_replaceable(path, with_recipes)
-                        writer.keep(_records([path], None))
-                    writer.add(store.catalog, pattern, with_recipes)
+                    with closing(Bundle(path)) as bundle:
+                        writer.add(
+                            store.catalog, pattern, with_recipes, bundle if has_old else None
+                        )
                     exported = writer.finish(path)
                 _seal(draft.path, old)
                 if _version(old) == _version(_status_of(path)):  # else another export wrote: redo
@@ -128,7 +134,7 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
 class _Writer:
     def __init__(self, path: str, signer: Signer | None) -> None:
         self._signer = signer
-        self._kept: dict[str, set[str]] = {}  # the extras of each key kept from the old bundle
+        self._kept = 0  # how many entries are from the old bundle
         self._skipped: list[str] = []
         self._bundle = connect(path, "mode=rwc")
         self._bundle.executescript(
@@ -136,22 +142,21 @@ class _Writer:
             f"PRAGMA synchronous = OFF;\n{snapshot()}\nBEGIN"
         )
 
-    def keep(self, records: Iterable[Record]) -> None:
-        """Copies the old bundle's records, with their signatures."""
-        for record in records:
-            self._write(record._replace(origin=None, signer=None))
-            self._kept[record.label.key] = _extras_of(record)
-
-    def add(self, catalog: Catalog, pattern: str, with_recipes: bool) -> None:
-        for listed in catalog.listing(pattern):
-            record = next(catalog.records([listed.key], with_recipes), None)
-            if record and record.is_whole:
-                record = portable(record, self._signer)
-                # An old entry is not replaced by one that lacks its signature or recipe.
-                if _extras_of(record) >= self._kept.get(listed.key, set()):
-                    self._write(record)
-                    self._kept.pop(listed.key, None)
-            elif listed.key not in self._kept:
+    def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
+        """Writes each key once and in order, with the old bundle's records and their signatures."""
+        ours = {listed.key: listed for listed in catalog.listing(pattern)}
+        theirs = {listed.key for listed in Catalog(old).listing()} if old else set()
+        for key in sorted(ours.keys() | theirs):
+            kept = _masked_record(old, key) if old and key in theirs else None
+            record = next(catalog.records([key] if key in ours else [], with_recipes), None)
+            new = portable(record, self._signer) if record and record.is_whole else None
+            # An old entry is not replaced by one that lacks its signature or recipe.
+            if new and (not kept or _extras_of(new) >= _extras_of(kept)):
+                self._write(new)
+            elif kept:
+                self._write(kept._replace(origin=None, signer=None))
+                self._kept += 1
+            elif (listed := ours.get(key)) and listed.state != "superseded":
                 why = "damaged-entry" if record else listed.reason or listed.state
                 self._skipped.append(f"{listed.module}/{listed.name} ({why})")
 
@@ -163,15 +168,14 @@ class _Writer:
         )
         unsigned = [label for (label,) in rows if self._signer]
         self._bundle.commit()
-        return Exported(file, count, 0, self._skipped, len(self._kept), unsigned)
+        return Exported(file, count, 0, self._skipped, self._kept, unsigned)
 
     def close(self) -> None:
         self._bundle.close()
 
     def _write(self, record: Record) -> None:
         key = record.label.key
-        write_record(self._bundle, record)
-        self._bundle.execute("DELETE FROM signatures WHERE key = ?", (key,))
+        write_record(self._bundle, record._replace(last_used=record.created), record.created)
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
 
@@ -210,17 +214,22 @@ def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Import
             check(path, trusted)
         except Untrusted as error:
             raise Untrusted(error.reason, f"nothing was imported: {error.detail}") from None
-    return Upkeep(store).merge(_records(paths, trusted))
+    # A bundle has no times of use, so an import counts as one.
+    return Upkeep(store).merge(each._replace(last_used=None) for each in _records(paths, trusted))
 
 
 def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            listing = Catalog(bundle).listing()
-            for record in filter(None, (record_in(bundle, each.key) for each in listing)):
-                yield record._replace(
-                    recipe=record.recipe and format_1.masked_recipe(record.recipe)
-                )
+            listing = sorted(Catalog(bundle).listing(), key=lambda each: each.last_used)
+            yield from filter(None, (_masked_record(bundle, each.key) for each in listing))
+
+
+def _masked_record(bundle: Bundle, key: str) -> Record | None:
+    record = record_in(bundle, key)
+    return record and record._replace(
+        recipe=record.recipe and format_1.masked_recipe(record.recipe)
+    )
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

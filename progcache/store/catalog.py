@@ -22,9 +22,14 @@ from progcache.values.text import printable
 from progcache.values.verdict import Reason, Untrusted
 
 _HAS_RECIPE = "key IN (SELECT key FROM recipes)"
-_LISTED = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
+# A header changed before the binary was stored. That is an edit, and nothing has failed.
+IS_SUPERSEDED = f"(state = 'failed' AND reason = '{reasons.INPUT_CHANGED.name}')"
+_LISTED = (
+    f"key, module, name, device, CASE WHEN {IS_SUPERSEDED} THEN 'superseded' ELSE state END, "
+    "reason, size, hits, compile_seconds, last_used"
+)
 _RECORD = (
-    f"SELECT {ENTRY_COLUMNS}, last_used, {{}}, {', '.join(Label._fields)} "
+    f"SELECT {ENTRY_COLUMNS}, last_used, created, {{}}, {', '.join(Label._fields)} "
     "FROM entries LEFT JOIN binaries USING (key) WHERE key = ? AND state = 'stored'"
 )
 
@@ -86,8 +91,8 @@ class Catalog:
             with self._file.reading():
                 query = _RECORD.format(self._file.origin_columns)
             for row in self._file.select(query, key):
-                entry, (last_used, origin, signer) = Entry._make(row[:7]), row[7:10]
-                label = Label._make(map(str, row[10:]))
+                entry, (last_used, created, origin, signer) = Entry._make(row[:7]), row[7:11]
+                label = Label._make(map(str, row[11:]))
                 label = label._replace(ingredients=self._without_secrets(label.ingredients))
                 recipe = self.encoded_recipe(key) if with_recipes else None
                 yield Record(
@@ -97,15 +102,25 @@ class Catalog:
                     last_used=as_number(last_used),
                     origin=origin,
                     signer=signer,
+                    created=as_number(created),
                 )
 
     def namesakes(self, module: str, name: str) -> Iterator[tuple[str, dict[str, str]]]:
         """The keys and ingredients of the most recently used entries with this module and name."""
+        return self._latest(module, "name = ?", printable(name))
+
+    def with_source(self, module: str, source: str) -> Iterator[tuple[str, dict[str, str]]]:
+        """The same for the entries whose source has this digest."""
+        return self._latest(module, "instr(ingredients, ?)", f'"source":"{source}"')
+
+    def _latest(
+        self, module: str, condition: str, value: str
+    ) -> Iterator[tuple[str, dict[str, str]]]:
         return self._parsed(
             self._file.select(
-                "SELECT key, ingredients FROM entries WHERE module = ? AND name = ? "
+                f"SELECT key, ingredients FROM entries WHERE module = ? AND {condition} "
                 "ORDER BY last_used DESC LIMIT ?",
-                *(printable(module), printable(name), limits.COMPARED_ENTRIES),
+                *(printable(module), value, limits.COMPARED_ENTRIES),
             )
         )
 

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from progcache import limits
 from progcache.store import eviction, format_1
@@ -18,11 +18,13 @@ from progcache.store.journal import JOURNAL, OLD_JOURNAL
 from progcache.store.read import Readable
 from progcache.values import reasons
 from progcache.values.record import matches
+from progcache.values.request import Site
 from progcache.values.text import printable
-from progcache.values.verdict import Verdict
+from progcache.values.verdict import PLACES, Verdict
 
 _COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
 REASON = "reason "
+HITS_FROM = "hits from "
 OFFSET = "journal "
 _STARTED = int(time.time() * 1000)
 
@@ -38,18 +40,25 @@ class Event(NamedTuple):
     reason: str
     detail: str
     nearest: str
+    site: Site
 
 
 def recorded_events(reader: Readable, pattern: str) -> list[Event]:
     """The events of the programs that match the pattern, the latest first."""
     rows = reader.select(
-        f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:])} "
+        f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:-1])} "
         "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
     )
-    events = (Event._make([*map(as_number, row[:2]), *map(str, row[2:])]) for row in rows)
+    events: Iterable[Event] = map(_event, rows)
     if reader.format == 1:
         events = (e._replace(detail=format_1.masked_detail(e.reason, e.detail)) for e in events)
     return [event for event in events if matches(pattern, event.module, event.name)]
+
+
+def _event(row: Any) -> Event:
+    event = Event._make([*map(as_number, row[:2]), *map(str, row[2:]), Site()])
+    detail, *site = event.detail.split("\n", len(Site._fields))
+    return event._replace(detail=detail, site=Site(*site))
 
 
 def removal(reader: Readable, key: str) -> Verdict | None:
@@ -66,14 +75,22 @@ def removal(reader: Readable, key: str) -> Verdict | None:
 
 
 def add_event(
-    connection: sqlite3.Connection, module: str, name: str, key: str | None, verdict: Verdict
+    connection: sqlite3.Connection,
+    module: str,
+    name: str,
+    key: str | None,
+    verdict: Verdict,
+    site: Site | None = None,
 ) -> None:
+    lines = (
+        printable(text[:500]) for text in (verdict.detail, *(site or Site()).without_parameters())
+    )
     connection.execute(
         "INSERT INTO events (time, run, key, module, name, status, reason, detail, nearest) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(time.time(), f"{os.getpid()}-{_STARTED}", key, printable(module), printable(name)),
-            *(verdict.status, verdict.reason_name, printable(verdict.detail[:500])),
+            *(verdict.status, verdict.reason_name, "\n".join(lines).rstrip("\n")),
             verdict.nearest,
         ),
     )
@@ -151,9 +168,9 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
         amounts[_COUNTERS[status]] += 1
         amounts["seconds_spent"] += spent
         amounts["seconds_avoided"] += avoided
-        if reason:
-            amounts[REASON + reason] += 1
         hit = status == "hit"
+        if reason:
+            amounts[(HITS_FROM if reason in PLACES else REASON) + reason] += 1
         uses += [(min(when, now), hit, not hit, key) for key in keys.split()[:-1]]
     add_to_counters(connection, amounts.items())
     connection.executemany(

@@ -43,7 +43,10 @@ def count_build(
     spent: float = 0.0,
     avoided: float = 0.0,
 ) -> bool:
-    """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines."""
+    """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines.
+
+    For a hit, `reason` is the place where it was found.
+    """
     if reader.settings.readonly:
         return False
     limit = limits.Budget(reader.settings.max_size).journal

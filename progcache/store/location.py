@@ -101,7 +101,7 @@ def check_ownership(database: str) -> None:
         raise Fault(
             reasons.STORE_UNTRUSTED,
             f"another user owns or may write {database}; set PROGCACHE_DIR to a directory of "
-            "your own, and share entries through a bundle",
+            "your own, and share entries through a folder in PROGCACHE_REMOTE",
         )
 
 

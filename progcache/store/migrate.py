@@ -17,13 +17,15 @@ from progcache.store.read import FORMAT, formats_of
 VERSION_TABLE = "progcache_version"
 
 
-def upgrade(connection: sa.Connection) -> None:
+def scripts_folder() -> Path:
     package = Path(__file__).parents[1]
     scripts = package / "migrations"  # its place in a wheel; a checkout has it beside the package
-    if not scripts.is_dir():
-        scripts = package.parent / "migrations"
+    return scripts if scripts.is_dir() else package.parent / "migrations"
+
+
+def upgrade(connection: sa.Connection) -> None:
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+    config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
     command.upgrade(config, "head")
 
 

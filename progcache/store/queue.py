@@ -89,8 +89,9 @@ class Tasks:
                     "refusals = refusals + ? WHERE key = ?",
                     (verdict.reason_name, time.time(), verdict.reason in reasons.LASTING, key),
                 )
-                add_to_counters(connection, [(REASON + verdict.reason_name, 1)])
-                history.add_event(connection, str(module), str(name), key, verdict)
+                if verdict.reason is not reasons.INPUT_CHANGED:  # see `catalog.IS_SUPERSEDED`
+                    add_to_counters(connection, [(REASON + verdict.reason_name, 1)])
+                    history.add_event(connection, str(module), str(name), key, verdict)
 
     def finish_uploads(self, destination: str, sent: Iterable[Record], ours_only: bool) -> None:
         """Ends the upload tasks of these records, unless an entry was replaced since it was read.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from progcache import limits
 from progcache.store import eviction, format_1, location
-from progcache.store.catalog import as_number
+from progcache.store.catalog import IS_SUPERSEDED, as_number
 from progcache.store.connection import connect
 from progcache.store.files import (
     ALL_FILES,
@@ -21,7 +21,7 @@ from progcache.store.files import (
     remove_files,
     remove_if_stamped,
 )
-from progcache.store.history import OFFSET, REASON
+from progcache.store.history import HITS_FROM, OFFSET, REASON
 from progcache.store.journal import SCANS
 from progcache.store.queue import IS_BUILDING, Tasks
 from progcache.store.read import DATABASE, ERRORS, formats_of, size_on_disk
@@ -32,7 +32,7 @@ from progcache.values import reasons
 from progcache.values.entry import is_of_another_build
 from progcache.values.recipe import Recipe
 from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
-from progcache.values.verdict import Fault, Reason
+from progcache.values.verdict import PLACES, Fault, Reason
 
 
 class Stats(NamedTuple):
@@ -53,6 +53,7 @@ class Stats(NamedTuple):
     reasons: dict[str, int]
     modules: Totals
     devices: Totals
+    hits_from: dict[str, int]
 
 
 class Imported(NamedTuple):
@@ -80,6 +81,7 @@ class Upkeep:
         }
         hits, misses, bypasses = (int(counted.get(n, 0)) for n in ("hits", "misses", "bypasses"))
         modules, devices = totals_of(self._catalog.listing())
+        afar: dict[str, int] = {each: int(counted.get(HITS_FROM + each, 0)) for each in PLACES[1:]}
         return Stats(
             directory=self._directory,
             per_host=location.is_per_host(self._directory),
@@ -87,7 +89,9 @@ class Upkeep:
             max_size_bytes=self._store.settings.max_size,
             entries=sum(totals["entries"] for totals in modules.values()),
             pending=self._number(f"count(*) FROM entries WHERE state = 'pending' OR {IS_BUILDING}"),
-            failed=self._number("count(*) FROM entries WHERE state = 'failed'"),
+            failed=self._number(
+                f"count(*) FROM entries WHERE state = 'failed' AND NOT {IS_SUPERSEDED}"
+            ),
             uploads=Tasks(self._store).count_uploads(),
             hits=hits,
             misses=misses,
@@ -102,7 +106,12 @@ class Upkeep:
             },
             modules=modules,
             devices=devices,
+            hits_from={"local": hits - sum(afar.values())} | afar,
         )
+
+    def count_of(self, reason: Reason) -> int:
+        rows = self._select("SELECT value FROM counters WHERE name = ?", REASON + reason.name)
+        return sum(int(as_number(value)) for (value,) in rows)
 
     def reset_counters(self) -> None:
         if self._store.has_files:

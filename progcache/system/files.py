@@ -57,6 +57,17 @@ def wait_to_append(file: int) -> None:
         pass
 
 
+def append_line(path: str, line: bytes) -> None:
+    """Opens the file for each line, so that it can be rotated. Never waits for a pipe's reader."""
+    extra = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | extra, 0o600)
+    try:
+        wait_to_append(file)
+        os.write(file, line)
+    finally:
+        os.close(file)
+
+
 def replace(source: str, target: str) -> None:
     start = time.monotonic()
     while True:
@@ -138,6 +149,16 @@ def own_temporary_folder() -> str:
     if status.st_uid != os.geteuid() or status.st_mode & 0o022 or not stat.S_ISDIR(status.st_mode):
         raise PermissionError(f"another user controls {ours}")
     return ours
+
+
+def without_links(text: str) -> str:
+    """Replaces the links of `staging.as_option` with their directories, for showing to a user."""
+    import re
+
+    def directory(link: re.Match[str]) -> str:
+        return os.readlink(link[0]) if os.path.islink(link[0]) else link[0]
+
+    return re.sub(r"/\S*progcache-\w+/[0-9a-f]{32}", directory, text)
 
 
 def user_caches(variable: str | None) -> str:

@@ -20,24 +20,16 @@ def wants(word: str) -> bool:
 
 
 def tell(
-    program: str,
-    why: str | None,
-    directory: str = "",
-    keys: Iterable[str] = (),
-    saved: float | None = None,
-    warning: str = "",
-    reason: str = "",
+    program: str, why: str | None, directory: str = "", keys: Iterable[str] = (), **more: object
 ) -> None:
     """Reports one build. `why` is why it was, or may have been, compiled.
 
-    `saved` is given only for a hit, and is the seconds that the hit saved. `reason` is given
-    only for a build that no cache could have served.
+    `Builds.add` in cli/run/builds.py says what `more` may hold.
     """
     if is_wanted():
         import json
 
         line = {"program": program, "why": why, "directory": directory, "keys": sorted(keys)}
-        more = {"saved": saved, "warning": warning, "reason": reason}
         pass_on(json.dumps(line | more).encode() + b"\n")
 
 

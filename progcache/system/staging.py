@@ -7,7 +7,6 @@ path is the same in every process, because the drivers' own caches have it in th
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -54,15 +53,6 @@ def as_option(directory: str) -> str:
         # On Windows, making a symlink needs a privilege.
         directory = directory if os.name == "nt" else _link_to(directory)
     return f'"{directory}"' if any(character in directory for character in odd) else directory
-
-
-def without_links(text: str) -> str:
-    """Replaces the links that `as_option` made with their directories, for showing to a user."""
-
-    def directory(link: re.Match[str]) -> str:
-        return os.readlink(link[0]) if os.path.islink(link[0]) else link[0]
-
-    return re.sub(r"/\S*progcache-\w+/[0-9a-f]{32}", directory, text)
 
 
 def sweep() -> None:

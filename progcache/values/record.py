@@ -34,6 +34,7 @@ class Record(NamedTuple):
     signature: bytes = b""  # set only while the record is being transferred
     origin: Origin | None = None  # how the entry came to this machine, if that is known
     signer: str | None = None  # the public key whose signature was verified when the entry came
+    created: float = 0.0  # when it was stored; set only on a record that has been read
 
     @property
     def size(self) -> int:
@@ -65,7 +66,7 @@ class Listed(NamedTuple):
     module: str
     name: str
     device: str
-    state: str
+    state: str  # stored, pending, failed or superseded
     reason: str | None
     size_bytes: int
     hits: int

@@ -1,4 +1,4 @@
-"""A build request, and how a program without a name is named after its first kernel."""
+"""A build request, and how a program without a name is named after one of its kernels."""
 
 import re
 from typing import Literal, NamedTuple
@@ -29,6 +29,8 @@ class BuildRequest(NamedTuple):
     argument_info: bool = False  # ask for argument info if the driver hides it; not in the key
     caller: str = ""  # shown in place of ANY_CALLER; not in the key
     null_options: bool = False  # a native program gave NULL for the options; see `for_devices`
+    # For each part of the code: its file, or "" if it is from memory, and the line where it starts.
+    parts: tuple[tuple[str, int], ...] = ()
 
     @property
     def shown_module(self) -> str:
@@ -36,11 +38,53 @@ class BuildRequest(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.shown_module}/{self.name}"
+        return self.label_given(b"")
+
+    def label_given(self, kernels: bytes) -> str:
+        return f"{self.shown_module}/{self.shown_name(kernels)}"
+
+    def shown_name(self, kernels: bytes) -> str:
+        """The user's name for the program, or else one of `kernels`, which are joined by ";".
+
+        Under the hook and the layer, `name` is only a guess from the text, made for the key.
+        """
+        if not self.caller:
+            return self.name
+        names = [name for name in kernels.decode("utf-8", "replace").split(";") if name]
+        if self.name in names or not names:
+            return _demangled(self.name)
+        return min(map(_demangled, names), key=lambda name: name.startswith("__"))
 
     @property
     def executable(self) -> bool:
         return self.step != "compile" and b"-create-library" not in self.options.split()
+
+
+class Site(NamedTuple):
+    """Where a build was asked for. Each field is empty if it is not known."""
+
+    where: str = ""  # FILE:LINE, or for native code the library or executable
+    test: str = ""  # pytest's id of the running test
+
+    @classmethod
+    def at(cls, where: str, test_variable: str) -> "Site":
+        return cls(where, test_variable.rpartition(" (")[0])  # drops a phase, such as "(call)"
+
+    def without_parameters(self) -> "Site":
+        """For what is stored or logged, since a test's parameter may be a password."""
+        return self._replace(test=self.test.partition("[")[0])
+
+
+TEST_VARIABLE = "PYTEST_CURRENT_TEST"
+
+
+def _demangled(name: str) -> str:
+    """The last word of a C++ name before its template arguments. SYCL names its kernels so."""
+    word, at = name, 0
+    while name.startswith("_Z") and (found := re.match(r"[_ZTSNKL]*(\d+)", name[at:])):
+        start, at = at + found.end(), at + found.end() + int(found[1])
+        word = name[start:at] or word
+    return word[:200]
 
 
 _FUNCTION = re.compile(rb"void\s+(?:__attribute__\s*\(\(.{0,200}?\)\)\s*)?(?!__attr)(\w+)\s*\(")

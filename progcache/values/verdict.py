@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from progcache.errors import Error
 
 Status = Literal["hit", "miss", "bypass"]
+Place = Literal["local", "bundle", "remote"]  # where a hit was found
+PLACES: tuple[Place, ...] = ("local", "bundle", "remote")  # the nearest first
 
 
 class Reason:
@@ -42,6 +44,17 @@ class Outcome(NamedTuple):
     status: Status
     reason: str | None
     seconds: float
+    key: str | None = None  # of the first device; None if the build has no sound key
+    files: tuple[str, ...] = ()  # the source files and headers that the build depends on
+
+
+class Counts(NamedTuple):
+    """The builds of one cache in one process."""
+
+    hits: int
+    misses: int
+    bypasses: int
+    reasons: dict[str, int]  # of the misses and bypasses
 
 
 class _Reasoned(Error):

@@ -19,6 +19,7 @@ import psutil
 
 from progcache import drivers, limits, settings
 from progcache.core.faults import Faults
+from progcache.core.log import INFO, Log
 from progcache.remote.urls import shared_store_variables
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
@@ -50,6 +51,7 @@ class Builder:
 
     def __init__(self, store: Store, should_stop: Callable[[], bool]) -> None:
         self._store = store
+        self._log = Log(store.settings)
         self._should_stop = should_stop
         self._child: subprocess.Popen[bytes] | None = None
         self._started_with: tuple[dict[str, str], str] | None = None
@@ -76,7 +78,17 @@ class Builder:
         if answer.status == "failed" and answer.key and not isinstance(job, RunAhead):
             verdict = reasons.BY_NAME[answer.reason].bypass(answer.detail)
             Tasks(self._store).give_up(answer.key, verdict)
+        self._log_answer(job, answer)
         return answer
+
+    def _log_answer(self, job: Job, answer: Answer) -> None:
+        if self._log.takes(INFO):
+            entries = self._store.catalog.listing_of([answer.key or ""])
+            label = next((f"{e.module}/{e.name}" for e in entries), job.recipe.request.label)
+            is_superseded = answer.reason == reasons.INPUT_CHANGED.name
+            status = "superseded" if is_superseded else answer.status
+            why = f": {answer.reason} ({answer.detail})" if answer.reason else ""
+            self._log.write(INFO, f"worker: {status} {label}{why}")
 
     def close(self) -> None:
         child, self._child = self._child, None

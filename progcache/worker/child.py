@@ -161,7 +161,7 @@ class _Work:
             if not (entry := kept and kept.entry):
                 compiled = self._compile()
                 if isinstance(job, Rebuild):  # makes a pending entry, to record a timeout or crash
-                    keeper.keep_recipe(compiled.seconds, limits.WARM_SECONDS)
+                    keeper.keep_recipe(compiled, limits.WARM_SECONDS)
                 entry = self._export(compiled)
             entry = self._with_machine_code(entry)
             # The program may have stored its own binary meanwhile.
@@ -188,7 +188,7 @@ class _Work:
         if found is None or (kept and not found.entry.machine_code):
             return False
         lookup = Lookup(self.build, self.compiler, guard, self._store.scans)
-        if not lookup.search((self.key,), [lambda _: found.entry]):
+        if not lookup.search((self.key,), [("remote", lambda _: found.entry)]):
             return False
         entry, tasks = self._with_machine_code(found.entry), Tasks(self._store)
         keeper.keep_entry(entry, "fetched", found.signer, is_final=True)
@@ -256,12 +256,24 @@ def _vanished(recipe: Recipe) -> Uncacheable:
     own = recipe.request.options.replace(recipe.local_options, b"")
     places = [os.path.join(recipe.directory, readable(d)) for d in options.parse(own).directories]
     places.append(recipe.directory)
+    if closed := [place for place in places if _is_closed(place)]:
+        cause = f"its headers are not readable: this user may not enter {', '.join(closed)}"
+        return Uncacheable(reasons.HEADERS_VANISHED, cause)
     gone = [place for place in places if not os.path.isdir(place)] or places
     return Uncacheable(reasons.HEADERS_VANISHED, f"its headers are gone from {', '.join(gone)}")
+
+
+def _is_closed(folder: str) -> bool:
+    try:
+        os.stat(os.path.join(folder, os.curdir))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _first_error(compiler: PyopenclCompiler, error: Exception) -> str:
     raw = compiler.attempted
     log = b"" if raw is None else compiler.log(raw)
-    errors = [line for line in readable(log).splitlines() if "error" in line]
+    text = compiler.with_users_files(compiler.devices[0], readable(log))
+    errors = [line for line in text.splitlines() if "error" in line]
     return f"it does not compile: {errors[0] if errors else error}"

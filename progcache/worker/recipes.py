@@ -142,6 +142,6 @@ def _essence(recipe: Recipe) -> str:
     """Returns a digest that is equal for the recipes of one program on different devices."""
     options = recipe.request.options.replace(recipe.local_options, b"")
     options = b"" if recipe.request.null_options else options
-    request = recipe.request._replace(options=options, argument_info=False, caller="")
+    request = recipe.request._replace(options=options, argument_info=False, caller="", parts=())
     variables = dict(sorted(recipe.code_variables.items()))
     return digest(Recipe(request, recipe.directory, b"", "", variables, {}, 0).encode())

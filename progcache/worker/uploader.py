@@ -8,6 +8,7 @@ from contextlib import suppress
 from progcache import limits, settings
 from progcache.core import launch
 from progcache.core.faults import Faults
+from progcache.core.log import INFO, WARNING, Log
 from progcache.remote import hints, upkeep
 from progcache.remote.client import Line
 from progcache.remote.tier import Denied, Tier, persistently
@@ -31,6 +32,7 @@ def main() -> None:
 class Uploader:
     def __init__(self, chosen: Settings) -> None:
         self.destination = destination_of(chosen)
+        self._log = Log(chosen)
         self._url = chosen.remote or ""
         self._line: Line | None = None
         self._singly = False
@@ -55,6 +57,7 @@ class Uploader:
             elif problem := self._send(store, batch):
                 if lock.is_in_place:  # otherwise the tasks belong to the next uploader
                     Tasks(store).put_off_uploads(self.destination, _RETRIES[failures], problem)
+                self._log.write(WARNING, f"uploader: {problem}")
                 failures += 1
                 self._singly = True  # smallest first, so an entry that is too large blocks no other
             else:
@@ -68,7 +71,10 @@ class Uploader:
 
         def upload(tier: Tier) -> None:
             with suppress(Denied):  # a reader uploads nothing, and that is no fault
-                persistently(lambda: upkeep.upload(tier, batch, signer, new))
+                sent = persistently(lambda: upkeep.upload(tier, batch, signer, new))
+                for key, module, name, *_ in (record.label for record in batch):
+                    if key in sent:
+                        self._log.write(INFO, f"uploader: uploaded {module}/{name}")
 
         with Faults().guard(quiet=True) as guard:
             signer = open_signer(store.settings)

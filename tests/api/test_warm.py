@@ -1,6 +1,7 @@
 """`submit`, `Cache.warm` and `progcache warm`."""
 
 import asyncio
+import json
 import re
 import shutil
 import signal
@@ -19,10 +20,10 @@ from progcache import ProgramSource, limits
 from tests.inside import (
     INCLUDING,
     KERNEL,
-    before_each,
     before_each_compile,
     build,
     context,
+    count_driver_work,
     flush,
     hooked,
     kernel_of,
@@ -36,19 +37,13 @@ from progcache import Registry
 registry = Registry()
 registry.add(ProgramSource("test", "k", {KERNEL!r}), [[f"-DV={{n}}"] for n in range(%d)])
 """
+FILTER = "__kernel void %s(__global uchar *in, __global uchar *out) { *out = %d; }"
 
 
 def cache_with(*variants, code=None):
     cache = progcache.default_cache()
     cache.registry.add(ProgramSource("test", "k", code or KERNEL), [[f"-DV={v}"] for v in variants])
     return cache
-
-
-def count_driver_work():
-    calls = []
-    before_each("load", lambda: calls.append("load"))
-    before_each_compile(lambda: calls.append("compile"))
-    return calls
 
 
 def test_submit_with_a_callback_and_with_asyncio(major):
@@ -135,13 +130,17 @@ def test_what_is_held_is_bounded_and_let_go(machine, how):
         limits.READY_PROGRAMS = 1 if how == "bound" else 9
         limits.READY_SECONDS = 0 if how == "time" else 300
         cache = cache_with(1, 2, 3)
+        if how == "time":  # only what is not registered is let go in time
+            cache.registry.remove("test/k")
+            cache.registry.add(ProgramSource("test", "stays", kernel_of(4)))
+            [build(KERNEL, f"-DV={n}") for n in (1, 2, 3)]
         cache.warm(context()).result()
         if how == "close":
             cache.close()
-        while how == "time" and cache._flow.preloaded._slots:
+        while how == "time" and len(cache._ready._slots) != 1:
             time.sleep(0.01)
         calls = count_driver_work()
-        return [seen(cache.build(context(), "test/k", f"-DV={n}")) for n in (1, 2, 3)], calls
+        return [seen(build(KERNEL, f"-DV={n}")) for n in (1, 2, 3)], calls
 
     assert machine.call(app) == (
         [(1, "hit"), (2, "hit"), (3, "hit")],
@@ -260,6 +259,13 @@ def test_the_example_service_is_not_ready_while_a_filter_is_broken(machine):
             url = service.stdout.readline().strip()
             wait_until(lambda: answer(f"{url}/ready")[1] != b"warming\n")
             assert answer(f"{url}/ready") == (503, b"broken: filters/blur\n")
+            status, error = answer(f"{url}/blur?width=1&height=1", b"x")
+            assert status == 500 and b"blur.cl:1:1" in error
+            machine.write("examples/kernels/blur.cl", FILTER % ("blur", 7))
+            machine.write("examples/kernels/new.cl", FILTER % ("new", 8))
+            for name, pixel in (("blur", b"\7"), ("new", b"\10")):
+                assert answer(f"{url}/{name}?width=1&height=1", b"x") == (200, pixel)
+            assert json.loads(answer(f"{url}/counts")[1])["misses"] == 4
         finally:
             service.send_signal(signal.SIGINT)
         assert re.search("warm failed for filters/blur: .*nonsense", finish(service).stderr)

@@ -190,7 +190,9 @@ def test_bad_arguments_get_one_clear_message(machine):
 
 
 def test_only_the_documented_names_are_offered():
-    types = "Cache DeviceInfo Error Outcome ProgramSource Purged Registry Stats Warmed"
+    types = (
+        "Cache Counts DeviceInfo Error Exported Outcome ProgramSource Purged Registry Stats Warmed"
+    )
     assert progcache.__all__ == f"{types} build default_cache install outcome uninstall".split()
     assert all(getattr(progcache, name) for name in progcache.__all__)
 

@@ -8,8 +8,9 @@ import sys
 import pyopencl as cl
 import pytest
 
+import progcache
 from tests.conftest import WITHOUT_GPU
-from tests.inside import INCLUDING, build, context, hooked, kernel_of, status
+from tests.inside import INCLUDING, build, context, hooked, kernel_of, raised, status
 from tests.layer.native import assert_same, compare, plain, run
 from tests.layer.test_building_again import in_steps
 from tests.release import history
@@ -41,6 +42,28 @@ def test_a_bad_option_may_show_in_all_later_builds_of_a_handle(gpu, program):
     for steps in ("-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2"):
         in_steps(gpu, program("same"), steps)
     assert gpu.stats("hits") == (0,)
+
+
+def test_errors_name_the_users_file_and_programs_with_variables_are_not_shared(gpu):
+    gpu.write("kernels/bad.cl", "\nnonsense x;")
+    gpu.write("kernels/plain.cl", kernel_of(1))
+    gpu.write("kernels/counts.cl", "__global int n;" + kernel_of("++n"))
+
+    def app():
+        def programs(name, options):
+            kernels = [cache.kernels(context(), name, options)["k"] for _ in range(2)]
+            return len({kernel.program.int_ptr for kernel in kernels})
+
+        cache = progcache.default_cache()
+        cache.registry.add_directory("m", "kernels")
+        later = "-cl-std=CL2.0"
+        counts = (
+            2 if raised(cache.build, context(), "m/counts", later) else programs("m/counts", later)
+        )
+        return raised(cache.build, context(), "m/bad"), programs("m/plain", ""), counts
+
+    error, plain_programs, counting_programs = gpu.call(app)
+    assert "kernels/bad.cl:2:1" in error and (plain_programs, counting_programs) == (1, 2)
 
 
 def test_compile_and_link(gpu, program):

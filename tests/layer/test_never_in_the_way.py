@@ -215,7 +215,7 @@ def test_a_bad_setting_builds_from_source_and_run_is_told(machine, habits):
     report = machine.write("report", "")
     output = run(machine, habits, "one", PROGCACHE_MAX_SIZE="lots", _PROGCACHE_REPORT=report)
     assert values(output) == [1]
-    assert "PROGCACHE_MAX_SIZE" in json.loads(report.read_text())["why"]
+    assert "PROGCACHE_MAX_SIZE" in json.loads(report.read_text().splitlines()[-1])["why"]
 
 
 def test_beside_another_layer_whose_changes_reach_the_key(machine, habits, make):

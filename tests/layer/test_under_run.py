@@ -28,11 +28,12 @@ def test_the_flags_cover_the_native_children_of_a_shell(major, primes):
     shell = ("sh", "-c", '"$0"; true', primes)
     first = major.cli("run", "--wait", "--require-hits", "--summary", *shell, status=3)
     assert "primes/count_primes: first seen" in first.stderr
-    assert first.stderr.splitlines()[-1] == "progcache: 0 hits, 4 compiles, 0 ms saved"
+    assert first.stderr.splitlines()[-1] == "progcache: 0 hits, 4 compiles"
     assert major.stats("entries", "pending") == (4, 0)
     major.empty_driver_caches()
     second = major.cli("run", "--require-hits", "--summary", *shell)
-    assert re.fullmatch(r"progcache: 4 hits, 0 compiles, [\d.]+ m?s saved\n", second.stderr)
+    summary = r"progcache: 4 hits, 0 compiles; the hits first took [\d.]+ m?s to compile\n"
+    assert re.fullmatch(summary, second.stderr)
     assert first.stdout == second.stdout == PRIMES
 
 

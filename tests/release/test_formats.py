@@ -188,7 +188,7 @@ def test_a_recipe():
     )
     today = re.sub(
         r'\]\}\}(?=\]|, "dir)',
-        '], "argument_info": false, "caller": "", "null_options": false}}',
+        '], "argument_info": false, "caller": "", "null_options": false, "parts": []}}',
         today,
     )
     assert zlib.decompress(recipe.encode()).decode() == today
@@ -244,7 +244,7 @@ def test_todays_files_follow_the_format(on):
     journal = (machine.store / "progcache-uses.log").read_text()
     assert re.sub(r"-?\d+\.\d{6}", "N", journal) == (
         "\nprogcache wrote this ;"
-        f"\nmiss first-seen N N N {key} ;\nhit  N N N {key} ;\nbypass clock N N N  ;"
+        f"\nmiss first-seen N N N {key} ;\nhit local N N N {key} ;\nbypass clock N N N  ;"
     )
     machine.cli("export", "app.bundle")
     assert_is_a_bundle(machine.work / "app.bundle", 2)

@@ -56,7 +56,7 @@ def build_all(numbers, ready=None, around=nullcontext):
         cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
         cl.enqueue_copy(queue, result, buffer)
         keys = [key.digest for key in built_of(program).keys.values()]
-        status, reason, _ = progcache.outcome(program)
+        status, reason, *_ = progcache.outcome(program)
         right = int(result[0]) == value_of(number)
         line = {"number": number, "status": status, "reason": reason, "keys": keys, "right": right}
         file = os.open(_REPORT, os.O_WRONLY | os.O_APPEND | os.O_CREAT)

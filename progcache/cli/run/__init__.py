@@ -18,7 +18,7 @@ from progcache.system.environment import variables_in
 from progcache.system.files import content_of
 
 BOOT = os.path.join(os.path.dirname(os.path.abspath(progcache.__file__)), "hook", "boot")
-_WITH_PATHS = ("directory", "bundles", "remote", "signing_key", "trusted_keys")
+WITH_PATHS = ("directory", "bundles", "remote", "signing_key", "trusted_keys", "log_file")
 _FLAGS = ("--wait", "--require-hits", "--summary")
 
 
@@ -26,7 +26,7 @@ def run(words: list[str]) -> int:
     flags = set()
     while words and words[0] in _FLAGS:
         flags.add(words.pop(0))
-    paths, target = settled_paths(*_WITH_PATHS), Target(words)
+    paths, target = settled_paths(*WITH_PATHS), Target(words)
     environment, obstacle = _environment_as_given(), None
     if paths is not None:
         variables, obstacle = door_variables()
@@ -39,7 +39,7 @@ def run(words: list[str]) -> int:
         raise BadValue("--require-hits cannot be met while PROGCACHE_DISABLE is set")
     try:
         # When a container's first process exits, the worker and the uploader are killed.
-        if not flags and os.name == "posix" and os.getpid() != 1:
+        if not flags and os.name == "posix" and os.getpid() != 1 and not target.is_tox:
             target.execute(environment, to_be_reset())
         from progcache.cli.run.child import Child
 

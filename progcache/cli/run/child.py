@@ -37,24 +37,34 @@ class Child:
     """Starts the program when created, with a report in which its processes list their builds."""
 
     def __init__(self, target: Target, environment: dict[str, str], flags: set[str]) -> None:
-        self.folder = ""  # a scratch folder that holds the report
-        self.report = os.path.join(os.devnull, "no-report")
-        with suppress(OSError):  # the temporary folder may be full, and the program must still run
-            self.folder = scratch.new_folder()
-            self.report = os.path.join(self.folder, "report")
-            open(self.report, "xb").close()
-        wanted = [os.getenv(report.WANTS_VARIABLE, "")]  # we may be under another `run`
-        wanted += [report.HITS] * bool(flags - {"--wait"})
-        wanted += [report.WAIT] * ("--wait" in flags or os.getpid() == 1)
-        variables = {report.REPORT_VARIABLE: self.report, report.WANTS_VARIABLE: " ".join(wanted)}
+        will_wait = "--wait" in flags or os.getpid() == 1
+        self.report = Report(counts_hits=bool(flags - {"--wait"}) or target.is_tox, waits=will_wait)
         try:
-            self.relay = Relay(target, environment | variables)
+            self.relay = Relay(target, environment | self.report.variables)
         except OSError:
-            self.remove_report()
+            self.report.remove()
             raise
 
-    def remove_report(self) -> None:
-        if self.folder:
+
+class Report:
+    """An empty file for `system/report.py`, and the variables that lead other processes to it."""
+
+    def __init__(self, counts_hits: bool, waits: bool) -> None:
+        self._folder = ""
+        self.path = os.path.join(os.devnull, "no-report")
+        with suppress(OSError):  # the temporary folder may be full, and the program must still run
+            self._folder = scratch.new_folder()
+            self.path = os.path.join(self._folder, "report")
+            open(self.path, "xb").close()
+        wanted = [os.getenv(report.WANTS_VARIABLE, "")]  # we may be under another `run`
+        wanted += [report.HITS] * counts_hits + [report.WAIT] * waits
+        self.variables = {
+            report.REPORT_VARIABLE: self.path,
+            report.WANTS_VARIABLE: " ".join(wanted),
+        }
+
+    def remove(self) -> None:
+        if self._folder:
             with suppress(OSError):
-                os.chmod(self.report, 0o600)  # Windows removes no read-only file
-            scratch.remove(self.folder)
+                os.chmod(self.path, 0o600)  # Windows removes no read-only file
+            scratch.remove(self._folder)

@@ -31,6 +31,9 @@ class Target:
         found = _on_path(name)
         is_command = is_bare and os.path.isabs(found) and os.access(found, os.X_OK)
         self.is_script = name.startswith("-m") or (not is_command and _is_for_our_python(name))
+        self.is_tox = os.path.basename(name) in ("tox", "tox.exe") or any(
+            words[at : at + 2] == ["-m", "tox"] for at in (0, 1)
+        )
         self.words = [sys.executable, *words] if self.is_script else words
         self.path = sys.executable if self.is_script else found
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):

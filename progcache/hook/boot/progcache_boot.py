@@ -65,9 +65,11 @@ def _turn_on() -> None:
     try:
         progcache.install()
     except (progcache.Error, ImportError) as error:
-        sys.stderr.write(f"progcache: {error}; carrying on without the cache\n")
+        from progcache import settings
+        from progcache.core.log import WARNING, Log
         from progcache.system import report
 
+        Log(settings.load_valid()).write(WARNING, f"{error}; carrying on without the cache")
         report.step_aside(str(error))
 
 

@@ -1,9 +1,13 @@
 // One build's conversation: the helper runs the cache and gives orders, and the layer calls the
 // driver. Each function that obeys an order returns false, and does no harm, if it is invalid.
+#include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "answers.h"
+#include "callers.h"
 #include "helper.h"
 #include "job.h"
 #include "late.h"
@@ -160,6 +164,28 @@ static bool tell_memory_map(struct buffer *reply) {
     return true;
 }
 
+static bool tell_callers(struct buffer *reply) {
+    put_callers(reply);
+    return true;
+}
+
+// Writes the helper's log to the program's standard error. A pipe without a reader raises SIGPIPE,
+// which must not reach the program.
+static bool print(struct reader *order) {
+    bool only_to_terminal = take_number(order);
+    struct reader lines = take_bytes(order);
+    if (!is_finished(order) || (only_to_terminal && !isatty(STDERR_FILENO)))
+        return is_finished(order);
+    sigset_t broken_pipe, before;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    if (TEMP_FAILURE_RETRY(write(STDERR_FILENO, lines.data, lines.size)) < 0 && errno == EPIPE)
+        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return true;
+}
+
 static bool obey(struct job *job, uint32_t kind, struct reader order, struct buffer *reply) {
     discard(reply);
     return (kind == COMPILE && compile(job, &order, reply)) ||
@@ -167,7 +193,8 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
            (kind == EXPORT && export_binary(job, &order, reply)) ||
            (kind == COMPILE_INPUT && compile_input(job, &order, reply)) ||
            (kind == MEMORY_MAP && tell_memory_map(reply)) ||
-           (kind == FIND_SLOT && tell_of_slot(job, reply));
+           (kind == FIND_SLOT && tell_of_slot(job, reply)) ||
+           (kind == CALLERS && tell_callers(reply)) || (kind == PRINT && print(&order));
 }
 
 static struct result *conclude(struct job *job, struct buffer *message) {

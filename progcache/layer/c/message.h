@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { PROTOCOL = 0x70630004 }; // "pc", and the version
+enum { PROTOCOL = 0x70630005 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,
@@ -19,7 +19,9 @@ enum message_kind {
     DONE,
     COMPILE_INPUT,
     MEMORY_MAP,
-    FIND_SLOT
+    FIND_SLOT,
+    CALLERS,
+    PRINT
 };
 
 // Bytes being written. `failed` stays set after any failure, so one check at the end is enough.

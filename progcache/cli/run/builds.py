@@ -1,0 +1,76 @@
+"""What a program's processes have reported of their builds, for `run` and the pytest plugin."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+from progcache.system import report
+from progcache.system.files import content_of
+from progcache.values import reasons
+from progcache.values.text import counted, duration
+
+LOST = "some builds could not be reported; the temporary folder may be full"
+
+
+class Compiled(NamedTuple):
+    text: str  # the program, and why it was compiled
+    is_cached: bool  # if not, it will be compiled next time too
+    where: str
+    test: str
+
+
+class Builds:
+    def __init__(self, path: str) -> None:
+        """Reads a report, and passes it on if this process is under another `run` itself."""
+        self.keys: dict[str, set[str]] = defaultdict(set)  # by the store's folder
+        self.compiled: list[Compiled] = []
+        self.warnings: list[str] = []
+        self.own_binaries: Counter[str] = Counter()  # by module
+        self._failed = self._hits = 0
+        self._first_compiles: dict[str, float] = {}  # of the hits: seconds, by key
+        for line in content_of(path).splitlines(keepends=True):
+            report.pass_on(line)
+            self.add(line)
+        self.is_complete = report.is_complete(path)
+        if not self.is_complete:
+            report.mark_incomplete()
+
+    def add(self, line: bytes) -> None:
+        """Besides what `report.tell` always writes, a line may have one of these:
+
+        `warning`; `reason`, if no cache could have served the build; `where` and `test`, for a
+        compile; `hit`, which is the key and the seconds of its first compile.
+        """
+        with suppress(ValueError):  # a killed process may leave half a line
+            build = json.loads(line)
+            self.keys[build["directory"]].update(build["keys"])
+            if build.get("warning"):
+                self.warnings.append(build["warning"])
+            elif build.get("reason") == reasons.OWN_BINARY.name:
+                self.own_binaries[build["program"].partition("/")[0]] += 1
+            elif build.get("reason") == reasons.BUILD_FAILED.name:
+                self._failed += 1
+            elif build["why"]:
+                text = f"{build['program']}: {build['why']}"
+                site = build.get("where", ""), build.get("test", "")
+                self.compiled.append(Compiled(text, bool(build["keys"]), *site))
+            elif build.get("hit"):
+                self._hits += 1
+                self._first_compiles.update([build["hit"]])
+
+    def summary(self) -> str:
+        """It names no saving, because we cannot know what the driver's own cache had."""
+        parts = [counted(self._hits, "hit"), counted(len(self.compiled), "compile")]
+        if self._failed:
+            parts.append(counted(self._failed, "failed build"))
+        if self.own_binaries:
+            parts.append(f"{self.own_binaries.total()} from the program's own binaries")
+        clauses = [", ".join(parts)]
+        if self._hits:
+            clauses.append(
+                f"the hits first took {duration(sum(self._first_compiles.values()))} to compile"
+            )
+        return "; ".join(clauses + [LOST] * (not self.is_complete))

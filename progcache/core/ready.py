@@ -1,0 +1,157 @@
+"""The programs that a cache holds in memory, in one table of bounded size.
+
+A program that `Cache.warm` has made ready is handed out once. A program of `Cache.kernels` stays,
+and is shared by all its kernels. When the table is full, the least recently used program goes.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from progcache import limits
+from progcache.core.build import Build, Keys, Result
+from progcache.system.forks import ForkAware
+from progcache.values.verdict import HIT
+
+
+class Address(NamedTuple):
+    # A held program keeps its context alive, so no other context can get the same handle.
+    handles: tuple[int, ...]  # of the context, and then of the devices
+    program: Hashable
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.busy = threading.Lock()  # held while the program is being made
+        self.result: Result[Any] | None = None  # set by `warm`
+        self.shared: object = None  # set by `share`
+        self.expires = False
+
+
+class Ready(ForkAware):
+    def __init__(self) -> None:
+        self._parents: list[object] = []
+        self._start_afresh()
+        super().__init__()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:  # keep the parent's programs: releasing is unsafe without the driver's threads
+            self._parents.append(self._slots)
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._slots: dict[Address, _Slot] = {}  # the least recently used first
+        self._turns: WeakValueDictionary[Address, _Slot] = WeakValueDictionary()
+        self._asked: set[Address] = set()  # what builds have asked for during a warm-up
+        self._warming = 0
+        self._timer: threading.Timer | None = None
+
+    def shared(self, address: Address) -> object:
+        """What `share` was given for this address, or None."""
+        with self._lock:
+            if slot := self._slots.pop(address, None):
+                self._slots[address] = slot
+        return slot and slot.shared
+
+    @contextmanager
+    def turn(self, address: Address) -> Iterator[None]:
+        """Lets one thread make a program to share, while others that want it wait."""
+        with self._lock:
+            slot = self._turns.setdefault(address, _Slot())
+        with slot.busy:
+            yield
+
+    def share(self, address: Address, shared: object) -> None:
+        slot = _Slot()
+        slot.shared = shared
+        with self._lock:
+            self._add(address, slot)
+
+    @property
+    def is_full_of_unclaimed(self) -> bool:
+        with self._lock:
+            return sum(not slot.shared for slot in self._slots.values()) >= limits.READY_PROGRAMS
+
+    def take(self, build: Build, keys: Keys) -> Result[Any] | None:
+        """Removes and returns a program of `warm`. Waits for it if it is still being prepared."""
+        address = _address(build, keys)
+        with self._lock:
+            slot = self._slots.pop(address, None)
+            if self._warming:
+                self._asked.add(address)
+        if slot is None:
+            return None
+        with slot.busy:
+            if not (ready := slot.result):
+                return None
+        hit = Result(ready.program, HIT, ready.keys, ready.entries)
+        hit.kernels, hit.found_in = ready.kernels, ready.found_in
+        return hit
+
+    @contextmanager
+    def filling(self, build: Build, keys: Keys) -> Iterator[_Slot | None]:
+        """Yields a slot to fill, or None if the program has a slot or was already asked for."""
+        address, slot = _address(build, keys), _Slot()
+        with slot.busy:
+            with self._lock:
+                is_wanted = address not in self._slots and address not in self._asked
+                if is_wanted:
+                    self._slots[address] = slot
+            try:
+                yield slot if is_wanted else None
+            finally:
+                with self._lock:
+                    if self._slots.get(address) is slot:
+                        del self._slots[address]
+                        if slot.result:
+                            self._add(address, slot)
+
+    @contextmanager
+    def warming(self) -> Iterator[None]:
+        with self._lock:
+            self._warming += 1
+            if self._timer:
+                self._timer.cancel()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._warming -= 1
+                self._asked.clear()
+                if any(slot.expires for slot in self._slots.values()):
+                    self._timer = threading.Timer(limits.READY_SECONDS, self._expire)
+                    self._timer.daemon = True
+                    with suppress(RuntimeError):  # the interpreter is exiting
+                        self._timer.start()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._slots.clear()
+            if self._timer:
+                self._timer.cancel()
+
+    def _expire(self) -> None:
+        with self._lock:
+            self._slots = {each: slot for each, slot in self._slots.items() if not slot.expires}
+
+    def _add(self, address: Address, slot: _Slot) -> None:
+        """A context may take much of a device's memory, so their number is bounded too."""
+        slots = self._slots
+        slots.pop(address, None)
+        slots[address] = slot
+        alike = [each for each in reversed(slots) if each.handles[1:] == address.handles[1:]]
+        kept = list(dict.fromkeys(each.handles for each in alike))[: limits.READY_CONTEXTS]
+        for each in alike:
+            if each.handles not in kept:
+                del slots[each]
+        for each in list(slots)[: -limits.READY_PROGRAMS]:
+            del slots[each]
+
+
+def _address(build: Build, keys: Keys) -> Address:
+    return Address(build.handles, frozenset(key.digest for key in keys))

@@ -1,0 +1,43 @@
+"""Names the module of a native build: the executable or, under an interpreter, the library."""
+
+import os
+from collections.abc import Callable
+from itertools import dropwhile, takewhile
+
+from progcache.system.environment import LAYER_LIBRARY
+from progcache.values.request import ANY_CALLER
+
+_INTERPRETERS = (
+    *("python", "pypy", "java", "node", "ruby", "perl", "julia", "lua", "luajit", "php", "R"),
+    *("dotnet", "mono", "octave-cli", "octave-gui", "MATLAB"),
+)
+_GO_BETWEENS = ("pyopencl", "ffi", "_ctypes", "_cffi_backend")
+
+
+def module_and_file(executable: str, stack: Callable[[], list[str]]) -> tuple[str, str]:
+    """`stack` gives the library of each frame, the innermost first, and "" for the executable."""
+    name = os.path.basename(executable)
+    interpreter = "python" if name.startswith("python3") else name.rstrip("0123456789.")
+    if interpreter not in _INTERPRETERS:
+        return name or "program", executable
+    frames = dropwhile(lambda path: _name_of(path) in ("OpenCL", _name_of(LAYER_LIBRARY)), stack())
+    libraries = takewhile(lambda path: path and not _name_of(path).startswith(interpreter), frames)
+    named = [(_package_of(path), _name_of(path), path) for path in libraries]
+    named = [each for each in named if (each[0] or each[1]) not in _GO_BETWEENS]
+    # A Python package may call through other libraries, as dpnp does through SYCL's runtime.
+    for package, _, path in reversed(named):
+        if package:
+            return package, path
+    if named:
+        return named[-1][1:]
+    return ANY_CALLER if interpreter.startswith("py") else name, executable
+
+
+def _name_of(path: str) -> str:
+    """As "ffi" for libffi.so.8, or for the libffi-1a2b3c.so.8 that a wheel brings."""
+    return os.path.basename(path).removeprefix("lib").partition(".")[0].partition("-")[0]
+
+
+def _package_of(path: str) -> str:
+    _, is_installed, rest = os.path.normpath(path).rpartition("-packages/")
+    return rest.partition("/")[0].partition(".")[0] if is_installed else ""

@@ -51,6 +51,9 @@ class BuildRequest(NamedTuple):
         if not self.caller:
             return self.name
         names = [name for name in kernels.decode("utf-8", "replace").split(";") if name]
+        if not names and self.name == NO_KERNEL:  # a driver lists no kernels for an object
+            found = re.search(rb"(?i)kernel\w{0,40}\s+void\s+(\w{1,200})\s*\(", self.code)
+            return found[1].decode() if found else NO_KERNEL
         if self.name in names or not names:
             return _demangled(self.name)
         return min(map(_demangled, names), key=lambda name: name.startswith("__"))

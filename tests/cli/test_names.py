@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 from rich.cells import cell_len
 
-from progcache.values.request import ANY_CALLER, BuildRequest
+from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from tests.inside import KERNEL, build, hooked, kernel_of, seen, status, value
 from tools.machine import ROOT, finish
 
@@ -66,6 +66,7 @@ def test_only_versions_of_one_program_are_compared(machine):
         ("second", b"first;second", "second"),
         ("in_a_comment", b"first;second", "first"),
         ("an_object", b"", "an_object"),
+        (NO_KERNEL, b"", "by_macro"),
         ("x", b"_ZTSN5dpctl6tensor7kernels11sum_kernel2IiN4sycl3_V14plusEEE", "sum_kernel2"),
         ("x", b"_ZTSZZ4mainENKUlRN4sycl3_V17handlerEE_clES2_EUlvE_", "main"),
         ("x", b"_ZTSN4sycl3_V16detail19__pf_kernel_wrapperI3FooEE;_ZTS3Foo", "Foo"),
@@ -73,7 +74,9 @@ def test_only_versions_of_one_program_are_compared(machine):
     ],
 )
 def test_the_shown_name(guess, kernels, name):
-    request = BuildRequest(ANY_CALLER, guess, "build", "text", b"", b"", caller="app")
+    request = BuildRequest(
+        ANY_CALLER, guess, "build", "text", b"KERNEL_FQ void by_macro (", b"", caller="app"
+    )
     assert request.shown_name(kernels) == name
 
 

@@ -54,6 +54,7 @@ def obtain(
     if not (shared := _still_right(cache, ready, address, asked)):
         with ready.turn(address):
             if not (shared := _still_right(cache, ready, address, asked)):
+                ready.forget(address)  # PoCL's binary is stored once its program is released
                 asked, program = _with_signatures(cache, context, source, options, devices)
                 signatures = kernels.signatures_of(program)
                 with cache._faults.guard(quiet=True):

@@ -72,6 +72,10 @@ class Ready(ForkAware):
         with self._lock:
             self._add(address, slot)
 
+    def forget(self, address: Address) -> None:
+        with self._lock:
+            self._slots.pop(address, None)
+
     @property
     def is_full_of_unclaimed(self) -> bool:
         with self._lock:
@@ -89,7 +93,10 @@ class Ready(ForkAware):
         with slot.busy:
             if not (ready := slot.result):
                 return None
-        hit = Result(ready.program, HIT, ready.keys, ready.entries)
+        # `warm` may have found equal headers in other folders, so take this build's paths.
+        pairs = zip(keys, ready.keys, strict=True)
+        keys = tuple(own._replace(digest=key.digest, program=key.program) for own, key in pairs)
+        hit = Result(ready.program, HIT, keys, ready.entries)
         hit.kernels, hit.found_in = ready.kernels, ready.found_in
         return hit
 
@@ -154,4 +161,4 @@ class Ready(ForkAware):
 
 
 def _address(build: Build, keys: Keys) -> Address:
-    return Address(build.handles, frozenset(key.digest for key in keys))
+    return Address(build.handles, frozenset((key.digest, key.c_library) for key in keys))

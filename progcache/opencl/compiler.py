@@ -17,6 +17,7 @@ from progcache.opencl.internals import Raw
 from progcache.opencl.queries import ProgramQueries
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
+from progcache.values.text import printable
 from progcache.values.verdict import Verdict
 
 CompileError = cl.Error
@@ -75,7 +76,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             line = int(place[2])
             begun = [part for part in self.request.parts if part[1] <= line]
             file, first = begun[-1] if begun else ("", 0)
-            return f"{place[1]}{file}:{line - first + 1}" if file else place[0]
+            return f"{place[1]}{printable(file)}:{line - first + 1}" if file else place[0]
 
         start = r"^(?:In file included from |(?:warning|error|note|remark): )?|<Spelling="
         source = described(device).driver.source_name

@@ -314,3 +314,19 @@ def test_entries_that_an_edit_has_superseded_have_not_failed(pocl):
     assert pocl.stats("failed", "pending") == (0, 0)
     assert "superseded" in {each["state"] for each in pocl.json("list")["entries"]}
     assert pocl.json("export", "a.bundle")["skipped"] == []
+
+
+def test_a_program_that_warm_took_from_another_checkout_follows_this_ones_headers(machine):
+    for checkout in ("old", "new"):
+        machine.write(f"{checkout}/a.cl", INCLUDING)
+        header = machine.write(f"{checkout}/v.h", "#define V 1\n")
+
+    def app(checkout):
+        cache = with_directory(checkout)
+        cache.warm(context()).result()
+        kernel = cache.kernels(context(), "m/a")["k"]
+        Path("new/v.h").write_text(f"#define V {1 + (checkout == 'new')}\n")
+        return launched(kernel), request(), progcache.outcome(kernel.program).files[-1]
+
+    machine.call(app, "old")
+    assert machine.call(app, "new") == (1, 2, str(header))

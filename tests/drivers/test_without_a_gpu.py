@@ -64,6 +64,7 @@ def test_errors_name_the_users_file_and_programs_with_variables_are_not_shared(g
 
     error, plain_programs, counting_programs = gpu.call(app)
     assert "kernels/bad.cl:2:1" in error and (plain_programs, counting_programs) == (1, 2)
+    assert len(gpu.json("list", "m/plain")["entries"]) == 1
 
 
 def test_compile_and_link(gpu, program):

@@ -102,6 +102,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, self.server.filters.apply(names, pixels, width, height))
         except cl.Error as error:  # a compile error names the filter's file and line
             return self.reply(500, f"{error}\n".encode())
+        except KeyError:
+            return self.reply(500, b"a filter's file must have a kernel of its name\n")
 
     def reply(self, status, body):
         self.send_response(status)

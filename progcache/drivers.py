@@ -333,6 +333,16 @@ _BY_PLATFORM = {
 }
 
 
+def hits_share_variables(driver: Driver, version: str, environment: Mapping[str, str]) -> bool:
+    """Whether programs loaded from one binary share their variables, and source builds do not.
+
+    Before PoCL 4, program-scope variables belong to a folder in its cache. With that cache off,
+    each source build has a folder of its own, while a binary always names the same one.
+    """
+    is_cache_off = not environment.get("POCL_KERNEL_CACHE", "1").startswith("1")
+    return driver is POCL and is_cache_off and version.startswith(("1.", "3."))
+
+
 def driver_of(platform_name: str) -> Driver:
     return _BY_PLATFORM.get(platform_name, UNKNOWN)
 

@@ -15,6 +15,7 @@ from progcache.api.cache import Cache
 from progcache.core.build import Result
 from progcache.core.log import WARNING
 from progcache.errors import Error
+from progcache.key import options
 from progcache.opencl import programs
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
@@ -25,6 +26,7 @@ from progcache.store.catalog import Catalog
 from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.values.record import matches
+from progcache.values.request import BuildRequest
 from progcache.values.verdict import Uncacheable
 from progcache.worker import recipes
 
@@ -43,6 +45,7 @@ class Warmed(NamedTuple):
 class _Wanted(NamedTuple):
     label: str
     compiler: Callable[[], PyopenclCompiler | None]  # None if the source has changed or gone
+    is_remembered: bool = False
 
 
 def begin(cache: Cache, context: cl.Context, pattern: str | None, pool: Pool) -> Future[Warmed]:
@@ -77,7 +80,8 @@ class WarmUp:
                 self._ready.clear()
         for label, error in self._warmed.failed.items():
             if label in self._registry:  # the others are only remembered from earlier runs
-                words = f"{label}: {' '.join(str(error).split())[:500]}"
+                errors = [line for line in str(error).splitlines() if "error: " in line]
+                words = f"{label}: {' '.join((errors[0] if errors else str(error)).split())[:500]}"
                 self._flow.faults.log.write(WARNING, f"warm failed for {words}", program=label)
         return self._warmed
 
@@ -91,7 +95,9 @@ class WarmUp:
             compiler = None if self._stopping.is_set() else wanted.compiler()
             return compiler is None or self._prepare(wanted.label, compiler, may_compile)
         except (Error, CompileError) as error:  # reported in `Warmed.failed`
-            self._warmed.failed[wanted.label] = error.with_traceback(None)
+            # A registered source is tried as it is today. Its earlier builds may be outdated.
+            if not (wanted.is_remembered and wanted.label in self._registry):
+                self._warmed.failed[wanted.label] = error.with_traceback(None)
             return True
 
     def _prepare(self, label: str, compiler: PyopenclCompiler, may_compile: bool) -> bool:
@@ -127,8 +133,8 @@ class WarmUp:
     def _registered(self, pattern: str) -> list[_Wanted]:
         compiler = partial(requests.for_source, self._registry, self._context)
         return [
-            _Wanted(label, partial(compiler, label, options, None))
-            for label, options in self._registry._variants(pattern)
+            _Wanted(label, partial(compiler, label, variant, None))
+            for label, variant in self._registry._variants(pattern)
         ]
 
     def _remembered(self, pattern: str, modules: Collection[str]) -> list[_Wanted]:
@@ -141,7 +147,7 @@ class WarmUp:
         for catalog in (flow.misses.store.catalog, *map(catalog_of, flow.bundles)):
             with flow.faults.guard():
                 found += [
-                    _Wanted(f"{module}/{name}", partial(self._recalled, catalog, key))
+                    _Wanted(f"{module}/{name}", partial(self._recalled, catalog, key), True)
                     for key, module, name in catalog.remembered(kind)
                     if matches(pattern, module, name) and (not modules or module in modules)
                 ]
@@ -155,7 +161,19 @@ class WarmUp:
             today = requests.for_source(self._registry, self._context, request.label, None, None)
             if today.request.code != request.code:
                 return None
-            request = request._replace(parts=today.request.parts)
+            request = _in_todays_folders(request, today.request)
         elif self._registry._has_lost(request.label):
             return None
         return recipes.compiler_of(request, self._context, self._obtain)
+
+
+def _in_todays_folders(then: BuildRequest, today: BuildRequest) -> BuildRequest:
+    """Keeps the user's options of an earlier build, and takes the registry's -I options from today.
+
+    The app may have moved since. `today` has no options of the user's, and those come first.
+    """
+    words, ours = then.options.split(b" "), today.options.split(b" ")
+    moved = b" ".join(words[: -len(ours)] + ours)
+    if options.parse(moved).portable != options.parse(then.options).portable:
+        return then
+    return then._replace(options=moved, staged=today.staged, parts=today.parts)

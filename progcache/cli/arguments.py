@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import signal
+import sys
 import textwrap
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from progcache import __version__, limits, settings
+from progcache.cli import BAD_USAGE, say
 
 _EPILOG = """\
 examples:
@@ -22,6 +24,13 @@ saw a compile or could not see the builds.
 
 settings:
 """ + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        say(message, f"{self.prog}: error: ")  # which wraps it for a terminal
+        raise SystemExit(BAD_USAGE)
 
 
 class _KeepingLines(argparse.HelpFormatter):
@@ -47,7 +56,7 @@ def _terminate(number: int, _: object) -> None:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
+    top = _Parser(
         prog="progcache",
         description="A persistent cache of compiled OpenCL programs.",
         epilog=_EPILOG,

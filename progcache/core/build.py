@@ -58,6 +58,8 @@ class Build(NamedTuple):
             inputs, identity = self.input_keys and self._inputs(place), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
+                if device.hits_share_variables:
+                    self._check_variables(identity.extra_options)
                 by_identity[identity.digest] = Key.of(
                     self.request, identity, inputs or (), scan, self.directory
                 )
@@ -74,6 +76,11 @@ class Build(NamedTuple):
                     "so a stored binary would behave differently"
                 )
                 raise Uncacheable(reasons.UNRESTORABLE, cause)
+
+    def _check_variables(self, added_options: bytes) -> None:
+        if self.request.may_be_opencl_2(added_options):
+            cause = "with POCL_KERNEL_CACHE off, hits would share their program-scope variables"
+            raise Uncacheable(reasons.UNRESTORABLE, cause)
 
     def _inputs(self, place: int) -> list[Key]:
         inputs = [key for keys in self.input_keys if (key := keys[place])]

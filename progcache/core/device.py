@@ -60,6 +60,8 @@ class Device:
         self.driver = driver = drivers.driver_of(answers.platform_name)
         self.steering = steering = Steering(driver, loaded, at_start, now)
         self.build = DriverBuild(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
+        version, variables = answers.driver_version, at_start.variables
+        self.hits_share_variables = drivers.hits_share_variables(driver, version, variables)
         fields = {
             "platform": answers.platform_name,
             "platform version": answers.platform_version,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 
 from progcache import drivers, limits
+from progcache.core.build import Build
 from progcache.drivers import VARIABLE
 from progcache.key import Key
 from progcache.remote.bundle import Bundle
@@ -45,14 +45,15 @@ def by_own_past(key: Key, store: Store, outdated: Verdict | None) -> Verdict | N
 
 
 def by_versions(
-    key: Key, request: BuildRequest, kernels: bytes | None, store: Store, bundles: Sequence[Bundle]
+    key: Key, build: Build, kernels: bytes | None, store: Store, bundles: Sequence[Bundle]
 ) -> Verdict:
     """Compares the key with the other versions of its program. `kernels` is None before a compile.
 
     A program that the user has named is a version of those with that name. Any other is a version
     of those with its source, and of those that are named after its kernel and have a similar text.
+    A generator's programs are all similar, but one run asks for them at different lines.
     """
-    module, source = request.shown_module, key.program["source"]
+    request, module, source = build.request, build.request.shown_module, key.program["source"]
     has_name = kernels is not None or not request.caller
     stored: dict[str, Ingredients] = {}
     for catalog in (store.catalog, *map(Catalog, bundles)):
@@ -60,10 +61,9 @@ def by_versions(
             catalog.namesakes(module, request.shown_name(kernels or b"")) if has_name else ()
         )
         if request.caller and request.code:
-            similar = filter(
-                partial(_is_similar, request, catalog), list(named)[: limits.COMPARED_TEXTS]
-            )
-            named = {other: named[other] for other in similar}
+            others = history.keys_from_other_lines(store.reader, build.site) if named else ()
+            latest = [each for each in named if each not in others][: limits.COMPARED_TEXTS]
+            named = {each: named[each] for each in latest if _is_similar(request, catalog, each)}
             named |= catalog.with_source(module, source)
         stored |= named
     stored.pop(key.digest, None)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 _NAMES = {DEBUG: "debug", INFO: "info", WARNING: "warning"}
 _LEVELS = {"DEBUG": DEBUG, "INFO": INFO, "WARN": WARNING, "WARNING": WARNING}
+# Opening these again fails for a socket, and for a file it would give a second position.
+_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 # Every record has all of these, so that a format string can rely on them.
 FIELDS = ("status", "program", "reason", "key", "seconds", "hit_from", "where", "test")
 
@@ -50,14 +52,20 @@ class Log:
         moment, process = time.strftime("%Y-%m-%dT%H:%M:%S%z"), self._owner or os.getpid()
         line, path = f"{moment} [{process}] {_NAMES[level]}: {text}\n", self._chosen.log_file or ""
         try:
-            append_line(path, line.encode())
+            if path in _STREAMS:
+                self._print(_STREAMS[path], line)
+            else:
+                append_line(path, line.encode())
         except OSError as error:
             if not self._has_failed and self._shows(WARNING):
                 words = f"cannot write to PROGCACHE_LOG_FILE, {path}: {error.strerror}"
                 self._show(WARNING, printable(words), None, {})
             self._has_failed = True
 
-    # The layer's helper replaces the next three methods, because it has no use for a logger.
+    # The layer's helper replaces the next four methods: it has neither streams nor a logger.
+
+    def _print(self, descriptor: int, line: str) -> None:
+        os.write(descriptor, line.encode())
 
     def _set_up(self, level: str) -> None:
         import logging

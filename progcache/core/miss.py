@@ -166,8 +166,8 @@ class Miss(Generic[P]):
                 self._guard.decide(known or self._compare(None))
 
     def _compare(self, kernels: bytes | None) -> Verdict:
-        key, request = self._lookup.keys[self._missing(self._lookup.keys)[0]], self._build.request
-        self._compared = diagnosis.by_versions(key, request, kernels, self._store, self._bundles)
+        key, build = self._lookup.keys[self._missing(self._lookup.keys)[0]], self._build
+        self._compared = diagnosis.by_versions(key, build, kernels, self._store, self._bundles)
         return self._compared
 
     def _kernels_of(self, compiled: Compilation[P]) -> bytes:

@@ -30,7 +30,7 @@ def module_and_file(executable: str, stack: Callable[[], list[str]]) -> tuple[st
             return package, path
     if named:
         return named[-1][1:]
-    return ANY_CALLER if interpreter.startswith("py") else name, executable
+    return ANY_CALLER if interpreter.startswith("py") else name, ""
 
 
 def _name_of(path: str) -> str:

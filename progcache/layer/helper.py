@@ -12,7 +12,6 @@ import socket
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -21,13 +20,13 @@ from progcache import limits, settings
 from progcache.core.build import Build, Finish, Result
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow
-from progcache.core.log import INFO, WARNING, Log
+from progcache.core.log import INFO
 from progcache.errors import Error
 from progcache.layer import messages
 from progcache.layer.call import TO_BUILD, TO_COUNT, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
+from progcache.layer.log import ProgramsLog
 from progcache.layer.messages import Broken, Channel, Reader, numbers, section, sized, text
-from progcache.settings import Settings
 from progcache.system import report
 from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay, is_quick
 from progcache.values.entry import Entry
@@ -80,49 +79,19 @@ def _pulse() -> None:
             channel.show_life()
 
 
-class _ProgramsLog(Log):
-    """The helper holds none of the program's files, so the layer prints the lines for it.
-
-    A program may use its standard error for anything. So unless PROGCACHE_LOG asks for more, a
-    warning goes to the report of `progcache run`, or else only to a terminal.
-    """
-
-    def __init__(self, chosen: Settings, program: int) -> None:
-        super().__init__(chosen, program)
-        self._lines: deque[str] = deque(maxlen=limits.UNPRINTED_LINES)
-        self.is_asked_for = bool(chosen.log_level and not chosen.log_file)
-
-    def print_through(self, channel: Channel) -> None:
-        with suppress(IndexError):
-            while True:
-                line = sized(self._lines.popleft().encode())
-                channel.order(messages.PRINT, numbers(not self.is_asked_for) + line)
-
-    def _set_up(self, level: str) -> None:
-        pass
-
-    def _shows(self, level: int) -> bool:
-        return level >= (max(self._level, WARNING) if self._chosen.log_file else self._level)
-
-    def _show(self, level: int, text: str, *_: object) -> None:
-        if report.is_wanted() and not self.is_asked_for:
-            report.tell("", None, warning=text)
-        else:
-            self._lines.append(f"progcache: {text}\n")
-
-
 class Door:
     def __init__(self, program: int) -> None:
         self._unfinished: dict[bytes, Finish[int]] = {}  # by the name in the program's ticket
         self._flow: Flow | Error
         try:
             chosen = settings.load(for_builds=True)
-            self._log = _ProgramsLog(chosen, program)
+            self._log = ProgramsLog(chosen, program)
             self._flow = Flow(chosen, Faults(chosen.strict, self._log), owner=program)
         except Error as error:
-            self._flow, self._log = error, _ProgramsLog(settings.load_valid(), program)
-            self._log.is_asked_for |= not report.is_wanted()  # nothing is cached, so always say it
-            self._log.write(WARNING, f"{error}; carrying on without the cache")
+            self._flow, self._log = error, ProgramsLog(settings.load_valid(), program)
+            self._log.complain(f"{error}; carrying on without the cache")
+        for complaint in settings.misspellings():
+            self._log.complain(complaint)
 
     def serve(self, channel: Channel) -> None:
         call = Call(channel.receive(messages.BEGIN), partial(_stack, channel))

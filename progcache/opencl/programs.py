@@ -59,6 +59,8 @@ class Built:
             if not whole.startswith(written):
                 # Through a symbolic link, ".." does not lead where it seems to.
                 yield os.path.realpath(whole) if os.pardir in path else os.path.normpath(whole)
+                if os.path.islink(whole):
+                    yield os.path.realpath(whole)
         for built in self.inputs:
             yield from built.files()
 

@@ -28,8 +28,7 @@ def may_have_variables(
         declared = _PTX_GLOBAL.findall(ptx := binary())
         return b".entry" not in ptx or not all(map(_PTX_CONSTANT.search, declared))
     # OpenCL C 1.x has no such variables. It is the default, except on PoCL's later releases.
-    is_later = re.search(rb"-cl-std=(?![Cc][Ll]1\.)|-x|c\+\+", request.options + b" " + extra)
-    may_by_language = request.kind != "text" or bool(is_later)
+    may_by_language = request.may_be_opencl_2(extra)
     if not query(device, "max_global_variable_size"):
         return may_by_language
     if driver.variables_show_in == "size with constants" and not may_by_language:

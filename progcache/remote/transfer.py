@@ -175,7 +175,7 @@ class _Writer:
 
     def _write(self, record: Record) -> None:
         key = record.label.key
-        write_record(self._bundle, record._replace(last_used=record.created), record.created)
+        write_record(self._bundle, record._replace(last_used=record.created))
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
 

@@ -55,6 +55,21 @@ def recorded_events(reader: Readable, pattern: str) -> list[Event]:
     return [event for event in events if matches(pattern, event.module, event.name)]
 
 
+def keys_from_other_lines(reader: Readable, site: Site) -> set[str]:
+    """The keys that this process has missed at other lines of the same file."""
+    if not (file := site.where.rpartition(":")[0]):
+        return set()
+    rows = reader.select(
+        "SELECT key FROM events WHERE run = ? AND instr(detail, ?) AND NOT instr(detail || ?, ?)",
+        *(_run(), f"\n{printable(file)}:", "\n", f"\n{printable(site.where)}\n"),
+    )
+    return {key for (key,) in rows}
+
+
+def _run() -> str:
+    return f"{os.getpid()}-{_STARTED}"
+
+
 def _event(row: Any) -> Event:
     event = Event._make([*map(as_number, row[:2]), *map(str, row[2:]), Site()])
     detail, *site = event.detail.split("\n", len(Site._fields))
@@ -89,7 +104,7 @@ def add_event(
         "INSERT INTO events (time, run, key, module, name, status, reason, detail, nearest) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            *(time.time(), f"{os.getpid()}-{_STARTED}", key, printable(module), printable(name)),
+            *(time.time(), _run(), key, printable(module), printable(name)),
             *(verdict.status, verdict.reason_name, "\n".join(lines).rstrip("\n")),
             verdict.nearest,
         ),

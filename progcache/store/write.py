@@ -233,9 +233,9 @@ def upload_kind(destination: str) -> str:
     return f"upload {destination}"
 
 
-def write_record(connection: sqlite3.Connection, record: Record, now: float | None = None) -> None:
-    key, now = record.label.key, time.time() if now is None else now
-    row = record.entry_row(now)
+def write_record(connection: sqlite3.Connection, record: Record) -> None:
+    key = record.label.key
+    row = record.entry_row(now := time.time())
     replaced = ("state", "reason", "size", "created", "ingredients")
     connection.execute(
         f"INSERT INTO entries ({', '.join(row)}) VALUES (:{', :'.join(row)}) "

@@ -34,7 +34,7 @@ class Record(NamedTuple):
     signature: bytes = b""  # set only while the record is being transferred
     origin: Origin | None = None  # how the entry came to this machine, if that is known
     signer: str | None = None  # the public key whose signature was verified when the entry came
-    created: float = 0.0  # when it was stored; set only on a record that has been read
+    created: float = 0.0  # when it was first stored, here or elsewhere; 0 means now
 
     @property
     def size(self) -> int:
@@ -51,7 +51,7 @@ class Record(NamedTuple):
             "refusals": self.refusals,
             "size": self.size,
             "compile_seconds": self.entry.compile_seconds if self.entry else self.compile_seconds,
-            "created": now,
+            "created": self.created or now,
             "last_used": self.last_used or now,
             "hits": 0,
         }

@@ -58,6 +58,16 @@ class BuildRequest(NamedTuple):
             return _demangled(self.name)
         return min(map(_demangled, names), key=lambda name: name.startswith("__"))
 
+    def may_be_opencl_2(self, added: bytes) -> bool:
+        """False if all the code is asked for as OpenCL C 1.x, or in the default language.
+
+        `added` are the options that the driver takes from variables.
+        """
+        if self.kind == "objects":
+            return any(each.may_be_opencl_2(added) for each in self.inputs)
+        later = re.search(rb"-cl-std=(?![Cc][Ll]1\.)|(?:^|\s)-x", self.options + b" " + added)
+        return self.kind != "text" or bool(later)
+
     @property
     def executable(self) -> bool:
         return self.step != "compile" and b"-create-library" not in self.options.split()

@@ -21,6 +21,7 @@ from tests.inside import (
     kernel_of,
     raised,
     status,
+    value,
     wait_for,
 )
 from tools.machine import wait_until
@@ -170,9 +171,9 @@ def test_building_a_kernels_program_again_does_not_change_later_requests(major):
         source = ProgramSource("m", "a", KERNEL)
         program = progcache.default_cache().kernels(context(), source, "-DV=1")["k"].program
         raised(program.build, "-DV=2")
-        value = request(source, "-DV=1")
+        number = request(source, "-DV=1")
         flush()
-        return value
+        return number
 
     assert major.call(app) == major.call(app) == 1
 
@@ -247,8 +248,8 @@ def test_a_registered_directory_notices_new_and_deleted_files(machine):
             warmed.failed,
         )
 
-    value, is_there, error, names, warmed, failed = machine.call(app)
-    assert (value, is_there, failed) == (4, False, {})
+    number, is_there, error, names, warmed, failed = machine.call(app)
+    assert (number, is_there, failed) == (4, False, {})
     assert error.startswith("progcache.UnknownName")
     assert names == warmed == ["m/a", "m/later", "m/sub/new"]
 
@@ -330,3 +331,35 @@ def test_a_program_that_warm_took_from_another_checkout_follows_this_ones_header
 
     machine.call(app, "old")
     assert machine.call(app, "new") == (1, 2, str(header))
+
+
+def test_warm_after_the_app_has_moved_readies_each_variant_once(major):
+    major.write("old/a.cl", '#include "v.h"\n' + KERNEL.replace("V", "V + W"))
+    major.write("old/v.h", "#define V 1\n#ifndef W\n#define W 0\n#endif\n")
+    major.write("extra/v.h", "#define V 1\n#define W 7\n")
+
+    def app(folder, *variants):
+        warmed = with_directory(folder).warm(context()).result()
+        calls = count_driver_work()
+        values = [request(options=options) for options in variants]
+        flush()
+        return warmed.loaded, list(warmed.failed), values, bool(calls)
+
+    assert major.call(app, "old", "", "-DW=2", "-I extra")[2] == [1, 3, 8]
+    (major.work / "old").rename(major.work / "new")
+    assert major.call(app, "new", "", "-DW=2", "-I extra") == (["m/a"] * 3, [], [1, 3, 8], False)
+    major.write("extra/v.h", "nonsense")
+    assert major.call(app, "new", "")[:3] == (["m/a"] * 2, [], [1])
+
+
+def test_with_pocls_own_cache_off_hits_do_not_share_their_variables(on):
+    def app(door):
+        return [value(door(COUNTERS["global"], "-cl-std=CL2.0")) for _ in range(3)]
+
+    def plain(code, options):
+        return cl.Program(context(), code).build(options)
+
+    machine = on("pocl", POCL_KERNEL_CACHE=0)
+    if machine.call(raised, plain, COUNTERS["global"], "-cl-std=CL2.0"):
+        pytest.skip("this PoCL has no OpenCL C 2.0")
+    assert [machine.call(app, door) for door in (plain, hooked, hooked)] == [[1, 1, 1]] * 3

@@ -20,6 +20,7 @@ progcache.install()
 context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
 queue, cache = cl.CommandQueue(context), progcache.default_cache()
 cache.registry.add_directory("app", pathlib.Path(__file__).with_name("kernels"))
+assert not cache.warm(context).result().failed
 numbers = pyopencl.array.to_device(queue, np.arange(3, dtype=np.int32)) * 2
 cache.kernels(context, "app/add")["add"](queue, (3,), None, numbers.data, 10)
 print(*numbers.get(), *cache.counts()[:3])
@@ -117,3 +118,6 @@ def test_one_store_always_exports_to_the_same_bytes(machine, flags):
     machine.call(use, 7, 2)
     machine.cli("export", "c.bundle", "test/k1*", *flags)
     assert first == exported("b.bundle") == exported("a.bundle") == exported("c.bundle")
+    machine.cli("purge")
+    machine.cli("import", "a.bundle", env={"PROGCACHE_TRUSTED_KEYS": "ci.key.pub"})
+    assert exported("d.bundle") == first

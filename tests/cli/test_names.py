@@ -9,11 +9,14 @@ import sys
 import termios
 from contextlib import suppress
 
+import pyopencl.array
 import pytest
+from pyopencl.elementwise import ElementwiseKernel
 from rich.cells import cell_len
 
+import progcache
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
-from tests.inside import KERNEL, build, hooked, kernel_of, seen, status, value
+from tests.inside import KERNEL, build, context, hooked, kernel_of, seen, status, value
 from tools.machine import ROOT, finish
 
 BY_MACRO = """#define NAME(model) model##_Iq
@@ -58,6 +61,17 @@ def test_only_versions_of_one_program_are_compared(machine):
     # A user who gives two sources one name says that they are versions.
     machine.build(kernel_of(1))
     assert machine.build(UNRELATED) == (3, "miss source-changed")
+
+
+def test_a_generators_programs_from_different_lines_are_not_versions(machine):
+    def app():
+        progcache.install()
+        numbers = pyopencl.array.zeros(pyopencl.CommandQueue(context()), 1, "i4")
+        ElementwiseKernel(context(), "int *x", "x[i] += 2")(numbers)
+        ElementwiseKernel(context(), "int *x", "x[i] *= 5")(numbers)
+        return int(numbers.get()[0]), set(progcache.default_cache().counts().reasons)
+
+    assert machine.call(app) == (10, {"first-seen"})
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,8 @@ def test_native_builds_are_logged_to_standard_error_only_on_request(machine, pri
 
     assert "progcache" not in errors(PROGCACHE_BUNDLES="absent")
     assert errors(PROGCACHE_LOG="info").count("progcache: hit primes/") == 4
+    assert errors(PROGCACHE_LOG_FILE="/dev/stderr").count("] info: hit primes/") == 4
+    assert "PROGCACHE_DIRR is not a setting" in errors(PROGCACHE_DIRR="x")
     machine.cli("purge")
     assert errors(PROGCACHE_LOG="Warning", PROGCACHE_BUNDLES="absent").count("progcache:") == 1
 

@@ -169,18 +169,19 @@ static bool tell_callers(struct buffer *reply) {
     return true;
 }
 
-// Writes the helper's log to the program's standard error. A pipe without a reader raises SIGPIPE,
+// Writes the helper's log to one of the program's streams. A pipe without a reader raises SIGPIPE,
 // which must not reach the program.
 static bool print(struct reader *order) {
+    int stream = take_number(order) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
     bool only_to_terminal = take_number(order);
     struct reader lines = take_bytes(order);
-    if (!is_finished(order) || (only_to_terminal && !isatty(STDERR_FILENO)))
+    if (!is_finished(order) || (only_to_terminal && !isatty(stream)))
         return is_finished(order);
     sigset_t broken_pipe, before;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    if (TEMP_FAILURE_RETRY(write(STDERR_FILENO, lines.data, lines.size)) < 0 && errno == EPIPE)
+    if (TEMP_FAILURE_RETRY(write(stream, lines.data, lines.size)) < 0 && errno == EPIPE)
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return true;

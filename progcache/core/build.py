@@ -167,6 +167,9 @@ class Compiler(Protocol[P]):
     def kernel_names(self, program: P) -> bytes | None:
         """The names, joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""
 
+    def is_without_kernels(self, program: P) -> bool:
+        """Ask this before `kernel_names`, which NVIDIA's driver does not survive if it is true."""
+
     def options_read_back(self, program: P) -> bytes:
         """The program's build options, as the driver reports them."""
 

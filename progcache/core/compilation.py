@@ -72,7 +72,9 @@ class Compilation(Generic[P]):
     @cached_property
     def kernels(self) -> bytes | None:
         """Their names, joined by ";". None if the driver cannot list them."""
-        return self.compiler.kernel_names(self.program) if self.build.request.executable else b""
+        if not self.build.request.executable or self.compiler.is_without_kernels(self.program):
+            return b""
+        return self.compiler.kernel_names(self.program)
 
     def check(self) -> None:
         """Raises Uncacheable if a header or the driver has changed since the keys were made."""

@@ -62,7 +62,7 @@ class BadArguments(Error, TypeError):
 
 
 def signatures_of(program: cl.Program) -> dict[str, Converters]:
-    kernels = {name: cl.Kernel(program, name) for name in program.kernel_names.split(";") if name}
+    kernels = {name: cl.Kernel(program, name) for name in _names_in(program)}
     return {
         name: [_converter(kernel, index) for index in range(kernel.num_args)]
         for name, kernel in kernels.items()
@@ -75,12 +75,22 @@ def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dic
 
 def has_signatures(program: cl.Program) -> bool:
     try:
-        for kernel in program.all_kernels():
+        for kernel in (cl.Kernel(program, name) for name in _names_in(program)):
             if kernel.num_args:
                 kernel.get_arg_info(0, cl.kernel_arg_info.TYPE_NAME)
     except cl.Error:
         return False
     return True
+
+
+def _names_in(program: cl.Program) -> list[str]:
+    """If there is no kernel, NVIDIA's driver crashes when asked for names, and Intel's fails."""
+    try:
+        return list(filter(None, program.kernel_names.split(";"))) if program.num_kernels else []
+    except cl.Error as error:
+        if error.code != cl.status_code.INVALID_PROGRAM_EXECUTABLE:
+            raise
+        return []
 
 
 def _converter(kernel: cl.Kernel, index: int) -> Converter | None:

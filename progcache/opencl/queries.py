@@ -92,6 +92,10 @@ class ProgramQueries(ABC, Generic[P]):
         (names,) = self.ask(program, [Question(PROGRAM_INFO, answers.KERNEL_NAMES)])
         return text_of(names) if isinstance(names, bytes) else None
 
+    def is_without_kernels(self, program: P) -> bool:
+        (count,) = self.ask(program, [Question(PROGRAM_INFO, answers.NUM_KERNELS)])
+        return isinstance(count, bytes) and not any(count)
+
     def options_read_back(self, program: P) -> bytes:
         return text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_OPTIONS)]))
 

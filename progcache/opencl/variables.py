@@ -14,7 +14,9 @@ from progcache.opencl.internals import Raw
 from progcache.values.request import BuildRequest
 
 _TOTAL_SIZE = 0x1185  # CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE
-_PTX_GLOBAL = re.compile(rb"(?m)(?:^|[;{])[ \t]*(?:\.\w+[ \t]+)*\.global\b([^;=]*)")
+_PTX_GLOBAL = re.compile(
+    rb"(?m)(?:^|[;{}]|\.(?:visible|extern|weak|common))[ \t]*\.global\b([^;=]*)"
+)
 # What NVIDIA's compiler itself declares, and never writes: strings, samplers and tables for maths.
 _PTX_CONSTANT = re.compile(rb"\.samplerref\s|\s(?:_?\$_?str[\d$_]*|__cudart_\w+)\[")
 

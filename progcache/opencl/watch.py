@@ -49,7 +49,10 @@ def note_changes() -> dict[str, str]:
 def _watched(call: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(call)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        note_changes()
+        try:
+            note_changes()
+        except Exception:  # the call must go on, so assume that everything has changed
+            environment.at_start.assume_changes()
         return call(*args, **kwargs)
 
     return watched

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # A bundle ends with a seal: the SHA-256 of all before it. SQLite ignores bytes after its pages.
 _SEAL_LENGTH = 32
+_DAY = 86400
 
 
 class Exported(NamedTuple):
@@ -77,7 +78,7 @@ def export(
 ) -> Exported:
     """Writes a bundle. An existing bundle at `path` keeps its entries, its mode and its group.
 
-    The bytes depend only on the entries, and not on when those were used or exported.
+    The bytes depend only on the entries, and on the day on which each was last used.
     """
     path = os.path.realpath(path)
     try:
@@ -175,9 +176,15 @@ class _Writer:
 
     def _write(self, record: Record) -> None:
         key = record.label.key
-        write_record(self._bundle, record._replace(last_used=record.created))
+        write_record(self._bundle, record._replace(last_used=_day_of_use(record)))
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
+
+
+def _day_of_use(record: Record) -> float:
+    """An entry keeps its age through a bundle. A finer time would change with every hit."""
+    day = (record.last_used or 0.0) // _DAY * _DAY
+    return record.created if day <= record.created < day + _DAY else max(day, 1.0)
 
 
 def _extras_of(record: Record) -> set[str]:
@@ -214,14 +221,13 @@ def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Import
             check(path, trusted)
         except Untrusted as error:
             raise Untrusted(error.reason, f"nothing was imported: {error.detail}") from None
-    # A bundle has no times of use, so an import counts as one.
-    return Upkeep(store).merge(each._replace(last_used=None) for each in _records(paths, trusted))
+    return Upkeep(store).merge(_records(paths, trusted))
 
 
 def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            listing = sorted(Catalog(bundle).listing(), key=lambda each: each.last_used)
+            listing = Catalog(bundle).listing()
             yield from filter(None, (_masked_record(bundle, each.key) for each in listing))
 
 

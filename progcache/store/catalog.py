@@ -134,7 +134,7 @@ class Catalog:
     def remembered(self, device_kind: str) -> list[tuple[str, str, str]]:
         """The key, module and name of each entry with a recipe, the most recently used first."""
         query = f"SELECT key, module, name FROM entries WHERE device_kind = ? AND {_HAS_RECIPE}"
-        rows = self._file.select(query + " ORDER BY last_used DESC", device_kind)
+        rows = self._file.select(query + " ORDER BY last_used DESC, created DESC", device_kind)
         return [(str(key), str(module), str(name)) for key, module, name in rows]
 
     def used_after(self, key: str, backwards: bool = False) -> list[str]:

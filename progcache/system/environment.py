@@ -27,6 +27,9 @@ class Start:
         self.earlier: set[str] = set()
         self.memory_map = b""  # shows which drivers were loaded; empty if `earlier` is empty
 
+    def assume_changes(self) -> None:
+        self.changed |= {*SETTINGS_FILES, *self.variables}
+
     def differences(self, variables: dict[str, str], settings: dict[str, bytes]) -> set[str]:
         """The names of the variables and files that differ from the snapshot."""
         pairs = variables.items() ^ self.variables.items(), settings.items() ^ self.settings.items()
@@ -65,7 +68,7 @@ def take_snapshot() -> None:
     try:
         _compare_with_the_processes_start()
     except OSError:  # out of descriptors or memory, so assume that everything has changed
-        at_start.changed = {*SETTINGS_FILES, *at_start.variables}
+        at_start.assume_changes()
 
 
 def _compare_with_the_processes_start() -> None:

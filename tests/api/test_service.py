@@ -158,6 +158,20 @@ def test_constants_and_strings_do_not_keep_a_program_from_being_shared(major):
     assert [major.call(app) for _ in range(2)] == [([7] * 3, (0, 1, 0)), ([7] * 3, (1, 0, 0))]
 
 
+def test_a_file_without_kernels_builds_and_has_none(each):
+    each.write("kernels/helpers.cl", "int twice(int x) { return 2 * x; }")
+
+    def app():
+        cache = with_directory()
+        failed = cache.warm(context()).result().failed
+        hooked("int f(void);")
+        found = cache.kernels(context(), "m/helpers")
+        flush()
+        return failed, found
+
+    assert each.call(app) == each.call(app) == ({}, {})
+
+
 def test_a_source_without_a_key_is_built_each_time(machine):
     def app():
         source = ProgramSource("m", "a", KERNEL.replace("V", "sizeof __TIME__"))

@@ -114,8 +114,11 @@ def test_one_store_always_exports_to_the_same_bytes(machine, flags):
     machine.cli("keygen", "ci.key")
     machine.env["PROGCACHE_SIGNING_KEY"] = str(machine.work / "ci.key")
     machine.call(use, *range(12))
+    machine.cli("stats")  # folds the uses in
+    at_noon = "UPDATE entries SET last_used = 20000.5 * 86400 + rowid * ?, hits = hits + 1"
+    machine.sql(at_noon, 1)
     first = exported("a.bundle")
-    machine.call(use, 7, 2)
+    machine.sql(at_noon, -60)  # as later hits on that day would, whenever this test runs
     machine.cli("export", "c.bundle", "test/k1*", *flags)
     assert first == exported("b.bundle") == exported("a.bundle") == exported("c.bundle")
     machine.cli("purge")

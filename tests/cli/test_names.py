@@ -15,6 +15,7 @@ from pyopencl.elementwise import ElementwiseKernel
 from rich.cells import cell_len
 
 import progcache
+from benchmarks.programs import variables_on
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from tests.inside import KERNEL, build, context, hooked, kernel_of, seen, status, value
 from tools.machine import ROOT, finish
@@ -121,7 +122,8 @@ def test_under_python_a_native_librarys_builds_have_its_name(machine, make, plac
 @pytest.mark.slow
 def test_opencv_under_python_is_named_after_its_package(on):
     pytest.importorskip("cv2")
-    machine = on("nvidia", "intel", OPENCV_OPENCL_DEVICE=":CPU|GPU:")
+    machine = on("nvidia", "intel")
+    machine.env |= variables_on(machine)
     script = "import cv2, numpy; cv2.blur(cv2.UMat(numpy.ones((64, 64), 'u1')), (9, 9)).get()"
     machine.cli("run", "--wait", sys.executable, "-c", script)
     assert {label.partition("/")[0] for label in labels(machine)} == {"cv2"}

@@ -1,6 +1,7 @@
 """pyopencl and native code in one process, with the layer on."""
 
 import ctypes
+import sys
 
 import pytest
 
@@ -79,3 +80,15 @@ def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer(
     assert variables(once) == variables(environment) != {}
     assert unhooked(once) == environment
     assert unhooked(variables({})) == {}
+
+
+def test_the_layer_survives_a_program_without_kernels(major):
+    """NVIDIA's driver crashes when asked for the names of no kernels."""
+    app = major.write(
+        "app.py",
+        "import pyopencl as cl\ncontext = cl.Context(cl.get_platforms()[0].get_devices()[:1])\n"
+        "cl.Program(context, 'int f(void) { return 1; }').build(cache_dir=False)",
+    )
+    for _ in range(2):
+        major.cli("run", "--wait", sys.executable, "-E", app)
+    assert sum(major.stats("hits", "misses", "bypasses")) == 2

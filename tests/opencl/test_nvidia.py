@@ -124,8 +124,8 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
         codes = nvidia.machine_codes(context().devices[0].name, entry.binary, b"")
         entry = compilation.with_machine_code(compiler.build(), compiler, entry, "key", codes)
         lookup = Lookup(compiler.build(), compiler, Faults(strict=True).guard(), store.scans)
-        lookup.found[keys[0].digest] = entry._replace(binary=b"junk")
-        program = programs.deliver(programs.Built(compiler, lookup.search(keys, [])), None, None)
+        hit = lookup.search(keys, [("local", lambda _: entry._replace(binary=b"junk"))])
+        program = programs.deliver(programs.Built(compiler, hit), None, None)
         names = [kernel.function_name for kernel in program.all_kernels()]
         return entry.machine_code[:4], value(program), names, program.num_kernels
 

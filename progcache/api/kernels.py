@@ -77,7 +77,7 @@ def _still_right(
     if programs.built_of(shared.program) is not shared.built:  # `kernel.program` was built again
         return None
     with cache._faults.guard(quiet=True):
-        shared.build.keys(scan=False)  # raises if the build has no sound key any more
+        shared.build.check_again()
         if all(_glance(path) == seen for path, seen in shared.headers.items()):
             return shared
     return None

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache import limits
@@ -16,7 +17,7 @@ from progcache.core.build import Result
 from progcache.core.log import WARNING
 from progcache.errors import Error
 from progcache.key import options
-from progcache.opencl import programs
+from progcache.opencl import kernels, programs
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.devices import chosen_among, described
@@ -68,6 +69,7 @@ class WarmUp:
         """Loads first and compiles afterwards, so that no stored program waits for the compiler."""
         if self._flow.settings.disabled:
             return self._warmed
+        import_module("progcache.api.kernels")  # or the app's first request would wait for that
         with self._ready.warming():
             modules = self._registry._modules() if pattern is None else ()
             pattern = "*" if pattern is None else pattern
@@ -120,6 +122,9 @@ class WarmUp:
             (self._warmed.loaded if result.entries else self._warmed.compiled).append(label)
             slot.result = result if keep and result.keys else None
             slot.expires = label not in self._registry
+            if slot.result and not slot.expires and build.request.executable:
+                with self._flow.faults.guard(quiet=True):
+                    kernels.prepare_for(result.program)
         return True
 
     def _obtain(self, compiler: PyopenclCompiler) -> Result[Raw]:

@@ -66,6 +66,13 @@ class Build(NamedTuple):
             keys.append(by_identity[identity.digest])
         return tuple(keys)
 
+    def check_again(self) -> None:
+        """Raises Uncacheable if `keys` now would, apart from the source and its headers."""
+        for device in self.devices:
+            device.check(self.directory)
+            if device.identity.includes.implicit:  # a file may have appeared in place of one
+                self.keys(scan=False)
+
     def _check_language(self) -> None:
         """Some drivers take a link's -cl-std from its objects, but a binary's from the link."""
         if any(device.driver.links_take_language for device in self.devices):

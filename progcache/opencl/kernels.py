@@ -11,6 +11,8 @@ import numpy as np
 import pyopencl as cl
 
 from progcache.errors import BadType, BadValue, Error
+from progcache.opencl import internals
+from progcache.opencl.internals import Raw
 
 _SCALARS = {
     "char": "i1",
@@ -67,6 +69,12 @@ def signatures_of(program: cl.Program) -> dict[str, Converters]:
         name: [_converter(kernel, index) for index in range(kernel.num_args)]
         for name, kernel in kernels.items()
     }
+
+
+def prepare_for(raw: Raw) -> None:
+    """Has pyopencl generate its code for these kernels now, which takes milliseconds for each."""
+    internals.remember_invokers()
+    signatures_of(cl.Program(raw))
 
 
 def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dict[str, cl.Kernel]:

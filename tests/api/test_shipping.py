@@ -10,7 +10,7 @@ import pytest
 
 import progcache
 from progcache import Cache, ProgramSource
-from tests.harness import need
+from tests.harness import WINDOWS, need
 from tests.inside import build, context, kernel_of, raised, seen
 from tools.machine import ROOT
 
@@ -111,8 +111,9 @@ def test_one_store_always_exports_to_the_same_bytes(machine, flags):
         machine.cli("export", name, *flags)
         return (machine.work / name).read_bytes()
 
-    machine.cli("keygen", "ci.key")
-    machine.env["PROGCACHE_SIGNING_KEY"] = str(machine.work / "ci.key")
+    if not WINDOWS:  # Wine cannot load the library that signs
+        machine.cli("keygen", "ci.key")
+        machine.env |= {"PROGCACHE_SIGNING_KEY": "ci.key", "PROGCACHE_TRUSTED_KEYS": "ci.key.pub"}
     machine.call(use, *range(12))
     machine.cli("stats")  # folds the uses in
     at_noon = "UPDATE entries SET last_used = 20000.5 * 86400 + rowid * ?, hits = hits + 1"
@@ -122,5 +123,5 @@ def test_one_store_always_exports_to_the_same_bytes(machine, flags):
     machine.cli("export", "c.bundle", "test/k1*", *flags)
     assert first == exported("b.bundle") == exported("a.bundle") == exported("c.bundle")
     machine.cli("purge")
-    machine.cli("import", "a.bundle", env={"PROGCACHE_TRUSTED_KEYS": "ci.key.pub"})
+    machine.cli("import", "a.bundle")
     assert exported("d.bundle") == first

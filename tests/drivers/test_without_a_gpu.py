@@ -49,21 +49,20 @@ def test_errors_name_the_users_file_and_programs_with_variables_are_not_shared(g
     gpu.write("kernels/plain.cl", kernel_of(1))
     gpu.write("kernels/counts.cl", "__global int n;" + kernel_of("++n"))
 
-    def app():
+    def app(takes_variables):
         def programs(name, options):
             kernels = [cache.kernels(context(), name, options)["k"] for _ in range(2)]
             return len({kernel.program.int_ptr for kernel in kernels})
 
         cache = progcache.default_cache()
         cache.registry.add_directory("m", "kernels")
-        later = "-cl-std=CL2.0"
-        counts = (
-            2 if raised(cache.build, context(), "m/counts", later) else programs("m/counts", later)
-        )
+        counts = programs("m/counts", "-cl-std=CL2.0") if takes_variables else None
         return raised(cache.build, context(), "m/bad"), programs("m/plain", ""), counts
 
-    error, plain_programs, counting_programs = gpu.call(app)
-    assert "kernels/bad.cl:2:1" in error and (plain_programs, counting_programs) == (1, 2)
+    takes_variables = gpu.driver.name != "radeon"  # Mesa aborts in their build, also without us
+    error, plain_programs, counting_programs = gpu.call(app, takes_variables)
+    assert "kernels/bad.cl:2:1" in error and plain_programs == 1
+    assert counting_programs == 2 or not takes_variables
     assert len(gpu.json("list", "m/plain")["entries"]) == 1
 
 

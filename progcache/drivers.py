@@ -277,6 +277,7 @@ ROCM = Driver(
     rebuild_remembers="errors",  # the complaint about a bad option stays in every later log
     crashes_on_profile=True,  # on a device that is offline
     source_name=r"[^:\n]*/input/CompileSource\d*",
+    variables_show_in="size with constants",
 )
 MESA = Driver(
     "mesa",

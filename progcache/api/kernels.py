@@ -51,20 +51,20 @@ def obtain(
     # The address has no text of a file, so an edited program takes the place of its old version.
     handles = PyopenclCompiler(asked, context, chosen).handles
     address = Address(handles, (registered.source, asked.options))
-    if not (shared := _still_right(cache, ready, address, asked)):
-        with ready.turn(address):
-            if not (shared := _still_right(cache, ready, address, asked)):
-                ready.forget(address)  # PoCL's binary is stored once its program is released
-                asked, program = _with_signatures(cache, context, source, options, devices)
-                signatures = kernels.signatures_of(program)
-                with cache._faults.guard(quiet=True):
-                    built = programs.built_of(program)
-                    if built and (headers := _headers_if_shared(cache._flow, built)) is not None:
-                        build = built.compiler.build()
-                        shared = _Shared(asked, build, built, program, signatures, headers)
-                        ready.share(address, shared)
-                return kernels.typed_kernels(program, signatures)
-    return kernels.typed_kernels(shared.program, shared.signatures)
+    if shared := _still_right(cache, ready, address, asked):
+        return kernels.typed_kernels(shared.program, shared.signatures)
+    with ready.turn(address):
+        if shared := _still_right(cache, ready, address, asked):  # another thread was first
+            return kernels.typed_kernels(shared.program, shared.signatures)
+        ready.forget(address)  # PoCL's binary is stored once its program is released
+        asked, program = _with_signatures(cache, context, source, options, devices)
+        signatures = kernels.signatures_of(program)
+        with cache._faults.guard(quiet=True):
+            built = programs.built_of(program)
+            if built and (headers := _headers_if_shared(cache._flow, built)) is not None:
+                build = built.compiler.build()
+                ready.share(address, _Shared(asked, build, built, program, signatures, headers))
+        return kernels.typed_kernels(program, signatures)
 
 
 def _still_right(

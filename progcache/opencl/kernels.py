@@ -64,17 +64,16 @@ class BadArguments(Error, TypeError):
 
 
 def signatures_of(program: cl.Program) -> dict[str, Converters]:
-    kernels = {name: cl.Kernel(program, name) for name in _names_in(program)}
     return {
         name: [_converter(kernel, index) for index in range(kernel.num_args)]
-        for name, kernel in kernels.items()
+        for name, kernel in _kernels_in(program).items()
     }
 
 
 def prepare_for(raw: Raw) -> None:
     """Has pyopencl generate its code for these kernels now, which takes milliseconds for each."""
     internals.remember_invokers()
-    signatures_of(cl.Program(raw))
+    _kernels_in(cl.Program(raw))
 
 
 def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dict[str, cl.Kernel]:
@@ -83,7 +82,7 @@ def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dic
 
 def has_signatures(program: cl.Program) -> bool:
     try:
-        for kernel in (cl.Kernel(program, name) for name in _names_in(program)):
+        for kernel in _kernels_in(program).values():
             if kernel.num_args:
                 kernel.get_arg_info(0, cl.kernel_arg_info.TYPE_NAME)
     except cl.Error:
@@ -91,14 +90,15 @@ def has_signatures(program: cl.Program) -> bool:
     return True
 
 
-def _names_in(program: cl.Program) -> list[str]:
+def _kernels_in(program: cl.Program) -> dict[str, cl.Kernel]:
     """If there is no kernel, NVIDIA's driver crashes when asked for names, and Intel's fails."""
     try:
-        return list(filter(None, program.kernel_names.split(";"))) if program.num_kernels else []
+        names = program.kernel_names.split(";") if program.num_kernels else []
     except cl.Error as error:
         if error.code != cl.status_code.INVALID_PROGRAM_EXECUTABLE:
             raise
-        return []
+        return {}
+    return {name: cl.Kernel(program, name) for name in names if name}
 
 
 def _converter(kernel: cl.Kernel, index: int) -> Converter | None:

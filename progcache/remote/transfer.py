@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import heapq
 import os
 import sqlite3
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache import limits
@@ -145,11 +148,13 @@ class _Writer:
 
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
         """Writes each key once and in order, with the old bundle's records and their signatures."""
-        ours = {listed.key: listed for listed in catalog.listing(pattern)}
-        theirs = {listed.key for listed in Catalog(old).listing()} if old else set()
-        for key in sorted(ours.keys() | theirs):
-            kept = _masked_record(old, key) if old and key in theirs else None
-            record = next(catalog.records([key] if key in ours else [], with_recipes), None)
+        ours = ((each.key, each) for each in catalog.listing(pattern))
+        theirs = ((each.key, None) for each in (Catalog(old).listing() if old else ()))
+        by_key = itemgetter(0)  # listings come in that order, so neither is held in memory
+        for key, group in groupby(heapq.merge(ours, theirs, key=by_key), by_key):
+            found = [listed for _, listed in group]
+            kept = _masked_record(old, key) if old and None in found else None
+            record = next(catalog.records([key], with_recipes), None) if found[0] else None
             new = portable(record, self._signer) if record and record.is_whole else None
             # An old entry is not replaced by one that lacks its signature or recipe.
             if new and (not kept or _extras_of(new) >= _extras_of(kept)):
@@ -157,7 +162,7 @@ class _Writer:
             elif kept:
                 self._write(kept._replace(origin=None, signer=None))
                 self._kept += 1
-            elif (listed := ours.get(key)) and listed.state != "superseded":
+            elif (listed := found[0]) and listed.state != "superseded":
                 why = "damaged-entry" if record else listed.reason or listed.state
                 self._skipped.append(f"{listed.module}/{listed.name} ({why})")
 

@@ -61,6 +61,11 @@ class Builds:
                 self._hits += 1
                 self._first_compiles.update([build["hit"]])
 
+    @property
+    def awaited(self) -> dict[str, set[str]]:
+        """`keys`, without the stores that have nothing to wait for."""
+        return {directory: keys for directory, keys in self.keys.items() if keys}
+
     def summary(self) -> str:
         """It names no saving, because we cannot know what the driver's own cache had."""
         parts = [counted(self._hits, "hit"), counted(len(self.compiled), "compile")]

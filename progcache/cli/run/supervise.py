@@ -104,11 +104,10 @@ def _wait_as_first_process(builds: Builds, is_patient: bool, was_told_to_end: bo
 
 
 def _wait(builds: Builds, seconds: float | None) -> None:
-    keys = {directory: each for directory, each in builds.keys.items() if each}
-    if keys or not builds.is_complete:
+    if builds.awaited or not builds.is_complete:
         try:
             from progcache.cli.wait import after_run
         except ImportError as error:  # the program may have uninstalled us
             say(f"cannot wait for the entries: {error}")
         else:
-            after_run(keys, not builds.is_complete, seconds)
+            after_run(builds.awaited, not builds.is_complete, seconds)

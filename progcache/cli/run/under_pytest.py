@@ -67,7 +67,7 @@ class _Run:
         ):
             return
         with Faults().guard():
-            after_run({place: keys for place, keys in builds.keys.items() if keys}, False, None)
+            after_run(builds.awaited, False, None)
         if self._has_failed(builds) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

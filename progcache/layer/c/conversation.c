@@ -1,14 +1,15 @@
 // One build's conversation: the helper runs the cache and gives orders, and the layer calls the
 // driver. Each function that obeys an order returns false, and does no harm, if it is invalid.
 #include <errno.h>
+#include <execinfo.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "answers.h"
-#include "callers.h"
 #include "helper.h"
+#include "imports.h"
 #include "job.h"
 #include "late.h"
 #include "pocl.h"
@@ -164,8 +165,15 @@ static bool tell_memory_map(struct buffer *reply) {
     return true;
 }
 
+// Names the library of each frame of the stack, the innermost first.
 static bool tell_callers(struct buffer *reply) {
-    put_callers(reply);
+    void *frames[LAYER_STACK_FRAMES];
+    int count = backtrace(frames, LAYER_STACK_FRAMES);
+    for (int place = 0; place < count; place++) {
+        const char *library = library_at(frames[place]);
+        if (library)
+            put_text(reply, library);
+    }
     return true;
 }
 

@@ -8,6 +8,7 @@
 struct library {
     uintptr_t inside, base; // an address by which to find it, and where it was loaded
     const Elf64_Dyn *dynamic;
+    const char *path;
 };
 
 static void *pointer(uintptr_t address) {
@@ -28,8 +29,15 @@ static int find_library(struct dl_phdr_info *loaded, size_t size, void *argument
         dynamic = segment->p_type == PT_DYNAMIC ? pointer(start) : dynamic;
     }
     if (is_it)
-        *library = (struct library){library->inside, loaded->dlpi_addr, dynamic};
+        *library = (struct library){library->inside, loaded->dlpi_addr, dynamic, loaded->dlpi_name};
     return is_it;
+}
+
+// `dladdr` would also search the library's symbols, which takes a millisecond in a large one.
+const char *library_at(const void *inside) {
+    struct library library = {.inside = (uintptr_t)inside};
+    dl_iterate_phdr(find_library, &library);
+    return library.path;
 }
 
 static uintptr_t number_of(const struct library *library, int tag) {

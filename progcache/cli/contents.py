@@ -59,8 +59,8 @@ def stats(arguments: Namespace) -> int:
     if found.hits:
         output.say()
         output.say(
-            "The hits' first compiles are the most that the cache can have saved. "
-            "It saves less where the driver or the program has a warm cache of its own.",
+            "The hits' first compiles are not the time saved. That is less where the driver or "
+            "the program has a warm cache, and may be more where a process repeats a build.",
             hanging=0,
         )
     show_totals(found.modules, found.devices)

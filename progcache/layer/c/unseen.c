@@ -12,6 +12,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
 
 #include "message.h"
 
@@ -119,6 +122,25 @@ static bool adopts_orphans(void) {
     return adopts || getpid() == 1;
 }
 
+// Before glibc 2.25, clone() with shared memory overwrites the calling thread's id.
+static bool can_share_memory(void) {
+#ifdef __GLIBC__
+    return strverscmp(gnu_get_libc_version(), "2.25") >= 0;
+#else
+    return true;
+#endif
+}
+
+// An old posix_spawn fails if it is asked to reset any other.
+static sigset_t resettable_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (int number = 1; number <= SIGRTMAX; number++)
+        if (number != SIGKILL && number != SIGSTOP && (number <= SIGSYS || number >= SIGRTMIN))
+            sigaddset(&signals, number);
+    return signals;
+}
+
 pid_t spawn_unseen(char **arguments, char **environment, int socket) {
     struct plan plan = {.arguments = arguments,
                         .environment = environment,
@@ -131,16 +153,18 @@ pid_t spawn_unseen(char **arguments, char **environment, int socket) {
     plan.room = room;
     if (plan.stays)
         list_unneeded(room);
-    sigset_t all, none, before;
+    sigset_t all, none, before, resettable = resettable_signals();
     sigfillset(&all);
     sigemptyset(&none);
     posix_spawnattr_init(&plan.attributes);
-    posix_spawnattr_setsigdefault(&plan.attributes, &all);
+    posix_spawnattr_setsigdefault(&plan.attributes, &resettable);
     posix_spawnattr_setsigmask(&plan.attributes, &none);
-    posix_spawnattr_setflags(&plan.attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+    // Without the last flag an old glibc forks, and so runs handlers that wait for our locks.
+    posix_spawnattr_setflags(&plan.attributes,
+                             POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_USEVFORK);
 
     pthread_sigmask(SIG_SETMASK, &all, &before); // no signal handler may run in the go-between
-    int flags = plan.stays ? 0 : CLONE_VM | CLONE_VFORK;
+    int flags = plan.stays || !can_share_memory() ? 0 : CLONE_VM | CLONE_VFORK;
     pid_t child = __clone(go_between, room->stack + STACK_BYTES, flags, &plan);
     if (child > 0 && !plan.stays)
         waitpid(child, NULL, __WALL);

@@ -8,9 +8,10 @@ from __future__ import annotations
 import errno
 import os
 import re
+import signal
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from progcache.store import eviction
 from progcache.store.connection import connect
@@ -190,7 +191,19 @@ def rewrite_without(reader: Reader, keys: Collection[str]) -> None:
         if connection := reader.current():
             with closing(_copy_without(connection, keys)) as copy:
                 reader.connection.close_all()
-                _replace_with(reader.directory, copy)
+                with _uninterrupted():
+                    _replace_with(reader.directory, copy)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off Ctrl-C and the like, while the entries that stay may be only in memory."""
+    with ExitStack() as restore:
+        if not WINDOWS:
+            held = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:

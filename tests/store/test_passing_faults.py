@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -147,6 +148,33 @@ def test_on_a_full_disk_programs_hit_and_a_purge_frees_the_space(on, is_open):
     prefix = need(with_small_disk(machine.store, "8m"), "the right to mount a small disk")
     results = ["hit", 2, 0, True, "hit", "miss source-changed", "hit"]
     assert machine.call(app, prefix=prefix) == (results, True, 3)
+
+
+def test_ctrl_c_during_a_purge_on_a_full_disk_loses_no_entry_that_stays(on):
+    def app():
+        from progcache.store import repair
+
+        store = store_in(folder := os.environ["PROGCACHE_DIR"], 1 << 30)
+        for number in range(8):
+            store.put(filler(number, 200_000))
+        store.close()
+        fill(folder)
+        remove = repair._remove_database
+
+        def remove_and_interrupt(directory):
+            remove(directory)
+            signal.raise_signal(signal.SIGINT)
+
+        repair._remove_database = remove_and_interrupt
+        try:
+            progcache.Cache().purge("m/[2-7]")
+        except KeyboardInterrupt:
+            return progcache.Cache().stats().entries
+        return "it was not interrupted"
+
+    machine = on()
+    prefix = need(with_small_disk(machine.store, "8m"), "the right to mount a small disk")
+    assert machine.call(app, prefix=prefix) == 2
 
 
 def test_a_full_temporary_folder_fails_no_build_and_hides_no_compile(on):

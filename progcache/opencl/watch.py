@@ -17,7 +17,8 @@ from typing import Any
 from progcache.system import environment
 
 # Drivers were seen to read variables and files that change their output during these calls. They
-# also read them for a new Context, but pyopencl's constructors cannot be replaced.
+# also read them for a new Context, but pyopencl's constructors cannot be replaced. So a new value
+# in `os.environ` counts at once.
 _CALLS = (
     "get_platforms Platform.get_devices _cl._Program._build _cl._Program.compile _cl._Program.link"
 )
@@ -28,6 +29,7 @@ _last_seen: list[object] = []
 def begin() -> None:
     """Wraps the calls. It runs inside `import pyopencl`, so it may use no module that needs it."""
     environment.take_snapshot()
+    _note_assignments(type(os.environ))
     for path in _CALLS.split():
         *owners, name = path.split(".")
         with suppress(AttributeError):  # an unsupported pyopencl, with which nothing is cached
@@ -35,6 +37,19 @@ def begin() -> None:
             call = getattr(owner, name)
             is_static = isinstance(owner, type) and not hasattr(call, "__get__")
             setattr(owner, name, staticmethod(_watched(call)) if is_static else _watched(call))
+
+
+def _note_assignments(kind: Any) -> None:
+    assign = kind.__setitem__
+
+    @wraps(assign)
+    def noted(variables: object, name: Any, value: Any) -> None:
+        assign(variables, name, value)
+        name = os.fsdecode(name).upper() if sys.platform == "win32" else os.fsdecode(name)
+        if environment.at_start.variables.get(name) != os.fsdecode(value):
+            environment.at_start.changed.add(name)
+
+    kind.__setitem__ = noted
 
 
 def note_changes() -> dict[str, str]:

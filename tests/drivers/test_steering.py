@@ -5,6 +5,7 @@ import os
 import pyopencl as cl
 import pytest
 
+import progcache
 from progcache import drivers
 from tests.inside import INCLUDING, SEES_NAN, WITH_DEFAULT, build, context, hooked, kernel_of, seen
 
@@ -115,6 +116,20 @@ def test_a_variable_that_the_driver_read_before_progcache_came(pocl):
         pocl.python("-c", BEFORE_PROGCACHE, how, env=two).stdout for how in ("loaded", "not yet")
     ]
     assert said == ["2 bypass variable-unsettled\n", "1 hit\n"]
+
+
+def test_a_variable_that_is_set_only_while_a_context_is_made(on):
+    def app():
+        devices = cl.get_platforms()[0].get_devices()
+        os.environ["CL_CONFIG_USE_FAST_RELAXED_MATH"] = "True"
+        made = cl.Context(devices)
+        del os.environ["CL_CONFIG_USE_FAST_RELAXED_MATH"]
+        return seen(progcache.build(made, progcache.ProgramSource("test", "k", SEES_NAN)))
+
+    machine = on("intel")
+    first = machine.call(app)
+    assert machine.build(SEES_NAN) == (1, "miss first-seen")
+    assert first[1] == "bypass variable-unsettled"
 
 
 def test_a_variable_that_only_c_knows_of(on):

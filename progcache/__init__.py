@@ -10,7 +10,7 @@ from importlib import import_module
 
 from progcache.system.imports import after_import
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Cache": "api.cache",

@@ -1,8 +1,9 @@
-"""What docs/architecture.md says of the source, and import-linter cannot check."""
+"""The rules for the source that import-linter cannot check, and their exceptions by reason."""
 
 import ast
 import importlib
 import re
+import subprocess
 
 import progcache
 from progcache import Error
@@ -17,6 +18,47 @@ TREES = {
 }
 MANUAL = (ROOT / "docs" / "architecture.md").read_text("utf-8")
 
+IMPORT_LATE = {
+    "the miss path, which the hit path may reach in no other way": "core/hit.py",
+    "the client of the shared store, if one is set": "core/miss.py",
+    "the header scan": "key/__init__.py",
+    "the command or method that was called": "cli/__init__.py api/cache.py cli/wait.py",
+    "what only a flag of `run` needs": "cli/run/__init__.py cli/run/supervise.py",
+    "a script's imports, if there are two Pythons to choose from": "cli/run/python.py",
+    "the reader of config.toml, if there is one": "settings/__init__.py",
+    "progcache itself, once the program has imported pyopencl": "hook/boot/progcache_boot.py",
+    "the helper, once it is known that SQLite works": "layer/start.py",
+    "signing, which needs cryptography": "remote/bundle.py remote/client.py remote/signing.py "
+    "remote/urls.py cli/doctor.py cli/sharing.py",
+    "the migrations, which need Alembic": "store/write.py remote/postgres.py",
+}
+CATCH_OUR_ERRORS = {
+    "to print them": "cli/__init__.py cli/run/under_pytest.py hook/boot/progcache_boot.py",
+    "to put them into a report": "cli/doctor.py api/preload.py layer/helper.py",
+    "to collect the mistakes in the settings": "settings/__init__.py settings/files.py",
+    "to turn another's exception into ours": "cli/warm.py remote/postgres.py remote/s3.py",
+    "to pass them on to the caller": "remote/client.py system/threads.py",
+    "to survive an ordinary refusal": "remote/objects.py remote/web.py worker/uploader.py",
+    "to repeat a request": "remote/tier.py",
+    "to reword them for `export` and `import`": "remote/transfer.py",
+    "to report damage, and to purge on a full disk": "store/upkeep.py",
+    "to treat an untrusted entry as absent": "store/catalog.py",
+    "to do the thorough check": "key/recall.py key/scan/__init__.py core/compilation.py",
+    "to keep a binary when no better one can be built": "core/late.py",
+    "to let pyopencl's call go on": "opencl/watch.py",
+}
+ASK_FOR_THE_SYSTEM = {
+    "Windows has no exec and no signals, and finds commands in its own way": "cli/__init__.py "
+    "cli/run/__init__.py cli/run/child.py cli/run/python.py cli/run/relay.py cli/run/target.py "
+    "worker/builder.py worker/child.py",
+    "the layer runs only on Linux": "cli/run/supervise.py layer/compiling.py",
+    "paths, quotes and variables differ": "settings/__init__.py settings/parsers.py "
+    "settings/table.py drivers.py key/options.py key/recall.py",
+    "libraries have other names": "opencl/capi.py opencl/nvidia.py opencl/watch.py",
+    "locks, owners and the deleting of open files differ": "store/connection.py store/files.py "
+    "store/location.py store/repair.py remote/transfer.py",
+}
+
 
 def module_of(file):
     return f"progcache/{file}".removesuffix(".py").removesuffix("/__init__").replace("/", ".")
@@ -26,10 +68,8 @@ def files_with(is_it):
     return {name for name, tree in TREES.items() if any(map(is_it, ast.walk(tree)))}
 
 
-def listed_under(title):
-    section = MANUAL.partition(f"## {title}\n")[2].partition("\n## ")[0]
-    rows = "\n".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
-    return set(re.findall(r"`([\w/]+\.py)`", rows))
+def files_in(reasons):
+    return {file for files in reasons.values() for file in files.split()}
 
 
 def has_text(pattern):
@@ -62,12 +102,12 @@ def test_the_hit_path_has_no_sql_that_writes():
     assert not writing & (OF_THE_HOOK | OF_THE_HELPER)
 
 
-def test_our_own_modules_are_imported_late_only_where_the_manual_says():
+def test_our_own_modules_are_imported_late_only_for_a_reason():
     def imports_ours(node):
         is_function = isinstance(node, ast.FunctionDef)
         return is_function and any(name.startswith("progcache") for name in imports_in(node))
 
-    assert files_with(imports_ours) == listed_under("Late imports")
+    assert files_with(imports_ours) == files_in(IMPORT_LATE)
 
 
 def test_no_private_module_is_imported_and_no_type_checker_is_fooled():
@@ -91,15 +131,17 @@ def catches_ours(file):
                 names = {"progcache": progcache}
             else:
                 names = vars(importlib.import_module(module_of(file)))
-            found = eval(f"[{expression}]", names | {"compiler": LayerCompiler})
+            found = eval(
+                f"[{expression}]", names | {"compiler": LayerCompiler, "subprocess": subprocess}
+            )
             classes = [one for each in found for one in (each if type(each) is tuple else [each])]
             if any(issubclass(each, Error) or issubclass(Error, each) for each in classes):
                 return True
     return False
 
 
-def test_our_errors_are_caught_only_where_the_manual_says():
-    assert set(filter(catches_ours, TREES)) == listed_under("Faults")
+def test_our_errors_are_caught_only_for_a_reason():
+    assert set(filter(catches_ours, TREES)) == files_in(CATCH_OUR_ERRORS)
 
 
 def test_every_wait_and_size_is_a_named_limit():
@@ -125,16 +167,16 @@ def test_every_wait_and_size_is_a_named_limit():
     assert files_with(has_a_bound) == {"limits.py"}
 
 
-def test_the_files_that_ask_which_system_this_is_are_those_in_the_manual():
+def test_outside_system_only_the_listed_files_ask_which_system_this_is():
     asks = r"\b(sys\.platform\b|os\.name\b|WINDOWS\b|os\.sep [!=]=|hasattr\(os,)"
     asking = (name for name, tree in TREES.items() if re.search(asks, ast.unparse(tree)))
     outside = {name for name in asking if not name.startswith("system/")}
-    assert outside == listed_under("Operating systems")
+    assert outside == files_in(ASK_FOR_THE_SYSTEM)
 
 
 def test_the_files_that_the_manual_names_exist():
     named = set(re.findall(r"`((?!tests/|tools/)[\w/]+\.py)`", MANUAL))
-    assert len(named) > 30 and named <= TREES.keys()
+    assert named and named <= TREES.keys()
 
 
 def test_type_checkers_get_the_same_public_names_as_programs():

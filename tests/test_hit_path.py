@@ -15,10 +15,12 @@ def ours(names):
 
 
 ALWAYS = ours("""
-    errors limits settings system system.environment system.files system.imports system.libraries
-    values values.text
+    errors limits settings settings.parsers settings.table system system.environment system.files
+    system.imports system.libraries values values.text
 """)
-OF_RUN = ALWAYS | ours("cli cli.run cli.run.target layer layer.compiling layer.loaders")
+OF_RUN = ALWAYS | ours("""
+    cli cli.run cli.run.python cli.run.target layer layer.compiling layer.loaders
+""")
 OF_A_HIT = ALWAYS | ours("""
     core core.build core.device core.driver_build core.faults core.hit core.log core.tally drivers
     key key.identity key.options key.recall opencl opencl.queries remote remote.bundle
@@ -35,6 +37,7 @@ OF_THE_HELPER = OF_A_HIT | ours("""
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}
+SLOW |= {"tomllib", "tomli"}
 
 HOOKED = f"""
 import sys, pyopencl as cl

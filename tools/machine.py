@@ -27,6 +27,8 @@ class Machine:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
         self.env |= {
             "PROGCACHE_DIR": str(self.store),
+            "XDG_CONFIG_HOME": str(self.home / "settings"),
+            "XDG_CONFIG_DIRS": str(self.home / "site-settings"),
             "XDG_CACHE_HOME": str(self.home / "caches"),
             "CUDA_CACHE_PATH": str(self.home / "caches" / "cuda"),
             "PYTHONIOENCODING": "utf-8",

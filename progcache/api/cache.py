@@ -15,8 +15,9 @@ from progcache import limits, settings
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow
 from progcache.core.log import Log
-from progcache.errors import BadType, Error
-from progcache.settings import PathLike, misspellings
+from progcache.errors import BadType, BadValue, Error
+from progcache.settings import parsers
+from progcache.settings.parsers import PathLike
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -52,7 +53,7 @@ class Resource(Protocol):
 class Cache:
     """Builds OpenCL programs, and keeps their binaries on disk for later runs.
 
-    An argument that is None comes from its PROGCACHE_* variable, and `registry` starts empty.
+    An argument that is None comes from its setting, and `registry` starts empty.
     Threads may share a Cache.
     """
 
@@ -81,7 +82,7 @@ class Cache:
             for_builds=True,
         )
         self._faults = Faults(chosen.strict, Log(chosen))
-        for complaint in misspellings():
+        for complaint in settings.new_warnings(chosen):
             self._faults.warn_once(complaint, complaint)
         self._registry = registry
         self._lock = threading.RLock()
@@ -226,7 +227,8 @@ class Cache:
         from progcache.store.write import Store
 
         _check_pattern(pattern)
-        path, signer = settings.absolute(file, "file"), open_signer(self._settings)
+        self._check_settings()
+        path, signer = parsers.absolute(file, "file"), open_signer(self._settings)
         for pool in list(self._pools.values()):
             pool.wait(None)
         self._flow.finish_held_programs(everything=True)
@@ -254,7 +256,7 @@ class Cache:
         from progcache.store.write import Store
 
         _check_pattern(pattern)
-        age = None if older_than is None else settings.parse_duration(older_than, "older_than")
+        age = None if older_than is None else parsers.parse_duration(older_than, "older_than")
         drivers_here = None
         if stale:
             from progcache.opencl.devices import all_devices, described
@@ -313,7 +315,13 @@ class Cache:
             return os.path.join(self._unpacked[-1], "bundle")
         return str(bundle)  # builds then warn that it cannot be read, and go on
 
+    def _check_settings(self) -> None:
+        """After a mistake in config.toml, the store may not be the one that the user meant."""
+        for mistake in self._settings.mistakes:
+            raise BadValue(mistake)
+
     def _caught_up(self, store: Store) -> Store:
+        self._check_settings()
         with self._faults.guard(quiet=True):
             store.catch_up()
         return store
@@ -331,7 +339,7 @@ _default: list[Cache] = []
 
 
 def default_cache() -> Cache:
-    """Returns the cache that the PROGCACHE_* variables describe. It is made on first use."""
+    """Returns the cache that the settings describe. It is made on first use."""
     if not _default:
         _default.append(Cache())
     return _default[0]

@@ -26,8 +26,7 @@ from progcache.remote.transfer import catalog_of
 from progcache.store.catalog import Catalog
 from progcache.system.threads import Pool
 from progcache.values import reasons
-from progcache.values.record import matches
-from progcache.values.request import BuildRequest
+from progcache.values.request import BuildRequest, is_excluded, matches
 from progcache.values.verdict import Uncacheable
 from progcache.worker import recipes
 
@@ -76,6 +75,7 @@ class WarmUp:
             wanted = [*self._remembered(pattern, modules), *self._registered(pattern)]
             if not wanted and pattern != "*":
                 self._flow.faults.warn_once(pattern, f"warm: nothing matches {pattern}")
+            wanted = [e for e in wanted if not is_excluded(self._flow.settings.exclude, e.label)]
             for may_compile in (False, True):
                 wanted = [each for each in wanted if not self._try(each, may_compile)]
             if self._stopping.is_set():

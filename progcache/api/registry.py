@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from progcache.api.source import Options, ProgramSource, check_module, checked_options, text_bytes
 from progcache.errors import BadType, BadValue, UnknownName
-from progcache.settings import PathLike, absolute
+from progcache.settings.parsers import PathLike, absolute
 from progcache.system import staging
-from progcache.values.record import matches
-from progcache.values.request import Files
+from progcache.values.request import Files, matches
 
 Variants = Sequence[Options] | None
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 from progcache.errors import BadType, BadValue, Error
-from progcache.settings import misspellings
+from progcache.settings import new_warnings
 from progcache.values.text import printable
 
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -21,7 +21,7 @@ FILLING_THE_STORE = (
 
 def main(argv: list[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    for complaint in misspellings():
+    for complaint in new_warnings():
         say(complaint)
     try:
         if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):

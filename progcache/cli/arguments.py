@@ -22,8 +22,8 @@ exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
 130 interrupted. `run` exits as its program does, or with 3 if --require-hits
 saw a compile or could not see the builds.
 
-settings:
-""" + "\n".join(f"  {each.variable:24}{each.meaning}" for each in settings.TABLE)
+settings (in config.toml, in lower case and without PROGCACHE_):
+""" + "\n".join(f"  {each.variable:27}{each.meaning}" for each in settings.TABLE)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,6 +44,8 @@ class _KeepingLines(argparse.HelpFormatter):
 def dispatch(words: list[str]) -> int:
     """Runs the command that the words name. Only that command's module is imported."""
     arguments = parser().parse_args(words)
+    for warning in settings.new_warnings(settings.load_valid()):
+        say(warning)
     signal.signal(signal.SIGTERM, _terminate)
     module, _, function = arguments.handler.partition(":")
     status: int = getattr(import_module(f"progcache.cli.{module}"), function)(arguments)
@@ -87,6 +89,7 @@ def parser() -> argparse.ArgumentParser:
         "--timeout", metavar="TIME", help="give up after TIME, like 90 or 2min (default: never)"
     )
 
+    _command(commands, "config", "config:config", "show each setting and its origin", "--json")
     stats = _command(commands, "stats", "contents:stats", "show hits, misses and size", "--json")
     _flag(stats, "--reset", "set the counters to zero first")
 
@@ -147,7 +150,7 @@ def parser() -> argparse.ArgumentParser:
     )
     merge.add_argument("files", metavar="FILE", nargs="+")
 
-    _remote(_command(commands, "remote", "", "manage the shared store in PROGCACHE_REMOTE", "init"))
+    _remote(_command(commands, "remote", "", "manage the shared store", "init"))
     keygen = _command(commands, "keygen", "sharing:keygen", "make a signing key pair", "ci.key")
     keygen.add_argument(
         "file", metavar="FILE", help="the private key's file; the public key goes to FILE.pub"

@@ -12,6 +12,7 @@ from progcache import settings
 from progcache.cli import FILLING_THE_STORE, OK, output, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
+from progcache.settings import parsers
 from progcache.store.upkeep import Upkeep
 from progcache.store.write import Store
 from progcache.values import reasons
@@ -25,7 +26,8 @@ def local_store(repair: bool = False) -> Store:
     store = Store(settings.load(), patient=True, may_repair=repair)
     places = (Path(store.directory), *Path(store.directory).parents)
     if any(os.path.exists(place) and not os.path.isdir(place) for place in places):
-        raise Error(f"a file is in the way of {store.directory}; change PROGCACHE_DIR")
+        setting = store.settings.named("directory")
+        raise Error(f"a file is in the way of {store.directory}; change {setting}")
     with Faults().guard(quiet=True):
         store.catch_up()
     return store
@@ -75,12 +77,12 @@ def say_own_binaries(store: Store) -> None:
 
 def age(arguments: Namespace) -> float | None:
     given = arguments.older_than
-    return None if given is None else settings.parse_duration(given, "--older-than")
+    return None if given is None else parsers.parse_duration(given, "--older-than")
 
 
 def seconds_in(timeout: str) -> float:
     bare = timeout.strip().replace(".", "", 1).isdecimal()
-    if seconds := settings.parse_duration(float(timeout) if bare else timeout, "--timeout"):
+    if seconds := parsers.parse_duration(float(timeout) if bare else timeout, "--timeout"):
         return seconds
     raise BadValue("--timeout must be more than zero")
 

@@ -25,7 +25,7 @@ from progcache.remote.bundle import Bundle
 from progcache.remote.client import Line
 from progcache.remote.tier import Tier
 from progcache.remote.urls import destination_of, open_signer, open_tier
-from progcache.settings import Trusted
+from progcache.settings.parsers import Trusted
 from progcache.store.catalog import Catalog
 from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
@@ -206,10 +206,12 @@ def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
 
 def _store(chosen: settings.Settings) -> Iterator[Check]:
     if chosen.disabled:
-        yield Check("settings", "note", "PROGCACHE_DISABLE is set", "Unset it to use the cache.")
+        yield Check("settings", "note", chosen.why_disabled, "Unset it to use the cache.")
+    if chosen.exclude:
+        yield Check("settings", "note", f"not cached, as you asked: {', '.join(chosen.exclude)}")
     if not chosen.background:
         advice = "Uploads, and what the worker makes, then need `progcache wait` or `run --wait`."
-        yield Check("settings", "note", "PROGCACHE_BACKGROUND is off", advice)
+        yield Check("settings", "note", f"{chosen.named('background')} is off", advice)
     if os.getenv("PYOPENCL_NO_CACHE"):
         advice = "Unless it is set to false, `run` and `install()` cache no pyopencl build."
         yield Check("settings", "note", "PYOPENCL_NO_CACHE is set", advice)
@@ -283,13 +285,14 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
         return tier.may_write(), tier.hindrance(), tier.count(), tier.doubt()
 
     if url := chosen.remote:
-        line = Line(open_tier(url))
+        line = Line(open_tier(url, chosen.remote_readonly))
         writable, hindrance, count, doubt = line.call(look, limits.DOCTOR_WAIT_SECONDS)
         if hindrance:
             raise Error(f"uploads are waiting: {hindrance}")
         rights = "read and write" if writable else "only read"
         held = "it does not list its entries" if count is None else output.entries(count)
-        yield Check("shared store", "ok", f"{held}; you may {rights}")
+        why = f", as {chosen.named('remote_readonly')} is set" * chosen.remote_readonly
+        yield Check("shared store", "ok", f"{held}; you may {rights}{why}")
         if doubt or count == 0:
             advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
             yield Check("shared store", "note", doubt or f"{line.tier.name} is empty", advice)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from typing import Any
 
-from progcache import drivers, limits, settings
+from progcache import drivers, limits
 from progcache.cli import OK, output
 from progcache.cli.common import local_store
 from progcache.remote.bundle import Bundle
+from progcache.settings import parsers
 from progcache.store.catalog import Catalog
 from progcache.values.record import Listed
 from progcache.values.text import duration
@@ -30,7 +31,7 @@ def entries(arguments: Namespace) -> int:
     if arguments.bundle is None:
         catalog = local_store().catalog
         return show(arguments, catalog.listing(arguments.pattern), catalog)
-    with closing(Bundle(settings.absolute(arguments.bundle, "--bundle"))) as bundle:
+    with closing(Bundle(parsers.absolute(arguments.bundle, "--bundle"))) as bundle:
         catalog = Catalog(bundle)
         return show(arguments, catalog.listing(arguments.pattern), catalog, ("Hits", "Used"))
 

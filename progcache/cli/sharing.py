@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import closing
 
-from progcache import settings
 from progcache.cli import OK, listing, output
 from progcache.cli.common import (
     age,
@@ -18,11 +17,12 @@ from progcache.cli.common import (
     show_totals,
 )
 from progcache.cli.wait import finish_pending
-from progcache.errors import BadValue
+from progcache.errors import BadValue, Error
 from progcache.remote import transfer, upkeep
 from progcache.remote.tier import Tier
 from progcache.remote.urls import destination_of, open_signer, open_tier
-from progcache.settings import absolute, load
+from progcache.settings import load, parsers
+from progcache.settings.parsers import absolute
 from progcache.store.read import FORMAT
 
 
@@ -86,7 +86,7 @@ def keygen(arguments: Namespace) -> int:
 
 
 def remote_init(arguments: Namespace) -> int:
-    with _shared() as shared:
+    with _shared(writes=True) as shared:
         shared.init()
     if arguments.json:
         output.as_json({"format": FORMAT})
@@ -96,7 +96,7 @@ def remote_init(arguments: Namespace) -> int:
 
 
 def remote_push(arguments: Namespace) -> int:
-    with _shared() as shared:
+    with _shared(writes=True) as shared:
         store = local_store()
         destination, signer = destination_of(store.settings), open_signer(store.settings)
         finish_pending(store, matching(store, arguments.pattern))
@@ -134,7 +134,7 @@ def remote_stats(arguments: Namespace) -> int:
 
 def remote_purge(arguments: Namespace) -> int:
     given, unused = arguments.max_size, age(arguments)
-    size = None if given is None else settings.parse_size(given, "--max-size")
+    size = None if given is None else parsers.parse_size(given, "--max-size")
     has_condition = bool(arguments.pattern.strip("*/")) or size is not None or unused is not None
     if has_condition and arguments.all:
         raise BadValue("--all removes every entry, so it takes no pattern, age or size")
@@ -143,15 +143,17 @@ def remote_purge(arguments: Namespace) -> int:
             "that would empty the shared store for everyone; give a pattern, --older-than or "
             "--max-size, or --all if you mean it"
         )
-    with _shared() as shared:
+    with _shared(writes=not arguments.dry_run) as shared:
         purged = upkeep.purge(shared, arguments.pattern, unused, size, arguments.dry_run)
         if not purged.entries and not any(shared.listing(arguments.pattern)):
             nothing_matches(arguments.pattern)
     return show_purged(arguments, purged)
 
 
-def _shared() -> closing[Tier]:
-    url = settings.load().remote
-    if url is None:
-        raise BadValue(f"set PROGCACHE_REMOTE to {settings.KINDS_OF_REMOTE}")
-    return closing(open_tier(url))
+def _shared(writes: bool = False) -> closing[Tier]:
+    chosen = load()
+    if chosen.remote is None:
+        raise BadValue(f"set PROGCACHE_REMOTE to {parsers.KINDS_OF_REMOTE}")
+    if writes and chosen.remote_readonly:
+        raise Error(f"{chosen.named('remote_readonly')} is set, so the shared store is not changed")
+    return closing(open_tier(chosen.remote, chosen.remote_readonly))

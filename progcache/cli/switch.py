@@ -8,39 +8,67 @@ import site
 import sys
 import sysconfig
 from argparse import Namespace
+from importlib.util import cache_from_source
 
+from progcache import settings
 from progcache.cli import OK, output, say
-from progcache.cli.run import BOOT, door_variables, settled_paths
+from progcache.cli.run import BOOT, door_variables
+from progcache.cli.run.python import other_on_path
 from progcache.errors import BadValue, Error
-from progcache.system.files import Draft
+from progcache.system.files import Draft, content_of
 
-_NAME = "progcache-enabled.pth"
-# The .pth line imports only the boot file, since importing the package would slow down every
-# start of Python. `site` may run the line twice.
-_LINE = "import os, sys; 'progcache_boot' in sys.modules or not os.path.exists({0}) or exec({1})\n"
-_LOAD = (
-    "sys.path.insert(0, os.path.dirname({0})); import progcache_boot; del sys.path[0]; "
-    "progcache_boot.wait_for_pyopencl()"
-)
+# `enable` writes a module, and two files that make Python call it. Python reads the .start file
+# from 3.15, and ignores the import in the .pth file from 3.18.
+_MODULE, _PTH, _START = "progcache_enabled.py", "progcache-enabled.pth", "progcache-enabled.start"
+# It imports only the boot file, since importing the package would slow down every start of Python.
+_MODULE_TEXT = """\
+# `progcache enable` wrote this file, and `progcache disable` removes it.
+import os
+import sys
+
+BOOT = {}
+
+
+def start():
+    if "progcache_boot" not in sys.modules and os.path.exists(BOOT):
+        sys.path.insert(0, os.path.dirname(BOOT))
+        try:
+            import progcache_boot
+        finally:
+            del sys.path[0]
+        progcache_boot.wait_for_pyopencl()
+"""
 
 
 def enable(arguments: Namespace) -> int:
-    path = _files()[0]
-    try:
-        with Draft(path) as draft:  # a Python that starts meanwhile must not read half a line
-            draft.write(_line().encode("ascii"))
-            os.chmod(draft.path, 0o644)
-            draft.put_in_place()
-    except OSError as error:
-        raise Error(
-            f"cannot write {path}: {error.strerror}; ask the environment's owner, "
-            'or use `eval "$(progcache env)"`'
-        ) from None
-    return _tell(arguments, path)
+    for name, text in (
+        (_MODULE, _MODULE_TEXT.format(ascii(_boot_file()))),
+        (_PTH, "import progcache_enabled; progcache_enabled.start()\n"),
+        (_START, "progcache_enabled:start\n"),
+    ):
+        path = os.path.join(_folders()[0], name)
+        try:
+            with Draft(path) as draft:  # a Python that starts meanwhile must not read half a file
+                draft.write(text.encode("ascii"))
+                os.chmod(draft.path, 0o644)
+                draft.put_in_place()
+        except OSError as error:
+            raise Error(
+                f"cannot write {path}: {error.strerror}; ask the environment's owner, "
+                'or use `eval "$(progcache env)"`'
+            ) from None
+    _tell(arguments)
+    if theirs := other_on_path():
+        say(
+            f"that does not cover {theirs}, the Python on your PATH. For that one, use "
+            '`eval "$(progcache env)"`, or install progcache there and run '
+            "`python -m progcache enable`"
+        )
+    return OK
 
 
 def disable(arguments: Namespace) -> int:
-    for path in filter(os.path.exists, _files()):
+    for path in _existing(_START, _PTH, _MODULE, cache_from_source(_MODULE)):
         try:
             os.unlink(path)
         except OSError as error:
@@ -48,16 +76,14 @@ def disable(arguments: Namespace) -> int:
                 f"cannot remove {path}: {error.strerror}; ask the environment's owner, "
                 "or set PROGCACHE_DISABLE=1"
             ) from None
-    return _tell(arguments, _files()[0])
+    _tell(arguments)
+    return OK
 
 
 def is_enabled() -> bool:
-    """Whether a .pth file names this installation. One for a moved installation does nothing."""
-    for path in filter(os.path.exists, _files()):
-        with open(path, encoding="ascii", errors="replace") as file:
-            if ascii(_boot_file()) in file.read():
-                return True
-    return False
+    """Whether the files name this installation. Those for a moved installation do nothing."""
+    boot = ascii(_boot_file()).encode()
+    return any(boot in content_of(path) for path in _existing(_MODULE, _PTH))
 
 
 def state(enabled: bool) -> str:
@@ -67,11 +93,17 @@ def state(enabled: bool) -> str:
 
 
 def env(arguments: Namespace) -> int:
-    paths = settled_paths("directory", "bundles", "log_file")  # the others may hold a secret
-    if paths is None:
-        raise BadValue("env cannot turn the cache on while PROGCACHE_DISABLE is set")
+    chosen = settings.load(for_builds=True)
+    if chosen.disabled and not chosen.mistakes:
+        raise BadValue(f"env cannot turn the cache on: {chosen.why_disabled}")
+    for warning in settings.new_warnings(chosen):
+        say(warning)
     variables, obstacle = door_variables()
-    variables |= {name: path for name, path in paths.items() if path != os.environ[name]}
+    # Each program reads config.toml itself, so that an edit counts at once in this shell too.
+    anchored = ("config_file", "directory", "bundles", "log_file")  # the others may hold a secret
+    for name, path in settings.as_variables(chosen, *anchored).items():
+        if os.getenv(name, "").strip() not in ("", path):
+            variables[name] = path
     if obstacle:
         say(f"only pyopencl's builds are cached: {obstacle}")
     if arguments.json:
@@ -82,27 +114,26 @@ def env(arguments: Namespace) -> int:
     return OK
 
 
-def _files() -> list[str]:
-    """The .pth file's possible paths. `enable` writes the first, where progcache is installed."""
+def _folders() -> list[str]:
+    """Where the files may be. `enable` writes to the first, where progcache is installed."""
     folders = [sysconfig.get_path("purelib")]
     if site.ENABLE_USER_SITE and (own := site.getusersitepackages()):
         folders.insert(0 if BOOT.startswith(own + os.sep) else 1, own)
-    return [os.path.join(folder, _NAME) for folder in folders]
+    return folders
+
+
+def _existing(*names: str) -> list[str]:
+    paths = (os.path.join(folder, name) for folder in _folders() for name in names)
+    return list(filter(os.path.exists, paths))
 
 
 def _boot_file() -> str:
     return os.path.join(BOOT, "progcache_boot.py")
 
 
-def _line() -> str:
-    path = ascii(_boot_file())
-    return _LINE.format(path, ascii(_LOAD.format(path)))
-
-
-def _tell(arguments: Namespace, path: str) -> int:
-    enabled = is_enabled()
+def _tell(arguments: Namespace) -> None:
+    enabled, file = is_enabled(), os.path.join(_folders()[0], _PTH)
     if arguments.json:
-        output.as_json({"enabled": enabled, "file": path})
+        output.as_json({"enabled": enabled, "file": file, "environment": sys.prefix})
     else:
         output.say(f"progcache is {state(enabled)}")
-    return OK

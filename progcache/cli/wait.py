@@ -95,7 +95,7 @@ def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
         elif not tasks & {BUILD, upload_kind(launcher.destination)}:
             why = (
                 "upload",
-                "set PROGCACHE_REMOTE as it was set for the program that built this entry",
+                "set PROGCACHE_REMOTE, with the right to write, as for the program that built it",
             )
         elif guard.problem:
             reason = reasons.WORKER_FAILED if BUILD in tasks else reasons.REMOTE_DOWN

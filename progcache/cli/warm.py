@@ -27,6 +27,7 @@ from progcache.opencl import devices
 from progcache.remote.bundle import Bundle
 from progcache.remote.urls import destination_of
 from progcache.values import reasons
+from progcache.values.request import is_excluded
 from progcache.values.text import duration
 from progcache.worker import recipes
 from progcache.worker.builder import run_all
@@ -54,6 +55,7 @@ def warm(arguments: Namespace) -> int:
     bundles = [Bundle(path, chosen.trusted_keys) for path in chosen.bundles]
     planned = recipes.plan(store, bundles, arguments.pattern, destination_of(chosen))
     planned += _registered(registry, arguments.pattern, destination_of(chosen))
+    planned = [each for each in planned if not is_excluded(chosen.exclude, each.label)]
     if not planned and not devices.all_devices():
         raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
     store.ensure()

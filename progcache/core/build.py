@@ -11,7 +11,7 @@ from progcache.key import Key
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
 from progcache.values.entry import Entry
-from progcache.values.request import BuildRequest, Site
+from progcache.values.request import BuildRequest, Site, is_excluded
 from progcache.values.verdict import Place, Uncacheable, Verdict
 
 P = TypeVar("P")  # a door's handle of a program
@@ -38,6 +38,7 @@ class Build(NamedTuple):
     equivalents: Equivalents | None = None
     site: Site = Site()
     direct_caller: str = ""  # the package that called pyopencl, which the first release's keys have
+    exclude: tuple[str, ...] = ()  # the patterns of that setting
 
     @property
     def options(self) -> bytes:
@@ -48,6 +49,7 @@ class Build(NamedTuple):
 
     def keys(self, scan: bool = True) -> Keys:
         """Returns a key for each device. Raises Uncacheable if no key would be sound."""
+        self.check_name(b"")
         if self.bypass and self.bypass.reason:
             raise Uncacheable(self.bypass.reason, self.bypass.detail)
         if self.request.step == "link" and self.request.executable:
@@ -65,6 +67,11 @@ class Build(NamedTuple):
                 )
             keys.append(by_identity[identity.digest])
         return tuple(keys)
+
+    def check_name(self, kernels: bytes) -> None:
+        """Raises Uncacheable if it is excluded. Until its kernels are known, a name is a guess."""
+        if self.exclude and is_excluded(self.exclude, self.request.label_given(kernels)):
+            raise Uncacheable(reasons.EXCLUDED)
 
     def check_again(self) -> None:
         """Raises Uncacheable if `keys` now would, apart from the source and its headers."""

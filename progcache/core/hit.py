@@ -1,6 +1,8 @@
 """The hit path. Every build starts here: its keys are made, its entries loaded, its result counted.
 
 What this file imports only reads the database. It reaches the code that writes through `miss_path`.
+A hit does that only to fold in a full journal, to restart overdue work, to store PoCL's released
+programs, or to diagnose a store that cannot be read.
 """
 
 from __future__ import annotations
@@ -138,6 +140,8 @@ class Flow:
     def _obtain(self, build: Build, compiler: Compiler[P], ready: Ready | None) -> Result[P]:
         if self.settings.disabled:
             build = build._replace(bypass=reasons.DISABLED.bypass())
+        elif self.settings.exclude and not (build.bypass and build.bypass.reason in HANDS_OFF):
+            build = build._replace(exclude=self.settings.exclude)
         lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
         for keys in lookup.candidates():
             if hit := (ready and ready.take(build, keys)) or lookup.search(keys, self.local):
@@ -289,6 +293,7 @@ class Lookup(Generic[P]):
         return None
 
     def _load(self, keys: Keys, entries: list[Entry]) -> Result[P] | None:
+        self.build.check_name(entries[0].kernels)
         best = [entry.machine_code or entry.binary for entry in entries]
         program = load_binaries(self.build, self.compiler, entries, best)
         if program is None and any(entry.machine_code for entry in entries):

@@ -18,7 +18,7 @@ from progcache.store.write import Store
 from progcache.system import report
 from progcache.system.processes import spare_cores
 from progcache.values.entry import Entry, may_run
-from progcache.values.recipe import Recipe
+from progcache.values.recipe import ONLY_READ, Recipe
 from progcache.values.record import Label, Origin, Record
 from progcache.values.request import Files
 from progcache.values.text import printable
@@ -31,7 +31,8 @@ class Keeper:
     def __init__(self, store: Store, build: Build, place: int, key: Key, destination: str) -> None:
         """`destination` names the shared store that the entry is meant for, if there is one."""
         self._store, self._build, self._place, self._key = store, build, place, key
-        self.upload_to = self._destination = destination
+        self._destination = destination
+        self.upload_to = "" if destination.startswith(ONLY_READ) else destination
         self.refusals = 0  # how many binaries in a row have failed for this key
         self.last_used: float | None = None  # None means now
         self.in_full = False  # whether the user asks PoCL for this program's binary

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
 _NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, *reasons.NOTHING_TO_CACHE)
+_NO_SURPRISE = (reasons.INTERNAL_ERROR, reasons.EXCLUDED)  # warned of already, or asked for
 # Misses that are likely to come again in every run.
 _RECURRING = (
     *(reasons.HEADERS_VANISHED, reasons.DEVICE_MISSING),
@@ -85,7 +86,7 @@ class Misses:
         module, name = request.shown_module, request.shown_name(result.kernels)
         # A bypass also skips pyopencl's own cache, so it may be slower than without progcache.
         slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
-        if (slow and verdict.reason is not reasons.INTERNAL_ERROR) or verdict.reason in _RECURRING:
+        if (slow and verdict.reason not in _NO_SURPRISE) or verdict.reason in _RECURRING:
             self.faults.warn_once(
                 verdict.reason,
                 f"{module}/{name} is not cached, and took {result.compile_seconds:.1f} s to "
@@ -203,6 +204,7 @@ class Miss(Generic[P]):
         kernels = self._kernels_of(compiled)
         with self._guard:
             if sound_keys:
+                self._build.check_name(kernels)
                 compiled.check()
                 keys = sound_keys
                 if lookup.refused:  # the source compiled, so the refused binary was at fault

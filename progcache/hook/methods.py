@@ -47,7 +47,7 @@ def apply() -> None:
         _take_out()
     elif installed[0]._settings.disabled:
         _take_out()
-        report.step_aside("PROGCACHE_DISABLE is set")
+        report.step_aside(installed[0]._settings.why_disabled)
     elif problem := _put_in(installed[0]):
         report.step_aside(problem)
         installed[0]._faults.warn_once(

@@ -38,6 +38,7 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
         name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])
         for name in (LOADERS_LISTS if is_usual else [LAYERS_VARIABLE])
     } | {
+        # How to start the helper. It gets no other PYTHON* or LD_* variable from the program.
         "_PROGCACHE_PYTHON": sys.executable,
         "_PROGCACHE_IMPORTS": import_path(),
         "_PROGCACHE_LIBRARIES": f"LD_LIBRARY_PATH={libraries}" if libraries else "",

@@ -88,9 +88,10 @@ class Door:
             self._log = ProgramsLog(chosen, program)
             self._flow = Flow(chosen, Faults(chosen.strict, self._log), owner=program)
         except Error as error:
-            self._flow, self._log = error, ProgramsLog(settings.load_valid(), program)
+            chosen = settings.load_valid()
+            self._flow, self._log = error, ProgramsLog(chosen, program)
             self._log.complain(f"{error}; carrying on without the cache")
-        for complaint in settings.misspellings():
+        for complaint in settings.new_warnings(chosen):
             self._log.complain(complaint)
 
     def serve(self, channel: Channel) -> None:

@@ -1,4 +1,21 @@
-"""The messages between the helper and the layer. c/message.h is the other end."""
+"""The messages between the helper and the layer. c/message.h is the other end.
+
+Each build has a socket of its own. A message is three 32-bit numbers (the protocol, the kind and
+the body's size) and a body of numbers and sized strings. The layer sends BEGIN, which describes
+the call, and a REPLY to each of these orders:
+
+ASK            put queries to a device, a program or a kernel
+LOAD           make a program from binaries
+COMPILE        make the program's own call, with these options
+COMPILE_INPUT  build one more program from source, such as an input of this link
+EXPORT         hand over the binary, quick or full
+FIND_SLOT      tell whether this PoCL can give a quick binary
+MEMORY_MAP     hand over /proc/self/maps, which shows the driver's libraries
+CALLERS        name the library of each frame on the stack
+PRINT          write a line of the log
+
+The helper sends WAIT every second, and ends with DONE, which has the answers to replay.
+"""
 
 from __future__ import annotations
 

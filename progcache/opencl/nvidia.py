@@ -1,4 +1,10 @@
-"""Asks NVIDIA's CUDA driver for machine code (cubins) and compute modes. No toolkit is needed."""
+"""Asks NVIDIA's CUDA driver for machine code (cubins) and compute modes. No toolkit is needed.
+
+The first choice is the cubin that the driver leaves in a scratch cache, since that is the code of
+a source build. The driver's linker comes second: it lays out __local arrays differently, and its
+cubin is refused for kernels that have one. NVIDIA documents neither way, so a cubin is loaded and
+compared before it is stored, and a hit falls back to the PTX.
+"""
 
 from __future__ import annotations
 

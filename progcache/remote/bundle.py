@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from progcache.limits import Backoff
-from progcache.settings import Trusted
+from progcache.settings.parsers import Trusted
 from progcache.store.connection import connect
 from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage, sqlite_says
 from progcache.system.forks import ForkAware

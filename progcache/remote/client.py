@@ -127,10 +127,9 @@ class Client(ForkAware):
                 self._lines = [line for line in self._lines if line.is_stuck or line.leases]
                 if len(self._lines) >= limits.REMOTE_STUCK_REQUESTS:
                     raise Fault(reasons.REMOTE_DOWN, f"{self.name} still does not answer")
-                self._lines = [
-                    *self._lines,
-                    Line(open_tier(self._settings.remote or ""), self._owner),
-                ]
+                chosen = self._settings
+                tier = open_tier(chosen.remote or "", chosen.readonly or chosen.remote_readonly)
+                self._lines = [*self._lines, Line(tier, self._owner)]
                 self.name = self._lines[-1].tier.name
             return self._lines[-1]
 

@@ -36,7 +36,8 @@ class Folder(Objects):
     def may_write(self) -> bool:
         """Does not create the folder, because its name may be mistyped."""
         self._check_folder()
-        return os.access(self._path, os.W_OK) or not os.path.exists(self._path)
+        has_right = os.access(self._path, os.W_OK) or not os.path.exists(self._path)
+        return has_right and not self.is_readonly
 
     def doubt(self) -> str | None:
         parent, name = os.path.split(self._path)

@@ -23,7 +23,8 @@ from progcache.system.files import draft_name
 from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.values.entry import Entry
-from progcache.values.record import Listed, Record, matches
+from progcache.values.record import Listed, Record
+from progcache.values.request import matches
 from progcache.values.verdict import Fault
 
 A = TypeVar("A")
@@ -88,7 +89,7 @@ class Objects(Tier):
                 hint = Pool(1).submit(partial(self._hint, key))  # in parallel with the entry
                 if found := self._entry(key):
                     found = found._replace(hint=b"" if hint.exception() else hint.result())
-        if found:
+        if found and not self.is_readonly:
             self._note_use(ENTRY.format(key))
         return found
 
@@ -118,7 +119,7 @@ class Objects(Tier):
         return [key for each in self._list() if (key := _key_of(each.name, "entry"))][:most]
 
     def count(self) -> int | None:
-        if not self._check_marker() and not self.may_write():
+        if not self._check_marker() and not self.is_readonly and not self.may_write():
             raise self._fault(
                 "nothing has been shared there, and you may not write to it; is it mistyped?"
             )
@@ -131,6 +132,8 @@ class Objects(Tier):
 
     def may_write(self) -> bool:
         """Finds out by writing, so only commands call this. An upload simply tries."""
+        if self.is_readonly:
+            return False
         with suppress(Denied):
             persistently(self._put_marker)
             if not self._has_written:

@@ -22,7 +22,8 @@ from progcache.remote.urls import is_loopback
 from progcache.store.read import FORMAT
 from progcache.values import reasons
 from progcache.values.entry import Entry, provenance_in
-from progcache.values.record import Listed, Record, matches
+from progcache.values.record import Listed, Record
+from progcache.values.request import matches
 from progcache.values.verdict import Fault
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's clock; clients' may differ
@@ -243,6 +244,7 @@ class Postgres(Tier):
         ((needed, privileged, standby, read_only, *sees),) = connection.execute(_RIGHTS)
         if not str(needed).isdecimal() or int(needed) > FORMAT:
             raise Fault(reasons.REMOTE_DOWN, f"{self.name} has format {needed}; upgrade progcache")
+        privileged = privileged and not self.is_readonly
         # A role limited to read-only transactions is a plain reader. A standby is a fault.
         self._rights = (privileged and (standby or not read_only), not read_only)
         self._writes = all(self._rights)

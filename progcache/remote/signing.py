@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack, suppress
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from progcache.errors import BadValue, Error
-from progcache.settings import PUBLIC_KEY_PREFIX, Trusted, key_file_text
+from progcache.errors import Error
+from progcache.settings.parsers import PUBLIC_KEY_PREFIX, Trusted
 from progcache.values import reasons
 from progcache.values.entry import Entry, digest, may_run, untrusted
 from progcache.values.record import Record
@@ -20,22 +20,9 @@ _PUBLIC_LENGTH = 32  # a stored signature begins with the public key, of this le
 
 class Signer:
     def __init__(self, path: str, trusted: Trusted = None) -> None:
-        from cryptography.hazmat.primitives import serialization  # slow, and no reader needs it
+        from progcache.settings.private_keys import private_key  # slow, and no reader needs it
 
-        text, private = key_file_text(path, "PROGCACHE_SIGNING_KEY"), None
-        is_of_openssh = "OPENSSH PRIVATE KEY" in text
-        load = (
-            serialization.load_ssh_private_key
-            if is_of_openssh
-            else serialization.load_pem_private_key
-        )
-        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            private = load(text.encode(), None)
-        if not isinstance(private, Ed25519PrivateKey):
-            raise BadValue(
-                f"PROGCACHE_SIGNING_KEY: {path} is not an Ed25519 private key without a "
-                "passphrase; `progcache keygen` makes one"
-            )
+        private = private_key(path)
         self._private, self._public = private, private.public_key().public_bytes_raw()
         self._trusted = (self._public, *(trusted or ()))
 

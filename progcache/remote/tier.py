@@ -52,6 +52,7 @@ class Tier(ABC):
 
     name: str
     has_leases = False
+    is_readonly = False  # by the user's wish: then no read and no probe writes anything
     moved = 0.0  # the monotonic time at which a transfer last made progress
     _unnoted = 0  # bytes that have arrived since `moved` was set
 

@@ -17,7 +17,7 @@ from progcache import limits
 from progcache.errors import Error
 from progcache.remote.bundle import APPLICATION_ID, Bundle
 from progcache.remote.tier import portable
-from progcache.settings import Trusted
+from progcache.settings.parsers import Trusted
 from progcache.store import format_1
 from progcache.store.catalog import Catalog
 from progcache.store.connection import connect

@@ -15,6 +15,7 @@ from progcache.remote.tier import Tier
 from progcache.settings import Settings, as_variables
 from progcache.values import reasons
 from progcache.values.entry import digest
+from progcache.values.recipe import ONLY_READ
 from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ _FILE_VARIABLES = (
 )
 
 
-def open_tier(url: str) -> Tier:
+def open_tier(url: str, readonly: bool = False) -> Tier:
     """Returns the tier for this URL. It does not connect until it is used."""
     module, name = _kind_of(url).split(".")
     if module in ("web", "s3") and (spec := find_spec("http")) and spec.parent != "http":
@@ -65,6 +66,7 @@ def open_tier(url: str) -> Tier:
         extra = "postgres" if module == "postgres" else "cloud"
         words = f"the shared store needs {error.name or 'its library'}: install progcache[{extra}]"
         raise Fault(reasons.REMOTE_DOWN, words) from None
+    tier.is_readonly = readonly
     return tier
 
 
@@ -85,7 +87,7 @@ def destination_of(chosen: Settings) -> str:
         _DATABASE_SECRETS if kind.startswith(("post", "folder")) else _WEB_SECRETS, r"\1\2", url
     )
     parts = (shown, *where.values(), *filter(None, [chosen.signing_key]))
-    return digest(*map(os.fsencode, parts))[:16]
+    return ONLY_READ * chosen.remote_readonly + digest(*map(os.fsencode, parts))[:16]
 
 
 def has_expiring_token(url: str | None) -> bool:
@@ -94,7 +96,7 @@ def has_expiring_token(url: str | None) -> bool:
 
 def shared_store_variables(chosen: Settings) -> dict[str, str]:
     """Returns the variables that give our processes the same destination from another directory."""
-    return _files_named() | as_variables(chosen, "remote", "signing_key")
+    return _files_named() | as_variables(chosen, "remote", "remote_readonly", "signing_key")
 
 
 def open_signer(chosen: Settings) -> Signer | None:

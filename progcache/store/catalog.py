@@ -11,13 +11,14 @@ from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from progcache import limits
-from progcache.settings import Trusted
+from progcache.settings.parsers import Trusted
 from progcache.store import format_1
 from progcache.store.read import ENTRY_COLUMNS, Readable
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.recipe import Recipe
-from progcache.values.record import Label, Listed, Record, matches
+from progcache.values.record import Label, Listed, Record
+from progcache.values.request import matches
 from progcache.values.text import printable
 from progcache.values.verdict import Reason, Untrusted
 

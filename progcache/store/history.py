@@ -17,8 +17,7 @@ from progcache.store.files import is_stamped
 from progcache.store.journal import JOURNAL, OLD_JOURNAL
 from progcache.store.read import Readable
 from progcache.values import reasons
-from progcache.values.record import matches
-from progcache.values.request import Site
+from progcache.values.request import Site, matches
 from progcache.values.text import printable
 from progcache.values.verdict import PLACES, Verdict
 

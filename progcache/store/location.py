@@ -21,7 +21,7 @@ _NETWORK_TYPES = (
 
 def store_directory(chosen: str | None) -> str:
     """On a network file system SQLite's locks are unreliable, so each host has its own store."""
-    directory = chosen or _default_directory()
+    directory = chosen or default_directory()
     if _is_shared_by_hosts(directory):
         import socket
 
@@ -40,7 +40,7 @@ def _is_shared_by_hosts(directory: str) -> bool:
     return is_unc or is_on_network(real, mount_table())
 
 
-def _default_directory() -> str:
+def default_directory() -> str:
     directory = os.path.join(user_caches(os.getenv("XDG_CACHE_HOME")), "progcache")
     if sys.platform != "linux" or not os.path.isabs(os.getenv("HOME", "")):
         import platformdirs  # only here: it usually gives the path above, and would slow every hit

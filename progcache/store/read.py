@@ -13,7 +13,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from progcache import limits
-from progcache.settings import Settings, Trusted
+from progcache.settings import Settings
+from progcache.settings.parsers import Trusted
 from progcache.store import location
 from progcache.store.connection import Connection
 from progcache.system.files import LOCKLESS_SQLITE

@@ -154,7 +154,9 @@ class Writer(Reader):
         """Every write goes through here."""
         if self.readonly:
             why = (
-                "PROGCACHE_READONLY is set" if self.settings.readonly else "you may not write there"
+                f"{self.settings.named('readonly')} is set"
+                if self.settings.readonly
+                else "you may not write there"
             )
             raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
         if not is_sqlite_recent():

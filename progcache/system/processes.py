@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from progcache import limits
+from progcache import limits, settings
 from progcache.system.environment import without_our_layer
 from progcache.system.files import WINDOWS
 from progcache.system.imports import import_path
@@ -104,10 +104,10 @@ def python_command(module: str, *arguments: object) -> list[str]:
 
 
 def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment without progcache's settings, hook and layer, for a process of our own."""
+    """The environment without our settings and their files, hook and layer, for our own process."""
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
-    return without_our_layer(kept) | this_python()[1]
+    return without_our_layer(kept) | settings.WITHOUT_FILES | this_python()[1]
 
 
 def spare_cores() -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128
 
-from progcache.settings import PUBLIC_KEY_PREFIX, Trusted
+from progcache.settings.parsers import PUBLIC_KEY_PREFIX, Trusted
 from progcache.values import reasons
 from progcache.values.verdict import Untrusted
 

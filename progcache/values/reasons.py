@@ -34,6 +34,7 @@ FOREIGN_INPUT = Reason("foreign-input", "an input of the link has no key")
 
 # Bypasses because the build is not one that progcache caches
 DISABLED = Reason("disabled", "caching is turned off")
+EXCLUDED = Reason("excluded", "the setting `exclude` names it")
 PASS_THROUGH = Reason("pass-through", "there was nothing to compile")
 OWN_BINARY = Reason("own-binary", "the program loaded a binary of its own, and gave no source")
 BUILD_FAILED = Reason("build-failed", "the driver refused the source or the options")

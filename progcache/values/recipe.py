@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from progcache.values.request import BuildRequest, Files
 
+ONLY_READ = "read-"  # begins the `destination` of a shared store that gets no uploads
+
 
 class Recipe(NamedTuple):
     request: BuildRequest

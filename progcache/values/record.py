@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from progcache import limits
@@ -108,9 +107,3 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def matches(pattern: str, module: str, name: str) -> bool:
-    """Whether a glob over module/name, or a module's bare name, selects this program."""
-    label = f"{module}/{name}"
-    return pattern in ("*", module, label) or fnmatchcase(label, pattern)

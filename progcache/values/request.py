@@ -91,6 +91,20 @@ class Site(NamedTuple):
 TEST_VARIABLE = "PYTEST_CURRENT_TEST"
 
 
+def matches(pattern: str, module: str, name: str) -> bool:
+    """Whether a glob over module/name, or a module's bare name, selects this program."""
+    from fnmatch import fnmatchcase  # most hits need no pattern
+
+    label = f"{module}/{name}"
+    return pattern in ("*", module, label) or fnmatchcase(label, pattern)
+
+
+def is_excluded(patterns: tuple[str, ...], label: str) -> bool:
+    """Letter case does not count here, so that a slip never caches what was to be left out."""
+    module, _, name = label.lower().partition("/")
+    return any(matches(pattern.lower(), module, name) for pattern in patterns)
+
+
 def _demangled(name: str) -> str:
     """The last word of a C++ name before its template arguments. SYCL names its kernels so."""
     word, at = name, 0

@@ -14,6 +14,7 @@ from progcache.core.faults import Faults
 from progcache.drivers import LIBRARY_VARIABLE
 from progcache.store.write import Store
 from progcache.system.processes import spare_cores
+from progcache.values.request import is_excluded
 from progcache.worker import builder, store_in_arguments
 from progcache.worker.jobs import Job, RunAhead, recipe_in
 
@@ -25,6 +26,12 @@ def main() -> None:
         processes = builder.builders_for(spare_cores())
         with store.lock(launch.AHEAD_LOCK) as lock:
             if processes and lock.acquire():
+                excluded = {
+                    each.key
+                    for each in store.catalog.listing_of(keys)
+                    if is_excluded(store.settings.exclude, f"{each.module}/{each.name}")
+                }
+                keys = [key for key in keys if key not in excluded]
                 jobs = [partial(_job, store, key, identity, library, destination) for key in keys]
                 # The program compiles too. Its share goes last, and is built here if time allows.
                 its_share = jobs[:: processes + 1]

@@ -1,4 +1,8 @@
-"""The worker: one process for each store, which builds pending entries' binaries, then exits."""
+"""The worker: one process for each store, which builds pending entries' binaries, then exits.
+
+It takes up a recipe once the program has exited or is quiet, so that it slows no program. When
+somebody waits, it starts at once and adds builders, up to the number of cores.
+"""
 
 from __future__ import annotations
 

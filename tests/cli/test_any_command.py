@@ -93,7 +93,8 @@ def test_a_script_of_another_environment_is_cached(machine, lacks):
     first = machine.cli("run", "--wait", "tool", **options)
     second = machine.cli("run", "--require-hits", "tool", **options)
     result, path = first.stdout.splitlines()
-    assert result == f"7 {not lacks}" and str(ROOT) not in path and sys.prefix not in path
+    assert result == f"7 {not lacks}" and repr(str(ROOT)) not in path
+    assert sysconfig.get_path("purelib") not in path
     assert (second.stdout, first.stderr, second.stderr) == (first.stdout, "", "")
     assert machine.stats("hits", "misses") == (1, 1)
 

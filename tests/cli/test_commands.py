@@ -225,7 +225,7 @@ def test_a_misspelt_setting_gets_one_warning(machine):
     assert machine.build(kernel_of(1)) == (1, "miss first-seen") and machine.warnings == said
     machine.write("app.py", "import progcache; progcache.Cache(); progcache.Cache()")
     assert machine.cli("run", "app.py").stderr.splitlines() == said
-    documented = re.findall(r"(?m)^\| `(PROGCACHE_\w+)`", (ROOT / "docs/commands.md").read_text())
+    documented = re.findall(r"(?m)^\| `(PROGCACHE_\w+)`", (ROOT / "docs/settings.md").read_text())
     machine.env = machine.env | dict.fromkeys(documented, "") | {"PROGCACHE_MAXSIZE": None}
     assert sorted(documented) == sorted(setting.variable for setting in settings.TABLE)
     assert all(name in machine.cli("--help").stdout for name in documented)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 from tests.cli.test_any_command import BUILD, environment_without
 from tests.harness import WITHOUT_PRIVILEGE
@@ -18,16 +19,28 @@ def installed(machine):
 
 
 def test_enable_holds_for_an_isolated_python_until_disable(machine):
-    there, _ = installed(machine)
+    there, site = installed(machine)
     assert machine.json("enable", **there)["enabled"]
     assert machine.json("enable", **there)["enabled"]
     for _ in range(2):
         assert machine.python("-I", "-c", BUILD, **there).stdout == "7 True\n"
     assert machine.stats("hits", "misses") == (1, 1)
     loaded = "import sys; print([name for name in sys.modules if 'progcache' in name])"
-    assert machine.python("-c", loaded, **there).stdout == "['progcache_boot']\n"
+    assert (
+        machine.python("-c", loaded, **there).stdout == "['progcache_enabled', 'progcache_boot']\n"
+    )
     assert "not enabled" in machine.cli("disable", **there).stdout
     assert machine.python("-c", BUILD, **there).stdout == "7 False\n"
+    assert not list(site.glob("progcache?enabled*"))
+
+
+def test_enable_names_an_entry_point_for_pythons_whose_pth_files_may_not_import(machine):
+    """This does what `site` does from Python 3.15. `make test-dist` has that Python itself."""
+    there, site = installed(machine)
+    Path(machine.json("enable", **there)["file"]).unlink()
+    entry_point = (site / "progcache-enabled.start").read_text().strip()
+    start = f"import pkgutil; pkgutil.resolve_name({entry_point!r})()"
+    assert machine.python("-c", start + BUILD, **there).stdout == "7 True\n"
 
 
 def test_the_worker_of_an_enabled_environment_builds_past_the_hook(pocl):

@@ -114,7 +114,7 @@ def test_a_bundles_binaries_and_recipes_need_a_signature(machine, another, keys,
 def forge(on, keys, tmp_path):
     """Changes a signed bundle, and mends every checksum, as a forger would."""
     machine, path = on(PROGCACHE_SIGNING_KEY=tmp_path / "ours"), tmp_path / "bundle"
-    machine.cli("import", FIXTURES / "recipes.bundle")
+    machine.cli("import", FIXTURES / "recipes.bundle", env={"PROGCACHE_SIGNING_KEY": None})
     machine.sql("UPDATE binaries SET origin = 'built'")
     machine.cli("export", "--recipes", path)
     whole = path.read_bytes()[:-32]

@@ -27,8 +27,10 @@ def test_a_signer_does_not_sign_a_strangers_entry(another, ours, tmp_path, way):
     open_store, ours_alone = ({"PROGCACHE_REMOTE": tmp_path / name} for name in ("open", "alone"))
     another(**open_store).call(builds_and_flush, 1)
     another(**open_store, **signs).call(builds_and_flush, 2)
-    signer = another(**open_store, **signs)
-    assert [outcome for _, outcome in signer.call(builds, 1, 2, 3)][:2] == ["hit", "hit"]
+    signer = another(**open_store)
+    assert signer.call(builds, 1) == [(1, "hit")]
+    signer.env |= signs
+    assert signer.call(builds, 2, 3)[0] == (2, "hit")
     if way == "push":
         said, reader = signer.json("remote", "push", env=ours_alone), another(**ours_alone)
     else:
@@ -39,6 +41,13 @@ def test_a_signer_does_not_sign_a_strangers_entry(another, ours, tmp_path, way):
         (2, "hit"),
         (3, "hit"),
     ]
+
+
+def test_a_signer_runs_no_strangers_binary_which_could_read_its_key(another, ours, tmp_path):
+    remote = {"PROGCACHE_REMOTE": tmp_path / "shared"}
+    another(**remote).call(builds_and_flush, 1)
+    another(**remote, **ours[0]).call(builds_and_flush, 2)
+    assert another(**remote, **ours[0]).call(builds, 1, 2) == [(1, "miss unsigned"), (2, "hit")]
 
 
 def test_an_export_takes_no_signature_from_a_bundle(machine, ours):

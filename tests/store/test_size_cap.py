@@ -10,6 +10,7 @@ import pytest
 
 import progcache
 from progcache import limits, settings
+from progcache.settings import parsers
 from progcache.store.journal import count_build
 from progcache.store.write import Store
 from progcache.values.entry import Entry, digest
@@ -147,7 +148,7 @@ def test_a_clock_that_was_ahead_leaves_no_entry_that_outlasts_all_others(tmp_pat
     [("500MB", 5e8), (" 2 gib ", 2 << 30), ("1.5G", 3 << 29), ("4096", 4096), ("10 Kb", 1e4)],
 )
 def test_sizes(text, size):
-    assert settings.parse_size(text, "size") == size
+    assert parsers.parse_size(text, "size") == size
 
 
 @pytest.mark.parametrize(
@@ -155,13 +156,13 @@ def test_sizes(text, size):
     [("30d", 2592000), ("2 Weeks", 1209600), ("1.5H", 5400), ("0", 0), (timedelta(minutes=1), 60)],
 )
 def test_durations(text, seconds):
-    assert settings.parse_duration(text, "age") == seconds
+    assert parsers.parse_duration(text, "age") == seconds
 
 
 @pytest.mark.parametrize("text", ["30", "soon", "-1d", "1 month", "", "3M"])
 def test_an_ambiguous_duration_is_refused(text):
     with pytest.raises(progcache.Error, match=r"not a duration|minutes or months"):
-        settings.parse_duration(text, "age")
+        parsers.parse_duration(text, "age")
 
 
 @pytest.mark.parametrize(("text", "meaning"), [("TRUE", True), (" Off\r", False), ("", False)])

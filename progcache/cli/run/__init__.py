@@ -18,7 +18,6 @@ from progcache.system.environment import variables_in
 from progcache.system.files import content_of
 
 BOOT = os.path.join(os.path.dirname(os.path.abspath(progcache.__file__)), "hook", "boot")
-WITH_PATHS = ("directory", "bundles", "remote", "signing_key", "trusted_keys", "log_file")
 _FLAGS = ("--wait", "--require-hits", "--summary")
 
 
@@ -26,17 +25,20 @@ def run(words: list[str]) -> int:
     flags = set()
     while words and words[0] in _FLAGS:
         flags.add(words.pop(0))
-    paths, target = settled_paths(*WITH_PATHS), Target(words)
+    chosen, target = settings.load(for_builds=True), Target(words)
+    if chosen.disabled and "--require-hits" in flags:
+        raise BadValue(f"--require-hits cannot be met: {chosen.why_disabled}")
+    for warning in settings.new_warnings(chosen):
+        say(warning)
+    os.environ.update(settled(chosen))  # for the program, and for the wait after it
     environment, obstacle = _environment_as_given(), None
-    if paths is not None:
+    if not chosen.disabled:
         variables, obstacle = door_variables()
-        environment |= paths | variables
+        environment |= variables
         if not obstacle and (loader := loaders.brought_by(target.path, environment)):
             obstacle = f"{target.name} brings {loader}, a loader that cannot load progcache"
         if obstacle and not target.is_script:  # most scripts need only the hook
             say(f"only pyopencl's builds are cached: {obstacle}")
-    elif "--require-hits" in flags:
-        raise BadValue("--require-hits cannot be met while PROGCACHE_DISABLE is set")
     try:
         # When a container's first process exits, the worker and the uploader are killed.
         if not flags and os.name == "posix" and os.getpid() != 1 and not target.is_tox:
@@ -77,10 +79,13 @@ def door_variables() -> tuple[dict[str, str], str | None]:
     return hook | layered | loader, obstacle
 
 
-def settled_paths(*fields: str) -> dict[str, str] | None:
-    """Returns these settings as variables with absolute paths, as a program may change directory.
+def settled(chosen: settings.Settings) -> dict[str, str]:
+    """The variables that give a program these settings, though it may change its directory.
 
-    None means that the cache is off. A bad setting raises here, so it is reported only once.
+    A file's values do not become PROGCACHE_ variables, so the program may still name another file.
     """
-    chosen = settings.load(for_builds=True)
-    return None if chosen.disabled else settings.as_variables(chosen, *fields)
+    if chosen.disabled:
+        return {}
+    with_paths = (each.field for each in settings.TABLE if each.has_paths)
+    fields = (field for field in with_paths if not chosen.is_from_file(field))
+    return settings.as_variables(chosen, *fields) | settings.handed_down(chosen)

@@ -1,12 +1,12 @@
-"""What `run` is to start: a script for our own Python, or a command as a shell would find it."""
+"""What `run` is to start: a Python script, or a command as a shell would find it."""
 
 from __future__ import annotations
 
 import errno
 import faulthandler
 import os
-import sys
 
+from progcache.cli.run import python
 from progcache.errors import BadValue
 from progcache.system.files import content_of
 
@@ -30,12 +30,14 @@ class Target:
         is_bare = name == os.path.basename(name) and not name.lower().endswith(_SUFFIXES)
         found = _on_path(name)
         is_command = is_bare and os.path.isabs(found) and os.access(found, os.X_OK)
-        self.is_script = name.startswith("-m") or (not is_command and _is_for_our_python(name))
+        self.is_script = name.startswith("-m") or (not is_command and _is_script(name))
         self.is_tox = os.path.basename(name) in ("tox", "tox.exe") or any(
             words[at : at + 2] == ["-m", "tox"] for at in (0, 1)
         )
-        self.words = [sys.executable, *words] if self.is_script else words
-        self.path = sys.executable if self.is_script else found
+        if not (self.is_script or is_command) and python.named_in(_shebang_of(name)):
+            found = os.path.join(os.curdir, name) if name == os.path.basename(name) else name
+        self.path = python.for_script(words, _shebang_of(name)) if self.is_script else found
+        self.words = [self.path, *words] if self.is_script else words
         if name.lower().endswith(_SUFFIXES) and not os.path.exists(self.path):
             raise BadValue(f"there is no script {name}")
 
@@ -93,8 +95,8 @@ def _on_path(name: str) -> str:
         return which(name) or ""
     if os.sep in name:
         return name
-    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
-    files = [path for each in folders if os.path.isfile(path := os.path.join(each or ".", name))]
+    paths = (os.path.join(folder or ".", name) for folder in python.path_folders())
+    files = list(filter(os.path.isfile, paths))
     return next((path for path in files if os.access(path, os.X_OK)), files[0] if files else "")
 
 
@@ -106,7 +108,13 @@ def _start_of(path: str) -> bytes:
         return b""
 
 
-def _is_for_our_python(path: str) -> bool:
+def _shebang_of(path: str) -> list[str]:
+    start = _start_of(path) if os.path.isfile(path) else b""
+    return os.fsdecode(start[2:]).split() if start.startswith(b"#!") else []
+
+
+def _is_script(path: str) -> bool:
+    """Whether `run` chooses a Python for this file. A script may also name its own."""
     if os.path.isdir(path):
         return any(os.path.exists(os.path.join(path, f"__main__.{end}")) for end in ("py", "pyc"))
     if not os.path.isfile(path):  # perhaps a pipe, which can be read only once
@@ -114,7 +122,8 @@ def _is_for_our_python(path: str) -> bool:
     start, executable = _start_of(path), os.access(path, os.X_OK)
     named = path.lower().endswith(_SUFFIXES)
     if start.startswith(b"#!"):
-        if executable and _has_its_own_python(path, os.fsdecode(start[2:]).split()):
+        its_python = python.named_in(_shebang_of(path))
+        if executable and its_python and python.is_scripts_own(its_python, path):
             return False
         return named or b"python" in start
     if named or not start or start.startswith(_MACHINE_CODE):
@@ -122,19 +131,6 @@ def _is_for_our_python(path: str) -> bool:
     if path.lower().endswith((".sh", ".bat", ".cmd", ".exe")):
         return False
     return not executable or start.startswith(b"PK") or _parses_as_python(path)
-
-
-def _has_its_own_python(script: str, shebang: list[str]) -> bool:
-    """Whether the #! line names a virtual environment's Python, or one in the script's folder."""
-    if (
-        not shebang
-        or "python" not in os.path.basename(shebang[0])
-        or not os.path.exists(shebang[0])
-    ):
-        return False
-    folder = os.path.dirname(shebang[0])
-    beside = os.path.realpath(folder) == os.path.dirname(os.path.realpath(script))
-    return beside or os.path.exists(os.path.join(os.path.dirname(folder), "pyvenv.cfg"))
 
 
 def _parses_as_python(path: str) -> bool:

@@ -11,8 +11,9 @@ from collections import defaultdict
 import pytest
 
 import progcache
-from progcache import hook, limits
-from progcache.cli.run import WITH_PATHS, door_variables, settled_paths
+from progcache import hook, limits, settings
+from progcache.cli import say
+from progcache.cli.run import door_variables, settled
 from progcache.cli.run.builds import Builds, Compiled
 from progcache.cli.run.child import Report
 from progcache.cli.wait import after_run
@@ -29,15 +30,17 @@ def turn_on(config: pytest.Config, requires_hits: bool) -> None:
         base = config.inipath.parent if config.inipath else config.rootpath
         environment.setenv("PROGCACHE_DIR", os.path.join(base, os.path.expanduser(folder)))
     try:
-        paths = settled_paths(*WITH_PATHS)
+        chosen = settings.load(for_builds=True)
     except Error as error:
         raise pytest.UsageError(f"progcache: {error}") from None
-    if paths is None:
-        if requires_hits:
-            raise pytest.UsageError("--progcache-require-hits cannot be met with PROGCACHE_DISABLE")
+    if chosen.disabled and requires_hits:
+        raise pytest.UsageError(f"--progcache-require-hits cannot be met: {chosen.why_disabled}")
+    for warning in settings.new_warnings(chosen):
+        say(warning)
+    if chosen.disabled:
         return
     variables, obstacle = door_variables()
-    for name, value in (paths | variables).items():
+    for name, value in (settled(chosen) | variables).items():
         environment.setenv(name, value)
     if not hook.installed:
         config.add_cleanup(progcache.uninstall)

@@ -10,6 +10,8 @@ import sys
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _IMPORTS = os.path.join(_PACKAGE, "system", "imports.py")
 _DEPENDENCIES = ("alembic", "platformdirs", "psutil", "sqlalchemy", "xxhash")
+_TOML_READER = ("tomli",) if sys.version_info < (3, 11) else ()
+_NOT_CACHED = "progcache: nothing is cached in {}; install progcache with that Python\n"
 
 
 def wait_for_pyopencl() -> None:
@@ -44,7 +46,7 @@ class OurPackage:
             return None
         from importlib.machinery import PathFinder
 
-        usable = all(map(PathFinder.find_spec, _DEPENDENCIES))
+        usable = all(map(PathFinder.find_spec, _DEPENDENCIES + _TOML_READER))
         return PathFinder.find_spec(name, [os.path.dirname(_PACKAGE)]) if usable else None
 
 
@@ -52,6 +54,8 @@ def _turn_on() -> None:
     if sys.path[:1] == [os.devnull]:
         return  # progcache started this process; see `system/processes.py`
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
+        if "libprogcache_layer" not in os.getenv("OPENCL_LAYERS", "") and sys.stderr:
+            sys.stderr.write(_NOT_CACHED.format(sys.executable))
         leave_to_the_layer()
         return
     import progcache

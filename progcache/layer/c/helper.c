@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "confined.h"
 #include "steering.h"
 #include "unseen.h"
 
@@ -49,6 +50,10 @@ static void prepare(void) {
     imports = setting("_PROGCACHE_IMPORTS");
     libraries = setting("_PROGCACHE_LIBRARIES");
     report = setting("_PROGCACHE_REPORT");
+    if (is_confined_and_excluded()) {
+        report_uncached("PROGCACHE_EXCLUDE names it");
+        return;
+    }
     first_variables = prepare_steering();
     pthread_atfork(take_lock, give_lock, begin_as_child);
 }
@@ -56,7 +61,7 @@ static void prepare(void) {
 bool prepare_helper(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
-    return python && imports && !first_variables->failed;
+    return python && imports && first_variables && !first_variables->failed;
 }
 
 void report_uncached(const char *why) {

@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 WINE_DIR ?= build/wine
-OLDEST_DIR ?= build/oldest
+PYTHONS_DIR ?= build/pythons
+OLDEST ?= 3.10
+NEWEST ?= 3.14
 GPU_DRIVERS_DIR ?= build/gpu-drivers
 
-.PHONY: demo test test-windows test-oldest test-gpu-drivers bench stress pyopencl-suite snapshot drivers
+.PHONY: demo test test-windows test-oldest test-newest test-dist test-gpu-drivers
+.PHONY: dist bench stress pyopencl-suite snapshot drivers
 
 demo: $(VENV)/.with-demo
 	@$(BIN)/python -m tools.prepare demo
@@ -24,11 +27,26 @@ test-windows:
 	bash -o pipefail -c '$(WINE_DIR)/python -m pytest -n 2 @tests/windows.txt "$$@" </dev/null 2>&1 | cat' \
 		- $(ARGS); status=$$?; $(WINE_DIR)/stop; exit $$status
 
-# On the drivers that are here, as after `make test`.
+# These two run on the drivers that are here, as after `make test`.
 test-oldest:
-	tools/oldest-setup $(OLDEST_DIR)
-	PROGCACHE_TEST_PREFIX=$(abspath $(VENV)) $(OLDEST_DIR)/bin/python -m pytest -n 2 \
-		@tests/oldest.txt $(ARGS)
+	$(call test-python,$(OLDEST),lowest-direct)
+
+test-newest:
+	$(call test-python,$(NEWEST),highest)
+
+define test-python
+tools/python-setup $(PYTHONS_DIR)/$(1)-$(2) $(1) $(2)
+PROGCACHE_TEST_PREFIX=$(abspath $(VENV)) $(PYTHONS_DIR)/$(1)-$(2)/bin/python -m pytest -n 3 \
+	@tests/pythons.txt $(ARGS)
+endef
+
+dist: $(VENV)/.with-dist
+	@$(BIN)/python -m tools.dist
+
+# The files in dist/, installed as users would. Needs micromamba, and root for an AArch64 system.
+test-dist: drivers dist
+	$(BIN)/python -m tools.prepare dist
+	PROGCACHE_TEST_REQUIRE_ALL=1 $(BIN)/python -m pytest -n 2 tests/dist/check_*.py $(ARGS)
 
 # AMD's ROCm and Mesa's Radeon driver, which need no GPU. Needs root.
 test-gpu-drivers:

@@ -1,4 +1,4 @@
-"""Installs the drivers and programs that `make demo` or `make test` needs, or says how to."""
+"""Installs the drivers and programs that the demo or the tests need, or says how to."""
 
 import os
 import platform
@@ -43,6 +43,10 @@ CONDA_PACKAGES = [
     ("pocl-cpu=7.1", "pocl7", "lib/libpocl.so.2"),
     ("minio-server", "minio", "bin/minio"),
 ]
+FOR_DIST = [
+    ("sysroot_linux-64=2.17", "glibc-2.17", "x86_64-conda-linux-gnu"),
+    ("python=3.15", "python-3.15", "bin/python"),
+]
 
 
 def install_intel():
@@ -76,9 +80,22 @@ def for_tests(brief=False):
     if platform.machine() != "x86_64":
         del packages["intel-opencl-icd"]
     with ThreadPoolExecutor() as threads:
-        steps = (from_pypi, partial(_install_system_packages, packages), _install_from_conda)
+        steps = (
+            from_pypi,
+            partial(_install_system_packages, packages),
+            partial(_install_from_conda, CONDA_PACKAGES),
+        )
         for step in [threads.submit(step) for step in steps]:
             step.result()
+
+
+def for_dist():
+    """An old glibc, a Python that reads .start files, and Oclgrind for AArch64."""
+    _install_system_packages(dict.fromkeys(("qemu-user", "mmdebstrap"), "the test on AArch64"))
+    _install_from_conda(FOR_DIST)
+    if not (system := Path(sys.prefix, "aarch64")).exists():
+        extract = ["mmdebstrap", "--quiet", "--variant=extract", "--arch=arm64"]
+        subprocess.run([*extract, "--include=oclgrind,ocl-icd-libopencl1", "bookworm", system])
 
 
 def _install_system_packages(packages):
@@ -93,8 +110,8 @@ def _install_system_packages(packages):
             print("  sudo apt-get install " + " ".join(missing))
 
 
-def _install_from_conda():
-    for package, folder, file in CONDA_PACKAGES:
+def _install_from_conda(packages):
+    for package, folder, file in packages:
         if Path(sys.prefix, folder, file).exists():
             continue
         if shutil.which("micromamba"):
@@ -112,4 +129,5 @@ def _installed(package):
 
 
 if __name__ == "__main__":
-    for_demo() if sys.argv[1] == "demo" else for_tests(brief="--brief" in sys.argv)
+    steps = {"demo": for_demo, "dist": for_dist, "test": partial(for_tests, "--brief" in sys.argv)}
+    steps[sys.argv[1]]()

@@ -19,16 +19,9 @@ PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("doc
 
 def blocks(name, language):
     found = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[name].read_text(), re.S | re.M)
-    # sql is run by the shared store's tests and ini by test_suites. yaml and text are not run.
-    assert {kind for kind, _ in found} <= {
-        "python",
-        "sh",
-        "dockerfile",
-        "sql",
-        "ini",
-        "yaml",
-        "text",
-    }
+    # Other tests run the sql, ini and toml. yaml and text are not run.
+    kinds = {"python", "sh", "dockerfile", "sql", "ini", "toml", "yaml", "text"}
+    assert {kind for kind, _ in found} <= kinds
     return [code for kind, code in found if kind == language]
 
 
@@ -88,12 +81,10 @@ def test_shell_examples(reader, page, request):
             reader.env = {
                 k: v for k, v in (reader.env | minio.variables()).items() if v is not None
             }
+        shell(reader, script)
         if "ci-cache" in script:  # a second job, on a new machine
-            shell(reader, script)
             shutil.rmtree(reader.store)
             assert " hit\n" in shell(reader, script)
-        else:
-            shell(reader, script)
 
 
 def test_the_image_recipe(reader):

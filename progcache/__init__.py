@@ -31,11 +31,15 @@ _HOMES = {
     "uninstall": "hook",
 }
 __all__ = list(_HOMES)
+# pyopencl's import may install the hook, which fails if one of our modules is only half imported.
+_AFTER_PYOPENCL = ("DeviceInfo", "Warmed", "outcome")
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'progcache' has no attribute {name!r}")
+    if name in _AFTER_PYOPENCL:
+        import_module("pyopencl")
     value = globals()[name] = getattr(import_module(f"progcache.{_HOMES[name]}"), name)
     return value
 

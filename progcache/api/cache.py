@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import progcache
@@ -15,7 +16,7 @@ from progcache import limits, settings
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow
 from progcache.core.log import Log
-from progcache.errors import BadType, BadValue, Error
+from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike
 
@@ -257,17 +258,15 @@ class Cache:
 
         _check_pattern(pattern)
         age = None if older_than is None else parsers.parse_duration(older_than, "older_than")
-        drivers_here = None
-        if stale:
-            from progcache.opencl.devices import all_devices, described
-
-            here = [described(device).identity for device in all_devices()]
-            drivers_here = {identity.driver: identity.fields["platform"] for identity in here}
-            if not drivers_here:
-                raise Error("no OpenCL driver found, so progcache cannot tell what is stale")
         # Builds give up on a busy store, but a purge must not.
         with closing(Store(self._settings, patient=True)) as store:
-            return Upkeep(self._caught_up(store)).purge(pattern, age, drivers_here, dry_run)
+            upkeep, among = Upkeep(self._caught_up(store)), None
+            if stale:
+                import_module("pyopencl")  # first, since that may install the hook
+                from progcache.worker.recipes import stale_keys
+
+                among = stale_keys(store.catalog)
+            return upkeep.purge(pattern, age, among, dry_run)
 
     def close(self) -> None:
         """Cancels queued builds, and releases ready programs and files. The cache stays usable."""

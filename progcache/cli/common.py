@@ -43,8 +43,12 @@ def matching(store: Store, pattern: str) -> set[str]:
 
 def nothing_matches(pattern: str, everything: Iterable[Listed] = ()) -> None:
     if pattern != "*":
-        names = {name for e in everything for name in (e.module, f"{e.module}/{e.name}")}
-        nearest = "".join(f"; the nearest is {n}" for n in get_close_matches(pattern, names, 1))
+        meant: dict[str, str] = {}  # for what the user may have typed, the pattern that selects it
+        for each in everything:
+            label = f"{each.module}/{each.name}"
+            meant |= {each.name: label, label: label, each.module: each.module}
+        close = get_close_matches(pattern, meant, 1)
+        nearest = "".join(f"; the nearest is {meant[name]}" for name in close)
         say(f"nothing matches {pattern}{nearest}")
 
 

@@ -58,6 +58,8 @@ def enable(arguments: Namespace) -> int:
                 'or use `eval "$(progcache env)"`'
             ) from None
     _tell(arguments)
+    for mistake in settings.load_valid().mistakes:
+        say(f"{mistake}; until that is fixed, nothing is cached")
     if theirs := other_on_path():
         say(
             f"that does not cover {theirs}, the Python on your PATH. For that one, use "
@@ -88,7 +90,8 @@ def is_enabled() -> bool:
 
 def state(enabled: bool) -> str:
     if enabled:
-        return f"enabled for every pyopencl program of {sys.prefix}"
+        but = f", but not of {theirs}" if (theirs := other_on_path()) else ""
+        return f"enabled for every pyopencl program of {sys.prefix}{but}"
     return f"not enabled for {sys.prefix}"
 
 
@@ -136,4 +139,4 @@ def _tell(arguments: Namespace) -> None:
     if arguments.json:
         output.as_json({"enabled": enabled, "file": file, "environment": sys.prefix})
     else:
-        output.say(f"progcache is {state(enabled)}")
+        output.say(f"Now progcache is {state(enabled)}")

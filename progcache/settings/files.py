@@ -62,7 +62,7 @@ def _lines_of(path: str, chosen: Settings) -> dict[str, Line]:
 
             problem = f"{written} is not a setting; the nearest is "
             problem += get_close_matches(key, _BY_KEY, 1, 0)[0]
-            if not set(get_close_matches(key, _BY_KEY, 1)).intersection(_RESTRICTIONS):
+            if not set(get_close_matches(key, _BY_KEY, 1, 0.5)).intersection(_RESTRICTIONS):
                 chosen.warnings.append(f"{line.origin}: {problem}")
                 continue
         elif setting.field in lines:
@@ -93,6 +93,8 @@ def _what_is_wrong(setting: Setting, value: object) -> str:
         if setting.kind == "switch":
             return f"{setting.key} must be true or false"
         return f"{setting.key} must be text in quotes" + ", or a list of such" * setting.is_list
+    if setting.has_paths and any(str(each).startswith("$") for each in texts):
+        return f"{setting.key} begins with a variable, which a file cannot use; ~ is your home"
     # TOML reads "C:\temp\new" as text with a tab and a line feed in it.
     if setting.kind != "keys" and any(re.search(r"[\0-\x1f]", str(e).strip()) for e in texts):
         return f"{setting.key} holds a control character; {_BACKSLASHES}"

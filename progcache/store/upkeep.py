@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -143,19 +143,18 @@ class Upkeep:
         self,
         pattern: str,
         older_than: float | None,
-        drivers_here: Mapping[str, str] | None,
+        stale: set[str] | None,
         dry_run: bool,
     ) -> Purged:
-        """With `drivers_here`, which maps each driver to its platform, only stale entries go."""
+        """If `stale` is given, only those keys may go."""
         cutoff = None if older_than is None else time.time() - older_than
-        stale = None if drivers_here is None else self._catalog.of_other_versions(drivers_here)
         doomed = {
             listed.key: listed.size_bytes
             for listed in self._catalog.listing(pattern)
             if (stale is None or listed.key in stale)
             and (cutoff is None or listed.last_used <= cutoff)
         }
-        whole_stores = pattern == "*" and drivers_here is None
+        whole_stores = pattern == "*" and stale is None
         hosts = _unseen_hosts(self._directory, cutoff) if cutoff and whole_stores else []
         if not dry_run:
             staging.sweep()

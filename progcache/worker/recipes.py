@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from progcache.core.build import Result, for_devices
 from progcache.core.faults import Faults
 from progcache.drivers import LIBRARY_VARIABLE
+from progcache.errors import Error
 from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import all_devices, described
@@ -115,14 +116,31 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
                 job = partial(_rebuild, read, place, listed.last_used)
                 rebuilds.append(Planned(label, identity.description, job))
             seen.add(same)
-        # A native program's loader may find drivers that pyopencl's does not.
-        library = installed(recipe.loader_variables.get(LIBRARY_VARIABLE, ""))
-        if library and library not in in_sight and not os.getenv("OCL_ICD_VENDORS"):
+        if library := _out_of_sight(recipe, in_sight):
             if (same := (_essence(recipe), library)) not in seen and not ours:
                 job = partial(_rebuild, read, None, listed.last_used)
                 rebuilds.append(Planned(label, listed.device, job))
             seen.add(same)
     return pending + rebuilds
+
+
+def stale_keys(catalog: Catalog) -> set[str]:
+    """The keys made by another version of a driver that is here, unless that is installed too."""
+    if not (here := list(map(described, all_devices()))):
+        raise Error("no OpenCL driver found, so progcache cannot tell what is stale")
+    platforms = {each.identity.driver: each.identity.fields["platform"] for each in here}
+    in_sight = {each.steering.library for each in here}
+    recipes = (
+        (key, Recipe.decode(catalog.encoded_recipe(key)))
+        for key in catalog.of_other_versions(platforms)
+    )
+    return {key for key, recipe in recipes if not (recipe and _out_of_sight(recipe, in_sight))}
+
+
+def _out_of_sight(recipe: Recipe, in_sight: set[str]) -> str:
+    """The recipe's driver, if it is installed and only another loader finds it, such as conda's."""
+    library = installed(recipe.loader_variables.get(LIBRARY_VARIABLE, ""))
+    return "" if library in in_sight or os.getenv("OCL_ICD_VENDORS") else library
 
 
 def _recipe(catalog: Catalog, key: str, destination: str | None) -> Recipe:

@@ -79,6 +79,8 @@ MISTAKES = {
     "[progcache]\nreadonly = true": "is a section",
     'LOG = "off"': "set in line 2 too",
     'config = "other.toml"': "cannot name another",
+    'dir = "$HOME/cache"': "~ is your home",
+    "enabled = false": "the nearest is disable",
     'trusted_key = "ci.pub"': "the nearest is trusted_keys",
     'trusted_keys = "absent.pub"': "cannot read",
     'remote = "htps://me:hunter2@host"': "must be a folder",
@@ -122,8 +124,8 @@ def test_a_mistake_fails_no_build_and_lets_nothing_touch_another_store(machine, 
     script = machine.write("test_it.py", f"import progcache; progcache.install()\n{BUILD}")
     done = machine.cli("run", script)
     assert done.stdout == "7 True\n" and done.stderr.count(place) == 1
-    plugin = ("-m", "pytest", "-s", "-p", "no:progcache", "-p", "pytest_progcache", "--progcache")
-    assert place in machine.python(*plugin, status=pytest.ExitCode.NO_TESTS_COLLECTED).stderr
+    plugin = ("-m", "pytest", "-p", "no:progcache", "-p", "pytest_progcache", "--progcache")
+    assert place in machine.python(*plugin, status=pytest.ExitCode.NO_TESTS_COLLECTED).stdout
     done = machine.python("one", python=program("habits"), env=machine.json("env"))
     assert "value" in done.stdout and done.stderr.count(place) == 1
     for command in ("purge", "config"):

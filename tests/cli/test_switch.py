@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import progcache
 from tests.cli.test_any_command import BUILD, environment_without
 from tests.harness import WITHOUT_PRIVILEGE
 from tools.machine import ROOT
@@ -41,6 +42,21 @@ def test_enable_names_an_entry_point_for_pythons_whose_pth_files_may_not_import(
     entry_point = (site / "progcache-enabled.start").read_text().strip()
     start = f"import pkgutil; pkgutil.resolve_name({entry_point!r})()"
     assert machine.python("-c", start + BUILD, **there).stdout == "7 True\n"
+
+
+def test_with_the_hook_waiting_nothing_of_ours_is_imported_in_a_circle(machine):
+    machine.env |= machine.json("env")
+    for use in ("DeviceInfo", "Warmed", "outcome", "Cache().purge(stale=True)"):
+        code = f"import progcache; progcache.{use}; print(bool(progcache.hook.methods._replaced))"
+        done = machine.python("-c", code)
+        assert (done.stdout, done.stderr) == ("True\n", ""), use
+    others = set(progcache.__all__) - set(progcache._AFTER_PYOPENCL)
+    code = (
+        f"from progcache import {', '.join(others)}; import sys; print('pyopencl' in sys.modules)"
+    )
+    assert machine.python("-c", code).stdout == "False\n"
+    for command in ("warm", "devices", "purge --stale"):
+        assert machine.cli(*command.split()).stderr == ""
 
 
 def test_the_worker_of_an_enabled_environment_builds_past_the_hook(pocl):

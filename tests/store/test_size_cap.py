@@ -125,6 +125,8 @@ def test_purge_stale_takes_only_other_versions_of_the_drivers_that_are_here(on):
     for machine in (out_of_sight, old, new):
         machine.env |= {"PROGCACHE_DIR": new.store, "PROGCACHE_BACKGROUND": 0}
         machine.call(lambda: bool(build(kernel_of(1))))
+    # The system's loader finds only the old PoCL. The new one is still installed, as in conda.
+    assert old.json("purge", "--stale", env={"OCL_ICD_VENDORS": None})["entries"] == 0
     assert new.json("purge", "--stale")["entries"] == 1
     left = [entry["device"] for entry in new.json("list")["entries"]]
     assert len(left) == 2 and "oclgrind" in str(left) and "pocl cpu 7" in str(left)

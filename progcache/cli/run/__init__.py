@@ -30,6 +30,9 @@ def run(words: list[str]) -> int:
         raise BadValue(f"--require-hits cannot be met: {chosen.why_disabled}")
     for warning in settings.new_warnings(chosen):
         say(warning)
+    if chosen.disabled and "--summary" in flags:
+        flags.remove("--summary")
+        say("the cache is off, so no build is counted")
     os.environ.update(settled(chosen))  # for the program, and for the wait after it
     environment, obstacle = _environment_as_given(), None
     if not chosen.disabled:

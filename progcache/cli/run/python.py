@@ -24,9 +24,8 @@ def for_script(words: list[str], shebang: list[str]) -> str:
         return theirs if ours_lacks and needs.lacking_in(theirs, wanted) < ours_lacks else ours
     if ours_lacks == wanted or not ours_lacks < (theirs_lacks := needs.lacking_in(theirs, wanted)):
         return theirs
-    if _environment_of(theirs):
-        missing = ", ".join(sorted(theirs_lacks - ours_lacks))
-        say(f"{theirs} lacks {missing}, so the script runs in progcache's own Python")
+    missing = ", ".join(sorted(theirs_lacks - ours_lacks))
+    say(f"{theirs} lacks {missing}, so the script runs in progcache's own Python")
     return ours
 
 

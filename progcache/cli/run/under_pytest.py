@@ -12,7 +12,6 @@ import pytest
 
 import progcache
 from progcache import hook, limits, settings
-from progcache.cli import say
 from progcache.cli.run import door_variables, settled
 from progcache.cli.run.builds import Builds, Compiled
 from progcache.cli.run.child import Report
@@ -35,8 +34,7 @@ def turn_on(config: pytest.Config, requires_hits: bool) -> None:
         raise pytest.UsageError(f"progcache: {error}") from None
     if chosen.disabled and requires_hits:
         raise pytest.UsageError(f"--progcache-require-hits cannot be met: {chosen.why_disabled}")
-    for warning in settings.new_warnings(chosen):
-        say(warning)
+    config.pluginmanager.register(_Warnings(settings.new_warnings(chosen)))
     if chosen.disabled:
         return
     variables, obstacle = door_variables()
@@ -46,6 +44,17 @@ def turn_on(config: pytest.Config, requires_hits: bool) -> None:
         config.add_cleanup(progcache.uninstall)
         progcache.install()
     config.pluginmanager.register(_Run(config, requires_hits, obstacle), "progcache-run")
+
+
+class _Warnings:
+    """Shows them at the end, since pytest captures what is printed while it starts."""
+
+    def __init__(self, warnings: list[str]) -> None:
+        self._warnings = warnings
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for warning in self._warnings:
+            terminalreporter.line(f"progcache: {printable(warning)}", yellow=True)
 
 
 class _Run:

@@ -51,8 +51,8 @@ class OurPackage:
 
 
 def _turn_on() -> None:
-    if sys.path[:1] == [os.devnull]:
-        return  # progcache started this process; see `system/processes.py`
+    if sys.path[:1] == [os.devnull] or "progcache.cli.arguments" in sys.modules:
+        return  # progcache started this process (see `system/processes.py`), or it is a command
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
         if "libprogcache_layer" not in os.getenv("OPENCL_LAYERS", "") and sys.stderr:
             sys.stderr.write(_NOT_CACHED.format(sys.executable))

@@ -44,7 +44,8 @@ class _KeepingLines(argparse.HelpFormatter):
 def dispatch(words: list[str]) -> int:
     """Runs the command that the words name. Only that command's module is imported."""
     arguments = parser().parse_args(words)
-    for warning in settings.new_warnings(settings.load_valid()):
+    without_keys = settings.load_valid(trusted_keys=())  # a key may be in a pipe, good for one read
+    for warning in settings.new_warnings(without_keys):
         say(warning)
     signal.signal(signal.SIGTERM, _terminate)
     module, _, function = arguments.handler.partition(":")

@@ -43,13 +43,17 @@ def matching(store: Store, pattern: str) -> set[str]:
 
 def nothing_matches(pattern: str, everything: Iterable[Listed] = ()) -> None:
     if pattern != "*":
-        meant: dict[str, str] = {}  # for what the user may have typed, the pattern that selects it
-        for each in everything:
-            label = f"{each.module}/{each.name}"
-            meant |= {each.name: label, label: label, each.module: each.module}
-        close = get_close_matches(pattern, meant, 1)
-        nearest = "".join(f"; the nearest is {meant[name]}" for name in close)
-        say(f"nothing matches {pattern}{nearest}")
+        say(f"nothing matches {pattern}{nearest_to(pattern, everything)}")
+
+
+def nearest_to(pattern: str, everything: Iterable[Listed]) -> str:
+    """A clause that suggests a pattern, or ""."""
+    meant: dict[str, str] = {}  # for what the user may have typed, the pattern that selects it
+    for each in everything:
+        label = f"{each.module}/{each.name}"
+        meant |= {each.name: label, label: label, each.module: each.module}
+    close = get_close_matches(pattern, meant, 1)
+    return f"; the nearest is {meant[close[0]]}" if close else ""
 
 
 def show_totals(

@@ -11,7 +11,7 @@ from typing import Any
 
 from progcache import drivers, limits
 from progcache.cli import OK, output
-from progcache.cli.common import local_store
+from progcache.cli.common import local_store, nearest_to
 from progcache.remote.bundle import Bundle
 from progcache.settings import parsers
 from progcache.store.catalog import Catalog
@@ -48,7 +48,8 @@ def show(
         output.as_json({"entries": [entry._asdict() for entry in found]})
         return OK
     if not found:
-        output.say("No entries." if pattern == "*" else f"Nothing matches {pattern}.")
+        nearest = nearest_to(pattern, catalog.listing() if catalog else ())
+        output.say("No entries." if pattern == "*" else f"Nothing matches {pattern}{nearest}.")
     variants, rows = _variants(catalog, found) if catalog else {}, defaultdict(list)
     for entry in found:
         row = _row(entry, variants.get(entry.key, ""))

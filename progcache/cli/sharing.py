@@ -53,8 +53,8 @@ def _say_each(what: str, programs: list[str]) -> None:
 def _say_unsigned(programs: list[str]) -> None:
     _say_each("not signed", programs)
     if programs:
-        output.say("Only what this machine built or verified is signed. To build those here, set")
-        output.say("PROGCACHE_TRUSTED_KEYS to your own public key, and run the program again.")
+        output.say("Only what this machine built or verified is signed. To build those here,")
+        output.say("run the program again with the signing key set.")
 
 
 def merge(arguments: Namespace) -> int:

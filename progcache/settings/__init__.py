@@ -71,7 +71,8 @@ def load_valid(**arguments: object) -> Settings:
             _resolve(setting, chosen)
         if setting.field == "config_file":  # it is first in the table
             _find_files(chosen)
-    if chosen.signing_key and chosen.trusted_keys is None:
+    # A key in a pipe can be read only once, and that is left to the signing.
+    if chosen.signing_key and chosen.trusted_keys is None and os.path.isfile(chosen.signing_key):
         _trust_only_own_key(chosen, chosen.signing_key)
     return chosen
 

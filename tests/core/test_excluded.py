@@ -44,7 +44,7 @@ def test_the_name_that_list_shows_counts_also_for_a_stored_program(machine):
     excluded = {"PROGCACHE_EXCLUDE": "*/k"}
     assert machine.build(UNNAMED, door="hooked", env=excluded) == (3, "bypass excluded")
     assert machine.build(UNNAMED, door="hooked") == (3, "miss first-seen")
-    assert "the nearest is tests/k" in machine.cli("list", "k").stderr
+    assert "the nearest is tests/k" in machine.cli("list", "k").stdout
     assert machine.build(UNNAMED, door="hooked", env=excluded) == (3, "bypass excluded")
 
 

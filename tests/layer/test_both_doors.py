@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from progcache.layer import variables
+from progcache.settings import WITHOUT_FILES
 from progcache.system.processes import unhooked
 from tests.layer.native import counts, helpers_of, layered
 
@@ -78,8 +79,8 @@ def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer(
     environment = {"OPENCL_LAYERS": "/opt/trace.so", "OCL_ICD_FILENAMES": "libintelocl.so"}
     once = environment | variables(environment)
     assert variables(once) == variables(environment) != {}
-    assert unhooked(once) == environment
-    assert unhooked(variables({})) == {}
+    assert unhooked(once) == environment | WITHOUT_FILES
+    assert unhooked(variables({})) == {} | WITHOUT_FILES
 
 
 def test_the_layer_survives_a_program_without_kernels(major):

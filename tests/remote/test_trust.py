@@ -50,6 +50,14 @@ def test_a_signer_runs_no_strangers_binary_which_could_read_its_key(another, our
     assert another(**remote, **ours[0]).call(builds, 1, 2) == [(1, "miss unsigned"), (2, "hit")]
 
 
+def test_the_signing_key_may_come_through_a_pipe(machine, ours):
+    signs, trusts = ours
+    machine.call(builds, 1)
+    export = f'PROGCACHE_SIGNING_KEY=<(cat "$0") "{sys.executable}" -m progcache export b'
+    machine.python("-c", export, signs["PROGCACHE_SIGNING_KEY"], python="bash")
+    machine.cli("import", "b", env=trusts)  # which refuses what is unsigned
+
+
 def test_an_export_takes_no_signature_from_a_bundle(machine, ours):
     signs, trusts = ours
     machine.call(builds, 1)

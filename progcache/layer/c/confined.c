@@ -18,7 +18,8 @@ static bool is_confined(void) {
 // A pattern names every build of a module if it is the module, or matches "module/" and ends in *.
 static bool names_all_of(char *pattern, const char *module) {
     char label[NAME_MAX + 2];
-    snprintf(label, sizeof label, "%s/", module);
+    if (snprintf(label, sizeof label, "%s/", module) < 0)
+        return false;
     pattern += strspn(pattern, " \t");
     size_t size = strlen(pattern);
     while (size && strchr(" \t\r\n", pattern[size - 1]))

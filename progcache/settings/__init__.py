@@ -96,13 +96,15 @@ def _resolve(setting: Setting, chosen: Settings) -> None:
 
 def _trust_only_own_key(chosen: Settings, path: str) -> None:
     """A stranger's binary could read the private key, since a CPU device runs it as plain code."""
-    from progcache.settings.private_keys import private_key
-
     try:
+        from progcache.settings.private_keys import private_key
+
         chosen.trusted_keys = (private_key(path).public_key().public_bytes_raw(),)
-        chosen.origins["trusted_keys"] = "the signing key"
     except BadValue:  # there is no key to protect; an upload or an export reports this
         return
+    except ImportError:  # a broken cryptography must fail no build
+        chosen.trusted_keys = ()
+    chosen.origins["trusted_keys"] = "the signing key"
 
 
 def _find_files(chosen: Settings) -> None:

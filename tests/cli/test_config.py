@@ -9,7 +9,6 @@ import pytest
 
 import progcache
 from progcache import limits, settings
-from progcache.remote import signing
 from progcache.settings.parsers import without_secrets
 from tests.cli.test_any_command import BUILD
 from tests.harness import WINDOWS
@@ -172,7 +171,7 @@ def test_the_files_are_where_platformdirs_has_them(monkeypatch, variables):
 
 def test_run_hands_the_settings_down_and_a_program_may_still_name_another_file(on):
     machine = on(PROGCACHE_DIR=None)
-    public = signing.make_pair(str(machine.work / "key"))
+    public = machine.json("keygen", "key")["public_key"]
     path = write(
         machine, f'dir = "here"\ntrusted_keys = ["{machine.work}/key.pub"]\nstrict = false'
     )

@@ -50,6 +50,13 @@ def test_a_signer_runs_no_strangers_binary_which_could_read_its_key(another, our
     assert another(**remote, **ours[0]).call(builds, 1, 2) == [(1, "miss unsigned"), (2, "hit")]
 
 
+def test_a_signer_builds_although_cryptography_is_broken(machine, ours):
+    broken = machine.write("broken/cryptography/__init__.py", "raise ImportError").parents[1]
+    variables = ours[0] | {"PYTHONPATH": f"{broken}:{machine.env['PYTHONPATH']}"}
+    for outcome in ("miss first-seen", "hit"):
+        assert machine.call(builds, 1, env=variables) == [(1, outcome)]
+
+
 def test_the_signing_key_may_come_through_a_pipe(machine, ours):
     signs, trusts = ours
     machine.call(builds, 1)

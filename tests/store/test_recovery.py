@@ -16,7 +16,7 @@ import pytest
 import progcache
 from tests.harness import IS_ROOT, WITHOUT_PRIVILEGE
 from tests.inside import build, context, flush, kernel_of, raised, seen
-from tools.machine import finish
+from tools.machine import finish, wait_until, workers_of
 
 STRICT = {"PROGCACHE_STRICT": "1"}
 
@@ -131,7 +131,7 @@ def contents(directory):
 @pytest.mark.parametrize("how", ["directory", "setting"])
 def test_read_only_serves_hits_and_builds_misses(machine, how):
     machine.build(kernel_of(1))
-    machine.wait_for_worker()
+    wait_until(lambda: not workers_of(machine.store))  # it closes the store after its lock
     before = contents(machine.store)
     options = {"env": {"PROGCACHE_READONLY": "on"}}
     if how == "directory":

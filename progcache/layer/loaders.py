@@ -40,7 +40,10 @@ def variables(environment: dict[str, str]) -> tuple[dict[str, str], str | None]:
         return {}, f"{why}, and is a driver rather than a loader"
     better = next(filter(can_load_us, [*of_pyopencl(), *candidates[0]]), None)
     if better is None:
-        return {}, f"{why}; install ocl-icd 2.3 or later"
+        return (
+            {},
+            f"{why}; install ocl-icd 2.3 or later, or the wheel of pyopencl 2026.1.5 or later",
+        )
     try:
         folder = _links_to(os.path.realpath(better), environment)
     except OSError as error:
@@ -78,17 +81,21 @@ def _folders(environment: dict[str, str]) -> list[str]:
 
 
 def of_pyopencl() -> list[str]:
+    """The loader in pyopencl's wheel, if other programs can use it."""
     folders = (
         os.path.join(path, name)
         for path in sys.path
         for name in ("pyopencl/.libs", "pyopencl.libs")
     )
-    return [
+    paths = (
         os.path.join(folder, name)
         for folder in filter(os.path.isdir, folders)
         for name in sorted(os.listdir(folder))
         if name.startswith("libOpenCL")
-    ]
+    )
+    # Before pyopencl 2026.1.5, its loader crashes unless pyopencl has set PYOPENCL_HOME. Those
+    # loaders are the ones that do not read OCL_ICD_FILENAMES.
+    return [path for path in paths if b"OCL_ICD_FILENAMES" in content_of(path)]
 
 
 def _links_to(loader: str, environment: dict[str, str]) -> str:

@@ -69,6 +69,8 @@ def of_script(words: list[str]) -> set[str]:
             continue
         files = [beside.origin or ""]
         for package in beside.submodule_search_locations or ():
+            if not os.access(package, os.R_OK):
+                continue
             files += [os.path.join(package, each) for each in os.listdir(package)]
         for file in {each for each in files if each.endswith(".py")}:
             names += _imports_in(file)

@@ -4,9 +4,10 @@
 row, pick out the drivers' variables, and hide values that may be secrets.
 """
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
+
+from progcache.unpatched import os
 
 LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 LIBRARY_VARIABLE = "_PROGCACHE_DRIVER"  # tells a builder which library the program had loaded
@@ -27,7 +28,7 @@ class Driver(NamedTuple):
     has_coded_variables: bool = False  # the driver reads variables named CUDA_<hexadecimal number>
 
     # The files that may change the code.
-    settings_file: str = ""  # looked for in the working directory, and beside the driver
+    settings_files: tuple[str, ...] = ()  # looked for in the working directory and beside it
     default_settings: tuple[bytes, ...] = ()  # how the lines of the shipped settings file end
     opaque_files: tuple[str, ...] = ()  # if one of these exists, builds are bypasses
     late_libraries: tuple[str, ...] = ()  # compiler libraries that are loaded, not linked to
@@ -44,11 +45,15 @@ class Driver(NamedTuple):
     # What that cache's key leaves out. A source build gets a digest of it as an extra option.
     own_cache_overlooks: Literal["nothing", "headers", "more"] = "headers"
 
+    # Raise this when a mended fault may have spoilt the driver's entries. Older ones are rebuilt.
+    revision: int = 0
+
+    keeps_constants: bool = False  # its binary was seen to have the specialization constants
+    export_bytes: int = 0  # the memory that it takes, unchecked, to hand out any binary
     binary_is_free: bool = True  # if not, an executable's binary is taken late, and quickly
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
     tidies_options: bool = False  # reports the build options with different blanks
-    options_echo: bytes = b""  # the log's text before the options, including those from variables
     keeps_equal_build: bool = False  # does nothing when built again with the same options
     # What of one build shows in the next build of the same handle. Each includes those before it.
     rebuild_remembers: Literal["nothing", "errors", "logs", "kernels"] = "logs"
@@ -165,6 +170,8 @@ POCL = Driver(
     own_cache_overlooks="more",
     # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
     binary_is_free=False,
+    export_bytes=256 << 20,
+    keeps_constants=True,
     hides_arguments=True,
     null_options_show_arguments=True,
     tidies_options=True,
@@ -185,7 +192,7 @@ INTEL_CPU = Driver(
     option_variables="OPENCL_PROGRAM_COMPILE_OPTIONS",
     opaque_variables="CL_CONFIG_REPLACE_IR_BEFORE_OPTIMIZER CL_CONFIG_REPLACE_IR_AFTER_OPTIMIZER "
     "CL_CONFIG_LLVM_OPTIONS OCLBACKEND_PLUGINS",
-    settings_file="cl.cfg",
+    settings_files=("cl.cfg",),
     default_settings=(
         *(b"_DUMP_BIN=False", b"_DUMP_DISASSEMBLY=False", b"_USE_ITT_API=False"),
         *(b"_USE_VECTORIZER=True", b"_USE_VTUNE=False", b"_USE_TRAPPING=False"),
@@ -194,7 +201,7 @@ INTEL_CPU = Driver(
     own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
     system_dirs=_CLANG_DIRS,
     own_cache_overlooks="nothing",  # it has no cache
-    options_echo=b"Options used by backend compiler:",
+    keeps_constants=True,
     keeps_equal_build=True,
     rebuild_remembers="errors",  # after one compile error, every later build fails too
     loaded_objects_differ=True,  # objects loaded from a binary have no argument info
@@ -207,17 +214,21 @@ INTEL_GPU = Driver(
     # The first two choose a simulated GPU, which reports its model just as a real GPU does.
     harmless=("SetCommandStreamReceiver", "ProductFamilyOverride", "NEO_CACHE_", "cl_cache_dir"),
     variables="NEOReadDebugKeys NEO_FP64_EMULATION OverrideDefaultFP64Settings "
-    "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode",
+    "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode "
+    "ONEAPI_PVC_SEND_WAR_WA",
     option_variables="InjectApiBuildOptions InjectInternalBuildOptions",
     opaque_variables="IGC_ShaderOverride LoadBinarySipFromFile",
     debug_switch="NEOReadDebugKeys",
-    settings_file="igdrcl.config",
+    settings_files=("igdrcl.config", "neo.config"),
     opaque_files=("/tmp/IntelIGC/debugFlags/Options.txt",),
     late_libraries=(
         *("libigc.so.1", "libigc.so.2", "libigdfcl.so.1", "libigdfcl.so.2"),
         *("libopencl-clang.so.15", "libopencl-clang2.so.15"),
     ),
     system_dirs=_CLANG_DIRS,
+    own_cache_overlooks="more",  # the variables of its compiler, such as IGC_ForceOCLSIMDWidth
+    revision=1,  # earlier entries may have come out of that cache
+    keeps_constants=True,
     loaded_objects_differ=True,  # objects loaded from a binary forget their -cl-std
     links_take_language=True,  # -cl-std decides whether work groups may be non-uniform
     has_ip_version=True,
@@ -332,20 +343,28 @@ _BY_PLATFORM = {
     "Oclgrind": OCLGRIND,
     "Apple": APPLE,
 }
-
-
-def hits_share_variables(driver: Driver, version: str, environment: Mapping[str, str]) -> bool:
-    """Whether programs loaded from one binary share their variables, and source builds do not.
-
-    Before PoCL 4, program-scope variables belong to a folder in its cache. With that cache off,
-    each source build has a folder of its own, while a binary always names the same one.
-    """
-    is_cache_off = not environment.get("POCL_KERNEL_CACHE", "1").startswith("1")
-    return driver is POCL and is_cache_off and version.startswith(("1.", "3."))
+# How each driver's library is named. A platform's name is less sure, since PoCL takes any.
+_PLATFORM_BY_LIBRARY = {
+    "libpocl": "Portable Computing Language",
+    "libintelocl": "Intel(R) OpenCL",
+    "libigdrcl": "Intel(R) OpenCL Graphics",
+    "libnvidia-opencl": "NVIDIA CUDA",
+    "libamdocl": "AMD Accelerated Parallel Processing",
+    "libRusticlOpenCL": "rusticl",
+    "libMesaOpenCL": "Clover",
+    "liboclgrind": "Oclgrind",
+}
 
 
 def driver_of(platform_name: str) -> Driver:
     return _BY_PLATFORM.get(platform_name, UNKNOWN)
+
+
+def driver_in(library: str, platform_name: str) -> Driver:
+    """The row for the driver in this library. The platform's name counts only for other files."""
+    file = os.path.basename(library)
+    names = (name for start, name in _PLATFORM_BY_LIBRARY.items() if file.startswith(start))
+    return driver_of(next(names, platform_name))
 
 
 def of_any_driver(environment: Mapping[str, str]) -> set[str]:

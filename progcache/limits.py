@@ -1,6 +1,6 @@
 """Every limit on size, number and time, with a growing pause and the split of a store's size."""
 
-import time
+from progcache.unpatched import time
 
 MIB = 1 << 20
 
@@ -34,6 +34,8 @@ LONGEST_PAUSE_SECONDS = 60.0  # the pause after a failure doubles each time, up 
 FAILURE_MEMORY_SECONDS = (60.0, 600.0, 7200.0, 86400.0, 7 * 86400.0)
 CLOCK_SLACK_SECONDS = 60.0  # a stored time further in the future than this is from a wrong clock
 SPARE_DESCRIPTORS = 64  # with fewer file descriptors left, progcache keeps none open
+USUAL_DESCRIPTORS = 1024  # how many descriptors are searched for SQLite's where /proc is missing
+SPARE_MEMORY_BYTES = 128 * MIB  # with less room under its limits, a process is given no extra work
 REFUSALS = 2  # a key is given up when the driver has refused this many of its binaries in a row
 SLOW_BYPASS_SECONDS = 1.0  # a bypass that compiles for this long gets a warning
 

@@ -67,6 +67,27 @@ def build(code, options=None, devices=None, name="k"):
     return progcache.build(context(), progcache.ProgramSource("test", name, code), options, devices)
 
 
+def build_with_constant(number):
+    """Builds SPIR-V whose kernel writes its specialization constant 7, which is 1 by default."""
+    whole, pointer, void, signature, constant, kernel, out, label = range(1, 9)
+    instructions = [
+        *((17, 4), (17, 6), (14, 2, 2)),  # addresses and kernels, with 64 bits
+        (15, 6, kernel, ord("k")),
+        (71, constant, 1, 7),  # the constant's id
+        *((21, whole, 32, 0), (32, pointer, 5, whole), (19, void), (33, signature, void, pointer)),
+        (50, whole, constant, 1),
+        *((54, void, kernel, 0, signature), (55, pointer, out), (248, label)),
+        *((62, out, constant), (253,), (56,)),  # the store, the return, and the end
+    ]
+    words = [0x07230203, 0x10000, 0, label + 1, 0]
+    for opcode, *operands in instructions:
+        words += [(len(operands) + 1) << 16 | opcode, *operands]
+    constants = number and {7: np.int32(number)}
+    module = np.array(words, np.uint32).tobytes()
+    source = progcache.ProgramSource.from_spirv("m", "n", module, constants)
+    return progcache.build(context(), source)
+
+
 def hooked(code, options=None, devices=None):
     progcache.install()
     return cl.Program(context(), code).build(options, devices)

@@ -47,13 +47,14 @@ CATCH_OUR_ERRORS = {
     "to keep a binary when no better one can be built": "core/late.py",
     "to let pyopencl's call go on": "opencl/watch.py",
 }
+IMPORT_PRIVATE_MODULES = ("unpatched.py", "system/signals.py")  # programs replace the public ones
 ASK_FOR_THE_SYSTEM = {
     "Windows has no exec and no signals, and finds commands in its own way": "cli/__init__.py "
     "cli/run/__init__.py cli/run/child.py cli/run/python.py cli/run/relay.py cli/run/target.py "
     "worker/builder.py worker/child.py",
     "the layer runs only on Linux": "cli/run/supervise.py layer/compiling.py",
     "paths, quotes and variables differ": "settings/__init__.py settings/parsers.py "
-    "settings/table.py drivers.py key/options.py key/recall.py",
+    "unpatched.py settings/table.py drivers.py key/options.py key/recall.py",
     "libraries have other names": "opencl/capi.py opencl/nvidia.py opencl/watch.py",
     "locks, owners and the deleting of open files differ": "store/connection.py store/files.py "
     "store/location.py store/repair.py remote/transfer.py",
@@ -111,7 +112,8 @@ def test_our_own_modules_are_imported_late_only_for_a_reason():
 
 
 def test_no_private_module_is_imported_and_no_type_checker_is_fooled():
-    packages = {name.partition(".")[0] for tree in TREES.values() for name in imports_in(tree)}
+    others = (tree for name, tree in TREES.items() if name not in IMPORT_PRIVATE_MODULES)
+    packages = {name.partition(".")[0] for tree in others for name in imports_in(tree)}
     assert {name for name in packages if name.startswith("_")} == {"__future__"}
     assert not files_with(
         lambda node: getattr(node, "id", "") == "TYPE_CHECKING" and type(node.ctx) is ast.Store

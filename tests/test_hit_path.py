@@ -16,13 +16,14 @@ def ours(names):
 
 ALWAYS = ours("""
     errors limits settings settings.parsers settings.table system system.environment system.files
-    system.imports system.libraries values values.text
+    system.imports system.libraries unpatched values values.text
 """)
 OF_RUN = ALWAYS | ours("""
     cli cli.run cli.run.python cli.run.target layer layer.compiling layer.loaders
 """)
 OF_A_HIT = ALWAYS | ours("""
-    core core.build core.device core.driver_build core.faults core.hit core.log core.tally drivers
+    core core.build core.device core.driver_build core.faults core.hit core.log core.pocl
+    core.tally drivers system.confinement system.descriptors system.users
     key key.identity key.options key.recall opencl opencl.queries remote remote.bundle
     store store.connection store.journal store.location store.read system.forks system.report
     values.answers values.entry values.reasons values.request values.verdict

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import progcache
-from progcache import drivers
+from progcache import drivers, unpatched
 from progcache.settings import Settings
 from progcache.store import location
 from progcache.store.journal import count_build
@@ -233,7 +233,7 @@ def test_the_worker_gets_the_variables_that_apples_shell_loses(tmp_path, monkeyp
     def purging(command, env, real=subprocess.Popen, **options):
         return real(command, env={}, **options)
 
-    monkeypatch.setattr(subprocess, "Popen", purging)
+    monkeypatch.setattr(unpatched.copy_of("subprocess"), "Popen", purging)
     code = "import os; os.mkdir(os.environ['DYLD_LIBRARY_PATH'])"
     detach([sys.executable, "-c", code], {"DYLD_LIBRARY_PATH": f"{tmp_path}/a b"}, True)
     assert wait_until((tmp_path / "a b").exists, 30)

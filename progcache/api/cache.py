@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -19,6 +16,7 @@ from progcache.core.log import Log
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike
+from progcache.unpatched import RLock, os, time
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -86,7 +84,7 @@ class Cache:
         for complaint in settings.new_warnings(chosen):
             self._faults.warn_once(complaint, complaint)
         self._registry = registry
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._made_flow: Flow | None = None
         self._pools: dict[str, Pool] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import stat
 from collections.abc import Iterator
 from functools import partial
@@ -21,6 +20,7 @@ from progcache.opencl.devices import chosen_among
 from progcache.opencl.internals import Devices
 from progcache.opencl.programs import Built
 from progcache.opencl.variables import may_have_variables
+from progcache.unpatched import open, os
 from progcache.values.request import BuildRequest
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _with_signatures(
 ) -> tuple[BuildRequest, cl.Program]:
     """Returns the request as it was asked for, and a program that has argument info.
 
-    A source has that info under the key of `build` and `warm`, unless an old release stored it.
+    A text has that info under the key of `build` and `warm`, unless its driver withholds it.
     Otherwise the build gets the option that asks for it, and so a key of its own.
     """
     for_source = partial(requests.for_source, cache.registry, context, source)

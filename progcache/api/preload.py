@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
@@ -24,7 +22,8 @@ from progcache.opencl.devices import chosen_among, described
 from progcache.opencl.internals import Raw
 from progcache.remote.transfer import catalog_of
 from progcache.store.catalog import Catalog
-from progcache.system.threads import Pool
+from progcache.system.threads import Event, Pool
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.request import BuildRequest, is_excluded, matches
 from progcache.values.verdict import Uncacheable
@@ -55,9 +54,7 @@ def begin(cache: Cache, context: cl.Context, pattern: str | None, pool: Pool) ->
 
 
 class WarmUp:
-    def __init__(
-        self, cache: Cache, context: cl.Context, asker: Caller, stopping: threading.Event
-    ) -> None:
+    def __init__(self, cache: Cache, context: cl.Context, asker: Caller, stopping: Event) -> None:
         requests.check_pyopencl()
         self._flow, self._registry, self._ready = cache._flow, cache.registry, cache._ready
         self._context, self._asker, self._stopping = context, asker, stopping

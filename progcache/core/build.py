@@ -37,7 +37,6 @@ class Build(NamedTuple):
     handles: tuple[int, ...] = ()  # of the context and then the devices, to find a ready program
     equivalents: Equivalents | None = None
     site: Site = Site()
-    direct_caller: str = ""  # the package that called pyopencl, which the first release's keys have
     exclude: tuple[str, ...] = ()  # the patterns of that setting
 
     @property
@@ -60,8 +59,9 @@ class Build(NamedTuple):
             inputs, identity = self.input_keys and self._inputs(place), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
-                if device.hits_share_variables:
-                    self._check_variables(identity.extra_options)
+                if self.request.constants and not device.driver.keeps_constants:
+                    cause = "this driver's binary lacks the specialization constants"
+                    raise Uncacheable(reasons.UNRESTORABLE, cause)
                 by_identity[identity.digest] = Key.of(
                     self.request, identity, inputs or (), scan, self.directory
                 )
@@ -91,11 +91,6 @@ class Build(NamedTuple):
                 )
                 raise Uncacheable(reasons.UNRESTORABLE, cause)
 
-    def _check_variables(self, added_options: bytes) -> None:
-        if self.request.may_be_opencl_2(added_options):
-            cause = "with POCL_KERNEL_CACHE off, hits would share their program-scope variables"
-            raise Uncacheable(reasons.UNRESTORABLE, cause)
-
     def _inputs(self, place: int) -> list[Key]:
         inputs = [key for keys in self.input_keys if (key := keys[place])]
         if len(inputs) < len(self.input_keys):
@@ -111,11 +106,6 @@ def _objects_in(request: BuildRequest) -> Iterator[BuildRequest]:
 def _allows_uneven_groups(request: BuildRequest) -> bool:
     version = request.options.partition(b"-cl-std=CL")[2][:1]
     return version.isdigit() and version >= b"2" and _UNIFORM not in request.options
-
-
-def as_keyed(request: BuildRequest, keys: Iterable[Key]) -> BuildRequest:
-    """Gives the request the module that is in its keys, so that a recipe leads to the same keys."""
-    return next((request._replace(module=key.program["module"]) for key in keys), request)
 
 
 def for_devices(request: BuildRequest, devices: Iterable[Device]) -> BuildRequest:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from time import perf_counter
 from typing import Generic
 
 from progcache import limits
@@ -16,6 +15,7 @@ from progcache.core.device import Device
 from progcache.core.hit import load_binaries
 from progcache.key import Key, recall
 from progcache.store.journal import ScanLists
+from progcache.unpatched import time
 from progcache.values import answers, reasons
 from progcache.values.entry import Entry, Provenance, digest, digest_named
 from progcache.values.request import BuildRequest
@@ -43,31 +43,28 @@ class Compilation(Generic[P]):
     def of(
         cls, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
     ) -> Compilation[P]:
-        start = perf_counter()
+        start = time.perf_counter()
         program = compiler.compile(build.options + salt_of(build, keys))
-        return cls(build, keys, perf_counter() - start, remembered, compiler, program)
+        return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
 
     @classmethod
     def again(
         cls, build: Build, compiler: Compiler[P], digests: Sequence[str], remembered: ScanLists
     ) -> Compilation[P]:
         """Repeats a build in a new program. Raises Uncacheable unless it has these keys again."""
-        start = perf_counter()
+        start = time.perf_counter()
         for device in build.devices:
             device.build.digest(remembered)
 
         def are_the_same(keys: Keys) -> bool:
             others = build.equivalents(keys) if build.equivalents else ()
             return any(
-                all(
-                    digest in _digests(key, build.request)
-                    for digest, key in zip(digests, each, strict=True)
-                )
+                [key.digest for key in each] == list(digests)
                 for each in chain([keys], (build._replace(request=r).keys() for r in others))
             )
 
         program, keys = _from_source(build.request, build, compiler, are_the_same)
-        return cls(build, keys, perf_counter() - start, remembered, compiler, program)
+        return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
 
     @cached_property
     def kernels(self) -> bytes | None:
@@ -99,8 +96,9 @@ class Compilation(Generic[P]):
     def entry_with(self, binary: bytes, place: int, may_be_quick: bool) -> Entry | Reason:
         """Makes a device's entry and checks it by loading it. On failure, returns the reason."""
         compiler, program, key = self.compiler, self.program, self.keys[place]
-        driver_build = self.build.devices[place].build.digest(self.remembered)
-        made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION)
+        device = self.build.devices[place]
+        driver_build, revision = device.build.digest(self.remembered), device.driver.revision
+        made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION, revision)
         if (names := self.kernels) is None:
             return reasons.UNRESTORABLE
         if len(binary) > limits.BINARY_BYTES:
@@ -134,6 +132,9 @@ def salt_of(build: Build, keys: Keys) -> bytes:
         if device.driver.own_cache_overlooks == "more" and build.request.step != "link":
             overlooked = {"source": key.program["source"], "driver": device.build.known_digest}
             overlooked |= key.headers | dict(sorted(device.steering.variables.items()))
+            overlooked |= device.steering.ingredients
+            if build.request.constants:
+                overlooked["constants"] = key.program["constants"]
         if overlooked and device.driver.own_cache_overlooks != "nothing":
             overlooked = overlooked | {"C library": key.c_library} if key.c_library else overlooked
             return f"{SALT}h{digest_named(overlooked)[:32]}".encode()
@@ -201,19 +202,15 @@ def replace_loaded_inputs(
             for key, device in zip(link.input_keys[place], link.devices, strict=True)
         ):
             continue
-        is_as_then = partial(_is_as_then, request, link.input_keys[place])
+        is_as_then = partial(_is_as_then, link.input_keys[place])
         compiler.replace_input(place, _from_source(request, link, compiler, is_as_then)[0])
 
 
-def _is_as_then(request: BuildRequest, earlier: Sequence[Key | None], keys: Keys) -> bool:
+def _is_as_then(earlier: Sequence[Key | None], keys: Keys) -> bool:
     return all(
-        then and then.digest in _digests(key, request) and then.c_library == key.c_library
+        then and then.digest == key.digest and then.c_library == key.c_library
         for key, then in zip(keys, earlier, strict=True)
     )
-
-
-def _digests(key: Key, request: BuildRequest) -> tuple[str, str]:
-    return key.digest, key.in_format_1(request.module).digest
 
 
 def _from_source(

@@ -1,16 +1,16 @@
 """A device: its driver, its identity in keys, and the variables and files that steer its builds."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from progcache import drivers
-from progcache.core.driver_build import DriverBuild, Loaded
+from progcache.core.driver_build import Loaded, build_of
 from progcache.drivers import Driver
 from progcache.key.identity import Identity, Includes, host_cpu
 from progcache.system.environment import Start, without_our_layer
 from progcache.system.files import content_of
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable
@@ -57,11 +57,9 @@ class Device:
         at_start: Start,
         now: Callable[[], dict[str, str]],
     ) -> None:
-        self.driver = driver = drivers.driver_of(answers.platform_name)
+        self.driver = driver = drivers.driver_in(loaded.library, answers.platform_name)
         self.steering = steering = Steering(driver, loaded, at_start, now)
-        self.build = DriverBuild(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
-        version, variables = answers.driver_version, at_start.variables
-        self.hits_share_variables = drivers.hits_share_variables(driver, version, variables)
+        self.build = build_of(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
         fields = {
             "platform": answers.platform_name,
             "platform version": answers.platform_version,
@@ -81,16 +79,15 @@ class Device:
         includes = Includes(
             (*steering.include_dirs, *own_folders), own_headers, driver.implicit_headers
         )
-
-        def identity_with(more: dict[str, str]) -> Identity:
-            device = fields | more | steering.ingredients
-            name = f"{driver.family} {kind}"
-            return Identity.of(name, device, steering.variables, steering.extra_options, includes)
-
-        identity = identity_with({})
         if answers.ip_version is not None:
-            earlier, identity = identity, identity_with({"IP version": f"{answers.ip_version:#x}"})
-            identity = identity._replace(digest_in_format_1=earlier.digest)
+            fields["IP version"] = f"{answers.ip_version:#x}"
+        identity = Identity.of(
+            f"{driver.family} {kind}",
+            fields | steering.ingredients,
+            steering.variables,
+            steering.extra_options,
+            includes,
+        )
         self.identity = identity._replace(fields=drivers.masked(identity.fields, drivers.VARIABLE))
 
     def check(self, directory: str) -> None:
@@ -141,6 +138,14 @@ class Steering:
     def own_cache(self) -> str:
         return self._driver.own_cache_folder(self._at_start.variables)
 
+    @property
+    def may_delete_loaded_code(self) -> bool:
+        """Whether this may be PoCL with its cache off. See `pocl.in_a_folder_of_its_own`."""
+        start, switch = self._at_start, "POCL_KERNEL_CACHE"
+        is_on = start.variables.get(switch, "1").startswith("1")
+        is_settled = switch not in start.changed and switch not in start.earlier
+        return self._driver is drivers.POCL and not (is_on and is_settled)
+
     def check(self, directory: str) -> None:
         """Raises Uncacheable unless we know what steers a build in this working directory."""
         self._now()
@@ -164,8 +169,8 @@ class Steering:
     def _first_that_counts(self, changed: set[str]) -> str:
         """Names a changed variable or file that the driver may read, or returns "" if none is."""
         driver = self._driver
-        if driver.settings_file in changed - {""}:
-            return f"{driver.settings_file} in the working directory"
+        if files := changed.intersection(driver.settings_files):
+            return f"{min(files)} in the working directory"
         variables = self._at_start.variables | dict.fromkeys(changed, "\0")
         if names := changed.intersection(driver.code_variables(variables, self._is_in_library)):
             return min(names)
@@ -176,7 +181,7 @@ class Steering:
     def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
         """The settings files by ingredient name. The driver's own counts only if it was edited."""
         driver, files = self._driver, {}
-        if name := driver.settings_file:
+        for name in driver.settings_files:
             if name in self._at_start.settings:
                 files[f"file {name} in the working directory"] = self._at_start.settings[name]
             beside = content_of(os.path.join(os.path.dirname(loaded.library), name))

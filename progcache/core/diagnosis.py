@@ -56,7 +56,8 @@ def by_versions(
     request, module, source = build.request, build.request.shown_module, key.program["source"]
     has_name = kernels is not None or not request.caller
     stored: dict[str, Ingredients] = {}
-    for catalog in (store.catalog, *map(Catalog, bundles)):
+    catalogs = (store.catalog, *map(Catalog, bundles))
+    for catalog in catalogs:
         named = dict(
             catalog.namesakes(module, request.shown_name(kernels or b"")) if has_name else ()
         )
@@ -69,7 +70,12 @@ def by_versions(
     stored.pop(key.digest, None)
     fields = key.identity.fields
     hidden = [name.removeprefix(VARIABLE) for name in fields if fields[name] == drivers.HIDDEN]
-    return _for_store(_against_nearest(key.ingredients, stored, hidden), store)
+    verdict = _against_nearest(key.ingredients, stored, hidden)
+    # The first release put the calling package into the key, which is no difference to name.
+    renamed = (each for each in stored if stored[each].get("module") != request.module)
+    if not verdict.nearest and any(c.is_of_format_1(each) for each in renamed for c in catalogs):
+        verdict = reasons.OLD_ENTRY.miss()
+    return _for_store(verdict, store)
 
 
 def _is_similar(request: BuildRequest, catalog: Catalog, key: str) -> bool:

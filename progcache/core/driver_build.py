@@ -6,9 +6,9 @@ It covers no path, so the same packages installed in another place count as the 
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 from xxhash import xxh3_128
 
@@ -17,6 +17,7 @@ from progcache.drivers import Driver
 from progcache.errors import raise_if_shortage
 from progcache.store.journal import ScanLists
 from progcache.system import libraries
+from progcache.unpatched import open, os
 from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable
@@ -70,6 +71,15 @@ class DriverBuild:
         self._build_ids = sorted(filter(None, self.libraries.values()))
         self._by_content = [path for path, id_ in self.libraries.items() if not id_]
         self._by_content += self.own_files
+        # The driver may yet load these, and would then get whatever has replaced them.
+        self._unloaded = [
+            path
+            for path in self.libraries
+            if path != loaded.library and loaded.library_named(os.path.basename(path)) != path
+        ]
+        self._status_of_unloaded = b""
+        with suppress(OSError):  # `digest` reports this
+            self._status_of_unloaded = _status_of(self._unloaded)
         self.known_digest = self._digest = ""  # the first and the latest result of `digest`
         self._status: bytes | None = None
         self._texts = [path for path in self.own_files if path.endswith((".h", ".cfg"))]
@@ -96,6 +106,7 @@ class DriverBuild:
         self._status_of_texts = None
         try:
             of_texts = _status_of(self._texts)
+            is_replaced = _status_of(self._unloaded) != self._status_of_unloaded
             if (status := _status_of(self._by_content)) != self._status:
                 contents = self._contents(status, remembered) if status else b""
                 self._digest, self._status = digest(contents, *self._build_ids)[:32], status
@@ -104,7 +115,7 @@ class DriverBuild:
             raise_if_shortage(error)
             cause = f"the driver's file {error.filename} cannot be read, or has been replaced"
             raise Uncacheable(reasons.UNKNOWN_DRIVER, cause) from None
-        if self._digest != self.known_digest:
+        if is_replaced or self._digest != self.known_digest:
             raise Uncacheable(
                 reasons.UNKNOWN_DRIVER, "the driver's files changed while it was loaded"
             )
@@ -117,6 +128,12 @@ class DriverBuild:
             each = sorted({*map(_content_digest, self._by_content)})
             remembered.put(name, contents := xxh3_128(b"".join(each)).digest())
         return contents
+
+
+@cache
+def build_of(driver: Driver, loaded: Loaded, library_path: str) -> DriverBuild:
+    """Reads a loaded driver's files only once, since they may be another build's later."""
+    return DriverBuild(driver, loaded, library_path)
 
 
 def _status_of(paths: list[str]) -> bytes:

@@ -7,18 +7,15 @@ programs, or to diagnose a store that cannot be read.
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any, Generic
 
 from progcache import limits
-from progcache.core.build import SALT, Build, Compiler, Keys, P, Result
+from progcache.core import pocl
+from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.device import Device
 from progcache.core.faults import Faults, Guard
 from progcache.core.tally import Tally
-from progcache.drivers import Driver
 from progcache.key import Key, may_read_files, recall, with_todays_paths
 from progcache.remote.bundle import Bundle
 from progcache.settings import Settings
@@ -26,6 +23,7 @@ from progcache.store import location
 from progcache.store.journal import ScanLists, scan_lists_of
 from progcache.store.read import BUILD, Reader
 from progcache.system.files import descriptors_are_short
+from progcache.unpatched import os, thread, time
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.request import BuildRequest, Site
@@ -76,8 +74,8 @@ class Flow:
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
         self.finish_held_programs(everything=False)
-        start = perf_counter()
-        self.building_threads.add(threading.get_ident())
+        start = time.perf_counter()
+        self.building_threads.add(thread.get_ident())
         try:
             result = self._obtain(build, compiler, self.ready)
         except compiler.failure:
@@ -85,12 +83,12 @@ class Flow:
                 self.count_bypass(build.request, build.site, reasons.BUILD_FAILED.bypass())
             raise
         finally:
-            self.building_threads.discard(threading.get_ident())
-        self._record(build.request, build.site, result, perf_counter() - start)
+            self.building_threads.discard(thread.get_ident())
+        self._record(build.request, build.site, result, time.perf_counter() - start)
         if result.entries and self._misses:
             with self.faults.guard():
                 self._misses.late.follow_hit(build, compiler, result)
-        if result.entries and monotonic() >= self._next_look_at_tasks:
+        if result.entries and time.monotonic() >= self._next_look_at_tasks:
             self._restart_overdue_tasks()
         self._spare_descriptors()
         return result
@@ -114,10 +112,10 @@ class Flow:
 
     def preload(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles a program for `Cache.warm`. The app's build counts a hit."""
-        start = perf_counter()
+        start = time.perf_counter()
         result = self._obtain(build, compiler, None)
         if not result.entries:
-            self._record(build.request, build.site, result, perf_counter() - start)
+            self._record(build.request, build.site, result, time.perf_counter() - start)
         return result
 
     def flush(self, timeout: float | None) -> bool:
@@ -165,7 +163,7 @@ class Flow:
                     self.misses.store.fold_journal(wait=False, evict=True)
                 for key in result.keys if awaited else ():
                     # A source without includes needs no scan list, unless its entry was found only
-                    # after a scan, as happens with the entries of earlier releases.
+                    # after a scan, as happens when another version of the scan made its key.
                     if key.scan and (key.headers or result.entries or may_read_files(request)):
                         self.scans.put(*key.scan)
         if verdict.reason and self._misses:
@@ -183,7 +181,7 @@ class Flow:
 
     def _restart_overdue_tasks(self) -> None:
         """Tasks are overdue if their worker was killed, or the shared store was down for long."""
-        self._next_look_at_tasks = monotonic() + limits.RESUME_SECONDS
+        self._next_look_at_tasks = time.monotonic() + limits.RESUME_SECONDS
         with self.faults.guard(quiet=True):
             kinds = self.reader.overdue_tasks()
             if BUILD in kinds or (kinds and self.settings.remote):
@@ -229,19 +227,9 @@ class Lookup(Generic[P]):
     def candidates(self) -> Iterator[Keys]:
         """The keys under which the program may be stored, the cheapest first."""
         with self.guard:
-            for keys in self._own_keys():
-                yield keys
-                yield from self.older_keys(keys)
+            yield from self._keys()
 
-    def older_keys(self, keys: Keys) -> Iterator[Keys]:
-        """The keys that earlier releases gave the same program, where they differ from `keys`."""
-        request = self.build.request
-        if keys[0].identity.digest_in_format_1:
-            yield tuple(key.in_format_1(request.module) for key in keys)
-        if self.build.direct_caller not in ("", request.module):
-            yield tuple(key.in_format_1(self.build.direct_caller) for key in keys)
-
-    def _own_keys(self) -> Iterator[Keys]:
+    def _keys(self) -> Iterator[Keys]:
         build, request = self.build, self.build.request
         unscanned = build.keys(scan=False)
         if not may_read_files(request):
@@ -319,7 +307,9 @@ def load_binaries(
     build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
 ) -> P | None:
     """Returns None if the driver refuses the binaries, or a kernel is missing."""
-    program = compiler.load(binaries, build.options)
+    if build.devices[0].steering.may_delete_loaded_code:
+        binaries = list(map(pocl.in_a_folder_of_its_own, binaries))
+    program = compiler.load(binaries, build.options) if all(binaries) else None
     if program is None or not entries[0].kernels:
         return program
     names = compiler.kernel_names(program)
@@ -331,30 +321,16 @@ def load_binaries(
 
 
 def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
-    """Why the entry cannot be used, or None.
-
-    An entry of format 1 does not record its driver's build, so we can only check its options.
-    """
+    """Why the entry cannot be used, or None."""
     driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
-    if made and made.driver_build != driver_build:
+    if made is None or made.revision < device.driver.revision:
+        return reasons.OLD_ENTRY.miss()._replace(nearest=key.digest)
+    if made.driver_build != driver_build:
         detail = "another build of the driver or of its compiler made the entry"
         return reasons.DRIVER_CHANGED.miss(detail)._replace(nearest=key.digest)
-    if made and made.c_library != key.c_library:
+    if made.c_library != key.c_library:
         return reasons.HEADER_CHANGED.miss("a header of the system's C library changed")
-    if not made and _had_more_options(entry, device.driver, key):
-        detail = "an older progcache stored it while a variable added options to the build"
-        return reasons.VARIABLE_CHANGED.miss(detail)._replace(nearest=key.digest)
     return None
-
-
-def _had_more_options(entry: Entry, driver: Driver, key: Key) -> bool:
-    """The keys of format 1 overlooked the variable with which Intel's CPU runtime adds options."""
-    if not driver.options_echo or key.program["step"] != "build":
-        return False
-    echo = entry.log.partition(driver.options_echo)[2].partition(b"\nDevice build")[0]
-    then = echo.replace(SALT.encode(), b"").split()
-    now = key.program["options"].split()
-    return sum(word.startswith(b"-") for word in then) > sum(word.startswith("-") for word in now)
 
 
 def proves_scan(entry: Entry) -> bool:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from progcache import drivers, limits
-from progcache.core.build import Build, as_keyed
+from progcache.core.build import Build
 from progcache.core.compilation import Compilation
 from progcache.core.device import Device
 from progcache.core.hit import why_outdated
@@ -17,6 +16,7 @@ from progcache.key import Key, options
 from progcache.store.write import Store
 from progcache.system import report
 from progcache.system.processes import spare_cores
+from progcache.unpatched import open, os
 from progcache.values.entry import Entry, may_run
 from progcache.values.recipe import ONLY_READ, Recipe
 from progcache.values.record import Label, Origin, Record
@@ -90,7 +90,7 @@ class Keeper:
             identity.driver,
             json.dumps(key.ingredients, separators=(",", ":")),
         )
-        build = self._build._replace(request=as_keyed(request, [key]))
+        build = self._build
         recipe = recipe_of(build, build.devices[self._place], len(key.stamps), self._destination)
         return label, recipe._replace(header_texts=_header_texts(build, key))
 

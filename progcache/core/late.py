@@ -8,9 +8,7 @@ way, the recipe is still pending, and the worker builds it.
 from __future__ import annotations
 
 import atexit
-import os
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +24,7 @@ from progcache.core.launch import Launcher
 from progcache.store.write import Store
 from progcache.system import report, threads
 from progcache.system.forks import ForkAware
+from progcache.unpatched import Lock, os
 from progcache.values.answers import is_quick
 from progcache.values.entry import Entry
 from progcache.values.record import Origin
@@ -144,7 +143,7 @@ class HeldPrograms(ForkAware):
 
     def _start_afresh(self) -> None:
         self._held: list[Held] = []
-        self._finishing = threading.Lock()
+        self._finishing = Lock()
         self._is_registered = False
 
     def add(self, held: Held | None) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import time
 from collections.abc import Callable, Collection, Sequence
 
 from progcache import limits, settings
@@ -14,6 +12,7 @@ from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store, upload_kind
 from progcache.system.processes import detach, python_command, spare_cores, unhooked
+from progcache.unpatched import os, time, variables
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -125,7 +124,7 @@ class Launcher:
     def _spawn(self, module: str, *arguments: object) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""
         store = self._store
-        environment = unhooked(os.environ) | settings.as_variables(store.settings, *_PASSED_ON)
+        environment = unhooked(variables()) | settings.as_variables(store.settings, *_PASSED_ON)
         argv = python_command(
             f"progcache.worker.{module}", store.directory, store.settings.max_size, *arguments
         )

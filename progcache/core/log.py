@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import time
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from progcache.settings import Settings
 from progcache.system.files import append_line
+from progcache.unpatched import os, time
 from progcache.values.text import printable
 
 if TYPE_CHECKING:
@@ -49,7 +48,8 @@ class Log:
         return self._chosen.log_file is not None and level >= self._level
 
     def _to_file(self, level: int, text: str) -> None:
-        moment, process = time.strftime("%Y-%m-%dT%H:%M:%S%z"), self._owner or os.getpid()
+        moment = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(time.time()))
+        process = self._owner or os.getpid()
         line, path = f"{moment} [{process}] {_NAMES[level]}: {text}\n", self._chosen.log_file or ""
         try:
             if path in _STREAMS:

@@ -34,7 +34,7 @@ from progcache.values.verdict import Fault, Reason, Uncacheable, Verdict
 if TYPE_CHECKING:
     from progcache.remote.client import Client
 
-_INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED)
+_INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED, reasons.OLD_ENTRY)
 _NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, *reasons.NOTHING_TO_CACHE)
 _NO_SURPRISE = (reasons.INTERNAL_ERROR, reasons.EXCLUDED)  # warned of already, or asked for
 # Misses that are likely to come again in every run.
@@ -135,22 +135,19 @@ class Miss(Generic[P]):
         if self._shared is None:
             return None
         lookup, fetch = self._lookup, partial(self._fetch, self._shared)
-        for keys in (lookup.keys, *lookup.older_keys(lookup.keys)):
-            missing = self._missing(keys)
-            if hit := lookup.search(keys, [("remote", fetch)]):
-                with self._faults.guard():
-                    for place in missing if self._can_write() else ():
-                        self._keep_fetched(place, keys[place])
-                return hit
-        return None
+        missing = self._missing(lookup.keys)
+        if hit := lookup.search(lookup.keys, [("remote", fetch)]):
+            with self._faults.guard():
+                for place in missing if self._can_write() else ():
+                    self._keep_fetched(place, lookup.keys[place])
+        return hit
 
     def _fetch(self, shared: Client, key: str) -> Entry | None:
         """If the shared store lacks the entry, this build may take the lease to compile it."""
         volunteer = self._background and self._launcher.can_start and self._can_write()
         self._leases.add(key)
         # Waiting for another machine pays only if its compile yields a binary under this key.
-        is_todays = any(key == each.digest for each in self._lookup.keys)
-        queue_up = is_todays and not self._has_queued and compilation.binary_is_free(self._build)
+        queue_up = not self._has_queued and compilation.binary_is_free(self._build)
         if found := shared.fetch(key, queue_up, volunteer, self._warn):
             self._signers[key] = found.signer
             with self._faults.guard(quiet=True):

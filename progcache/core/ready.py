@@ -6,7 +6,6 @@ and is shared by all its kernels. When the table is full, the least recently use
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -15,6 +14,8 @@ from weakref import WeakValueDictionary
 from progcache import limits
 from progcache.core.build import Build, Keys, Result
 from progcache.system.forks import ForkAware
+from progcache.system.threads import Event, start_thread
+from progcache.unpatched import Lock, RLock
 from progcache.values.verdict import HIT
 
 
@@ -26,7 +27,8 @@ class Address(NamedTuple):
 
 class _Slot:
     def __init__(self) -> None:
-        self.busy = threading.Lock()  # held while the program is being made
+        # Held while the program is being made. Under gevent, that thread may come here again.
+        self.busy = RLock()
         self.result: Result[Any] | None = None  # set by `warm`
         self.shared: object = None  # set by `share`
         self.expires = False
@@ -44,12 +46,12 @@ class Ready(ForkAware):
             self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._slots: dict[Address, _Slot] = {}  # the least recently used first
         self._turns: WeakValueDictionary[Address, _Slot] = WeakValueDictionary()
         self._asked: set[Address] = set()  # what builds have asked for during a warm-up
         self._warming = 0
-        self._timer: threading.Timer | None = None
+        self._keep_on = Event()  # setting it calls off `_expire`
 
     def shared(self, address: Address) -> object:
         """What `share` was given for this address, or None."""
@@ -122,8 +124,7 @@ class Ready(ForkAware):
     def warming(self) -> Iterator[None]:
         with self._lock:
             self._warming += 1
-            if self._timer:
-                self._timer.cancel()
+            self._keep_on.set()
         try:
             yield
         finally:
@@ -131,18 +132,19 @@ class Ready(ForkAware):
                 self._warming -= 1
                 self._asked.clear()
                 if any(slot.expires for slot in self._slots.values()):
-                    self._timer = threading.Timer(limits.READY_SECONDS, self._expire)
-                    self._timer.daemon = True
+                    self._keep_on.set()
+                    self._keep_on = Event()
                     with suppress(RuntimeError):  # the interpreter is exiting
-                        self._timer.start()
+                        start_thread(self._expire, self._keep_on)
 
     def clear(self) -> None:
         with self._lock:
             self._slots.clear()
-            if self._timer:
-                self._timer.cancel()
+            self._keep_on.set()
 
-    def _expire(self) -> None:
+    def _expire(self, keep_on: Event) -> None:
+        if keep_on.wait(limits.READY_SECONDS):
+            return
         with self._lock:
             self._slots = {each: slot for each, slot in self._slots.items() if not slot.expires}
 

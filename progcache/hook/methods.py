@@ -97,7 +97,7 @@ def _build(
     with past_the_layer():
         built = original(self, options, devices, cache_dir)
     with cache._faults.guard():
-        package, _, site = caller()
+        package, site = caller()
         request = BuildRequest(ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=package)
         cache._flow.count_bypass(request, site, reasons.OWN_BINARY.bypass())
     return built

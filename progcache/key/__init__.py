@@ -3,7 +3,6 @@
 Also corrects the headers' paths in a stored build log, since a key leaves those paths out.
 """
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from progcache import limits
 from progcache.key import options, recall
 from progcache.key.identity import Identity
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import digest, digest_named
 from progcache.values.request import BuildRequest
@@ -104,12 +104,6 @@ class Key(NamedTuple):
         )
         found = recall.recalled(scan_list, directory) if scan_list else None
         return found and self._with(found)
-
-    def in_format_1(self, module: str) -> "Key":
-        """Returns this key as format 1 made it. The first release hashed the calling module."""
-        program, identity = self.program | {"module": module}, self.identity
-        identity = identity._replace(digest=identity.digest_in_format_1 or identity.digest)
-        return self._replace(digest=_digest(program, identity), program=program)
 
     def _with(self, found: recall.Found) -> "Key":
         program = self.program | found.ingredients

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from progcache.errors import raise_if_shortage
 from progcache.system.environment import cpu_name
+from progcache.unpatched import open
 from progcache.values.entry import digest, digest_named
 
 # These CPU flags depend on the kernel, microcode or hypervisor, not on the instruction set. Nodes
@@ -31,7 +32,6 @@ class Identity(NamedTuple):
     fields: dict[str, str]
     extra_options: bytes  # the options that environment variables add to every build
     includes: Includes
-    digest_in_format_1: str = ""  # set only if format 1 hashed fewer fields for this device
 
     @property
     def description(self) -> str:

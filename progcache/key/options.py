@@ -3,11 +3,11 @@
 A build is cached only if every option is known: an unknown one might make the compiler read a file.
 """
 
-import os
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.text import readable
 from progcache.values.verdict import Uncacheable

@@ -4,7 +4,6 @@ A scan list records every path that a scan tried, and the result. `listed` write
 and `recalled` checks it against the disk.
 """
 
-import os
 import stat
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from progcache import limits
 from progcache.key.identity import Identity
 from progcache.system.files import content_of
+from progcache.unpatched import open, os
 from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.text import readable

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from progcache.core.build import Build, Result, as_keyed, for_devices
+from progcache.core.build import Build, Result, for_devices
 from progcache.core.device import Device, DeviceAnswers
 from progcache.core.driver_build import Loaded
 from progcache.key import Key
@@ -146,8 +146,7 @@ class Call:
 
     def ticket(self, result: Result[int], name: bytes) -> bytes:
         """What a later call about this program's binary needs. `name` leads to its `Finish`."""
-        plain = _plain(as_keyed(self.request, result.keys))
-        return marshal.dumps((plain, [key.digest for key in result.keys], name))
+        return marshal.dumps((_plain(self.request), [key.digest for key in result.keys], name))
 
     def receipt(self, result: Result[int]) -> bytes:
         """What a later link needs to know about this object or library. The layer keeps it with
@@ -156,9 +155,7 @@ class Call:
             return b""
         pairs = zip(self._handles, result.keys, strict=True)
         keys = {handle: (key.digest, key.c_library) for handle, key in pairs}
-        return marshal.dumps(
-            (_plain(as_keyed(self.request, result.keys)), keys, bool(result.entries))
-        )
+        return marshal.dumps((_plain(self.request), keys, bool(result.entries)))
 
 
 def _without_random_line(code: bytes) -> bytes:
@@ -199,7 +196,7 @@ def _device_at(
     # The memory map is empty if the program had no descriptor left to read it.
     if address not in _loaded or not _loaded[address].memory_map:
         _loaded[address] = Loaded.at(address, compiler.memory_map())
-    answers = describe_device(partial(compiler.ask, FROM_SOURCE), place)
+    answers = describe_device(partial(compiler.ask, FROM_SOURCE), place, _loaded[address].library)
     return _device(answers, _loaded[address], environments)
 
 

@@ -1,10 +1,10 @@
 """Finds in Python's stack the package, and the line, that asked for a build."""
 
-import os
 import sys
 from types import FrameType
 from typing import NamedTuple
 
+from progcache.unpatched import os
 from progcache.values.request import ANY_CALLER, TEST_VARIABLE, Site
 
 # These build on behalf of their callers.
@@ -13,23 +13,19 @@ _GO_BETWEENS = {"progcache", "pyopencl", "pytools", "", *sys.stdlib_module_names
 
 class Caller(NamedTuple):
     package: str = ANY_CALLER  # the first that is no go-between
-    direct: str = ANY_CALLER  # the one that called `Program.build`, which may be pyopencl itself
     site: Site = Site()
 
 
 def caller() -> Caller:
     frame: FrameType | None = sys._getframe(1)
-    while frame and _package_of(frame) == "progcache":
-        frame = frame.f_back
-    direct = (frame and _package_of(frame)) or ANY_CALLER  # there is no frame if C has called
     while frame and _package_of(frame) in _GO_BETWEENS:
         frame = frame.f_back
     test = os.environ.get(TEST_VARIABLE, "")
     if frame is None:
-        return Caller(ANY_CALLER, direct, Site.at("", test))
+        return Caller(ANY_CALLER, Site.at("", test))
     # Under `python -m`, only `__package__` has the package's name.
     package = str(frame.f_globals.get("__package__") or _package_of(frame)).partition(".")[0]
-    return Caller(package, direct, Site.at(f"{frame.f_code.co_filename}:{frame.f_lineno}", test))
+    return Caller(package, Site.at(f"{frame.f_code.co_filename}:{frame.f_lineno}", test))
 
 
 def _package_of(frame: FrameType) -> str:

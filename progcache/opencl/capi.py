@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ import pyopencl as cl
 from progcache.core.driver_build import Loaded
 from progcache.opencl import internals
 from progcache.system import environment
+from progcache.unpatched import os
 from progcache.values.answers import (
     ARGUMENT_INFO,
     BUILD_INFO,

@@ -59,7 +59,6 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             handles=self.handles,
             equivalents=self.equivalents,
             site=self.caller.site,
-            direct_caller=self.caller.direct if self.request.caller else "",
         )
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from progcache.errors import BadType
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
 from progcache.system import environment
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.verdict import Verdict
 
@@ -27,11 +27,11 @@ def described(device: cl.Device) -> Device:
 
 @lru_cache(maxsize=64)
 def _described(device: cl.Device, name: str) -> Device:
-    answers = describe_device(partial(capi.ask, [device], 0), 0)
-    driver = drivers.driver_of(answers.platform_name)
+    driver = drivers.driver_of(device.platform.name)
     # An unknown driver's objects, and Apple's, may not begin with a table of functions.
     has_table = driver is not drivers.UNKNOWN and not driver.binary_is_source
     loaded = capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
+    answers = describe_device(partial(capi.ask, [device], 0), 0, loaded.library)
     return Device(answers, loaded, environment.at_start, watch.note_changes)
 
 

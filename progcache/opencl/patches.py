@@ -7,7 +7,6 @@ since `pyopencl.Kernel(program, name)` uses none. Programs that we did not build
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
@@ -19,6 +18,7 @@ from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
 from progcache.opencl.programs import Built
 from progcache.opencl.queries import without_our_options
+from progcache.unpatched import Lock
 from progcache.values.answers import (
     ADVISORY_GROUP_QUERIES,
     ARGUMENT_INFO,
@@ -40,8 +40,8 @@ _BUILD = cl.program_build_info
 _NOT_BUILT = -1
 _KEEP_ALIVE = "_progcache_built"
 
-_lock = threading.Lock()
-_applied = threading.Event()
+_lock = Lock()
+_is_applied = False
 
 
 def wrap(owner: Any, name: str, around: Method) -> Method:
@@ -58,8 +58,9 @@ def wrap(owner: Any, name: str, around: Method) -> Method:
 
 def apply() -> str | None:
     """Patches pyopencl for good, as hits outlive `uninstall`. If it cannot, returns the reason."""
+    global _is_applied
     with _lock:
-        if _applied.is_set():
+        if _is_applied:
             return None
         if problem := internals.unrecognised():
             return problem
@@ -80,7 +81,7 @@ def apply() -> str | None:
         attributes = property(lambda kernel: kernel.get_info(cl.kernel_info.ATTRIBUTES))
         cl.Kernel.attributes = attributes  # type: ignore[assignment]
         internals.before_rebuild(programs.give_up_binary)
-        _applied.set()
+        _is_applied = True
         return None
 
 

@@ -7,12 +7,12 @@ replace it only if we find it beyond doubt, and only during an export.
 from __future__ import annotations
 
 import ctypes
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import c_int, c_uint, c_void_p
 from functools import cache
+
+from progcache.unpatched import Lock, open, os
 
 _WORD = ctypes.sizeof(c_void_p)
 _DEVICE_WORDS = 512  # a device points to its table of operations within these
@@ -48,7 +48,7 @@ class Slot:
                     self._slot.value = self._original
 
 
-_changing = threading.Lock()
+_changing = Lock()
 _slots: dict[int, Slot] = {}  # by address; never freed, as a thread may be about to call a stand-in
 
 

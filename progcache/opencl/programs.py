@@ -8,7 +8,6 @@ sweep is needed, and no context is kept alive.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
@@ -17,7 +16,7 @@ from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
-from progcache.core.build import Result, as_keyed
+from progcache.core.build import Result
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow, miss_path
 from progcache.errors import BadType, BadValue
@@ -26,6 +25,7 @@ from progcache.opencl.callers import Caller
 from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
 from progcache.system.files import without_links
+from progcache.unpatched import os
 from progcache.values.answers import KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
@@ -171,7 +171,7 @@ def linker(
     if not programs:
         raise BadValue("there is nothing to link")
     ours = list(map(built_of, programs))
-    requests = tuple(as_keyed(built.request, built.keys.values()) for built in ours if built)
+    requests = tuple(built.request for built in ours if built)
     named = [request for request in requests if request.name != NO_KERNEL] or requests
     request = BuildRequest(
         ANY_CALLER if is_hooked else named[0].shown_module if named else "link",
@@ -185,11 +185,7 @@ def linker(
     )
     raws = map(internals.raw_or_created, programs)
     keys = (built.keys if built else {} for built in ours)
-    loaded = [
-        (place, as_keyed(built.request, built.keys.values()))
-        for place, built in enumerate(ours)
-        if built and built.entries
-    ]
+    loaded = [(place, built.request) for place, built in enumerate(ours) if built and built.entries]
     inputs = list(zip(raws, keys, strict=True))
     return PyopenclCompiler(request, context, chosen, inputs, loaded, caller)
 

@@ -56,11 +56,11 @@ _DEVICE_NUMBERS = {
 _WORK_ITEM_SIZES = 0x1005
 
 
-def describe_device(ask: Ask, place: int) -> DeviceAnswers:
-    """`place` is the device's position among those that `ask` knows."""
+def describe_device(ask: Ask, place: int, library: str) -> DeviceAnswers:
+    """`place` is the device's position among those that `ask` knows, and `library` its driver."""
     platform = ask([Question(PLATFORM_INFO, q, place) for q in (_PLATFORM_NAME, _PLATFORM_VERSION)])
     name, version = (text_of(each).decode("utf-8", "replace") for each in platform)
-    driver = drivers.driver_of(name)
+    driver = drivers.driver_in(library, name)
     queries = _DEVICE_TEXTS | _DEVICE_NUMBERS | {"max_work_item_sizes": _WORK_ITEM_SIZES}
     queries |= {"ip_version": _IP_VERSION} if driver.has_ip_version else {}
     questions = {field: Question(DEVICE_INFO, query, place) for field, query in queries.items()}

@@ -6,7 +6,6 @@ A driver may keep what it has read once, so a change counts even after it is und
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,10 +14,11 @@ from itertools import takewhile
 from typing import Any
 
 from progcache.system import environment
+from progcache.unpatched import os, programs_os
 
 # Drivers were seen to read variables and files that change their output during these calls. They
-# also read them for a new Context, but pyopencl's constructors cannot be replaced. So a new value
-# in `os.environ` counts at once.
+# also read them for a new Context, but pyopencl's constructors cannot be replaced. So a value
+# that Python gives to a variable counts at once.
 _CALLS = (
     "get_platforms Platform.get_devices _cl._Program._build _cl._Program.compile _cl._Program.link"
 )
@@ -29,7 +29,7 @@ _last_seen: list[object] = []
 def begin() -> None:
     """Wraps the calls. It runs inside `import pyopencl`, so it may use no module that needs it."""
     environment.take_snapshot()
-    _note_assignments(type(os.environ))
+    _note_assignments()
     for path in _CALLS.split():
         *owners, name = path.split(".")
         with suppress(AttributeError):  # an unsupported pyopencl, with which nothing is cached
@@ -39,17 +39,18 @@ def begin() -> None:
             setattr(owner, name, staticmethod(_watched(call)) if is_static else _watched(call))
 
 
-def _note_assignments(kind: Any) -> None:
-    assign = kind.__setitem__
+def _note_assignments() -> None:
+    """Wraps `os.putenv`, which an assignment to `os.environ` calls too."""
+    assign = programs_os.putenv
 
     @wraps(assign)
-    def noted(variables: object, name: Any, value: Any) -> None:
-        assign(variables, name, value)
+    def noted(name: Any, value: Any, /) -> None:
+        assign(name, value)
         name = os.fsdecode(name).upper() if sys.platform == "win32" else os.fsdecode(name)
         if environment.at_start.variables.get(name) != os.fsdecode(value):
             environment.at_start.changed.add(name)
 
-    kind.__setitem__ = noted
+    programs_os.putenv = noted
 
 
 def note_changes() -> dict[str, str]:

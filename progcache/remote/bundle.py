@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from progcache.limits import Backoff
 from progcache.settings.parsers import Trusted
-from progcache.store.connection import connect
+from progcache.store.connection import Connection
 from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage, sqlite_says
-from progcache.system.forks import ForkAware
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.verdict import Fault
@@ -20,15 +19,14 @@ from progcache.values.verdict import Fault
 APPLICATION_ID = int.from_bytes(b"pgcb", "big")
 
 
-class Bundle(Readable, ForkAware):
+class Bundle(Readable):
     def __init__(self, path: str, trusted: Trusted = None) -> None:
         """If `trusted` is given, only entries and recipes signed by those keys are handed out."""
         self.path = path
         self.trusted = trusted
-        self._lock = threading.RLock()
-        self._connection: sqlite3.Connection | None = None
+        self._connection = Connection(path)
         self._pause = Backoff()  # after failing, the bundle reads as empty during this pause
-        super().__init__()
+        weakref.finalize(self, self._connection.close_if_idle)
 
     def fetch(self, key: str) -> Entry | None:
         entry = self.entry(key)
@@ -50,13 +48,15 @@ class Bundle(Readable, ForkAware):
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection | None]:
-        with self._lock:
+        with self._connection.lock:
             try:
-                yield self._connection or (self._open() if self._pause.is_over else None)
+                if not self._connection.is_usable:
+                    self._open()
+                yield self._connection.sqlite
             except MemoryError:
                 raise self.refusal("cannot be read: out of memory") from None
             except ERRORS as error:
-                if self._connection:
+                if self._connection.sqlite:
                     self.close()
                     self._pause.fail()
                 if sqlite_says(error, "not a database"):
@@ -70,19 +70,7 @@ class Bundle(Readable, ForkAware):
         return Fault(reasons.BAD_BUNDLE, f"{self.path} {what}")
 
     def close(self) -> None:
-        with self._lock:
-            if self._connection is not None:
-                self._connection.close()
-                self._connection = None
-
-    __del__ = close
-
-    def before_fork(self) -> None:
-        self._lock.acquire()
-        self.close()
-
-    def after_fork(self, in_child: bool) -> None:
-        self._lock.release()
+        self._connection.close()
 
     def signature(self, key: str) -> bytes:
         if not self.select("SELECT 1 FROM sqlite_master WHERE name = 'signatures'"):
@@ -90,20 +78,21 @@ class Bundle(Readable, ForkAware):
         query = "SELECT CAST(ifnull(signature, '') AS BLOB) FROM signatures WHERE key = ?"
         return next((signature for (signature,) in self.select(query, key)), b"")
 
-    def _open(self) -> sqlite3.Connection:
+    def _open(self) -> None:
+        self.close()
+        if not self._pause.is_over:
+            return
         self._pause.fail()  # reset below if the bundle opens
         if not os.path.isfile(self.path):
             raise self.refusal("is not a file" if os.path.exists(self.path) else "does not exist")
-        connection = connect(self.path, "immutable=1")
         try:
-            if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-                raise self.refusal("is not a bundle")
-            self._format, needed = formats_of(connection)
+            with self._connection.opening("immutable=1", 0.0, os.stat(self.path).st_ino) as sqlite:
+                if sqlite.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+                    raise self.refusal("is not a bundle")
+                self._format, needed = formats_of(sqlite)
             if needed > FORMAT:
                 raise self.refusal(f"is too new: it has format {needed}; upgrade progcache")
-            self._connection = connection
             self._pause.reset()
         finally:
-            if self._connection is None:
-                connection.close()
-        return connection
+            if self._pause.failures:
+                self.close()

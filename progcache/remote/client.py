@@ -6,11 +6,8 @@ minute shortens the next wait. Once that allowance is spent, a build asks but wa
 
 from __future__ import annotations
 
-import os
-import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +20,8 @@ from progcache.settings import Settings
 from progcache.store.catalog import Catalog
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
-from progcache.system.threads import Pool
+from progcache.system.threads import Pool, Task
+from progcache.unpatched import Lock, os, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault, Reason
 
@@ -38,12 +36,12 @@ class Client(ForkAware):
         self._pause = Backoff()
         self._lost: list[tuple[float, float]] = []  # each wait's end, and the seconds that it lost
         self._lines: list[Line] = []  # the last is in use; the others got stuck at some time
-        self._lock = threading.Lock()
+        self._lock = Lock()
         super().__init__()
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:  # keep the parent's lines, or collecting them would close its connections
-            self._parents, self._lines, self._lock = self._lines, [], threading.Lock()
+            self._parents, self._lines, self._lock = self._lines, [], Lock()
 
     def fetch(self, key: str, queue_up: bool, volunteer: bool, warn: Warn) -> Fetched | None:
         """Returns the undamaged entry. With `queue_up`, waits for a machine that is compiling it.
@@ -100,7 +98,7 @@ class Client(ForkAware):
         self._pause.reset()
         return result
 
-    def _await(self, line: Line, answer: Future[T]) -> T:
+    def _await(self, line: Line, answer: Task[T]) -> T:
         start = time.monotonic()
         self._lost = [each for each in self._lost if each[0] > start - limits.REMOTE_MINUTE_SECONDS]
         left = max(limits.REMOTE_WAIT_SECONDS - sum(seconds for _, seconds in self._lost), 0.0)
@@ -172,7 +170,7 @@ class Line:
         self.leases: dict[str, float] = {}  # for each key, the time at which we stop renewing
         self._owner = owner
         self._requests, self._chores = Pool(1), Pool(1)
-        self._sending = threading.Lock()
+        self._sending = Lock()
         self._renewed = time.monotonic()
         self._last: Future[Any] | None = None
         self._given_up: Future[Any] | None = None
@@ -189,17 +187,17 @@ class Line:
     def call(self, request: Callable[[Tier], T], patience: float) -> T:
         return self.result_of(self.send(request), patience)
 
-    def send(self, request: Callable[[Tier], T]) -> Future[T]:
+    def send(self, request: Callable[[Tier], T]) -> Task[T]:
         with self._sending:
             self._last = answer = self._requests.submit(partial(request, self.tier))
             self._chores.submit(partial(self._tend, answer))
         return answer
 
-    def result_of(self, answer: Future[T], patience: float) -> T:
+    def result_of(self, answer: Task[T], patience: float) -> T:
         """Gives up after `patience` seconds of silence. Waits longer while data keeps arriving."""
         start = time.monotonic()
         longest = max(patience, limits.REMOTE_TRANSFER_SECONDS)
-        while not wait([answer], max(patience - self.silence_since(start), 0.0)).done:
+        while not answer.ended.wait(patience - self.silence_since(start)):
             if self.silence_since(start) >= patience or time.monotonic() - start > longest:
                 self._given_up = answer
                 raise Fault(reasons.REMOTE_DOWN, f"{self.tier.name} did not answer in time")
@@ -208,9 +206,9 @@ class Line:
     def silence_since(self, start: float) -> float:
         return time.monotonic() - max(start, self.tier.moved)
 
-    def _tend(self, answer: Future[Any]) -> None:
+    def _tend(self, answer: Task[Any]) -> None:
         """Renews the leases and closes an idle connection, until the next request takes over."""
-        wait([answer])
+        answer.ended.wait()
         while True:
             if self.leases and time.monotonic() - self._renewed > limits.LEASE_SECONDS / 4:
                 self._renewed = time.monotonic()

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import errno
-import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -15,6 +13,7 @@ from progcache import limits
 from progcache.remote.objects import MARKER, Body, Object, Objects
 from progcache.remote.tier import Denied, Passing
 from progcache.system.files import Draft
+from progcache.unpatched import open, os, time
 from progcache.values.verdict import Fault
 
 _NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -57,7 +56,7 @@ class Folder(Objects):
     def _get(self, name: str, first: int | None = None) -> Iterator[Body | None]:
         with self._errors():
             try:
-                file = open(self._at(name), "rb", 0, opener=_without_blocking)  # noqa: SIM115
+                file = open(self._at(name), "rb", 0, opener=_without_blocking)
             except FileNotFoundError:
                 self._check_folder()
                 yield None

@@ -6,17 +6,15 @@ This file makes the hints, and fetches on them. A wrong hint costs only time.
 from __future__ import annotations
 
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache, partial
 
 from progcache import limits
 from progcache.remote.tier import Fetched, Hints
 from progcache.store.catalog import Catalog
-from progcache.system.threads import Pool
+from progcache.system.threads import Pool, Task
+from progcache.unpatched import Lock, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -75,9 +73,9 @@ class Ahead:
     def __init__(self, fetch: Callable[[str, Check], Fetched | None]) -> None:
         self._fetch = fetch
         self._threads = Pool(limits.REMOTE_REQUESTS)
-        self._transfers: dict[str, Future[Fetched | None]] = {}
+        self._transfers: dict[str, Task[Fetched | None]] = {}
         self._sizes: dict[str, int] = {}
-        self._counting = threading.Lock()
+        self._counting = Lock()
         self._full = False  # AHEAD_BYTES is reached; the next hint resets this
         self._slow = False  # never reset: on a slow link, saving round trips gains little
         self._awaited: tuple[str, float] | None = None  # the key a build waits for, and since when
@@ -103,7 +101,7 @@ class Ahead:
         self._awaited = (key, time.monotonic())
         try:
             transfer = self._transfers.pop(key, None)
-            arrived = transfer and not transfer.cancel() and not transfer.exception()
+            arrived = transfer and not transfer.cancel() and transfer.has_succeeded()
             yield transfer.result() if transfer and arrived else None
         finally:
             self._awaited = None

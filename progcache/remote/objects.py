@@ -6,7 +6,6 @@ Such a store has no locks, and so no leases.
 from __future__ import annotations
 
 import re
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, suppress
@@ -21,6 +20,7 @@ from progcache.remote.hints import Ahead, Check
 from progcache.remote.tier import Denied, Fetched, Hints, Passing, Summary, Tier, persistently
 from progcache.system.files import draft_name
 from progcache.system.threads import Pool
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.record import Listed, Record
@@ -88,7 +88,7 @@ class Objects(Tier):
             if not found:
                 hint = Pool(1).submit(partial(self._hint, key))  # in parallel with the entry
                 if found := self._entry(key):
-                    found = found._replace(hint=b"" if hint.exception() else hint.result())
+                    found = found._replace(hint=hint.result() if hint.has_succeeded() else b"")
         if found and not self.is_readonly:
             self._note_use(ENTRY.format(key))
         return found

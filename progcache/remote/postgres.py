@@ -5,9 +5,7 @@ No statement depends on session state, so everything works through a transaction
 
 from __future__ import annotations
 
-import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -20,6 +18,8 @@ from progcache import limits
 from progcache.remote.tier import Fetched, Hints, Passing, Summary, Tier
 from progcache.remote.urls import is_loopback
 from progcache.store.read import FORMAT
+from progcache.system.descriptors import Descriptor, close_apart
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Entry, provenance_in
 from progcache.values.record import Listed, Record
@@ -62,13 +62,14 @@ class _Row(NamedTuple):
 
 class Postgres(Tier):
     has_leases = True
+    _connection: psycopg.Connection[Any] | None = None
+    _socket: Descriptor | None = None  # of the connection
 
     def __init__(self, url: str) -> None:
         self._parameters = where = parameters_of(url)
         port = f":{where['port']}" if where.get("port", "").strip(",") else ""
         place = where.get("host") or where.get("service", "")
         self.name = f"the shared store at {place}{port}/{where.get('dbname', '')}"
-        self._connection: psycopg.Connection[Any] | None = None
         self._rights: tuple[bool, bool] | None = None  # (may write, can write at present)
         self._writes = self._sees_signatures = self._sees_hints = self._writes_hints = False
         self._ahead: dict[str, _Row] = {}
@@ -95,8 +96,12 @@ class Postgres(Tier):
 
     def close(self) -> None:
         connection, self._connection, self._rights = self._connection, None, None
-        if connection is not None:
+        if connection is None:
+            return
+        if self._socket and self._socket.is_ours:
             connection.close()
+        else:
+            close_apart(connection.close)
 
     def may_write(self) -> bool:
         with self._connected():
@@ -223,8 +228,11 @@ class Postgres(Tier):
     @contextmanager
     def _connected(self, initialised: bool = True) -> Iterator[psycopg.Connection[Any]]:
         try:
-            connection = self._connection or connect(self._parameters)
-            self._connection = connection
+            if not (self._connection and self._socket and self._socket.is_ours):
+                self.close()
+                self._connection = connect(self._parameters)
+                self._socket = Descriptor(self._connection.fileno(), is_socket=True)
+            connection = self._connection
             if initialised and self._rights is None:
                 self._learn_rights(connection)
             yield connection

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import os
 import re
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -19,6 +16,7 @@ from progcache.remote.session import Answer
 from progcache.remote.tier import Denied
 from progcache.remote.urls import is_in_clear, parts_of
 from progcache.remote.web import Web
+from progcache.unpatched import Lock, os, time, variable
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -87,18 +85,21 @@ class Account:
     def __init__(self) -> None:
         self._is_anonymous = _variable("SKIP_SIGNATURE").lower() in ("1", "true", "yes", "y", "on")
         self._keys = tuple(map(_variable, _KEYS))
-        self._finding = threading.Lock()
+        self._finding = Lock()
         profile: dict[str, str] = {}
-        if _variable("PROFILE") or not (self._keys[0] or self._is_anonymous):
+        given = _variable("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
+        region = _variable("REGION", "DEFAULT_REGION")
+        needs_credentials = not (self._keys[0] or self._is_anonymous)
+        # botocore is slow to import, so it is left out if its files can add nothing.
+        if needs_credentials or _variable("PROFILE") or (_has_files() and not (given and region)):
             with _botocore_errors():
                 import botocore.session
 
                 self._botocore = botocore.session.Session()
                 profile = self._botocore.get_scoped_config()
-        self.region = _variable("REGION", "DEFAULT_REGION") or profile.get("region") or "us-east-1"
+        self.region = region or profile.get("region") or "us-east-1"
         self.is_in_china = self.region.startswith("cn-")
         self.authorities = _variable("CA_BUNDLE") or profile.get("ca_bundle")
-        given = _variable("ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT")
         if not given and "services" in profile:  # that section may name another endpoint
             raise _account_fault(
                 "progcache does not read the profile's `services` section; set AWS_ENDPOINT_URL"
@@ -114,7 +115,7 @@ class Account:
             raise _account_fault(
                 "an http:// endpoint would get the session token in clear; use https://"
             )
-        parts, moment = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        parts, moment = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time()))
         content = hashlib.sha256(body).hexdigest()
         headers = {"host": parts.netloc, "x-amz-content-sha256": content, "x-amz-date": moment}
         headers |= {"x-amz-security-token": token} if token else {}
@@ -140,6 +141,15 @@ class Account:
         raise _account_fault("there are no credentials; set AWS_ACCESS_KEY_ID or AWS_PROFILE")
 
 
+def _has_files() -> bool:
+    """Whether AWS's tools have a file here. Either one may name an endpoint and a region."""
+    files = (
+        _variable("CONFIG_FILE") or "~/.aws/config",
+        _variable("SHARED_CREDENTIALS_FILE") or "~/.aws/credentials",
+    )
+    return any(os.path.isfile(os.path.expanduser(os.path.expandvars(file))) for file in files)
+
+
 @contextmanager
 def _botocore_errors() -> Iterator[None]:
     try:
@@ -157,4 +167,4 @@ def _account_fault(words: str) -> Fault:
 
 def _variable(*names: str) -> str:
     """Returns the first AWS_ variable that is set, stripped: an env file may leave a CR in it."""
-    return next(filter(None, (os.getenv(f"AWS_{name}", "").strip() for name in names)), "")
+    return next(filter(None, (variable(f"AWS_{name}").strip() for name in names)), "")

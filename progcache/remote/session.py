@@ -6,10 +6,7 @@ It also words errors itself, because a server's text may quote a password.
 
 from __future__ import annotations
 
-import os
 import ssl
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -21,8 +18,10 @@ import urllib3
 from urllib3 import exceptions
 
 from progcache import limits
+from progcache.remote import sockets
 from progcache.remote.tier import Passing
 from progcache.remote.urls import is_loopback, origin_of
+from progcache.unpatched import Lock, copy_of, os, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -89,7 +88,7 @@ class Session:
         self._name, self._origin = name, origin_of(url)
         self._authorize, self._authorities = authorize, authorities
         self._managers: dict[str, urllib3.PoolManager] = {}  # by origin
-        self._opening = threading.Lock()
+        self._opening = Lock()
 
     @contextmanager
     def request(
@@ -157,12 +156,17 @@ class Session:
                 options: dict[str, Any] = {"maxsize": 2 * limits.REMOTE_REQUESTS}
                 if origin.startswith("https"):  # a TLS context is slow to make, so share one
                     options["ssl_context"] = self._tls()
-                self._managers[origin] = _through_any_proxy(url, options)
+                manager = _through_any_proxy(url, options)
+                manager.pool_classes_by_scheme = sockets.POOLS
+                self._managers[origin] = manager
             return self._managers[origin]
 
     def _tls(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self._authorities)
+            context: ssl.SSLContext = copy_of("ssl").create_default_context(
+                cafile=self._authorities
+            )
+            return context
         except OSError:
             raise self._fault(f"{self._authorities} is not a file of certificates") from None
 

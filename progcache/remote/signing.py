@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import ExitStack, suppress
 
 from cryptography.exceptions import InvalidSignature
@@ -10,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from progcache.errors import Error
 from progcache.settings.parsers import PUBLIC_KEY_PREFIX, Trusted
+from progcache.unpatched import open, os
 from progcache.values import reasons
 from progcache.values.entry import Entry, digest, may_run, untrusted
 from progcache.values.record import Record

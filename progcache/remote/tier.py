@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from progcache import limits
 from progcache.errors import Error
 from progcache.store import format_1
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance
 from progcache.values.recipe import Recipe

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import heapq
-import os
 import sqlite3
 import stat
 from collections.abc import Iterator, Sequence
@@ -27,6 +26,7 @@ from progcache.store.write import Store, write_record
 from progcache.system import scratch
 from progcache.system.files import Draft
 from progcache.system.locks import Lock, lock_path
+from progcache.unpatched import open, os
 from progcache.values.entry import digest
 from progcache.values.record import Record
 from progcache.values.verdict import Fault, Untrusted

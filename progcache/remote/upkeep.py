@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +11,7 @@ from progcache.remote import hints
 from progcache.remote.tier import Hints, Summary, Tier, persistently, portable
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import is_of_another_build
 from progcache.values.record import Purged, Record, Totals, in_batches, totals_of

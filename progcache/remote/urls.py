@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 from importlib import import_module
@@ -13,6 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from progcache.remote.tier import Tier
 from progcache.settings import Settings, as_variables
+from progcache.unpatched import os, variable
 from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.recipe import ONLY_READ
@@ -78,11 +78,11 @@ def destination_of(chosen: Settings) -> str:
     if not (url := chosen.remote):
         return ""
     kind = _kind_of(url)
-    where = {name: os.getenv(name, "") for name in _WHERE.get(kind, ())}
+    where = {name: variable(name) for name in _WHERE.get(kind, ())}
     if has_expiring_token(url):  # the key id will change, which would strand its upload tasks
         where.pop("AWS_ACCESS_KEY_ID", None)
-    for name in filter(os.getenv, _WHERE_IF_SET.get(kind, ())):
-        where[name] = f"{name}={_files_named().get(name, os.environ[name])}"
+    for name in filter(variable, _WHERE_IF_SET.get(kind, ())):
+        where[name] = f"{name}={_files_named().get(name, variable(name))}"
     shown = re.sub(
         _DATABASE_SECRETS if kind.startswith(("post", "folder")) else _WEB_SECRETS, r"\1\2", url
     )
@@ -91,7 +91,7 @@ def destination_of(chosen: Settings) -> str:
 
 
 def has_expiring_token(url: str | None) -> bool:
-    return bool(url and _kind_of(url) == "s3.S3" and os.getenv("AWS_SESSION_TOKEN"))
+    return bool(url and _kind_of(url) == "s3.S3" and variable("AWS_SESSION_TOKEN"))
 
 
 def shared_store_variables(chosen: Settings) -> dict[str, str]:
@@ -108,7 +108,7 @@ def open_signer(chosen: Settings) -> Signer | None:
 
 
 def _files_named() -> dict[str, str]:
-    files = {name: os.getenv(name, "") for name in _FILE_VARIABLES}
+    files = {name: variable(name) for name in _FILE_VARIABLES}
     return {name: os.path.abspath(path) for name, path in files.items() if os.path.exists(path)}
 
 

@@ -4,7 +4,6 @@
 imports neither `re`, `typing` nor `collections` unless there is a file to read.
 """
 
-import os
 import sys
 from binascii import crc32
 
@@ -12,6 +11,7 @@ from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike, absolute
 from progcache.settings.table import BY_FIELD, TABLE, Setting, Settings
+from progcache.unpatched import os, programs_variables, remember_variables
 
 __all__ = ["TABLE", "Settings"]
 
@@ -52,6 +52,7 @@ def load(
     if remote is not None:
         values["remote"] = parsers.parse_url(remote, "remote")
 
+    remember_variables()
     chosen = load_valid(**values)
     if for_builds and chosen.disabled:
         return chosen
@@ -65,10 +66,10 @@ def load(
 
 def load_valid(**arguments: object) -> Settings:
     """Leaves out each bad value, and notes it in `bad_variables` or `mistakes`."""
-    chosen = Settings(**arguments)
+    chosen, variables = Settings(**arguments), programs_variables()
     for setting in TABLE:
         if setting.field not in arguments:
-            _resolve(setting, chosen)
+            _resolve(setting, variables.get(setting.variable), chosen)
         if setting.field == "config_file":  # it is first in the table
             _find_files(chosen)
     # A key in a pipe can be read only once, and that is left to the signing.
@@ -77,8 +78,8 @@ def load_valid(**arguments: object) -> Settings:
     return chosen
 
 
-def _resolve(setting: Setting, chosen: Settings) -> None:
-    text, line = os.environ.get(setting.variable), chosen.in_files.get(setting.field)
+def _resolve(setting: Setting, text: str | None, chosen: Settings) -> None:
+    line = chosen.in_files.get(setting.field)
     if text is not None and (parsers.unquoted(text) or setting.may_be_empty):
         origin, problems = setting.variable, chosen.bad_variables
         given: tuple[object, str, str] = text.strip(), origin, ""

@@ -1,7 +1,6 @@
 """Reads config.toml, and passes its lines on to child processes."""
 
 import json
-import os
 import re
 import sys
 from typing import Any
@@ -10,6 +9,7 @@ from progcache import limits
 from progcache.errors import BadValue
 from progcache.settings.parsers import without_secrets
 from progcache.settings.table import BY_FIELD, TABLE, Line, Setting, Settings
+from progcache.unpatched import open, os
 
 _BY_KEY = {setting.key: setting for setting in TABLE}
 # To ignore a misspelling of one of these would let the cache do what the user has forbidden.

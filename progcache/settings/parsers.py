@@ -3,11 +3,11 @@
 In a parser, `what` names the value for an error, and a relative path starts at `folder`.
 """
 
-import os
 from binascii import a2b_base64
 
 from progcache import limits
 from progcache.errors import BadType, BadValue
+from progcache.unpatched import open, os
 
 PathLike = str | os.PathLike[str]
 # The public keys whose signatures are accepted. None means that signatures are not checked.

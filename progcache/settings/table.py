@@ -1,9 +1,8 @@
 """The one table of settings. The variables, the keys of config.toml and `--help` follow from it."""
 
-import os
-
 from progcache import limits
 from progcache.settings.parsers import PARSERS, PUBLIC_KEY_PREFIX, Trusted
+from progcache.unpatched import os
 
 Plain = str | int | list[str] | None  # a value as JSON and TOML can hold it
 

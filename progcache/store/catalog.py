@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sqlite3
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise, takewhile
@@ -14,6 +13,7 @@ from progcache import limits
 from progcache.settings.parsers import Trusted
 from progcache.store import format_1
 from progcache.store.read import ENTRY_COLUMNS, Readable
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.recipe import Recipe
@@ -63,6 +63,9 @@ class Catalog:
             entry = self._file.entry(key, self._trusted)
             return entry if entry and entry.is_whole(key) else None
         return None
+
+    def is_of_format_1(self, key: str) -> bool:
+        return (entry := self._file.entry(key)) is not None and entry.provenance is None
 
     def has_proven_origin(self, key: str) -> bool:
         """Whether the key's binary was built on this machine or came with a verified signature."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sqlite3
-import time
 from collections.abc import Sequence
 
 from progcache import limits
 from progcache.limits import Budget
 from progcache.store.files import DAMAGED, remove_if_stamped
 from progcache.store.read import size_on_disk
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.verdict import Reason
 

@@ -1,6 +1,5 @@
 """The files of a store, and how we check that progcache wrote a file before we delete it."""
 
-import os
 from contextlib import suppress
 
 from progcache.store import format_1
@@ -8,6 +7,7 @@ from progcache.store.journal import JOURNAL, OLD_JOURNAL, SCANS, STAMP, begins_a
 from progcache.store.read import DATABASE, SIDE_FILES, size_on_disk
 from progcache.system.files import WINDOWS, content_of
 from progcache.system.locks import MARKER_TEXT
+from progcache.unpatched import open, os
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 

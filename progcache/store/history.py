@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,6 +14,7 @@ from progcache.store.catalog import as_number
 from progcache.store.files import is_stamped
 from progcache.store.journal import JOURNAL, OLD_JOURNAL
 from progcache.store.read import Readable
+from progcache.unpatched import open, os, time
 from progcache.values import reasons
 from progcache.values.request import Site, matches
 from progcache.values.text import printable

@@ -9,8 +9,6 @@ the paths that each header scan looked for, and the digests of the drivers' file
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -21,6 +19,7 @@ from progcache import limits
 from progcache.store import location
 from progcache.store.read import Reader
 from progcache.system.files import own_temporary_folder, wait_to_append
+from progcache.unpatched import open, os, time
 
 JOURNAL = "progcache-uses.log"
 OLD_JOURNAL = JOURNAL + ".old"

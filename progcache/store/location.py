@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
+import stat
 import sys
 from contextlib import suppress
 
+from progcache.system import users
 from progcache.system.files import mounts, user_caches
+from progcache.unpatched import copy_of, open, os
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -23,9 +25,9 @@ def store_directory(chosen: str | None) -> str:
     """On a network file system SQLite's locks are unreliable, so each host has its own store."""
     directory = chosen or default_directory()
     if _is_shared_by_hosts(directory):
-        import socket
-
-        return os.path.join(directory, HOSTS, re.sub(r"[^\w.-]", "_", socket.gethostname()))
+        return os.path.join(
+            directory, HOSTS, re.sub(r"[^\w.-]", "_", copy_of("_socket").gethostname())
+        )
     return directory
 
 
@@ -78,26 +80,24 @@ def is_on_network(path: str, mounts: bytes) -> bool:
     return kind.decode("latin-1").removeprefix("fuse.") in _NETWORK_TYPES.split()
 
 
-def others_can_write(directory: str) -> bool:
-    if not hasattr(os, "geteuid"):
-        return False
-    status = os.stat(directory)
-    return bool(status.st_mode & 0o022) or status.st_uid not in (0, os.geteuid())
-
-
 def is_trusted(directory: str, *paths: str) -> bool:
     """Whether we can rule out that another user wrote these files in the directory."""
-    for path in paths if others_can_write(directory) else ():
+    if not hasattr(os, "geteuid"):
+        return True
+    owners, folder = {0, os.geteuid()}, os.stat(directory)
+    is_closed = folder.st_uid in owners and not folder.st_mode & (stat.S_IXGRP | stat.S_IXOTH)
+    for path in () if is_closed else paths:
         with suppress(FileNotFoundError):
             link, status = os.lstat(path), os.stat(path)
-            if not {link.st_uid, status.st_uid} <= {0, os.geteuid()} or status.st_mode & 0o002:
+            if not {link.st_uid, status.st_uid} <= owners or users.may_be_written_by_others(path):
                 return False
     return True
 
 
 def check_ownership(database: str) -> None:
     """Refuses a store that another user can write, because its binaries are code that will run."""
-    if not is_trusted(os.path.dirname(database), database, database + "-wal", database + "-shm"):
+    real = os.path.realpath(database) if os.path.islink(database) else database
+    if not is_trusted(os.path.dirname(real), real, real + "-wal", real + "-shm"):
         raise Fault(
             reasons.STORE_UNTRUSTED,
             f"another user owns or may write {database}; set PROGCACHE_DIR to a directory of "

@@ -24,6 +24,8 @@ def scripts_folder() -> Path:
 
 
 def upgrade(connection: sa.Connection) -> None:
+    if not scripts_folder().is_dir():  # Alembic's error would look like damage
+        raise FileNotFoundError("the migrations cannot be found; the file system may be a fake")
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from progcache.store.catalog import as_number
 from progcache.store.history import REASON, add_to_counters
 from progcache.store.read import BUILD, UNADDRESSED_UPLOAD
 from progcache.store.write import Store, drop_tasks, upload_kind
+from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.record import Record
 from progcache.values.text import printable

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
-import threading
-import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -18,6 +15,7 @@ from progcache.settings.parsers import Trusted
 from progcache.store import location
 from progcache.store.connection import Connection
 from progcache.system.files import LOCKLESS_SQLITE
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Entry, may_run, untrusted
 from progcache.values.verdict import Fault
@@ -98,6 +96,12 @@ class Readable(ABC):
             raise untrusted(self.path, signer, trusted, how)
 
 
+class Contention:
+    """A store's reader and writer share this."""
+
+    was_busy = False  # set when a wait for a lock fails; a write clears it
+
+
 class Reader(Readable):
     """A connection to the local store. It opens the file again when another process replaces it."""
 
@@ -112,7 +116,7 @@ class Reader(Readable):
         self.directory, self.path = directory, os.path.join(directory, DATABASE)
         self.settings, self._diagnose, self._full_wait = settings, diagnose, wait
         self.connection = Connection(self.path)
-        self.found_busy = threading.Event()  # set when a wait for a lock fails; a write clears it
+        self.contention = Contention()
         self.opened: tuple[int, ...] = ()  # the `signature` of the file when we opened it
         self.is_ours = False  # whether the open file has proved to be a store
         self.is_unlocked = False  # whether we read it without SQLite's locks
@@ -150,7 +154,7 @@ class Reader(Readable):
     @property
     def wait(self) -> float:
         """Seconds to wait for a lock. A store that stays busy costs the full wait only once."""
-        return limits.BRIEF_WAIT_SECONDS if self.found_busy.is_set() else self._full_wait
+        return limits.BRIEF_WAIT_SECONDS if self.contention.was_busy else self._full_wait
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection | None]:
@@ -177,7 +181,7 @@ class Reader(Readable):
 
     def current(self) -> sqlite3.Connection | None:
         """The connection to the file that is at the path now. Call it within `reading`."""
-        if self.connection.sqlite and self.signature() == self.opened:
+        if self.connection.is_usable and self.signature() == self.opened:
             return self.connection.sqlite
         self.cannot_write = None
         if self.readonly:
@@ -202,10 +206,10 @@ class Reader(Readable):
         if self.is_unlocked:
             has_log = size_on_disk(self.directory, DATABASE + "-wal")  # `immutable` ignores the log
             mode = f"mode=ro&vfs={LOCKLESS_SQLITE}" if has_log else "immutable=1"
-        connection = self.connection.open(mode, self.wait, self.opened[0])
-        if self.is_unlocked:
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
-        self._check_format(connection)
+        with self.connection.opening(mode, self.wait, self.opened[0]) as connection:
+            if self.is_unlocked:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
+            self._check_format(connection)
         self.is_ours = True
         if self._format == 1 and self.connection.may_write:  # format 1 let anyone read the store
             for name in (DATABASE, *SIDE_FILES):

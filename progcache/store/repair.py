@@ -6,7 +6,6 @@ A database is set aside only when it is proven to be damaged. A full disk or a l
 from __future__ import annotations
 
 import errno
-import os
 import re
 import signal
 import sqlite3
@@ -40,6 +39,7 @@ from progcache.store.read import (
 )
 from progcache.system.files import WINDOWS, Draft, content_of, replace
 from progcache.system.locks import Lock
+from progcache.unpatched import copy_of, open, os
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -94,7 +94,7 @@ def write_lock(reader: Reader, seconds: float) -> Iterator[None]:
 
 
 def _busy(reader: Reader) -> Fault:
-    reader.found_busy.set()
+    reader.contention.was_busy = True
     return Fault(reasons.STORE_BUSY, f"another process keeps {reader.path} locked")
 
 
@@ -128,7 +128,7 @@ def damage_is_proven(error: Exception, connection: sqlite3.Connection | None) ->
 def _is_sound(connection: sqlite3.Connection) -> bool:
     written, _ = formats_of(connection)
     skipped = _CHANGED_SINCE_FORMAT_1 if written < FORMAT else ()
-    with closing(sqlite3.connect(":memory:")) as empty:
+    with closing(sqlite3.Connection(":memory:")) as empty:
         empty.executescript(snapshot())
         whole = written > FORMAT or _schema(empty, skipped) <= _schema(connection, skipped)
     return whole and connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
@@ -208,7 +208,7 @@ def _uninterrupted() -> Iterator[None]:
 
 def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:
     """A copy of the database in memory, without these entries."""
-    copy = sqlite3.connect(":memory:", isolation_level=None)
+    copy = sqlite3.Connection(":memory:", isolation_level=None)
     copy.executescript("PRAGMA auto_vacuum = FULL; BEGIN")
     schema = "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC"
     for kind, name, sql in old.execute(schema).fetchall():
@@ -248,10 +248,8 @@ def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
 
 def is_full(directory: str) -> bool:
     """Tries a write, because a quota does not show in the disk's free space."""
-    from tempfile import TemporaryFile
-
     try:
-        with TemporaryFile(prefix="progcache-", dir=directory) as file:
+        with copy_of("tempfile").TemporaryFile(prefix="progcache-", dir=directory) as file:
             file.write(os.urandom(1 << 17))
     except OSError as error:
         return error.errno in (errno.ENOSPC, errno.EDQUOT)

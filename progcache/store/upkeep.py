@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from progcache import limits
@@ -28,6 +25,7 @@ from progcache.store.read import DATABASE, ERRORS, formats_of, size_on_disk
 from progcache.store.repair import DiskFull, has_only_foreign_tables, rewrite_without, set_aside
 from progcache.store.write import Store, drop_tasks, write_record
 from progcache.system import locks, staging
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import is_of_another_build
 from progcache.values.recipe import Recipe
@@ -160,7 +158,7 @@ class Upkeep:
             staging.sweep()
         if not dry_run and (hosts or self._store.has_files):
             self._purge(set(doomed), hosts)
-        return Purged(len(doomed), sum(doomed.values()), [host.name for host in hosts], dry_run)
+        return Purged(len(doomed), sum(doomed.values()), [*map(os.path.basename, hosts)], dry_run)
 
     def verify(self, repair: bool) -> Verified:
         """Open the store with `may_repair=False`, or reading would set a damaged database aside."""
@@ -179,14 +177,14 @@ class Upkeep:
             self._remove(list(damaged), reasons.DAMAGED_ENTRY)
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
 
-    def _purge(self, keys: set[str], hosts: list[Path]) -> None:
+    def _purge(self, keys: set[str], hosts: list[str]) -> None:
         if not self._store.readonly:  # delete files first, because a full disk needs the room
             remove_if_stamped(self._directory, DAMAGED, SCANS)
             for host in hosts:
-                locks.sweep(str(host), older_than=0.0)
+                locks.sweep(host, older_than=0.0)
                 with suppress(OSError):  # the folder stays if anything else is in it
-                    remove_files(str(host), *ALL_FILES, *format_1.FILES, MARKER)
-                    host.rmdir()
+                    remove_files(host, *ALL_FILES, *format_1.FILES, MARKER)
+                    os.rmdir(host)
         try:
             self._remove(list(keys), reasons.PURGED)
         except DiskFull:
@@ -228,23 +226,23 @@ class Upkeep:
         return sum(int(as_number(value)) for (value,) in self._select(f"SELECT {of_what}"))
 
 
-def _unseen_hosts(directory: str, cutoff: float) -> list[Path]:
-    ours = Path(directory)
-    if not location.is_per_host(directory) or not ours.parent.is_dir():
+def _unseen_hosts(directory: str, cutoff: float) -> list[str]:
+    hosts, ours = os.path.split(directory)
+    if not location.is_per_host(directory) or not os.path.isdir(hosts):
         return []
     unseen = []
-    for host in sorted(ours.parent.iterdir()):
+    for host in (os.path.join(hosts, name) for name in sorted(os.listdir(hosts)) if name != ours):
         with suppress(OSError, ValueError):
             # Every build on a host touches its journal.
-            names = (*ALL_FILES, *format_1.JOURNALS)
-            seen = max(os.path.getmtime(path) for path in host.iterdir() if path.name in names)
-            if host != ours and seen <= cutoff and not host.is_symlink() and _holds_a_store(host):
+            names = {*ALL_FILES, *format_1.JOURNALS}.intersection(os.listdir(host))
+            seen = max(os.path.getmtime(os.path.join(host, name)) for name in names)
+            if seen <= cutoff and not os.path.islink(host) and _holds_a_store(host):
                 unseen.append(host)
     return unseen
 
 
-def _holds_a_store(folder: Path) -> bool:
-    path = str(folder / DATABASE)
+def _holds_a_store(folder: str) -> bool:
+    path = os.path.join(folder, DATABASE)
     with suppress(*ERRORS), closing(connect(path, "immutable=1")) as connection:
         return bool(formats_of(connection)) and not has_only_foreign_tables(connection)
-    return is_marked(str(folder))
+    return is_marked(folder)

@@ -1,8 +1,6 @@
 """Writing to the local store. `Store` is what a miss, the worker and the commands open."""
 
-import os
 import sqlite3
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +15,7 @@ from progcache.store.files import ALL_FILES, MARKER, mark
 from progcache.store.journal import scan_lists_of
 from progcache.store.read import BUILD, DATABASE, FORMAT, Reader, is_sqlite_recent, size_on_disk
 from progcache.system import locks
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.record import Record
 from progcache.values.verdict import Fault, Uncacheable
@@ -48,7 +47,7 @@ class Store:
         # Two connections, so that a read never queues behind a thread that waits to write.
         self.reader = reader or Reader(self.directory, settings, diagnose, wait)
         self.writer = Writer(self.directory, settings, diagnose, wait)
-        self.writer.may_create, self.writer.found_busy = may_create, self.reader.found_busy
+        self.writer.may_create, self.writer.contention = may_create, self.reader.contention
         self.catalog = Catalog(self.reader, settings.trusted_keys)
         self.scans = scan_lists_of(self.reader)
         self._budget = limits.Budget(settings.max_size)
@@ -185,7 +184,7 @@ class Writer(Reader):
                     f"PRAGMA busy_timeout = {int(seconds * 1000)}"
                 )
                 connection.execute("BEGIN IMMEDIATE")
-                self.found_busy.clear()
+                self.contention.was_busy = False
                 self._check_format(connection)  # a later release may have migrated it meanwhile
                 try:
                     yield connection

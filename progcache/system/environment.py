@@ -6,13 +6,13 @@ pyopencl and progcache are both imported, and compare with it later.
 
 from __future__ import annotations
 
-import os
 import sys
 
 from progcache.system.files import content_of
+from progcache.unpatched import copy_of, os
 
 # Drivers look for these in the working directory. layer/c/steering.c has the same list.
-SETTINGS_FILES = ("cl.cfg", "igdrcl.config")
+SETTINGS_FILES = ("cl.cfg", "igdrcl.config", "neo.config")
 
 
 class Start:
@@ -124,8 +124,7 @@ def other_layers(environment: dict[str, str]) -> list[str]:
 def cpu_name() -> str:
     """A name that tells CPU generations apart, for systems without /proc."""
     if sys.platform == "darwin":  # on macOS, `platform.processor` is only ever "arm" or "i386"
-        import subprocess
-
+        subprocess = copy_of("subprocess")
         ask = ["/usr/sbin/sysctl", "-n", "hw.machine", "machdep.cpu.brand_string"]
         answer = subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True, check=True)
         return " ".join(os.fsdecode(answer.stdout).split())

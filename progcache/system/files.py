@@ -5,18 +5,17 @@ Windows cannot rename or delete an open file, and does not append atomically.
 """
 
 import errno
-import os
 import stat
 import sys
-import time
 
 from progcache import limits
 from progcache.errors import raise_if_shortage
+from progcache.unpatched import copy_of, open, os, time
 
 if sys.platform == "win32":
     import msvcrt
 else:
-    import fcntl
+    fcntl = copy_of("fcntl")
 
 
 WINDOWS = sys.platform == "win32"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from threading import RLock
 from weakref import WeakSet
+
+from progcache.unpatched import RLock, os
 
 
 class ForkAware:

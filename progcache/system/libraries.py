@@ -5,11 +5,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from progcache.errors import raise_if_shortage
 from progcache.system.files import content_of
+from progcache.unpatched import open, os
 
 _LINKER_CACHE = "/etc/ld.so.cache"
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE = 1, 2, 3, 4

@@ -6,17 +6,18 @@ can therefore tell when the holder is stopped or frozen, and need not wait for i
 
 from __future__ import annotations
 
-import os
 import re
 import stat
-import threading
-import time
 from contextlib import suppress
 
 from progcache import limits
+from progcache.system.confinement import has_room
+from progcache.system.descriptors import Descriptor
 from progcache.system.files import WINDOWS, is_at, open_lock_file, remove_if_possible, try_lock
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
+from progcache.system.threads import Event, start_thread
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -35,8 +36,8 @@ class Lock(ForkAware):
     We do not use the filelock package, because importing it would slow every first run.
     """
 
-    _held: int | None = None
-    _released: threading.Event | None = None
+    _held: Descriptor | None = None
+    _released: Event | None = None
 
     def __init__(self, path: str, owner: int = 0) -> None:
         """`owner` is the id of the process on whose behalf we lock, if that is not this process."""
@@ -89,7 +90,7 @@ class Lock(ForkAware):
     @property
     def is_in_place(self) -> bool:
         """False once `take_away`, or the deletion of the store, has removed the lock's file."""
-        return self._held is not None and is_at(self._path, self._held)
+        return self._held is not None and is_at(self._path, self._held.number)
 
     def release(self) -> None:
         self._let_go(held=True)
@@ -101,24 +102,24 @@ class Lock(ForkAware):
 
     def _close(self) -> None:
         if (file := self._forget()) is not None:
-            os.close(file)
+            file.close()
 
     __del__ = _close
 
     def _let_go(self, held: bool) -> None:
         """Closes the lock's file, and removes it unless something is written in it."""
-        if (file := self._forget()) is None:
+        if (file := self._forget()) is None or not file.is_ours:
             return
         try:
-            is_empty = _is_empty_file(os.fstat(file))
-            if is_empty and held and not WINDOWS and is_at(self._path, file):
+            is_empty = _is_empty_file(os.fstat(file.number))
+            if is_empty and held and not WINDOWS and is_at(self._path, file.number):
                 remove_if_possible(self._path)
         finally:
-            os.close(file)
+            file.close()
         if is_empty and WINDOWS:  # only the last process to close the file succeeds in this
             remove_if_possible(self._path)
 
-    def _forget(self) -> int | None:
+    def _forget(self) -> Descriptor | None:
         if self._released:
             self._released.set()
         file, self._held, self._released = self._held, None, None
@@ -131,10 +132,10 @@ class Lock(ForkAware):
         self.release()
 
     def _try(self) -> bool:
-        self._held = file = open_lock_file(self._path)
+        self._held = file = Descriptor(open_lock_file(self._path))
         taken = False
         try:
-            taken = try_lock(file)
+            taken = try_lock(file.number)
         finally:
             if not taken:
                 self._let_go(held=False)
@@ -142,18 +143,18 @@ class Lock(ForkAware):
 
     def _show_life(self) -> None:
         assert self._held is not None
-        self._released = threading.Event()
+        file, self._released = self._held.number, Event()
         with suppress(OSError, RuntimeError):  # with no thread, others just give up on us sooner
-            os.lseek(self._held, 0, os.SEEK_SET)
-            content = os.read(self._held, len(MARKER_TEXT))
+            os.lseek(file, 0, os.SEEK_SET)
+            content = os.read(file, len(MARKER_TEXT))
             if content not in (b"", MARKER_TEXT):  # someone else's file has our lock's name
                 return
             os.utime(self._path)
-            arguments = (self._path, os.fstat(self._held), self._owner, self._released)
-            threading.Thread(target=_pulse, args=arguments, daemon=True).start()
+            if has_room(limits.SPARE_MEMORY_BYTES):  # a thread takes a stack and a heap of its own
+                start_thread(_pulse, self._path, os.fstat(file), self._owner, self._released)
 
 
-def _pulse(path: str, file: os.stat_result, owner: int, released: threading.Event) -> None:
+def _pulse(path: str, file: os.stat_result, owner: int, released: Event) -> None:
     while not released.wait(limits.LOCK_PULSE_SECONDS):
         with suppress(OSError):
             if os.path.samestat(os.stat(path), file) and not is_stopped(owner):

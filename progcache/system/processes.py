@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,7 +11,9 @@ from progcache import limits, settings
 from progcache.system.environment import without_our_layer
 from progcache.system.files import WINDOWS
 from progcache.system.imports import import_path
+from progcache.unpatched import copy_of, open, os, time
 
+subprocess = copy_of("subprocess")
 _LOW_PRIORITY = 10  # as `nice` counts
 
 

@@ -1,10 +1,10 @@
 """The file in which processes tell `progcache run` what they built, a line of JSON for each."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 
 from progcache.system.files import wait_to_append
+from progcache.unpatched import os, variable
 
 REPORT_VARIABLE = "_PROGCACHE_REPORT"  # holds the path of that file
 WANTS_VARIABLE = "_PROGCACHE_WANTS"  # holds those of the next two words that apply
@@ -12,11 +12,11 @@ HITS, WAIT = "hits", "wait"  # `run` counts the hits; `run` waits for the entrie
 
 
 def is_wanted() -> bool:
-    return REPORT_VARIABLE in os.environ
+    return bool(variable(REPORT_VARIABLE))
 
 
 def wants(word: str) -> bool:
-    return word in os.getenv(WANTS_VARIABLE, "").split()
+    return word in variable(WANTS_VARIABLE).split()
 
 
 def tell(
@@ -40,7 +40,7 @@ def step_aside(why: str) -> None:
 
 def pass_on(line: bytes) -> None:
     with suppress(OSError):
-        file = os.open(os.getenv(REPORT_VARIABLE, ""), os.O_WRONLY | os.O_APPEND)
+        file = os.open(variable(REPORT_VARIABLE), os.O_WRONLY | os.O_APPEND)
         try:
             wait_to_append(file)
             if os.write(file, line) == len(line):
@@ -53,7 +53,7 @@ def pass_on(line: bytes) -> None:
 def mark_incomplete() -> None:
     """Marks the report by making it read-only, which needs neither disk space nor a descriptor."""
     with suppress(OSError):  # there is no `run`, or this process has outlived it
-        os.chmod(os.getenv(REPORT_VARIABLE, ""), 0o400)
+        os.chmod(variable(REPORT_VARIABLE), 0o400)
 
 
 def is_complete(path: str) -> bool:

@@ -7,14 +7,15 @@ includes those of killed processes.
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from progcache.system.descriptors import Descriptor
 from progcache.system.files import open_lock_file, own_temporary_folder, try_lock
+from progcache.unpatched import copy_of, os
 
 PREFIX = ".progcache-"
 _MARKER = PREFIX + "held"  # a sweep deletes only folders that have this file
@@ -24,13 +25,20 @@ class Held(str):
     """The path of a scratch folder. No sweep removes the folder while this object lives."""
 
     release: weakref.finalize[..., Held]
+    _marker: Descriptor
 
     def __new__(cls, path: str) -> Held:
         """Creates the folder if needed. Raises BlockingIOError if a sweep is deleting it."""
         os.makedirs(path, 0o700, exist_ok=True)
         held = super().__new__(cls, path)
-        held.release = weakref.finalize(held, os.close, _lock(path, shared=True))
+        held._marker = Descriptor(_lock(path, shared=True))
+        held.release = weakref.finalize(held, held._marker.close)
         return held
+
+    @property
+    def is_held(self) -> bool:
+        """False once the program has closed our descriptor, or the folder has been deleted."""
+        return self._marker.is_ours and os.path.isdir(self)
 
 
 def new_folder(parent: str | None = None) -> Held:
@@ -45,11 +53,9 @@ def new_folder(parent: str | None = None) -> Held:
 
 
 def remove(folder: str) -> None:
-    import shutil
-
     if isinstance(folder, Held):
         folder.release()  # Windows cannot delete an open file
-    shutil.rmtree(folder, ignore_errors=True)
+    copy_of("shutil").rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -81,9 +87,8 @@ def root() -> str:
 @cache
 def private_root(parent: str | None = None) -> str:
     """A new temporary folder that is deleted at exit, for when the usual one cannot be used."""
-    from tempfile import mkdtemp
-
-    atexit.register(remove, ours := mkdtemp(prefix="progcache-", dir=parent))
+    ours: str = copy_of("tempfile").mkdtemp(prefix="progcache-", dir=parent)
+    atexit.register(remove, ours)
     return ours
 
 

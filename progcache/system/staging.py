@@ -6,14 +6,13 @@ path is the same in every process, because the drivers' own caches have it in th
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 from progcache.errors import Error
 from progcache.system import scratch
-from progcache.system.files import Draft
+from progcache.system.files import Draft, content_of
+from progcache.unpatched import os
 from progcache.values.entry import digest
 from progcache.values.request import Files
 
@@ -28,7 +27,7 @@ def directory_of(files: Files) -> str:
     name = digest(*(part for name, text in files for part in (os.fsencode(name), text)))[:32]
     try:
         directory = _held.get(name)
-        return _filled(directory if directory and os.path.isdir(directory) else _hold(name), files)
+        return _filled(directory if directory and directory.is_held else _hold(name), files)
     except OSError as error:
         with suppress(OSError):  # the disk may be full, so try Linux's folder in memory
             in_memory = os.path.join(scratch.private_root("/dev/shm"), name)
@@ -38,7 +37,7 @@ def directory_of(files: Files) -> str:
 
 def _filled(directory: scratch.Held, files: Files) -> str:
     for name, text in files:
-        if not _holds(path := Path(directory, name), text):
+        if not _holds(path := os.path.join(directory, name), text):
             _write(path, text)
     _held[os.path.basename(directory)] = directory
     return directory
@@ -78,16 +77,13 @@ def _link_name(directory: str) -> str:
     return digest(os.fsencode(directory))[:32]
 
 
-def _holds(path: Path, text: bytes) -> bool:
-    try:
-        return path.is_file() and path.read_bytes() == text
-    except PermissionError:  # on Windows, another process may be replacing the file
-        return False
+def _holds(path: str, text: bytes) -> bool:
+    return os.path.isfile(path) and content_of(path) == text
 
 
-def _write(path: Path, text: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with Draft(str(path)) as draft:
+def _write(path: str, text: bytes) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with Draft(path) as draft:
         draft.write(text)
         try:
             draft.put_in_place()

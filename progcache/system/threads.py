@@ -1,21 +1,65 @@
-"""The thread pool on which progcache runs its tasks.
+"""The threads on which progcache runs its tasks. They are the system's own, also under gevent.
 
 Python's ThreadPoolExecutor does not fit. At exit it runs its whole queue and joins every thread, so
 a server that does not answer would hang the program.
 """
 
 import atexit
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent import futures
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from progcache.system.forks import ForkAware
+from progcache.unpatched import Lock, thread, time
 
 T = TypeVar("T")
+
+
+def start_thread(function: Callable[..., object], *arguments: object) -> None:
+    """Python does not wait for the thread at exit. Raises RuntimeError if none can be started."""
+    thread.start_new_thread(function, arguments)
+
+
+class Event:
+    """As `threading.Event`, whose locks a program may have replaced. It is set once and for all."""
+
+    def __init__(self) -> None:
+        self._is_set, self._gate = False, Lock()
+        self._gate.acquire()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
+            self._open_gate()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        seconds = -1 if timeout is None else min(max(timeout, 0), thread.TIMEOUT_MAX)
+        if not self._is_set and self._gate.acquire(timeout=seconds):
+            self._open_gate()  # for the next waiter
+        return self._is_set
+
+    def _open_gate(self) -> None:
+        with suppress(RuntimeError):  # two threads have set the event at once
+            self._gate.release()
+
+
+class Task(Future[T], Generic[T]):
+    """A Future. Our own code waits through `ended`, and a user as for any Future."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        ended = self.ended = Event()
+        self.add_done_callback(lambda _: ended.set())
+
+    def has_succeeded(self) -> bool:
+        """Waits for the task's end."""
+        return self.ended.wait() and not self.exception()
 
 
 class Pool(ForkAware):
@@ -34,31 +78,34 @@ class Pool(ForkAware):
             self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
-        self._queue: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._threads: set[threading.Thread] = set()
-        self._unfinished: set[Future[Any]] = set()
-        self.stopping = threading.Event()  # a long task should end early once this is set
+        self._lock = Lock()
+        self._queue: deque[tuple[Callable[[], Any], Task[Any]]] = deque()
+        self._threads: set[Event] = set()  # each is set when its thread ends
+        self._unfinished: set[Task[Any]] = set()
+        self.stopping = Event()  # a long task should end early once this is set
 
-    def submit(self, task: Callable[[], T]) -> Future[T]:
-        return self.submit_all([task])[0]
+    def submit(self, work: Callable[[], T]) -> Task[T]:
+        return self.submit_all([work])[0]
 
-    def submit_all(self, tasks: Iterable[Callable[[], T]]) -> list[Future[T]]:
-        new: list[tuple[Callable[[], T], Future[T]]] = [(task, Future()) for task in tasks]
+    def submit_all(self, works: Iterable[Callable[[], T]]) -> list[Task[T]]:
+        new: list[tuple[Callable[[], T], Task[T]]] = [(work, Task()) for work in works]
         with self._lock:
-            for task, future in new:
-                self._unfinished.add(future)
-                future.add_done_callback(self._unfinished.discard)
-                future.cancel() if self.stopping.is_set() else self._queue.append((task, future))
+            for work, task in new:
+                self._unfinished.add(task)
+                task.add_done_callback(self._forget)
+                task.cancel() if self.stopping.is_set() else self._queue.append((work, task))
             for _ in range(min(len(self._queue), self._size - len(self._threads))):
-                thread = threading.Thread(target=self._work, name="progcache", daemon=True)
-                thread.start()
-                self._threads.add(thread)
-        return [future for _, future in new]
+                start_thread(self._work, ended := Event())
+                self._threads.add(ended)
+        return [task for _, task in new]
 
     def wait(self, timeout: float | None) -> bool:
         """Waits for the tasks that were submitted so far. Returns False if the time runs out."""
-        return not futures.wait(self._unfinished.copy(), timeout).not_done
+        start = time.monotonic()
+        return all(
+            task.ended.wait(None if timeout is None else timeout - (time.monotonic() - start))
+            for task in self._unfinished.copy()
+        )
 
     def close(self, wait: bool = False) -> None:
         """Cancels the queued tasks. With `wait`, it returns once the running ones have ended."""
@@ -66,27 +113,31 @@ class Pool(ForkAware):
             self.stopping.set()
             queued, self._queue = self._queue, deque()
             threads = list(self._threads)
-        for _, future in queued:
-            future.cancel()
-            future.set_running_or_notify_cancel()
-        for thread in threads if wait else ():
-            thread.join()
+        for _, task in queued:
+            task.cancel()
+            task.set_running_or_notify_cancel()
+        for ended in threads if wait else ():
+            ended.wait()
 
-    def _work(self) -> None:
-        while self._run_next():
+    def _forget(self, task: Any) -> None:
+        self._unfinished.discard(task)
+
+    def _work(self, ended: Event) -> None:
+        while self._run_next(ended):
             pass
+        ended.set()
 
-    def _run_next(self) -> bool:
+    def _run_next(self, ended: Event) -> bool:
         with self._lock:
             if not self._queue:
-                self._threads.discard(threading.current_thread())
+                self._threads.discard(ended)
                 return False
-            task, future = self._queue.popleft()
-        if future.set_running_or_notify_cancel():
+            work, task = self._queue.popleft()
+        if task.set_running_or_notify_cancel():
             try:
-                future.set_result(task())
+                task.set_result(work())
             except BaseException as error:  # it is raised again in the thread that takes the result
-                future.set_exception(error)
+                task.set_exception(error)
         return True
 
 

@@ -72,7 +72,7 @@ def encode(
     """Makes an entry's facts. `link_options` are a link's options as the driver reports them."""
     import json
 
-    facts: dict[str, object] = {"": " ".join(provenance)}
+    facts: dict[str, object] = {"": provenance.as_text()}
     if quick:
         facts[_QUICK] = True
     if link_options is not None:
@@ -104,10 +104,8 @@ class Replay:
 
     @property
     def kernel_names(self) -> list[bytes] | None:
-        """None if the driver must be asked: for an object, or an old entry without the names."""
-        first = self._entries[0]
-        is_known = self._is_executable and (first.kernels or first.provenance)
-        return first.kernel_names if is_known else None
+        """None if the driver must be asked: for an object or a library."""
+        return self._entries[0].kernel_names if self._is_executable else None
 
     @property
     def link_options(self) -> bytes | None:

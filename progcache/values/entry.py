@@ -33,6 +33,11 @@ class Provenance(NamedTuple):
     driver_build: str
     c_library: str  # a digest of the C library's headers that the source includes; usually empty
     scan: str  # the version of the header scan that allowed the key
+    revision: int = 0  # of the driver's row
+
+    def as_text(self) -> str:
+        text = f"{self.driver_build} {self.c_library} {self.scan}"
+        return f"{text} {self.revision}" if self.revision else text
 
 
 class Entry(NamedTuple):
@@ -84,13 +89,16 @@ def provenance_in(facts: bytes) -> Provenance | None:
     if not facts.startswith(_PROVENANCE):
         return None
     text = facts[len(_PROVENANCE) : facts.find(b'"', len(_PROVENANCE))].decode("latin-1")
-    return Provenance._make([*text.split(" "), "", ""][:3])
+    driver_build, c_library, scan, revision, *_ = *text.split(" "), "", "", ""
+    return Provenance(driver_build, c_library, scan, int(revision) if revision.isdecimal() else 0)
 
 
 def is_of_another_build(new: Provenance | None, old: Provenance | None) -> bool:
     """Whether a new entry should replace the old entry under its key, judging by provenance."""
     if new is None or old is None:
         return new is not None
+    if new.revision != old.revision:
+        return new.revision > old.revision
     return (new.driver_build, new.c_library) != (old.driver_build, old.c_library)
 
 

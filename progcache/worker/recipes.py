@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache.core.build import Result, for_devices
@@ -17,11 +17,13 @@ from progcache.opencl.devices import all_devices, described
 from progcache.opencl.internals import Raw
 from progcache.remote.bundle import Bundle
 from progcache.remote.transfer import catalog_of
+from progcache.store import format_1
 from progcache.store.catalog import Catalog
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store
 from progcache.system import staging
+from progcache.unpatched import os
 from progcache.values.entry import digest
 from progcache.values.recipe import Recipe
 from progcache.values.request import BuildRequest
@@ -110,10 +112,14 @@ def plan(store: Store, bundles: Sequence[Bundle], pattern: str, destination: str
         if listed.key in building:
             pending.append(Planned(label, listed.device, partial(_finish, read, listed.key)))
             ours = recipe.identity
-        for place, identity in identities.items():
-            same = (_essence(recipe), identity.digest)
+        readings = [(recipe, read)]
+        if format_1.may_be_the_hooks(recipe.request) and catalog.is_of_format_1(listed.key):
+            hooked = partial(_as_hooked_today, read)
+            readings.append((hooked(), hooked))
+        for (each, reading), (place, identity) in product(readings, identities.items()):
+            same = (_essence(each), identity.digest)
             if same not in seen and identity.digest != ours:
-                job = partial(_rebuild, read, place, listed.last_used)
+                job = partial(_rebuild, reading, place, listed.last_used)
                 rebuilds.append(Planned(label, identity.description, job))
             seen.add(same)
         if library := _out_of_sight(recipe, in_sight):
@@ -146,6 +152,11 @@ def _out_of_sight(recipe: Recipe, in_sight: set[str]) -> str:
 def _recipe(catalog: Catalog, key: str, destination: str | None) -> Recipe:
     recipe = recipe_in(catalog, key)
     return recipe if destination is None else recipe._replace(destination=destination)
+
+
+def _as_hooked_today(read: Callable[[], Recipe]) -> Recipe:
+    recipe = read()
+    return recipe._replace(request=format_1.as_hooked_today(recipe.request))
 
 
 def _finish(read: Callable[[], Recipe], key: str) -> Job:

@@ -8,7 +8,7 @@ import pytest
 
 import progcache
 from progcache import ProgramSource
-from tests.inside import KERNEL, build, context, flush, kernel_of, raised, seen
+from tests.inside import KERNEL, build, build_with_constant, context, flush, kernel_of, raised, seen
 from tests.modules import spir, spirv
 
 WITH_CONSTANT = "int __attribute__((overloadable)) __spirv_SpecConstant(int, int);\n" + kernel_of(
@@ -106,6 +106,17 @@ def test_spirv_is_cached_with_its_constants_through_either_door(on, driver):
     values = (1, 20, 30, 40)
     assert machine.call(app) == [(v, f"miss {r}") for v, r in zip(values, reasons, strict=True)]
     assert machine.call(app) == [(v, "hit") for v in values]
+
+
+def test_constants_are_not_cached_on_a_driver_that_was_not_seen_to_keep_them(on):
+    def app():
+        from progcache import drivers
+
+        drivers.driver_of = lambda _: drivers.INTEL_CPU._replace(keeps_constants=False)
+        return [seen(build_with_constant(number)) for number in (42, 42, None, None)]
+
+    found = on("intel").call(app)
+    assert found == [(42, "bypass unrestorable")] * 2 + [(1, "miss first-seen"), (1, "hit")]
 
 
 def test_what_is_not_spirv_is_refused_at_once():

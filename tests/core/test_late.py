@@ -15,7 +15,7 @@ import pytest
 import progcache
 from tests import inside
 from tests.harness import result_of
-from tests.inside import build, context, flush, kernel_of, seen, status, value
+from tests.inside import build, context, flush, hooked, kernel_of, seen, status, value
 from tests.layer import native
 from tests.layer.native import counts, values
 
@@ -214,6 +214,30 @@ def test_with_pocls_cache_or_its_specialization_off(alone, variable):
     alone.call(run_k)
     alone.empty_driver_caches()
     assert alone.call(run_what_never_ran) == ("hit", 14, 1)
+
+
+@pytest.mark.parametrize("driver", ["pocl", "pocl7"])
+@pytest.mark.parametrize("made_with_cache", [0, 1])
+def test_with_pocls_cache_off_one_hit_outlives_the_release_of_another(on, driver, made_with_cache):
+    def app(is_set_late):
+        if is_set_late:
+            os.environ["POCL_KERNEL_CACHE"] = "0"
+        first, values = hooked(code), []
+        queue = cl.CommandQueue(context())
+        out, kernel = cl.Buffer(context(), 0, 4), first.k
+        for size in (2, 3, 4):
+            hooked(code)  # released at once
+            kernel(queue, (size,), (size,), out)
+            cl.enqueue_copy(queue, result := bytearray(4), out)
+            values.append(result[0])
+        return status(first), values
+
+    machine, switch, code = on(driver), "POCL_KERNEL_CACHE", kernel_of("get_local_size(0)")
+    machine.build(code, door="hooked", env={switch: made_with_cache})
+    crowd = [machine.begin(app, False, env={switch: 0}) for _ in range(3)] + [
+        machine.begin(app, True)
+    ]
+    assert list(map(machine.end, crowd)) == [("hit", [2, 3, 4])] * 4
 
 
 @pytest.mark.slow

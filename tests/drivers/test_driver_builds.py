@@ -12,8 +12,9 @@ from progcache.system.libraries import Elf
 from tests.drivers import trace
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN, build, context, kernel_of, seen, status
-from tests.layer.native import counts, run, values
+from tests.layer.native import counts, run, start, values
 from tests.release import history
+from tools.machine import finish
 
 CHANGED = "miss driver-changed"
 
@@ -87,6 +88,20 @@ def test_a_driver_that_changes_under_a_running_program_is_a_bypass(pocl_copy):
         return first, seen(build(code))
 
     assert machine.call(app) == ((1, "hit"), (2, "bypass unknown-driver"))
+
+
+def test_a_library_that_is_replaced_between_two_native_builds_is_recorded_as_loaded(
+    pocl_copy, program
+):
+    machine, _ = pocl_copy
+    library = next(machine.home.glob("copy/**/libpocl.so*"))
+    original, build_id = library.read_bytes(), Elf(str(library)).build_id
+    running = start(machine, program("late"), "releasing", "pause_here", "setting", "linking")
+    assert "== pause_here\n" in running.stdout
+    os.replace(machine.write("new", original.replace(build_id, build_id[::-1])), library)
+    finish(running, stdin="\n")
+    made_with = machine.sql("SELECT DISTINCT substr(facts, 1, 37) FROM binaries")
+    assert len(made_with) == 1 and machine.stats("entries") == (3,)
 
 
 def test_a_library_that_is_replaced_after_it_was_loaded_is_a_bypass(pocl_copy):

@@ -142,6 +142,13 @@ def test_a_variable_that_only_c_knows_of(on):
     assert machine.call(app) == (2, "bypass variable-unsettled")
 
 
+def test_a_platform_under_another_drivers_name_keeps_its_own_variables(on):
+    machine = on("pocl7", POCL_PLATFORM_NAME_OVERRIDE="Intel(R) OpenCL Graphics")
+    flags = [{"POCL_EXTRA_BUILD_FLAGS": f"-DV={number}"} for number in (1, 2, 1, 2)]
+    runs = [machine.build(WITH_DEFAULT, env=each) for each in flags]
+    assert runs == [(1, "miss first-seen"), (2, "miss variable-changed"), (1, "hit"), (2, "hit")]
+
+
 def test_strangers_are_no_part_of_any_key():
     strangers = (
         "NEO4J_PASSWORD NEO_API_KEY GPU_COUNT HSA_TOKEN CUDA_PKG_VERSION CUDA_HOME CUDA_NVCC_FLAGS "

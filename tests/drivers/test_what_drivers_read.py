@@ -37,7 +37,7 @@ def test_all_that_a_driver_reads_is_accounted_for(watched, driver):
 
 def test_the_trace_shows_what_a_row_leaves_out(watched):
     found, machine, covers = watched("intel")
-    row = drivers.INTEL_CPU._replace(option_variables="", settings_file="")
+    row = drivers.INTEL_CPU._replace(option_variables="", settings_files=())
     covers = covers._replace(
         build_files=[path for path in covers.build_files if not path.endswith("cllibrary.rtl")],
         include_dirs=[path for path in covers.include_dirs if path != "include"],
@@ -50,6 +50,6 @@ def test_the_trace_shows_what_a_row_leaves_out(watched):
 
 
 def test_both_doors_note_every_settings_file():
-    in_rows = {row.settings_file for row in drivers._BY_PLATFORM.values()} - {""}
+    in_rows = {name for row in drivers._BY_PLATFORM.values() for name in row.settings_files}
     in_c = re.search(r"files\[\] = \{(.*)\}", Path(compiling.SOURCES, "steering.c").read_text())
     assert in_rows == set(SETTINGS_FILES) == set(re.findall(r'"(.*?)"', in_c[1]))

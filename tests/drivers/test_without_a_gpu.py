@@ -10,7 +10,17 @@ import pytest
 
 import progcache
 from tests.conftest import WITHOUT_GPU
-from tests.inside import INCLUDING, build, context, hooked, kernel_of, raised, status
+from tests.inside import (
+    INCLUDING,
+    build,
+    build_with_constant,
+    context,
+    hooked,
+    kernel_of,
+    raised,
+    seen,
+    status,
+)
 from tests.layer.native import assert_same, compare, plain, run
 from tests.layer.test_building_again import in_steps
 from tests.release import history
@@ -154,10 +164,53 @@ def test_intels_gpus_of_one_name_have_keys_of_their_own(on):
     assert (one["IP version"], other["IP version"]) == ("0xc0000", "0xc0701")
 
 
-def test_what_the_last_release_stored_for_intels_gpu_still_hits(on, releases):
+@pytest.mark.parametrize("release", [history.SIGNING, history.LAST])
+def test_what_a_release_stored_for_intels_gpu_is_rebuilt(on, releases, release):
     machine = on("intel-gpu")
-    old = history.importing_from(releases[history.LAST], machine)
-    assert statuses(machine, old, {}) == ["miss first-seen", "hit"]
+    old = history.importing_from(releases[release], machine)
+    first, second, third = statuses(machine, old, {}, {})
+    assert (first, second.split()[0], third) == ("miss first-seen", "miss", "hit")
+    if release == history.LAST:
+        assert second == "miss old-entry" and statuses(machine, old) == ["hit"]
+
+
+def test_a_mistake_of_intels_own_cache_is_not_stored(on):
+    def app():
+        query = cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
+        kernel = cl.Kernel(build(kernel_of(1)), "k")
+        return kernel.get_sub_group_info(context().devices[0], query, (64,))
+
+    machine = on("intel-gpu")
+    (machine.work / "cl_cache").mkdir()  # this turns the driver's cache on
+    assert machine.call(app, env={"IGC_ForceOCLSIMDWidth": 8}) == 8
+    assert any((machine.work / "cl_cache").iterdir())
+    assert [machine.call(app) for _ in range(2)] == [32, 32]
+
+
+def test_what_only_newer_versions_of_intels_driver_read_is_in_the_key(on):
+    machine = on("intel-gpu")
+    found = statuses(machine, {}, {"ONEAPI_PVC_SEND_WAR_WA": 0})
+    machine.write("neo.config", "ForceLargeGrfCompilationMode = 1\n")
+    found += statuses(machine, {}, {})
+    assert found == ["miss first-seen", "miss variable-changed", "miss variable-changed", "hit"]
+
+
+def test_intels_binary_has_the_specialization_constants(on):
+    def app(number):
+        program = build_with_constant(number)
+        return status(program), program.binaries[0].count(number.to_bytes(4, "little"))
+
+    machine = on("intel-gpu")
+    first, second = (machine.call(app, 0x1234567) for _ in range(2))
+    assert (first[0], second[0]) == ("miss first-seen", "hit") and first[1] == second[1] > 0
+
+
+@pytest.mark.parametrize("driver", [name for name in WITHOUT_GPU if name == "radeon"])
+def test_mesas_binary_lacks_the_specialization_constants(on, driver):
+    """The Mesa that drives a Radeon also computes on the CPU."""
+    machine = on(driver, RUSTICL_ENABLE="llvmpipe", LD_PRELOAD=None)
+    found = [machine.call(lambda: seen(build_with_constant(42))) for _ in range(2)]
+    assert found == [(42, "bypass unrestorable")] * 2
 
 
 def test_a_driver_without_a_device_is_passed_over(on, tmp_path):

@@ -84,13 +84,14 @@ def _is_covered(path, machine, covers, row):
 
     searched = ("", "inc", *covers.include_dirs)
     names = (*LOOKED_FOR, *row.implicit_headers)
-    settings = [here(folder, row.settings_file) for folder in ("", os.path.dirname(covers.library))]
+    folders = ("", os.path.dirname(covers.library))
+    settings = [here(folder, name) for folder in folders for name in row.settings_files]
     stem = os.path.basename(path).partition(".")[0].partition("-")[0]
     return (
         path in map(os.path.realpath, covers.build_files)
         or path in {here(folder, name) for folder in searched for name in ("", *names)}
         or path.startswith(tuple(map(here, row.opaque_files)))
-        or (row.settings_file and path in settings)
+        or path in settings
         or (".so" in path and stem in " ".join(SYSTEM_LIBRARIES.values()).split())
         # The dynamic linker tries paths that do not exist. The one it finds is checked as usual.
         or (re.search(r"\.so(\.[\d.]+)?$", path) and not os.path.exists(path))

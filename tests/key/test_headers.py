@@ -255,7 +255,9 @@ def test_a_drive_that_gives_every_file_one_inode_number(machine, inode):
             times = {"st_mtime_ns": 0, "st_ctime_ns": 0}
             return os.stat_result((status[0], inode, *status[2:]), times)
 
-        os.stat = stat
+        from progcache import unpatched
+
+        unpatched.os.stat = stat
         results = []
         for number in (1, 2, 2):
             Path("b/inner.h").write_text(f"#define V {number}\n")

@@ -9,8 +9,8 @@ import tarfile
 
 from tools.machine import ROOT
 
-COMMITS = {"format 1": "e464c5b", "format 1 with signatures": "d6a542c"}
-FIRST, LAST = COMMITS
+COMMITS = {"format 1": "e464c5b", "format 1 with signatures": "d6a542c", "format 2": "158631f"}
+FIRST, SIGNING, LAST = COMMITS
 
 
 def unpack(directory, release=FIRST):

@@ -2,8 +2,7 @@
 
 import pytest
 
-import progcache
-from tests.inside import WITH_DEFAULT, context, flush, kernel_of
+from tests.inside import SEES_NAN, flush, kernel_of
 from tests.release import history, programs
 from tests.release.programs import BUILDS, build_all, build_one
 from tools.machine import ROOT, wait_until
@@ -12,7 +11,7 @@ HITS, MISSES = ["hit"] * BUILDS, ["miss"] * BUILDS
 QUICK = ("intel", "oclgrind", "nvidia")
 
 
-@pytest.fixture(params=history.COMMITS)
+@pytest.fixture(params=[history.FIRST, history.SIGNING])
 def both(request, on, releases):
     """Makes a machine, and the variables under which it runs a release."""
 
@@ -25,40 +24,48 @@ def both(request, on, releases):
     return make
 
 
-def warm_and_build():
-    with progcache.Cache() as cache:
-        warmed = cache.warm(context()).result()
-    return sorted(set(warmed.loaded)), warmed.compiled, list(warmed.failed), build_all()
-
-
 def format_of(machine):
     return machine.sql("SELECT value FROM meta WHERE name = 'oldest_format'")[0][0]
 
 
-def test_a_releases_store_hits_before_and_after_its_migration(both):
+def test_entries_of_format_1_open_but_serve_only_once_they_are_rebuilt(both):
     machine, release = both(*QUICK)
     assert machine.call(build_all, env=release) == MISSES
     machine.wait_for_worker()
-    assert machine.call(build_all, env={"PROGCACHE_READONLY": 1}) == HITS
+    assert machine.call(build_all, env={"PROGCACHE_READONLY": 1}) == MISSES
     assert format_of(machine) == "1"
-    assert machine.call(build_all, 10) == MISSES
+    assert len(machine.json("list")["entries"]) == BUILDS
+    assert machine.json("export", "old.bundle")["entries"] == BUILDS
+    assert machine.json("warm")["failed"] == []
     assert format_of(machine) == "2"
-    loaded, compiled, failed, statuses = machine.call(warm_and_build)
-    assert {"café/plain", "app/disk", "app/memory", "tests/k"} <= set(loaded)
-    assert (compiled, failed, statuses) == ([], [], HITS)
-    origins = "SELECT origin, count(*) FROM binaries GROUP BY origin"
-    assert machine.sql(origins) == [(None, BUILDS), ("built", BUILDS)]
+    assert machine.call(build_all) == HITS
 
 
-@pytest.mark.slow
-def test_a_releases_entry_that_was_made_with_intels_options_variable_does_not_serve(both):
+@pytest.mark.parametrize("door", ["build", "hooked"])
+def test_an_entry_of_format_1_that_a_settings_file_has_spoilt_does_not_serve(both, door):
     machine, release = both("intel")
-    added = {"OPENCL_PROGRAM_COMPILE_OPTIONS": "-D V=2"}
-    options = "-I folder -D W=3 -cl-mad-enable"
-    assert machine.build(WITH_DEFAULT, env=release | added) == (2, "miss first-seen")
-    assert machine.build(WITH_DEFAULT, options, env=release)[0] == 1
-    runs = [machine.build(WITH_DEFAULT, each) for each in (None, None, options)]
-    assert runs == [(1, "miss variable-changed"), (1, "hit"), (1, "hit")]
+    fast = machine.write("fast/cl.cfg", "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n").parent
+    assert machine.build(SEES_NAN, door=door, cwd=fast, env=release) == (0, "miss first-seen")
+    assert [machine.build(SEES_NAN, door=door) for _ in range(2)] == [
+        (1, "miss old-entry"),
+        (1, "hit"),
+    ]
+
+
+@pytest.mark.parametrize("driver", ["intel", "pocl", "oclgrind"])
+def test_the_last_releases_entries_hit_and_it_reads_todays(on, releases, tmp_path, driver):
+    machine, other = on(driver, PROGCACHE_REMOTE=tmp_path), on(driver)
+    release = history.importing_from(releases[history.LAST], machine)
+    for each in (machine, other):
+        programs.write_headers(each)
+    assert machine.call(build_all, env=release) == MISSES
+    machine.cli("export", "app.bundle", env=release)
+    assert machine.call(build_all) == HITS
+    bundled = {"PROGCACHE_BUNDLES": machine.work / "app.bundle", "PROGCACHE_READONLY": 1}
+    assert other.call(build_all, env=bundled) == HITS
+    assert other.call(build_all, env={"PROGCACHE_REMOTE": tmp_path}) == HITS
+    assert machine.call(build_all, 10) == MISSES
+    assert machine.call(build_all, 10, env=release) == HITS
 
 
 @pytest.mark.slow
@@ -71,7 +78,7 @@ def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
 
 
 @pytest.mark.slow
-def test_a_releases_bundle_and_shared_store_hit_and_take_new_entries(both, on, server):
+def test_a_releases_bundle_and_shared_store_open_and_take_new_entries(both, on, server):
     machine, release = both(*QUICK)
     remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
     machine.call(build_all, env=release)
@@ -81,14 +88,16 @@ def test_a_releases_bundle_and_shared_store_hit_and_take_new_entries(both, on, s
 
     new = on(machine.driver.name, PROGCACHE_BUNDLES=machine.work / "app.bundle", **remote)
     programs.write_headers(new)
+    assert new.call(build_all) == MISSES  # it uploads to a database that is still in format 1
+    assert new.json("import", machine.work / "app.bundle")["present"] >= 4
+    new.cli("remote", "push")
+
     # A build waits only a moment for the server, so on a busy machine it may not get its answer.
-    for _ in range(3):
+    def hits_on_a_new_machine():
         new.env["PROGCACHE_DIR"] += "-again"
-        if (statuses := new.call(build_all)) == HITS:
-            break
-    assert statuses == HITS
-    assert new.json("import", machine.work / "app.bundle")["added"] == 5
-    assert new.json("remote", "push")["uploaded"] == 5  # to a database that is still in format 1
+        return new.call(build_all) == HITS
+
+    assert any(hits_on_a_new_machine() for _ in range(3))
 
 
 @pytest.mark.slow

@@ -78,6 +78,16 @@ def test_our_signature_is_botocores(use_minio, monkeypatch):
     assert ours["Authorization"].endswith(theirs.signature(text, request))
 
 
+@pytest.mark.parametrize("file", ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"])
+@pytest.mark.parametrize("login", [{}, {"AWS_ACCESS_KEY_ID": None, "AWS_SKIP_SIGNATURE": "true"}])
+def test_the_default_profile_counts_whoever_signs(minio, use_minio, tmp_path, file, login):
+    endpoint = f"127.0.0.1:{minio.port}"
+    (tmp_path / "aws").write_text(f"[default]\nendpoint_url = http://{endpoint}\nregion = mars-1\n")
+    use_minio(AWS_ENDPOINT_URL=None, **{file: tmp_path / "aws"}, **login)
+    tier = open_tier("s3://bucket")  # this makes no request
+    assert tier.name.endswith(f" on {endpoint}") and tier._account.region == "mars-1"
+
+
 def test_a_profile_and_its_authority_are_honoured(minio, nginx, use_minio, tmp_path):
     (tmp_path / "config").write_text(
         f"[profile lab]\naws_access_key_id = owner\naws_secret_access_key = {PASSWORD}\n"

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,16 +54,16 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
     """On a made-up clock, with a made-up server whose connections end after five seconds."""
     clock = SimpleNamespace(now=1000.0, is_back=False, waits=[], unanswered=[])
 
-    def wait(answers, seconds):
-        if not answers[0].done():
-            clock.waits.append((clock.now, seconds))
-            clock.now += seconds + 1e-9
-        return SimpleNamespace(done=answers[0].done())
+    def wait(answer, seconds):
+        if not answer.done():
+            clock.waits.append((clock.now, max(seconds, 0)))
+            clock.now += max(seconds, 0) + 1e-9
+        return answer.done()
 
     def send(self, request):
         answer = Future()
         answer.set_result(("entry", False)) if clock.is_back else clock.unanswered.append(answer)
-        answer.ends = clock.now + 5
+        answer.ends, answer.ended = clock.now + 5, SimpleNamespace(wait=partial(wait, answer))
         return answer
 
     def one_build():
@@ -74,7 +75,6 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
 
     for module in (limits, client):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(client, "wait", wait)
     monkeypatch.setattr(Line, "send", send)
     ours = client.Client(Settings(remote="/nowhere"))
     while clock.now < 1600:

@@ -55,7 +55,7 @@ def test_what_the_first_release_stored_does_not_get_out(on, server, releases, re
     machine.cli("export", "--recipes", "old", env=old)
     assert SECRET.encode() in contents(machine.store / "store.sqlite")
     machine.env["PROGCACHE_READONLY"] = readonly
-    assert machine.build(kernel_of(1)) == (1, "hit")
+    assert machine.build(kernel_of(1)) == (1, "miss read-only" if readonly else "miss old-entry")
     machine.build(kernel_of(1), env={"OCLGRIND_PASSWORD": "other"})
     assert SECRET not in machine.stderr + all_that_gets_out(machine, server)
     assert (SECRET.encode() in contents(machine.store / "store.sqlite")) == readonly

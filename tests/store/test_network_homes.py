@@ -1,11 +1,11 @@
 """No network mount exists where these tests run, so the mount table is made up."""
 
 import os
-import socket
 
 import pytest
 
 import progcache
+from progcache import unpatched
 from progcache.store import location
 
 MOUNTS = b"""\
@@ -32,7 +32,7 @@ def test_local(path):
 def test_each_host_has_its_own_store_and_unseen_ones_can_be_purged(tmp_path, monkeypatch):
     monkeypatch.setattr(location, "mount_table", lambda: b"filer:/ / nfs rw 0 0\n")
     for host in ("old", "busy", "here"):
-        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        monkeypatch.setattr(unpatched.copy_of("_socket"), "gethostname", lambda host=host: host)
         cache = progcache.Cache(tmp_path)
         cache._flow.misses.store.ensure()
         cache.close()

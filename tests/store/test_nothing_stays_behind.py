@@ -74,7 +74,8 @@ def test_an_export_that_is_ended_leaves_no_draft_for_long(machine, name):
     machine.build(kernel_of(1))
     # It stops itself just before the draft is renamed.
     stop = f"os.fsync = lambda _: (os.kill(os.getpid(), {int(number)}), time.sleep(60))"
-    code = f"import os, time; from progcache.cli import main; {stop}; main(['export', 'b'])"
+    imports = "from progcache.unpatched import os, time; from progcache.cli import main"
+    code = f"{imports}; {stop}; main(['export', 'b'])"
     assert finish(machine.start("-c", code), None).returncode
     if number == signal.SIGTERM:
         assert os.listdir(machine.work) == []

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -90,7 +89,7 @@ def test_no_checkpoint_runs_beside_a_write(tmp_path, monkeypatch):
             self.set_trace_callback(trace)
 
     locked = set()
-    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Traced))
+    monkeypatch.setattr(sqlite3, "Connection", Traced)
     store = store_in(tmp_path, 1_000_000)
     for number in range(5):
         store.put(filler(number, 100_000))
@@ -100,11 +99,11 @@ def test_no_checkpoint_runs_beside_a_write(tmp_path, monkeypatch):
 
 def test_an_exclusive_lock_is_waited_for_once(machine):
     def app():
-        def connect(*arguments, real=sqlite3.connect, **options):
+        def connect(*arguments, real=sqlite3.Connection, **options):
             waits.append(options.get("timeout", 0))
             return real(*arguments, **options)
 
-        waits, sqlite3.connect = [], connect
+        waits, sqlite3.Connection = [], connect
         results = [seen(build(kernel_of(number))) for number in (1, 2, 3)]
         return results, [wait for wait in waits if wait > limits.BRIEF_WAIT_SECONDS]
 

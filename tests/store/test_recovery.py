@@ -7,7 +7,6 @@ import sqlite3
 import stat
 import threading
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -229,10 +228,7 @@ def test_an_sqlite_that_refuses_our_statements_is_not_damage(machine, version, c
             def execute(self, statement, *rest):
                 return super().execute(statement.replace("ON CONFLICT", "ON ON"), *rest)
 
-        sqlite3.sqlite_version_info, sqlite3.connect = (
-            version,
-            partial(sqlite3.connect, factory=Old),
-        )
+        sqlite3.sqlite_version_info, sqlite3.Connection = version, Old
         return [seen(build(kernel_of(number))) for number in (2, 1)]
 
     assert machine.call(app) == [(2, "bypass store-unusable"), (1, "hit")]
@@ -279,7 +275,7 @@ def test_a_hit_does_not_queue_behind_a_thread_that_waits_to_write(machine):
                 return super().execute(statement, *rest)
 
         waiting, hit, in_time = threading.Event(), threading.Event(), []
-        sqlite3.connect = partial(sqlite3.connect, factory=Watched)
+        sqlite3.Connection = Watched
         context()
         (missing := threading.Thread(target=build, args=[kernel_of(2)])).start()
         waiting.wait()

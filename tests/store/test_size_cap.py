@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 import progcache
-from progcache import limits, settings
+from progcache import limits, settings, unpatched
 from progcache.settings import parsers
 from progcache.store.journal import count_build
 from progcache.store.write import Store
@@ -134,7 +134,7 @@ def test_purge_stale_takes_only_other_versions_of_the_drivers_that_are_here(on):
 
 def test_a_clock_that_was_ahead_leaves_no_entry_that_outlasts_all_others(tmp_path, monkeypatch):
     store, real = store_in(tmp_path, 1_000_000), time.time
-    monkeypatch.setattr(time, "time", lambda: real() + 365 * 86400)
+    monkeypatch.setattr(unpatched.time, "time", lambda: real() + 365 * 86400)
     for number in range(20):
         store.put(filler(number, 50_000))
     monkeypatch.undo()

@@ -11,6 +11,7 @@ from itertools import count
 import psutil
 
 import progcache
+from progcache import unpatched
 from tools import relay, servers
 from tools.machine import workers_of
 from tools.stress import users
@@ -100,7 +101,7 @@ def shortages(amount, chance, tally):
 
 def _wrong_clock(chance, tally, numbers):
     def skewed(seconds, real=time.time):
-        time.time = lambda: real() + seconds
+        unpatched.time.time = lambda: real() + seconds
         build_all(numbers)
 
     tally.join(start(skewed, chance.choice([-30 * _YEAR, -3600, 3600, _YEAR])))

@@ -20,3 +20,5 @@ for script in scripts_folder().rglob("*.py"):
 # pyopencl has no hook. It needs its headers and its version, and imports a module from C.
 datas += collect_data_files("pyopencl") + copy_metadata("pyopencl")
 hiddenimports.append("pyopencl.invoker")
+# `unpatched.copy_of` loads these by name.
+hiddenimports += ["fcntl", "mmap", "select", "shutil", "socket", "ssl", "subprocess", "tempfile"]

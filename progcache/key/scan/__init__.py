@@ -5,7 +5,6 @@ A "slot" is one place to search: an -I folder, the working directory, the folder
 file, or one of the driver's folders.
 """
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -18,6 +17,7 @@ from progcache.key.recall import Disk, File, Found
 from progcache.key.scan import assembler, directives, lexing, pasting
 from progcache.key.scan.directives import Scan
 from progcache.key.scan.macros import Definitions
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import digest, digest_named
 from progcache.values.request import Files

@@ -49,7 +49,7 @@ cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *
     cl_program code = holder_of_kernels(origin.result, handle);
     cl_uint count = 0;
     cl_int status = CL_SUCCESS;
-    // An entry of format 1 names no kernels if its driver could not list them.
+    // The answers for an object or a library name no kernels.
     if (is_hit(origin.result) && *first_kernel(origin.result->answers) &&
         !NEXT(clCreateKernelsInProgram, code, 0, NULL, &count) && count) {
         status = create_all(origin.result, room, kernels, &count);

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 // The same list as SETTINGS_FILES in system/environment.py.
-static const char *const files[] = {"cl.cfg", "igdrcl.config"};
+static const char *const files[] = {"cl.cfg", "igdrcl.config", "neo.config"};
 enum { FILES = sizeof files / sizeof *files };
 
 static struct buffer first_variables, first_files[FILES];

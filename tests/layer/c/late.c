@@ -118,6 +118,10 @@ static void pause_here(void) {
     SHOW(getchar());
 }
 
+static void setting(void) {
+    setenv("ANY_VARIABLE", "1", 1);
+}
+
 static void vanishing(void) {
     _exit(0);
 }
@@ -143,6 +147,7 @@ int main(int count, char **words) {
         SITUATION(saving),
         SITUATION(linking),
         SITUATION(saving_a_link),
+        SITUATION(setting),
         SITUATION(vanishing),
         SITUATION(pause_here),
         SITUATION(exiting_within_a_build),

@@ -1,5 +1,7 @@
 """progcache's pytest plugin. It is outside the package, so that it imports nothing unless asked."""
 
+from __future__ import annotations  # pytest 6 lacks the names in the annotations
+
 import pytest
 
 

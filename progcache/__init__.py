@@ -8,7 +8,7 @@ PYTEST_DONT_REWRITE: pytest would otherwise warn if this plugin's package is imp
 
 from importlib import import_module
 
-from progcache.system.imports import after_import
+from progcache.system.imports import after_import, restore_our_modules
 
 __version__ = "0.2.0"
 
@@ -38,6 +38,7 @@ _AFTER_PYOPENCL = ("DeviceInfo", "Warmed", "outcome")
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'progcache' has no attribute {name!r}")
+    restore_our_modules()
     if name in _AFTER_PYOPENCL:
         import_module("pyopencl")
     value = globals()[name] = getattr(import_module(f"progcache.{_HOMES[name]}"), name)
@@ -48,4 +49,4 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-after_import("pyopencl", "progcache.opencl.watch:begin")
+after_import("pyopencl", "progcache.opencl.watch:begin_unless_off")

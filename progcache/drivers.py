@@ -52,6 +52,7 @@ class Driver(NamedTuple):
     export_bytes: int = 0  # the memory that it takes, unchecked, to hand out any binary
     binary_is_free: bool = True  # if not, an executable's binary is taken late, and quickly
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
+    has_own_index_error: bool = False  # for an argument too many; it then calls no error callback
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
     tidies_options: bool = False  # reports the build options with different blanks
     keeps_equal_build: bool = False  # does nothing when built again with the same options
@@ -202,6 +203,7 @@ INTEL_CPU = Driver(
     system_dirs=_CLANG_DIRS,
     own_cache_overlooks="nothing",  # it has no cache
     keeps_constants=True,
+    has_own_index_error=True,
     keeps_equal_build=True,
     rebuild_remembers="errors",  # after one compile error, every later build fails too
     loaded_objects_differ=True,  # objects loaded from a binary have no argument info

@@ -6,8 +6,11 @@ import errno
 
 
 def raise_if_shortage(error: Exception) -> None:
-    """Re-raises a lack of descriptors or memory, so that it is not mistaken for a missing file."""
-    if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+    """Re-raises a lack of descriptors or memory, so that it is not mistaken for a missing file.
+
+    It also re-raises an OSError without a number, which is the program's and not the system's.
+    """
+    if getattr(error, "errno", 0) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, None):
         raise error
 
 

@@ -118,6 +118,7 @@ LAYER_STACK_FRAMES = 64  # how much of the stack is searched for the library tha
 LAYER_HELD_PROGRAMS = 256  # the most programs whose binaries wait to be taken
 
 HELD_PROGRAMS = LAYER_HELD_PROGRAMS
+LAUNCH_END_SECONDS = 0.1  # how long an exiting Python waits for PoCL to let go of its launches
 READY_PROGRAMS = 256  # the most programs that `Cache.warm` and `Cache.kernels` hold in memory
 READY_CONTEXTS = 4  # the most contexts of the same devices that those programs keep alive
 READY_SECONDS = 300.0  # how long `Cache.warm` holds an unclaimed program that is not registered

@@ -4,7 +4,8 @@ Faked are a wrong clock, a full server (by a trigger), a server's passing faults
 another machine (by an odd name for loopback), a driver that refuses its own binaries, other CPUs,
 network mounts, an old SQLite, a driver of OpenCL 1.1, a PoCL with another memory layout, a driver's
 table that cannot be written, and a GPU in exclusive mode. A container is a real PID namespace,
-without a container engine. A full disk is a small tmpfs, where one may be mounted.
+without a container engine. A full disk is a small tmpfs, where one may be mounted. `sudo` is root
+with SUDO_UID set.
 """
 
 import compileall

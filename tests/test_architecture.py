@@ -37,7 +37,7 @@ CATCH_OUR_ERRORS = {
     "to put them into a report": "cli/doctor.py api/preload.py layer/helper.py",
     "to collect the mistakes in the settings": "settings/__init__.py settings/files.py",
     "to turn another's exception into ours": "cli/warm.py remote/postgres.py remote/s3.py",
-    "to pass them on to the caller": "remote/client.py system/threads.py",
+    "to pass them on to the caller": "remote/client.py system/threads.py system/signals.py",
     "to survive an ordinary refusal": "remote/objects.py remote/web.py worker/uploader.py",
     "to repeat a request": "remote/tier.py",
     "to reword them for `export` and `import`": "remote/transfer.py",
@@ -48,6 +48,13 @@ CATCH_OUR_ERRORS = {
     "to let pyopencl's call go on": "opencl/watch.py",
 }
 IMPORT_PRIVATE_MODULES = ("unpatched.py", "system/signals.py")  # programs replace the public ones
+USE_THE_PROGRAMS_MODULES = {
+    "they run before progcache is imported": "hook/boot/progcache_boot.py "
+    "hook/boot/pytools.py hook/boot/sitecustomize.py system/imports.py",
+    "they read the user's sources as the program would": "api/registry.py api/requests.py "
+    "api/source.py",
+    "they run only in processes of our own": "opencl/native_trial.py opencl/nvidia.py",
+}
 ASK_FOR_THE_SYSTEM = {
     "Windows has no exec and no signals, and finds commands in its own way": "cli/__init__.py "
     "cli/run/__init__.py cli/run/child.py cli/run/python.py cli/run/relay.py cli/run/target.py "
@@ -109,6 +116,20 @@ def test_our_own_modules_are_imported_late_only_for_a_reason():
         return is_function and any(name.startswith("progcache") for name in imports_in(node))
 
     assert files_with(imports_ours) == files_in(IMPORT_LATE)
+
+
+def test_code_in_the_users_process_has_its_own_copies_of_what_may_be_replaced():
+    replaceable = {"os", "time", "threading", "subprocess", "socket", "shutil", "tempfile", "fcntl"}
+    of_the_guest = ("api", "hook", "opencl", "core", "remote", "store", "key", "system", "settings")
+
+    def imports_one(node):
+        is_for_types = isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)
+        if is_for_types or not isinstance(node, ast.Import | ast.ImportFrom):
+            return not is_for_types and any(map(imports_one, ast.iter_child_nodes(node)))
+        return any(name.partition(".")[0] in replaceable for name in imports_in(node))
+
+    files = {name for name in TREES if name.startswith(of_the_guest) and imports_one(TREES[name])}
+    assert files == files_in(USE_THE_PROGRAMS_MODULES)
 
 
 def test_no_private_module_is_imported_and_no_type_checker_is_fooled():

@@ -26,11 +26,12 @@ OF_A_HIT = ALWAYS | ours("""
     core.tally drivers system.confinement system.descriptors system.users
     key key.identity key.options key.recall opencl opencl.queries remote remote.bundle
     store store.connection store.journal store.location store.read system.forks system.report
+    system.signals
     values.answers values.entry values.reasons values.request values.verdict
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
     api api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
-    opencl.internals opencl.patches opencl.pocl opencl.programs opencl.watch
+    opencl.internals opencl.launches opencl.patches opencl.pocl opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.log

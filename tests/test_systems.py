@@ -20,7 +20,7 @@ from progcache.store import location
 from progcache.store.journal import count_build
 from progcache.store.upkeep import Upkeep
 from progcache.store.write import Store
-from progcache.system import scratch
+from progcache.system import scratch, users
 from progcache.system.processes import detach
 from tests.harness import WINDOWS, need
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
@@ -237,3 +237,29 @@ def test_the_worker_gets_the_variables_that_apples_shell_loses(tmp_path, monkeyp
     code = "import os; os.mkdir(os.environ['DYLD_LIBRARY_PATH'])"
     detach([sys.executable, "-c", code], {"DYLD_LIBRARY_PATH": f"{tmp_path}/a b"}, True)
     assert wait_until((tmp_path / "a b").exists, 30)
+
+
+@pytest.mark.parametrize(
+    ("access_list", "is_open"),
+    [
+        ("D:(A;ID;FA;;;SY)(A;ID;FA;;;BA)(A;ID;FA;;;S-1-5-21-1-2-3-1001)", False),  # in a profile
+        ("D:AI(A;ID;FA;;;BA)(A;ID;0x1200a9;;;BU)(A;ID;0x1301bf;;;AU)", True),  # as in D:\\cache
+        ("D:(A;;FR;;;WD)(D;;FW;;;WD)(A;;0x1200a9;;;BU)", False),
+        ("D:(A;;FRFW;;;WD)", True),
+        ("", False),
+    ],
+)
+def test_who_may_write_on_windows(access_list, is_open):
+    assert users.lets_a_crowd_write(access_list) == is_open
+
+
+@on_windows
+def test_on_windows_a_store_that_everyone_may_write_is_not_used(machine):
+    import ctypes
+
+    assert machine.build(kernel_of(1)) == (1, "miss first-seen")
+    system, rights = ctypes.WinDLL("advapi32"), ctypes.c_void_p()
+    parse = system.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    assert parse("D:(A;;FA;;;WD)", 1, ctypes.byref(rights), None)
+    assert system.SetFileSecurityW(str(machine.store / "store.sqlite"), 4, rights)
+    assert machine.build(kernel_of(1)) == (1, "bypass store-untrusted")

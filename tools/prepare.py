@@ -13,6 +13,7 @@ from pathlib import Path
 from tools import drivers
 
 POCL_LINE = "sudo apt-get install pocl-opencl-icd"
+OLDEST_PYTEST = "pytest==6.2.5"  # the first that runs on Python 3.10
 DEBIAN_PACKAGES = {
     "pocl-opencl-icd": "the tests on PoCL",
     "oclgrind": "the tests on Oclgrind",
@@ -73,6 +74,9 @@ def for_demo():
 def for_tests(brief=False):
     def from_pypi():
         install_intel()
+        if not (folder := Path(sys.prefix, "old-pytest")).exists():
+            target = ["--no-warn-conflicts", "--target", folder, OLDEST_PYTEST]
+            subprocess.run([sys.executable, "-m", "pip", "install", "-q", *target], check=False)
         if not brief and not all(map(find_spec, ("cv2", "lightgbm", "openmm", "sasmodels"))):
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-e", ".[workloads]"])
 

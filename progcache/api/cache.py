@@ -16,6 +16,7 @@ from progcache.core.log import Log
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike
+from progcache.system.signals import as_guest, interruptibly
 from progcache.unpatched import RLock, os, time
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Cache:
     Threads may share a Cache.
     """
 
+    @as_guest
     def __init__(
         self,
         directory: PathLike | None = None,
@@ -95,6 +97,7 @@ class Cache:
                 self._registry = progcache.Registry() if self._registry is None else self._registry
         return self._registry
 
+    @as_guest
     def build(
         self,
         context: cl.Context,
@@ -113,6 +116,7 @@ class Cache:
         compiler = requests.for_source(self.registry, context, source, options, devices)
         return requests.obtain(self, compiler)
 
+    @as_guest
     def submit(
         self,
         context: cl.Context,
@@ -128,6 +132,7 @@ class Cache:
         threads = min(os.cpu_count() or 1, limits.PARALLEL_BUILDS)
         return self._pool("submit", threads).submit(partial(requests.obtain, self, compiler))
 
+    @as_guest
     def compile(
         self,
         context: cl.Context,
@@ -148,6 +153,7 @@ class Cache:
             ),
         )
 
+    @as_guest
     def link(
         self,
         context: cl.Context,
@@ -161,6 +167,7 @@ class Cache:
 
         return requests.obtain(self, requests.for_link(context, programs, options, devices))
 
+    @as_guest
     def kernels(
         self,
         context: cl.Context,
@@ -177,6 +184,7 @@ class Cache:
 
         return kernels.obtain(self, context, source, options, devices)
 
+    @as_guest
     def warm(self, context: cl.Context, pattern: str | None = None) -> Future[Warmed]:
         """Loads or compiles programs in the background, so that a later build finds them ready.
 
@@ -189,6 +197,7 @@ class Cache:
         _check_pattern("*" if pattern is None else pattern)
         return preload.begin(self, context, pattern, self._pool("warm", 1))
 
+    @as_guest
     def flush(self, timeout: float | None = None) -> bool:
         """Waits until everything that this cache built is stored or given up.
 
@@ -209,12 +218,14 @@ class Cache:
         """Returns this cache's hits, misses and bypasses in this process. It reads no file."""
         return self._flow.tally.counts()
 
+    @as_guest
     def stats(self) -> Stats:
         """Returns the store's counters and size: the fields of `progcache stats --json`."""
         from progcache.store.upkeep import Upkeep
 
         return Upkeep(self._caught_up(self._flow.misses.store)).stats()
 
+    @as_guest
     def export(self, file: PathLike, pattern: str = "*", *, recipes: bool = False) -> Exported:
         """Writes the matching entries to a bundle, or adds them to one, as `progcache export` does.
 
@@ -236,8 +247,9 @@ class Cache:
             if not keys and pattern != "*":
                 self._faults.warn_once(pattern, f"export: nothing matches {pattern}")
             Launcher(store).flush(keys, None, uploads=False)
-            return transfer.export(store, path, pattern, recipes, signer)
+            return interruptibly(transfer.export, store, path, pattern, recipes, signer)
 
+    @as_guest
     def purge(
         self,
         pattern: str = "*",
@@ -266,6 +278,7 @@ class Cache:
                 among = stale_keys(store.catalog)
             return upkeep.purge(pattern, age, among, dry_run)
 
+    @as_guest
     def close(self) -> None:
         """Cancels queued builds, and releases ready programs and files. The cache stays usable."""
         with self._lock:

@@ -44,7 +44,8 @@ def obtain(
     devices: Devices,
 ) -> dict[str, cl.Kernel]:
     requests.check_pyopencl()
-    internals.remember_invokers()
+    if not cache._settings.disabled:
+        internals.remember_invokers()
     registry, ready = cache.registry, cache._ready
     registered, chosen = requests.registered_as(registry, source), chosen_among(context, devices)
     asked = requests.request_for(registry, context, registered, options, chosen)

@@ -15,7 +15,7 @@ from progcache.core.build import Result
 from progcache.core.log import WARNING
 from progcache.errors import Error
 from progcache.key import options
-from progcache.opencl import kernels, programs
+from progcache.opencl import kernels, patches, programs
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.devices import chosen_among, described
@@ -65,6 +65,7 @@ class WarmUp:
         """Loads first and compiles afterwards, so that no stored program waits for the compiler."""
         if self._flow.settings.disabled:
             return self._warmed
+        patches.apply()
         import_module("progcache.api.kernels")  # or the app's first request would wait for that
         with self._ready.warming():
             modules = self._registry._modules() if pattern is None else ()

@@ -98,11 +98,13 @@ def for_link(
 
 
 def obtain(cache: Cache, compiler: PyopenclCompiler) -> cl.Program:
+    if not cache._settings.disabled:
+        patches.apply()
     return programs.obtain(lambda: cache._flow, cache._faults, compiler)
 
 
 def check_pyopencl() -> None:
-    if problem := patches.apply():
+    if problem := patches.problem():
         raise Error(f"progcache cannot work with this pyopencl: {problem}")
 
 

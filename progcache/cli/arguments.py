@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
 import textwrap
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 from progcache import __version__, limits, settings
 from progcache.cli import BAD_USAGE, say
+from progcache.system.files import roots_own_caches
 
 _EPILOG = """\
 examples:
@@ -48,6 +50,7 @@ def dispatch(words: list[str]) -> int:
     for warning in settings.new_warnings(without_keys):
         say(warning)
     signal.signal(signal.SIGTERM, _terminate)
+    os.environ.update(roots_own_caches())
     module, _, function = arguments.handler.partition(":")
     status: int = getattr(import_module(f"progcache.cli.{module}"), function)(arguments)
     return status

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.core.device import Device
+from progcache.drivers import Driver
 from progcache.key import Key
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
@@ -150,6 +151,10 @@ class Held(Protocol):
 
     def finish(self, let_go: bool) -> None: ...
 
+    @staticmethod
+    def are_at_rest(held: "Sequence[Held]") -> bool:
+        """Whether every launch of these programs' kernels has ended, or does so in a moment."""
+
 
 class Compiler(Protocol[P]):
     """The calls into the driver that one build needs."""
@@ -177,8 +182,11 @@ class Compiler(Protocol[P]):
     def options_read_back(self, program: P) -> bytes:
         """The program's build options, as the driver reports them."""
 
-    def describe(self, program: P, kernel: bytes, arguments: bool) -> KernelAnswers | None:
-        """The answers about a kernel of a one-device program. None if it has no such kernel."""
+    def describe(self, program: P, kernel: bytes, driver: Driver | None) -> KernelAnswers | None:
+        """The answers about a kernel of a one-device program. None if it has no such kernel.
+
+        Given the `driver`, it also asks about the kernel's arguments.
+        """
 
     def log(self, program: P) -> bytes:
         """The build log of a program that has one device."""
@@ -188,6 +196,9 @@ class Compiler(Protocol[P]):
 
     def has_quick_export(self) -> bool:
         """Whether this PoCL can be kept from compiling every kernel for a binary."""
+
+    def has_room(self, size: int) -> bool:
+        """Whether the limits of the driver's process leave room for that many more bytes."""
 
     def hold(self, program: P, finish: Finish[P]) -> Held | None:
         """Keeps the program until `finish` is called. Returns None if the door will call it."""

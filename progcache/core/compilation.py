@@ -106,7 +106,9 @@ class Compilation(Generic[P]):
         if not binary or (may_be_quick and not pocl.has_bitcode(binary)):
             return reasons.NO_BINARY
         kernels = {
-            name: compiler.describe(program, name, True) for name in names.split(b";") if name
+            name: compiler.describe(program, name, device.driver)
+            for name in names.split(b";")
+            if name
         }
         # Drivers drop some of a link's options, so the entry records what is left of them.
         # The options of other builds are not recorded, because they hold paths that may move.
@@ -155,6 +157,11 @@ def binary_is_free(build: Build) -> bool:
     return build.alone and (build.devices[0].driver.binary_is_free or not build.request.executable)
 
 
+def has_room_to_export(build: Build, compiler: Compiler[P]) -> bool:
+    """Drivers crash when they run out of memory, as they may under `ulimit -v`."""
+    return compiler.has_room(build.devices[0].driver.export_bytes + limits.SPARE_MEMORY_BYTES)
+
+
 def exports_quickly(build: Build, compiler: Compiler[P]) -> bool:
     """Whether the binary is one for PoCL's quick export, and that export works here."""
     is_cpu = build.devices[0].identity.kind.endswith(" cpu")
@@ -181,7 +188,7 @@ def _bindings_as_loaded(
     program = load_binaries(build, compiler, [entry], [binary])
     if program is None:
         return None
-    kernels = {name: compiler.describe(program, name, False) for name in entry.kernel_names}
+    kernels = {name: compiler.describe(program, name, None) for name in entry.kernel_names}
     return {name: answers.binding(kernel) for name, kernel in kernels.items()}
 
 

@@ -16,6 +16,7 @@ from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable
 
 _CPU, _GPU = 2, 4
+_OF_FOLDERS = "a variable that sets where the driver looks for headers"
 
 
 class DeviceAnswers(NamedTuple):
@@ -58,7 +59,7 @@ class Device:
         now: Callable[[], dict[str, str]],
     ) -> None:
         self.driver = driver = drivers.driver_in(loaded.library, answers.platform_name)
-        self.steering = steering = Steering(driver, loaded, at_start, now)
+        self.steering = steering = Steering(driver, answers.platform_name, loaded, at_start, now)
         self.build = build_of(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
         fields = {
             "platform": answers.platform_name,
@@ -113,7 +114,12 @@ class Steering:
     """The environment variables and settings files that may change what a driver compiles."""
 
     def __init__(
-        self, driver: Driver, loaded: Loaded, at_start: Start, now: Callable[[], dict[str, str]]
+        self,
+        driver: Driver,
+        platform: str,
+        loaded: Loaded,
+        at_start: Start,
+        now: Callable[[], dict[str, str]],
     ) -> None:
         """Calling `now` updates `at_start.changed` and returns the program's current variables."""
         self._driver, self._at_start, self._now = driver, at_start, now
@@ -128,6 +134,10 @@ class Steering:
         was_loaded = os.fsencode(loaded.library) in at_start.memory_map
         self._judged = set(at_start.earlier if was_loaded else ())
         self._unsettled = self._first_that_counts(self._judged)
+        # A driver chooses such folders as it starts, or else anew for each build.
+        early = self._judged | at_start.changed_before_start_of(platform)
+        if self._moves_headers(at_start.variables | dict.fromkeys(early, "\0")):
+            self._unsettled = self._unsettled or _OF_FOLDERS
 
     @property
     def loader_variables(self) -> dict[str, str]:
@@ -148,13 +158,14 @@ class Steering:
 
     def check(self, directory: str) -> None:
         """Raises Uncacheable unless we know what steers a build in this working directory."""
-        self._now()
+        now = self._now()
         if changed := self._at_start.changed - self._judged:
             if first := self._first_that_counts(changed):
                 self._unsettled = first
             self._judged |= changed
-        if self._unsettled:
-            cause = f"{self._unsettled} changed after the driver may have read it"
+        is_moved = self._at_start.changed and self._moves_headers(now)
+        if self._unsettled or is_moved:
+            cause = f"{self._unsettled or _OF_FOLDERS} changed after the driver may have read it"
             raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)
         opaque = self._opaque
         for path in self._driver.opaque_files:
@@ -174,9 +185,10 @@ class Steering:
         variables = self._at_start.variables | dict.fromkeys(changed, "\0")
         if names := changed.intersection(driver.code_variables(variables, self._is_in_library)):
             return min(names)
-        if driver.include_dirs(variables) != self.include_dirs:
-            return "a variable that sets where the driver looks for headers"
         return ""
+
+    def _moves_headers(self, variables: dict[str, str]) -> bool:
+        return self._driver.include_dirs(variables) != self.include_dirs
 
     def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
         """The settings files by ingredient name. The driver's own counts only if it was edited."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from progcache.core.log import DEBUG, INFO, WARNING, Log
 from progcache.errors import Error
+from progcache.system.signals import is_from_another_thread
 from progcache.values import reasons
 from progcache.values.verdict import Fault, Reason, Uncacheable, Untrusted, Verdict
 
@@ -29,7 +30,7 @@ class Faults:
 
 
 class Guard:
-    """Records any exception in a `with` block and goes on. In strict mode it raises instead."""
+    """Records our exceptions in a `with` block and goes on. In strict mode it raises instead."""
 
     def __init__(self, faults: Faults, quiet: bool) -> None:
         self._faults, self._quiet = faults, quiet
@@ -46,7 +47,7 @@ class Guard:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or is_from_another_thread(error):
             return False
         self.uncacheable = isinstance(error, Uncacheable)
         if isinstance(error, Uncacheable | Untrusted | Fault):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from progcache import limits
 from progcache.core import pocl
 from progcache.core.build import Build, Compiler, Held, Keys, P, Result
-from progcache.core.compilation import Compilation
+from progcache.core.compilation import Compilation, has_room_to_export
 from progcache.core.faults import Faults
 from progcache.core.keeping import Keeper
 from progcache.core.launch import Launcher
@@ -80,7 +80,7 @@ class Late:
     def _finish_miss(self, miss: _Miss, build: Build, compiler: Compiler[P], program: P) -> None:
         key, scans = miss.keys[0].digest, self._store.scans
         with self._faults.guard():
-            if not self._lacks_code(key, build):
+            if not self._lacks_code(key, build) or not has_room_to_export(build, compiler):
                 return
             was_rebuilt = compiler.options_read_back(program) != miss.options
             # Once a program of IL has given its binary, PoCL builds that in place of the IL.
@@ -96,7 +96,7 @@ class Late:
 
     def _finish_hit(self, key: str, build: Build, compiler: Compiler[P], program: P) -> None:
         with self._faults.guard():
-            if self._lacks_code(key, build):
+            if self._lacks_code(key, build) and has_room_to_export(build, compiler):
                 again = Compilation.again(build, compiler, [key], self._store.scans)
                 keeper, binary = self._keeper_of(again), compiler.binary(again.program, True)
                 if not keeper.has_as_much(binary):
@@ -174,9 +174,11 @@ class HeldPrograms(ForkAware):
             self._finishing.release()
 
     def _finish_at_exit(self) -> None:
-        with suppress(KeyboardInterrupt):
+        """A launch that has not ended may be compiling, and would hold up the exit."""
+        with suppress(KeyboardInterrupt), Faults().guard(quiet=True):
             threads.finish_awaited_pools()  # their builds may add programs
-            self.finish(everything=True)
+            if (held := list(self._held)) and held[0].are_at_rest(held):
+                self.finish(everything=True)
 
 
 held_programs = HeldPrograms()

@@ -11,6 +11,8 @@ from progcache.remote.urls import destination_of, has_expiring_token, shared_sto
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store, upload_kind
+from progcache.system import signals
+from progcache.system.confinement import has_own_filter
 from progcache.system.processes import detach, python_command, spare_cores, unhooked
 from progcache.unpatched import os, time, variables
 from progcache.values import reasons
@@ -43,10 +45,13 @@ class Launcher:
 
     @property
     def can_start(self) -> bool:
-        """In a frozen or embedded interpreter, sys.executable would start the application again."""
+        """In a frozen or embedded interpreter, sys.executable would start the application again.
+
+        A seccomp filter of the program's own may kill it at a fork.
+        """
         name = os.path.basename(sys.executable or "").lower()
         is_python = name.startswith(("python", "pypy")) and bool(sys.orig_argv)
-        return is_python and not getattr(sys, "frozen", False)
+        return is_python and not getattr(sys, "frozen", False) and not has_own_filter()
 
     def start(self, builds: bool, uploads: bool) -> None:
         """Starts the worker if `builds` and the uploader if `uploads`, unless already running."""
@@ -106,7 +111,7 @@ class Launcher:
                 raise Fault(reasons.WORKER_FAILED, "the worker does not start, or finishes no task")
             if deadline is not None and time.monotonic() >= deadline:
                 return False
-            time.sleep(limits.POLL_SECONDS)
+            signals.sleep(limits.POLL_SECONDS)
 
     def _start(self, module: str, lock_name: str, kind: str) -> None:
         """The pause between starts grows for as long as the started processes finish no task."""

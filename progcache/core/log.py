@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from progcache.settings import Settings
+from progcache.system.descriptors import is_standard_stream
 from progcache.system.files import append_line
 from progcache.unpatched import os, time
 from progcache.values.text import printable
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 DEBUG, INFO, WARNING = 10, 20, 30  # logging's levels
 _NAMES = {DEBUG: "debug", INFO: "info", WARNING: "warning"}
 _LEVELS = {"DEBUG": DEBUG, "INFO": INFO, "WARN": WARNING, "WARNING": WARNING}
+_STANDARD_ERROR = 2
 # Opening these again fails for a socket, and for a file it would give a second position.
-_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+_STREAMS = {"/dev/stdout": 1, "/dev/stderr": _STANDARD_ERROR}
 # Every record has all of these, so that a format string can rely on them.
 FIELDS = ("status", "program", "reason", "key", "seconds", "hit_from", "where", "test")
 
@@ -65,14 +67,16 @@ class Log:
     # The layer's helper replaces the next four methods: it has neither streams nor a logger.
 
     def _print(self, descriptor: int, line: str) -> None:
-        os.write(descriptor, line.encode())
+        if is_standard_stream(descriptor):
+            os.write(descriptor, line.encode())
 
     def _set_up(self, level: str) -> None:
         import logging
 
         self._logger.setLevel(level)
         if not self._logger.hasHandlers() and not self._chosen.log_file:
-            self._logger.addHandler(logging.StreamHandler())
+            self._logger.addHandler(handler := logging.StreamHandler())
+            handler.addFilter(lambda _: is_standard_stream(_STANDARD_ERROR))
 
     def _shows(self, level: int) -> bool:
         return self._logger.isEnabledFor(level)
@@ -81,6 +85,8 @@ class Log:
         self, level: int, text: str, error: Exception | None, fields: dict[str, object]
     ) -> None:
         """Uses `logging`, because a Python warning would fail the build under `-W error`."""
+        if not self._logger.hasHandlers() and not is_standard_stream(_STANDARD_ERROR):
+            return
         log = partial(self._logger.log, level, "progcache: %s", text, exc_info=error)
         try:
             log(extra=dict.fromkeys(FIELDS) | fields)

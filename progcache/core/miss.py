@@ -251,7 +251,9 @@ class Miss(Generic[P]):
         made: Entry | Reason | None = None
         if refused and keeper.refusals >= limits.REFUSALS:
             made = reasons.KEEPS_REFUSING
-        elif compilation.binary_is_free(self._build):
+        elif compilation.binary_is_free(self._build) and compilation.has_room_to_export(
+            self._build, compiled.compiler
+        ):
             made = compiled.export(place)
 
         if isinstance(made, Reason):
@@ -286,7 +288,7 @@ class Miss(Generic[P]):
         if not self._launcher.can_start and (keeper.upload_to or not (entry or is_late)):
             self._faults.warn_once(
                 "no worker",
-                "this interpreter cannot start the worker, so entries stay unfinished; "
+                "this process cannot start the worker, so entries stay unfinished; "
                 "run `progcache wait` after the program exits",
             )
         if self._background:

@@ -9,12 +9,14 @@ from progcache.api.cache import Cache, default_cache
 from progcache.core.faults import Faults
 from progcache.errors import BadType
 from progcache.system.imports import after_import
+from progcache.system.signals import as_guest
 
 installed: list[Cache] = []  # empty, or the one cache that pyopencl builds through
 _NAME = "progcache"  # our key in the configuration that multiprocessing sends to its children
 _for_children: dict[str, _Installer] = {}
 
 
+@as_guest
 def install(cache: Cache | None = None) -> None:
     """Makes pyopencl build through this cache, or through the default one.
 

@@ -23,6 +23,7 @@ from progcache.opencl.programs import (
     obtain,
 )
 from progcache.system import report
+from progcache.system.signals import as_guest
 from progcache.values import reasons
 from progcache.values.request import (
     ANY_CALLER,
@@ -96,11 +97,16 @@ def _build(
     cache = _caches[0]
     with past_the_layer():
         built = original(self, options, devices, cache_dir)
+    _count_own_binary(cache)
+    return built
+
+
+@as_guest
+def _count_own_binary(cache: Cache) -> None:
     with cache._faults.guard():
         package, site = caller()
         request = BuildRequest(ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=package)
         cache._flow.count_bypass(request, site, reasons.OWN_BINARY.bypass())
-    return built
 
 
 def _compile(
@@ -122,14 +128,24 @@ def _link(
 ) -> Any:
     programs = list(programs)
     if _caches and programs and isinstance(context, cl.Context) and _are(cl.Program, programs):
-        cache, compiler, words = _caches[0], None, internals.split_options(options)
-        with cache._faults.guard():
-            compiler = linker(context, programs, words, _chosen(devices), caller(), is_hooked=True)
-        if compiler:
-            if internals.caching_is_off(context, None):
-                compiler.bypass = reasons.DISABLED.bypass()
-            return obtain(lambda: cache._flow, cache._faults, compiler)
+        linked = _link_through_the_cache(_caches[0], context, programs, options, devices)
+        if linked is not None:
+            return linked
     return original(context, programs, options, devices)
+
+
+@as_guest
+def _link_through_the_cache(
+    cache: Cache, context: cl.Context, programs: list[cl.Program], options: Any, devices: Any
+) -> cl.Program | None:
+    compiler, words = None, internals.split_options(options)
+    with cache._faults.guard():
+        compiler = linker(context, programs, words, _chosen(devices), caller(), is_hooked=True)
+    if compiler is None:
+        return None
+    if internals.caching_is_off(context, None):
+        compiler.bypass = reasons.DISABLED.bypass()
+    return obtain(lambda: cache._flow, cache._faults, compiler)
 
 
 def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
@@ -138,6 +154,7 @@ def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
     return raw
 
 
+@as_guest
 def _through_the_cache(
     program: cl.Program, step: Step, options: Any, devices: Any, headers: Files, cache_dir: object
 ) -> bool:

@@ -99,6 +99,9 @@ class LayerCompiler(ProgramQueries[int]):
     def has_quick_export(self) -> bool:
         return bool(Reader(self._channel.order(messages.FIND_SLOT)).number())
 
+    def has_room(self, size: int) -> bool:
+        return bool(Reader(self._channel.order(messages.HAS_ROOM, numbers(size))).number())
+
     def hold(self, program: int, finish: Finish[int]) -> None:
         self.finish = finish
 

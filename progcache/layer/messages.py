@@ -10,6 +10,7 @@ COMPILE        make the program's own call, with these options
 COMPILE_INPUT  build one more program from source, such as an input of this link
 EXPORT         hand over the binary, quick or full
 FIND_SLOT      tell whether this PoCL can give a quick binary
+HAS_ROOM       tell whether the process may take that much more memory
 MEMORY_MAP     hand over /proc/self/maps, which shows the driver's libraries
 CALLERS        name the library of each frame on the stack
 PRINT          write a line of the log
@@ -32,9 +33,9 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630005
+PROTOCOL = 0x70630006
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
-COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT = range(9, 14)
+COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT, HAS_ROOM = range(9, 15)
 
 # In the order of `enum step` and `enum kind` in c/records.h.
 STEPS: tuple[Step, ...] = ("build", "compile", "link")

@@ -82,6 +82,12 @@ def ask(
             library.clReleaseKernel(kernel)
 
 
+def number(call: int, handle: int, query: int) -> int:
+    """The driver's answer about a program or a kernel, or 0 if it gives none."""
+    answer = _answer(_FUNCTIONS[call], c_void_p(handle), query)
+    return int.from_bytes(answer, sys.byteorder) if isinstance(answer, bytes) else 0
+
+
 def function_name(question: Question) -> str:
     return _FUNCTIONS[question.call]
 

@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pyopencl as cl
 
-from progcache.core.build import Build, Equivalents, Finish
+from progcache.core.build import Build, Equivalents, Finish, Held
 from progcache.key import Key
-from progcache.opencl import capi, internals, pocl
+from progcache.opencl import capi, internals, launches, pocl
 from progcache.opencl.callers import Caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.devices import described, under_another_layer
 from progcache.opencl.internals import Raw
 from progcache.opencl.queries import ProgramQueries
+from progcache.system import confinement
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
 from progcache.values.text import printable
@@ -156,6 +157,9 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def has_quick_export(self) -> bool:
         return self._slot() is not None
 
+    def has_room(self, size: int) -> bool:
+        return confinement.has_room(size)
+
     def _slot(self) -> pocl.Slot | None:
         device = self.devices[0].int_ptr
         return pocl.slot_of(device, capi.loaded_driver(device).library)
@@ -188,6 +192,11 @@ class HeldProgram:
     def is_released(self) -> bool:
         count: int = internals.driver_info(self._kept[0][0], cl.program_info.REFERENCE_COUNT)
         return count == 1
+
+    @staticmethod
+    def are_at_rest(held: Sequence[Held]) -> bool:
+        kept = (each._kept for each in held if isinstance(each, HeldProgram))
+        return launches.have_ended({program.int_ptr for each in kept for program, _ in each})
 
     def finish(self, let_go: bool) -> None:
         program, finish = self._kept.pop() if let_go else self._kept[0]

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from progcache.opencl import capi, internals, programs
+from progcache.opencl import capi, internals, programs, watch
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
 from progcache.opencl.programs import Built
@@ -56,14 +56,20 @@ def wrap(owner: Any, name: str, around: Method) -> Method:
     return original
 
 
+def problem() -> str | None:
+    """Why we cannot work with this pyopencl, or None."""
+    return None if _is_applied else internals.unrecognised()
+
+
 def apply() -> str | None:
     """Patches pyopencl for good, as hits outlive `uninstall`. If it cannot, returns the reason."""
     global _is_applied
     with _lock:
         if _is_applied:
             return None
-        if problem := internals.unrecognised():
-            return problem
+        if why := problem():
+            return why
+        watch.begin()  # if the cache was off as pyopencl was imported, this has not begun
         raw_class = internals.raw_class()
         wrap(raw_class, "get_info", _program_info)
         wrap(raw_class, "get_build_info", _build_info)

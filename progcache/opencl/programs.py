@@ -25,6 +25,7 @@ from progcache.opencl.callers import Caller
 from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
 from progcache.system.files import without_links
+from progcache.system.signals import as_guest
 from progcache.unpatched import os
 from progcache.values.answers import KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
@@ -69,6 +70,7 @@ class Built:
         return HeldProgram.of(self.raw)
 
     @cached_property
+    @as_guest
     def in_full(self) -> Raw | None:
         """The program to ask for binaries, if this one would hand out PoCL's quick binary.
 
@@ -225,6 +227,7 @@ def hold(program: cl.Program, built: Built) -> None:
         internals.divert_kernels(program, lambda: built.from_source)
 
 
+@as_guest
 def give_up_binary(program: cl.Program) -> None:
     """Swaps a hit for a program from source, before the user builds it again.
 

@@ -54,6 +54,7 @@ _DEVICE_NUMBERS = {
     "double_fp_config": 0x1032,
 }
 _WORK_ITEM_SIZES = 0x1005
+_INVALID_ARG_INDEX = -49
 
 
 def describe_device(ask: Ask, place: int, library: str) -> DeviceAnswers:
@@ -102,21 +103,23 @@ class ProgramQueries(ABC, Generic[P]):
     def log(self, program: P) -> bytes:
         return text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_LOG)]))
 
-    def describe(self, program: P, kernel: bytes, arguments: bool) -> KernelAnswers | None:
+    def describe(self, program: P, kernel: bytes, driver: Driver | None) -> KernelAnswers | None:
         questions = [Question(KERNEL_INFO, query) for query in answers.KERNEL_QUERIES]
         questions += [Question(GROUP_INFO, query) for query in answers.GROUP_QUERIES]
         if not (found := dict(zip(questions, self.ask(program, questions, kernel), strict=False))):
             return None
-        if arguments:
+        if driver:
             count = found[Question(KERNEL_INFO, answers.NUM_ARGS)]
             last = int.from_bytes(count, sys.byteorder) if isinstance(count, bytes) else 0
-            # We also ask about one argument too many, because the error depends on the build.
             questions = [
                 Question(ARGUMENT_INFO, query, 0, index)
                 for query in answers.ARGUMENT_QUERIES
                 for index in range(last + 1)
             ]
-            found.update(zip(questions, self.ask(program, questions, kernel), strict=True))
+            # A driver may tell the program's callback about a question for one argument too many.
+            found.update(dict.fromkeys(questions, _INVALID_ARG_INDEX))
+            asked = [q for q in questions if q.argument < last or driver.has_own_index_error]
+            found.update(zip(asked, self.ask(program, asked, kernel), strict=True))
         return found
 
     def options_seen(self, program: P, given: bytes, driver: Driver, stored: bytes | None) -> bytes:

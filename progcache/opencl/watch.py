@@ -9,11 +9,13 @@ import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, reduce, wraps
+from functools import cache, lru_cache, reduce, wraps
 from itertools import takewhile
 from typing import Any
 
+from progcache import settings
 from progcache.system import environment
+from progcache.system.signals import as_guest, is_from_another_thread
 from progcache.unpatched import os, programs_os
 
 # Drivers were seen to read variables and files that change their output during these calls. They
@@ -26,6 +28,12 @@ _CALLS = (
 _last_seen: list[object] = []
 
 
+def begin_unless_off() -> None:
+    if not settings.load_valid(trusted_keys=()).disabled:
+        begin()
+
+
+@cache
 def begin() -> None:
     """Wraps the calls. It runs inside `import pyopencl`, so it may use no module that needs it."""
     environment.take_snapshot()
@@ -36,7 +44,8 @@ def begin() -> None:
             owner = reduce(getattr, owners, sys.modules["pyopencl"])
             call = getattr(owner, name)
             is_static = isinstance(owner, type) and not hasattr(call, "__get__")
-            setattr(owner, name, staticmethod(_watched(call)) if is_static else _watched(call))
+            watched = _watched(name, call)
+            setattr(owner, name, staticmethod(watched) if is_static else watched)
 
 
 def _note_assignments() -> None:
@@ -55,23 +64,33 @@ def _note_assignments() -> None:
 
 def note_changes() -> dict[str, str]:
     """Records what has changed since the start, and returns the current variables."""
-    variables, settings = _variables(), environment.settings_in("")
-    if [variables, settings] != _last_seen:
-        environment.at_start.changed |= environment.at_start.differences(variables, settings)
-        _last_seen[:] = variables, settings
+    variables, files = _variables(), environment.settings_in("")
+    if [variables, files] != _last_seen:
+        environment.at_start.changed |= environment.at_start.differences(variables, files)
+        _last_seen[:] = variables, files
     return variables
 
 
-def _watched(call: Callable[..., Any]) -> Callable[..., Any]:
+def _watched(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(call)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        try:
-            note_changes()
-        except Exception:  # the call must go on, so assume that everything has changed
-            environment.at_start.assume_changes()
-        return call(*args, **kwargs)
+        _note_changes_or_assume_them()
+        result = call(*args, **kwargs)
+        if name == "get_devices" and args:
+            environment.at_start.note_start_of(args[0].name)
+        return result
 
     return watched
+
+
+@as_guest
+def _note_changes_or_assume_them() -> None:
+    try:
+        note_changes()
+    except Exception as error:  # the call must go on, so assume that everything has changed
+        if is_from_another_thread(error):
+            raise
+        environment.at_start.assume_changes()
 
 
 def _variables() -> dict[str, str]:

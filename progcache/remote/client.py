@@ -18,6 +18,7 @@ from progcache.remote.tier import Fetched, Tier
 from progcache.remote.urls import open_tier
 from progcache.settings import Settings
 from progcache.store.catalog import Catalog
+from progcache.system import signals
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
 from progcache.system.threads import Pool, Task
@@ -54,7 +55,7 @@ class Client(ForkAware):
             entry, taken = self._ask(lambda line: _look(line, key, queue_up, volunteer, warn))
             if entry or not taken or time.monotonic() > deadline:
                 return entry and self._with_signer(key, entry)
-            time.sleep(pause)
+            signals.sleep(pause)
             pause = min(pause * 1.3, longest)
         return None
 

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from progcache.remote.tier import Tier
 from progcache.settings import Settings, as_variables
+from progcache.system.files import is_sudo_users
 from progcache.unpatched import os, variable
 from progcache.values import reasons
 from progcache.values.entry import digest
@@ -66,7 +67,7 @@ def open_tier(url: str, readonly: bool = False) -> Tier:
         extra = "postgres" if module == "postgres" else "cloud"
         words = f"the shared store needs {error.name or 'its library'}: install progcache[{extra}]"
         raise Fault(reasons.REMOTE_DOWN, words) from None
-    tier.is_readonly = readonly
+    tier.is_readonly = readonly or (module == "folder" and is_sudo_users(url))
     return tier
 
 
@@ -87,7 +88,8 @@ def destination_of(chosen: Settings) -> str:
         _DATABASE_SECRETS if kind.startswith(("post", "folder")) else _WEB_SECRETS, r"\1\2", url
     )
     parts = (shown, *where.values(), *filter(None, [chosen.signing_key]))
-    return ONLY_READ * chosen.remote_readonly + digest(*map(os.fsencode, parts))[:16]
+    only_reads = chosen.remote_readonly or (kind == "folder.Folder" and is_sudo_users(url))
+    return ONLY_READ * only_reads + digest(*map(os.fsencode, parts))[:16]
 
 
 def has_expiring_token(url: str | None) -> bool:

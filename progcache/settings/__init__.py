@@ -89,10 +89,21 @@ def _resolve(setting: Setting, text: str | None, chosen: Settings) -> None:
     else:
         return
     try:
-        setattr(chosen, setting.field, setting.parse(*given))
+        value, what, folder = given
+        if folder and setting.has_paths:
+            value = _expanded(value, what)
+        setattr(chosen, setting.field, setting.parse(value, what, folder))
         chosen.origins[setting.field] = origin
     except BadValue as error:
         problems.append(str(error))
+
+
+def _expanded(value: object, what: str) -> object:
+    """A URL stays as it is, since its password may hold a $."""
+    if isinstance(value, list):
+        return [_expanded(each, what) for each in value]
+    is_path = isinstance(value, str) and "$" in value and "://" not in value
+    return parsers.with_variables(str(value), what) if is_path else value
 
 
 def _trust_only_own_key(chosen: Settings, path: str) -> None:

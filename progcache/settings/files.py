@@ -8,7 +8,7 @@ from typing import Any
 from progcache import limits
 from progcache.errors import BadValue
 from progcache.settings.parsers import without_secrets
-from progcache.settings.table import BY_FIELD, TABLE, Line, Setting, Settings
+from progcache.settings.table import BY_FIELD, TABLE, Line, Plain, Setting, Settings
 from progcache.unpatched import open, os
 
 _BY_KEY = {setting.key: setting for setting in TABLE}
@@ -32,10 +32,20 @@ def hand_down(chosen: Settings) -> str:
     """Leaves out a URL with a password, since many programs print or log their environment."""
     rows = {}
     for field, line in chosen.in_files.items():
-        value = (chosen.is_from_file(field) and BY_FIELD[field].plain(chosen)) or line.value
+        settled = chosen.is_from_file(field) and BY_FIELD[field].plain(chosen)
+        value = settled or line.value
+        if settled and BY_FIELD[field].has_paths:
+            value = _literal(settled)
         is_secret = field == "remote" and without_secrets(str(value)) != value
         rows[field] = None if is_secret else value, line.file, line.number
     return json.dumps(rows)
+
+
+def _literal(value: Plain) -> Plain:
+    """A path that the child will not expand a second time."""
+    if isinstance(value, list):
+        return [each.replace("$", "$$") for each in value]
+    return value.replace("$", "$$") if isinstance(value, str) and "://" not in value else value
 
 
 def take_over(handed_down: str, chosen: Settings) -> None:
@@ -93,8 +103,6 @@ def _what_is_wrong(setting: Setting, value: object) -> str:
         if setting.kind == "switch":
             return f"{setting.key} must be true or false"
         return f"{setting.key} must be text in quotes" + ", or a list of such" * setting.is_list
-    if setting.has_paths and any(str(each).startswith("$") for each in texts):
-        return f"{setting.key} begins with a variable, which a file cannot use; ~ is your home"
     # TOML reads "C:\temp\new" as text with a tab and a line feed in it.
     if setting.kind != "keys" and any(re.search(r"[\0-\x1f]", str(e).strip()) for e in texts):
         return f"{setting.key} holds a control character; {_BACKSLASHES}"

@@ -7,7 +7,7 @@ from binascii import a2b_base64
 
 from progcache import limits
 from progcache.errors import BadType, BadValue
-from progcache.unpatched import open, os
+from progcache.unpatched import open, os, variable
 
 PathLike = str | os.PathLike[str]
 # The public keys whose signatures are accepted. None means that signatures are not checked.
@@ -44,6 +44,19 @@ def absolute(path: object, what: str, folder: str = "") -> str:
     if not text or "\0" in text:
         raise BadValue(f"{what} {text!r} is not a path")
     return os.path.abspath(os.path.join(folder, os.path.expanduser(text)))
+
+
+def with_variables(path: str, what: str) -> str:
+    """Expands $NAME and ${NAME} in a path from a file. $$ stands for one $."""
+    import re
+
+    def value(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        if name and not variable(name):
+            raise BadValue(f"{what} uses the variable {name}, which is not set; write $$ for a $")
+        return variable(name) if name else "$"
+
+    return re.sub(r"(?a)\$(?:\$|([^\W\d]\w*)|\{(\w+)\})", value, path)
 
 
 def parse_size(value: object, what: str) -> int:

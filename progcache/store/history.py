@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from binascii import crc32
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from progcache.store.catalog import as_number
 from progcache.store.files import is_stamped
 from progcache.store.journal import JOURNAL, OLD_JOURNAL
 from progcache.store.read import Readable
+from progcache.system.files import content_of
 from progcache.unpatched import open, os, time
 from progcache.values import reasons
 from progcache.values.request import Site, matches
@@ -24,6 +26,8 @@ _COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "not
 REASON = "reason "
 HITS_FROM = "hits from "
 OFFSET = "journal "
+_FULL = "full"  # after OFFSET, it names the counter that marks a journal as full
+_MARKED_LENGTH = 128
 _STARTED = int(time.time() * 1000)
 
 
@@ -125,22 +129,35 @@ def fold_journal(
 
     A full journal is renamed but still read, because a process that has it open may yet append.
     """
-    query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?)"
-    known = dict(connection.execute(query, [OFFSET + name for name in names]))
-    offsets, lines = {}, []
-    for name in names:
-        text, offsets[name] = _tail(os.path.join(directory, name), known.get(OFFSET + name) or 0)
-        lines += text.split("\n")
+    query = "SELECT name, CAST(value AS INTEGER) FROM counters WHERE name IN (?, ?, ?)"
+    rows = connection.execute(query, [OFFSET + name for name in (*names, _FULL)])
+    known = {name.removeprefix(OFFSET): value for name, value in rows}
+    counters, lines = dict.fromkeys((*names, _FULL), 0) | known, []
     new, old = os.path.join(directory, JOURNAL), os.path.join(directory, OLD_JOURNAL)
-    if offsets.get(JOURNAL, 0) > limit and is_stamped(new):
-        with suppress(OSError):
-            os.unlink(new) if os.path.lexists(old) and not is_stamped(old) else os.replace(new, old)
-            offsets = {OLD_JOURNAL: offsets[JOURNAL], JOURNAL: 0}
+    # A rollback does not undo a rename. So one transaction marks a journal as full, and the next
+    # renames it. If that one fails, a later one sees from the mark that the file has moved.
+    if counters[_FULL]:
+        if _mark_of(new) == counters[_FULL]:
+            with suppress(OSError):
+                is_strangers = os.path.lexists(old) and not is_stamped(old)
+                os.unlink(new) if is_strangers else os.replace(new, old)
+        if _mark_of(new) != counters[_FULL]:
+            counters |= {OLD_JOURNAL: counters.get(JOURNAL, 0), JOURNAL: 0, _FULL: 0}
+    for name in names:
+        text, counters[name] = _tail(os.path.join(directory, name), counters[name] or 0)
+        lines += text.split("\n")
+    if counters.get(JOURNAL, 0) > limit and is_stamped(new):
+        counters[_FULL] = _mark_of(new)
     connection.executemany(
         "INSERT OR REPLACE INTO counters VALUES (?, ?)",
-        [(OFFSET + name, at) for name, at in offsets.items() if at != known.get(OFFSET + name, 0)],
+        [(OFFSET + name, value) for name, value in counters.items() if value != known.get(name, 0)],
     )
     _apply(connection, lines)
+
+
+def _mark_of(journal: str) -> int:
+    """Tells a journal from the next one by its first line, which has the time. It is never 0."""
+    return crc32(content_of(journal, _MARKED_LENGTH) if os.path.isfile(journal) else b"") + 1
 
 
 def add_to_counters(connection: sqlite3.Connection, amounts: Iterable[tuple[str, float]]) -> None:

@@ -46,7 +46,7 @@ def count_build(
 
     For a hit, `reason` is the place where it was found.
     """
-    if reader.settings.readonly:
+    if reader.settings.readonly or reader.is_sudo_users:
         return False
     limit = limits.Budget(reader.settings.max_size).journal
     line = f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {' '.join(keys)} ;"

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 
 from progcache.system import users
-from progcache.system.files import mounts, user_caches
-from progcache.unpatched import copy_of, open, os
+from progcache.system.files import is_sudo_users, mounts, user_caches
+from progcache.unpatched import copy_of, open, os, variable
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -43,12 +43,13 @@ def _is_shared_by_hosts(directory: str) -> bool:
 
 
 def default_directory() -> str:
-    directory = os.path.join(user_caches(os.getenv("XDG_CACHE_HOME")), "progcache")
-    if sys.platform != "linux" or not os.path.isabs(os.getenv("HOME", "")):
+    directory = os.path.join(user_caches(variable("XDG_CACHE_HOME")), "progcache")
+    if sys.platform != "linux" or not os.path.isabs(variable("HOME")):
         import platformdirs  # only here: it usually gives the path above, and would slow every hit
 
         with suppress(RuntimeError):
-            directory = platformdirs.user_cache_dir("progcache", appauthor=False)
+            usual = platformdirs.user_cache_dir("progcache", appauthor=False)
+            directory = directory if is_sudo_users(usual) else usual
     # Without a home directory, we name a folder that cannot be made, and builds go on uncached.
     return directory if os.path.isabs(directory) else os.path.join(os.devnull, "no-home-directory")
 
@@ -83,7 +84,7 @@ def is_on_network(path: str, mounts: bytes) -> bool:
 def is_trusted(directory: str, *paths: str) -> bool:
     """Whether we can rule out that another user wrote these files in the directory."""
     if not hasattr(os, "geteuid"):
-        return True
+        return not any(map(users.may_be_written_by_others, filter(os.path.exists, paths)))
     owners, folder = {0, os.geteuid()}, os.stat(directory)
     is_closed = folder.st_uid in owners and not folder.st_mode & (stat.S_IXGRP | stat.S_IXOTH)
     for path in () if is_closed else paths:

@@ -14,7 +14,7 @@ from progcache.settings import Settings
 from progcache.settings.parsers import Trusted
 from progcache.store import location
 from progcache.store.connection import Connection
-from progcache.system.files import LOCKLESS_SQLITE
+from progcache.system.files import LOCKLESS_SQLITE, is_sudo_users
 from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Entry, may_run, untrusted
@@ -115,6 +115,7 @@ class Reader(Readable):
         """Touches no file yet. `diagnose` turns an error into a Fault, and may repair the store."""
         self.directory, self.path = directory, os.path.join(directory, DATABASE)
         self.settings, self._diagnose, self._full_wait = settings, diagnose, wait
+        self.is_sudo_users = is_sudo_users(directory)
         self.connection = Connection(self.path)
         self.contention = Contention()
         self.opened: tuple[int, ...] = ()  # the `signature` of the file when we opened it
@@ -147,8 +148,10 @@ class Reader(Readable):
     @property
     def readonly(self) -> bool:
         paths = (self.directory, self.path)  # another thread may be creating these right now
-        return self.settings.readonly or any(
-            os.path.exists(path) and not os.access(path, os.W_OK) for path in paths
+        return (
+            self.settings.readonly
+            or self.is_sudo_users
+            or any(os.path.exists(path) and not os.access(path, os.W_OK) for path in paths)
         )
 
     @property

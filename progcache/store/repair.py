@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import errno
 import re
-import signal
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from progcache.store import eviction
 from progcache.store.connection import connect
@@ -37,13 +37,22 @@ from progcache.store.read import (
     may_be_lack_of_space,
     sqlite_says,
 )
-from progcache.system.files import WINDOWS, Draft, content_of, replace
+from progcache.system.files import (
+    WINDOWS,
+    Draft,
+    content_of,
+    own_temporary_folder,
+    remove_if_possible,
+    replace,
+)
 from progcache.system.locks import Lock
 from progcache.unpatched import copy_of, open, os
 from progcache.values import reasons
+from progcache.values.entry import digest
 from progcache.values.verdict import Fault
 
 _DRAFT = r"progcache-[0-9a-f]{16}\.sqlite"
+_SPARE = "progcache-spare.sqlite"
 _NO_SYNC = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
 _CHANGED_SINCE_FORMAT_1 = ("binaries", "signatures", "hints")
 
@@ -140,16 +149,31 @@ def _schema(connection: sqlite3.Connection, skipped: tuple[str, ...]) -> set[str
 
 
 def create(directory: str) -> None:
-    """Writes an empty store under another name and renames it, so nobody opens half a store."""
+    """Writes a store under another name and renames it, so nobody opens half a store.
+
+    It is empty, unless a purge on a full disk has left a spare copy.
+    """
     for path in (os.path.join(directory, name) for name in SIDE_FILES):
         if os.path.lexists(path) and not may_move_database(directory):
             raise not_ours(path)
-    script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{snapshot()}"
-    with _new_draft(directory) as draft:
-        _write_draft(draft.path, lambda new: new.executescript(script))
-        # SQLite must not take the log of a deleted store for the new store's log.
-        remove_files(directory, *SIDE_FILES)
+    # SQLite must not take the log of a deleted store for the new store's log.
+    remove_files(directory, *SIDE_FILES)
+    database, here = os.path.join(directory, DATABASE), os.path.join(directory, _SPARE)
+    spare = next(filter(_is_a_store, _spares(directory)), "") if os.path.exists(here) else ""
+    if spare == here:
+        replace(spare, database)
+        return
+    with _new_draft(database) as draft:
+        if spare:
+            with closing(connect(spare, "immutable=1")) as saved:
+                _write_draft(draft.path, partial(_fill_from, saved), sync=True)
+        else:
+            script = f"PRAGMA auto_vacuum = FULL; {_NO_SYNC}\n{snapshot()}"
+            _write_draft(draft.path, lambda new: new.executescript(script))
         draft.put_in_place()
+    for path in (spare, here):
+        if path == spare or not content_of(path, 1):
+            remove_if_possible(path)
 
 
 def set_aside(reader: Reader) -> str:
@@ -191,19 +215,7 @@ def rewrite_without(reader: Reader, keys: Collection[str]) -> None:
         if connection := reader.current():
             with closing(_copy_without(connection, keys)) as copy:
                 reader.connection.close_all()
-                with _uninterrupted():
-                    _replace_with(reader.directory, copy)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Puts off Ctrl-C and the like, while the entries that stay may be only in memory."""
-    with ExitStack() as restore:
-        if not WINDOWS:
-            held = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, held)
-            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
-        yield
+                _replace_with(reader.directory, copy)
 
 
 def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Connection:
@@ -224,26 +236,43 @@ def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Con
 
 
 def _replace_with(directory: str, copy: sqlite3.Connection) -> None:
-    """Puts the copy in place. If the disk has no room for both, the old file is deleted first."""
-
-    def fill(new: sqlite3.Connection) -> None:
-        new.executescript(_NO_SYNC)
-        copy.backup(new)
-
-    with _new_draft(directory) as draft:
-        path = draft.path
-        try:
-            _write_draft(path, fill)
-        except ERRORS:
-            if not is_full(directory):
-                raise
-            _remove_database(directory)
-            _write_draft(path, fill)
-        with open(path, "r+b") as file:
-            os.fsync(file.fileno())
+    """The old file makes room for the copy. Meanwhile a spare outlasts us, if we are killed."""
+    spare = next((path for path in _spares(directory) if _was_saved(copy, path)), "")
+    if not spare and copy.execute("SELECT 1 FROM entries").fetchone():
+        words = f"the disk of {directory} is full, and no temporary folder has room for the entries"
+        raise DiskFull(reasons.STORE_UNUSABLE, f"{words} that stay; make room, or purge everything")
+    try:
+        if spare:  # an empty file of this name shows that the spare is elsewhere
+            open(os.path.join(directory, _SPARE), "ab").close()
         _remove_database(directory)
-        remove_files(directory, *SIDE_FILES)
+    except OSError:
+        if os.path.exists(os.path.join(directory, DATABASE)):
+            remove_if_possible(spare)
+        raise
+    create(directory)
+
+
+def _spares(directory: str) -> Iterator[str]:
+    """The places for a spare copy, the safest first."""
+    yield os.path.join(directory, _SPARE)
+    for parent in ("", "/dev/shm"):
+        with suppress(OSError):
+            name = f"spare-{digest(os.fsencode(os.path.realpath(directory)))}.sqlite"
+            yield os.path.join(own_temporary_folder(parent), name)
+
+
+def _was_saved(copy: sqlite3.Connection, path: str) -> bool:
+    with suppress(*ERRORS), _new_draft(path) as draft:
+        _write_draft(draft.path, partial(_fill_from, copy), sync=True)
         draft.put_in_place()
+        return True
+    remove_if_possible(path)  # an earlier one is out of date
+    return False
+
+
+def _fill_from(source: sqlite3.Connection, new: sqlite3.Connection) -> None:
+    new.executescript(_NO_SYNC)
+    source.backup(new)
 
 
 def is_full(directory: str) -> bool:
@@ -256,20 +285,29 @@ def is_full(directory: str) -> bool:
     return False
 
 
-def _new_draft(directory: str) -> Draft:
+def _is_a_store(path: str) -> bool:
+    return os.path.isfile(path) and b"CREATE TABLE progcache_version" in content_of(path, 1 << 16)
+
+
+def _new_draft(target: str) -> Draft:
     """Also deletes the drafts that killed processes left. The caller must hold the write lock."""
+    directory = os.path.dirname(target)
     for name in filter(re.compile(_DRAFT).fullmatch, os.listdir(directory)):
-        start = content_of(os.path.join(directory, name), 1 << 16)
-        if not start or b"CREATE TABLE progcache_version" in start:
+        if not content_of(path := os.path.join(directory, name), 1) or _is_a_store(path):
             remove_files(directory, name)
-    return Draft(os.path.join(directory, DATABASE), suffix=".sqlite")
+    return Draft(target, suffix=".sqlite")
 
 
-def _write_draft(path: str, fill: Callable[[sqlite3.Connection], object]) -> None:
+def _write_draft(
+    path: str, fill: Callable[[sqlite3.Connection], object], sync: bool = False
+) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600))
     with closing(connect(path, "mode=rw")) as draft:
         fill(draft)
         draft.execute("PRAGMA journal_mode = WAL").fetchall()
+    if sync:
+        with open(path, "r+b") as file:
+            os.fsync(file.fileno())
 
 
 def _remove_database(directory: str) -> None:

@@ -152,11 +152,11 @@ class Writer(Reader):
     def transaction(self, wait: bool) -> Iterator[sqlite3.Connection]:
         """Every write goes through here."""
         if self.readonly:
-            why = (
-                f"{self.settings.named('readonly')} is set"
-                if self.settings.readonly
-                else "you may not write there"
-            )
+            why = "you may not write there"
+            if self.settings.readonly:
+                why = f"{self.settings.named('readonly')} is set"
+            elif self.is_sudo_users:
+                why = "under sudo, root writes nothing into the user's folders"
             raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
         if not is_sqlite_recent():
             raise Fault(

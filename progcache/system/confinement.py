@@ -13,7 +13,7 @@ def has_own_filter() -> bool:
     allowed a fork already.
     """
     ours = _filters_of("thread-self") if sys.platform == "linux" else 0
-    return bool(ours and os.getppid()) and ours > _filters_of(str(os.getppid()), unknown=ours)
+    return bool(ours) and ours > _filters_of(str(os.getppid()), unknown=ours)
 
 
 def _filters_of(process: str, unknown: int = 0) -> int:

@@ -58,6 +58,13 @@ def _identity_of(number: int) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, mark
 
 
+def is_standard_stream(number: int) -> bool:
+    """False if the program has closed it. A file that Python opens later is not inheritable."""
+    with suppress(OSError):
+        return sys.platform == "win32" or os.get_inheritable(number)
+    return False
+
+
 def open_on(paths: Iterable[str]) -> set[int]:
     """The descriptors that this process has on these files. SQLite does not tell its own."""
     if sys.platform == "win32":  # there SQLite has handles, which `os.closerange` does not reach
@@ -80,11 +87,13 @@ def close_apart(close: Callable[[], object]) -> bool:
 
     Returns False if that cannot be done. The connection is then kept for ever, and never closed.
     """
-    if _call_without_descriptors(close):
-        return True
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(close))  # or Python's exit would close it
+    with suppress(OSError):
+        if _call_without_descriptors(close):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(close))
+            return True
     return False
 
 

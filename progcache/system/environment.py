@@ -26,6 +26,14 @@ class Start:
         # loaded before the snapshot may have read their earlier values.
         self.earlier: set[str] = set()
         self.memory_map = b""  # shows which drivers were loaded; empty if `earlier` is empty
+        self._changed_before: dict[str, set[str]] = {}  # by platform
+
+    def note_start_of(self, platform: str) -> None:
+        """Call this once the platform's driver has listed its devices, and so has started."""
+        self._changed_before.setdefault(platform, self.changed.copy())
+
+    def changed_before_start_of(self, platform: str) -> set[str]:
+        return self._changed_before.get(platform, self.changed)
 
     def assume_changes(self) -> None:
         self.changed |= {*SETTINGS_FILES, *self.variables}

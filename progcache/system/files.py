@@ -10,7 +10,7 @@ import sys
 
 from progcache import limits
 from progcache.errors import raise_if_shortage
-from progcache.unpatched import copy_of, open, os, time
+from progcache.unpatched import copy_of, open, os, time, variable
 
 if sys.platform == "win32":
     import msvcrt
@@ -59,6 +59,8 @@ def wait_to_append(file: int) -> None:
 def append_line(path: str, line: bytes) -> None:
     """Opens the file for each line, so that it can be rotated. Never waits for a pipe's reader."""
     extra = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    if is_sudo_users(path) and not os.path.exists(path):
+        raise PermissionError(errno.EACCES, "under sudo, root would own this file of the user's")
     file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | extra, 0o600)
     try:
         wait_to_append(file)
@@ -132,14 +134,14 @@ def draft_name(suffix: str = ".draft") -> str:
     return f"progcache-{os.urandom(8).hex()}{suffix}"
 
 
-def own_temporary_folder() -> str:
+def own_temporary_folder(within: str = "") -> str:
     """The temporary folder that all of this user's processes share. Raises OSError if not private.
 
     `run` needs it before it starts a program, and cannot afford the time to import `tempfile`.
     """
-    choices = (*map(os.getenv, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp")
+    choices = (within, *map(os.getenv, ("TMPDIR", "TEMP", "TMP")), "/tmp", "/var/tmp")
     usable = (each for each in choices if each and os.path.isdir(each) and os.access(each, os.W_OK))
-    shared = os.path.abspath(next(usable, os.devnull))
+    shared = os.path.abspath(next((e for e in usable if not is_sudo_users(e)), os.devnull))
     if sys.platform == "win32":  # on Windows, each user already has a private temporary folder
         os.makedirs(ours := os.path.join(shared, "progcache"), exist_ok=True)
         return ours
@@ -160,13 +162,38 @@ def without_links(text: str) -> str:
     return re.sub(r"/\S*progcache-\w+/[0-9a-f]{32}", directory, text)
 
 
-def user_caches(variable: str | None) -> str:
-    """The folder for a user's caches on Linux. `variable` is XDG_CACHE_HOME.
+def user_caches(chosen: str | None) -> str:
+    """The folder for a user's caches on Linux. `chosen` is XDG_CACHE_HOME.
 
     The path is not absolute if the user has no home directory.
     """
-    chosen = (variable or "").strip()
-    return chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache")
+    folder, home = (chosen or "").strip(), variable("HOME") or "~"
+    if not os.path.isabs(folder):
+        folder = os.path.join(os.path.expanduser(home), ".cache")
+    return os.path.expanduser("~root/.cache") if is_sudo_users(folder) else folder
+
+
+def is_sudo_users(path: str) -> bool:
+    """Whether we are root by sudo, and the path is in a folder of the user who ran that.
+
+    A file of root's there could keep the user's own programs from writing.
+    """
+    user = variable("SUDO_UID")
+    if sys.platform == "win32" or not user.isdecimal() or not int(user) or os.geteuid():
+        return False
+    here, below = os.path.realpath(path), ""
+    while here != below:
+        if os.path.exists(here) and os.stat(here).st_uid == int(user):
+            return True
+        here, below = os.path.dirname(here), here
+    return False
+
+
+def roots_own_caches() -> dict[str, str]:
+    """Under sudo, the variable that keeps the caches of pyopencl and drivers out of the home."""
+    chosen = variable("XDG_CACHE_HOME")
+    is_needed = is_sudo_users(chosen or variable("HOME"))
+    return {"XDG_CACHE_HOME": user_caches(chosen)} if is_needed else {}
 
 
 def mounts() -> list[tuple[str, str]]:

@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_PACKAGE = sys.modules.get("progcache")
+_module_count = 0
 
 
 def after_import(name: str, function: str) -> None:
@@ -25,7 +27,25 @@ def after_import(name: str, function: str) -> None:
         if isinstance(finder, _Watcher) and finder.name == name:
             finder.functions.append(function)
             return
-    sys.meta_path.insert(0, _Watcher(name, function))
+    is_first_taken = "pyfakefs" in type(sys.meta_path[0]).__module__  # it ends with a `pop(0)`
+    sys.meta_path.insert(is_first_taken, _Watcher(name, function))
+
+
+def restore_our_modules() -> None:
+    """Lists our modules again if a test has dropped them from `sys.modules`, as pyfakefs does.
+
+    Otherwise a late import would load them a second time, with other classes and other state.
+    """
+    global _module_count
+    is_ours = sys.modules.get("progcache", _PACKAGE) is _PACKAGE
+    if _PACKAGE and is_ours and len(sys.modules) != _module_count:
+        modules = [_PACKAGE]
+        for module in modules:
+            sys.modules.setdefault(module.__name__, module)
+            for name, member in list(vars(module).items()) if hasattr(module, "__path__") else ():
+                if type(member) is ModuleType and member.__name__ == f"{module.__name__}.{name}":
+                    modules.append(member)
+        _module_count = len(sys.modules)
 
 
 def import_path() -> str:
@@ -46,6 +66,7 @@ def _is_standard(path: str) -> bool:
 
 def _call(function: str) -> None:
     module, _, name = function.partition(":")
+    restore_our_modules()
     getattr(import_module(module), name)()
 
 

@@ -11,6 +11,7 @@ import stat
 from contextlib import suppress
 
 from progcache import limits
+from progcache.system import signals
 from progcache.system.confinement import has_room
 from progcache.system.descriptors import Descriptor
 from progcache.system.files import WINDOWS, is_at, open_lock_file, remove_if_possible, try_lock
@@ -54,7 +55,7 @@ class Lock(ForkAware):
                     return False
                 if timeout > limits.LOCK_WATCH_SECONDS and self._holder_is_stopped(silence):
                     deadline = 0.0  # try once more, in case the holder has just released the lock
-                time.sleep(pause)
+                signals.sleep(pause)
                 pause = min(pause * 1.5, limits.LONGEST_POLL_SECONDS)
         except OSError as error:
             raise Fault(reasons.STORE_UNUSABLE, f"cannot take a lock: {error}") from None

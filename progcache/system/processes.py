@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 from progcache import limits, settings
 from progcache.system.environment import without_our_layer
-from progcache.system.files import WINDOWS
+from progcache.system.files import WINDOWS, roots_own_caches
 from progcache.system.imports import import_path
-from progcache.unpatched import copy_of, open, os, time
+from progcache.unpatched import Lock, copy_of, open, os, time
 
 subprocess = copy_of("subprocess")
+if sys.platform != "win32":  # there it also starts threads
+    vars(subprocess)["threading"] = SimpleNamespace(Lock=Lock)
 _LOW_PRIORITY = 10  # as `nice` counts
 
 
@@ -106,7 +109,7 @@ def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment without our settings and their files, hook and layer, for our own process."""
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
-    return without_our_layer(kept) | settings.WITHOUT_FILES | this_python()[1]
+    return without_our_layer(kept) | settings.WITHOUT_FILES | roots_own_caches() | this_python()[1]
 
 
 def spare_cores() -> int:

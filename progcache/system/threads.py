@@ -5,6 +5,7 @@ a server that does not answer would hang the program.
 """
 
 import atexit
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -12,7 +13,9 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
+from progcache import limits
 from progcache.system.forks import ForkAware
+from progcache.system.signals import interruptibly
 from progcache.unpatched import Lock, thread, time
 
 T = TypeVar("T")
@@ -20,7 +23,15 @@ T = TypeVar("T")
 
 def start_thread(function: Callable[..., object], *arguments: object) -> None:
     """Python does not wait for the thread at exit. Raises RuntimeError if none can be started."""
-    thread.start_new_thread(function, arguments)
+    (started := Lock()).acquire()
+
+    def run() -> None:
+        started.release()
+        function(*arguments)
+
+    thread.start_new_thread(run, ())
+    # Until it runs, a thread has its creator's id, and would get an exception meant for that one.
+    started.acquire(timeout=0 if sys.is_finalizing() else limits.STOPPED_SECONDS)
 
 
 class Event:
@@ -40,12 +51,16 @@ class Event:
 
     def wait(self, timeout: float | None = None) -> bool:
         seconds = -1 if timeout is None else min(max(timeout, 0), thread.TIMEOUT_MAX)
-        if not self._is_set and self._gate.acquire(timeout=seconds):
-            self._open_gate()  # for the next waiter
+        try:
+            if not self._is_set:
+                interruptibly(self._gate.acquire, True, seconds)
+        finally:
+            if self._is_set:
+                self._open_gate()  # for the next waiter
         return self._is_set
 
     def _open_gate(self) -> None:
-        with suppress(RuntimeError):  # two threads have set the event at once
+        with suppress(RuntimeError):  # it is open
             self._gate.release()
 
 

@@ -203,6 +203,8 @@ class _Work:
         return compiled
 
     def _export(self, compiled: Compilation[Raw]) -> Entry:
+        if not compilation.has_room_to_export(self.build, self.compiler):
+            raise Uncacheable(reasons.WORKER_MEMORY)
         if isinstance(made := compiled.export(0, self._keeper.in_full), Reason):
             raise Uncacheable(made)
         return made

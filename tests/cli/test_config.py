@@ -66,6 +66,31 @@ def test_a_file_as_people_save_it(load, tmp_path, saved):
     assert chosen.origins["max_size"] == f"{tmp_path / 'config.toml'}, line 3"
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("$WHO/kernels", "a b/kernels"),
+        ("of-${WHO}s", "of-a bs"),
+        ("$$WHO", "$WHO"),
+        ("$DOLLAR", "$WHO"),
+        ("share$/5$ $1", "share$/5$ $1"),
+    ],
+)
+def test_a_path_may_hold_variables(load, tmp_path, monkeypatch, written, meant):
+    monkeypatch.setenv("WHO", "a b")
+    monkeypatch.setenv("DOLLAR", "$WHO")
+    chosen = load(f"dir = '{written}'\nbundles = ['{written}']\nremote = 'https://me:p$WHO@host'")
+    assert (chosen.directory, *chosen.bundles) == (str(tmp_path / meant),) * 2
+    assert chosen.remote == "https://me:p$WHO@host" and not chosen.warnings
+
+
+def test_a_program_under_run_expands_no_variable_twice(machine):
+    write(machine, "dir = '$$WHO'")
+    script = machine.write("app.py", BUILD)
+    machine.cli("run", script, env={"PROGCACHE_DIR": None, "WHO": "me"})
+    assert [path.parent.name for path in machine.home.rglob("store.sqlite")] == ["$WHO"]
+
+
 MISTAKES = {
     'max_size = "lots"': "is not a size",
     "max_size = 5GB": 'max_size = "5GB"',
@@ -78,7 +103,7 @@ MISTAKES = {
     "[progcache]\nreadonly = true": "is a section",
     'LOG = "off"': "set in line 2 too",
     'config = "other.toml"': "cannot name another",
-    'dir = "$HOME/cache"': "~ is your home",
+    'dir = "/scratch/$NO_SUCH_NAME/cache"': "NO_SUCH_NAME, which is not set",
     "enabled = false": "the nearest is disable",
     'trusted_key = "ci.pub"': "the nearest is trusted_keys",
     'trusted_keys = "absent.pub"': "cannot read",

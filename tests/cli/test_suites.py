@@ -80,6 +80,16 @@ def test_the_ini_names_the_folder_unless_the_variable_does(machine):
     assert (machine.work / "my cache" / "store.sqlite").exists() and not machine.store.exists()
 
 
+def test_the_inis_folder_may_hold_a_variable(machine):
+    with_suite(machine).write("pytest.ini", "[pytest]\nprogcache_dir = $PLACE/kernels\n")
+    machine.env["PROGCACHE_DIR"] = None
+    assert (
+        "PLACE, which is not set" in machine.python("-m", "pytest", "--progcache", status=4).stderr
+    )
+    run_pytest(machine, "--progcache", "-k", "1", env={"PLACE": machine.home})
+    assert (machine.home / "kernels" / "store.sqlite").exists()
+
+
 @pytest.mark.parametrize(
     ("variable", "words"),
     [("PROGCACHE_DISABLE", "cannot be met"), ("PROGCACHE_LOG", "not a level")],

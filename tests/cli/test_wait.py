@@ -40,7 +40,11 @@ def test_it_names_what_could_not_be_uploaded(machine):
         machine.cli("wait", status=1, stdout=pipe)
     (machine.work / "a file").unlink()
     (machine.work / "a file").mkdir()
-    assert machine.json("wait", env=shared)["finished"] == 1
+    # The uploader of the last `wait` still retries, and may be done before this one begins.
+    assert machine.json("wait", env=shared)["left"] == []
+    assert (
+        machine.build(kernel_of(1), door="hooked", env=shared | {"PROGCACHE_DIR": "b"})[1] == "hit"
+    )
 
 
 def test_it_gives_up_in_time_and_a_terminal_shows_its_progress(pocl):

@@ -1,31 +1,27 @@
 """PROGCACHE_EXCLUDE."""
 
+import signal
+
 import pytest
 
 import progcache
+from tests.guest.test_unnoticed import no_fork  # noqa: F401
 from tests.inside import build, context, hooked, kernel_of, seen
 from tests.layer import native
 
 # Only the compiler can tell that this kernel is named k.
 UNNAMED = "#define ENTRY(name) __kernel void name(__global int *out)\nENTRY(k) { *out = 3; }"
-NO_FORK = """
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sched.h>
-#include <stddef.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-__attribute__((constructor)) static void confine(void) {
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_clone, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
-        BPF_JUMP(BPF_JMP | BPF_JSET, CLONE_THREAD, 1, 0),
-        BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
-        BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){6, steps});
-}"""
+PARENT = """
+import ctypes, os
+is_confined, tell = os.pipe()
+child = os.fork()
+ctypes.CDLL(%r)
+if not child:
+    os.read(is_confined, 1)
+    os.execl(%r, "habits", "one")
+os.write(tell, b"1")
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
 
 
 def test_excluded_builds_are_bypasses_and_leave_no_entry(machine):
@@ -65,14 +61,11 @@ def test_a_native_program_is_excluded_by_its_name(machine, program):
 
 
 @pytest.mark.parametrize("pattern", ["other, Habits ", "hab*/*"])
-def test_an_excluded_program_that_may_not_fork_gets_no_helper(on, program, make, pattern):
+def test_an_excluded_program_that_may_not_fork_gets_no_helper(on, program, no_fork, pattern):  # noqa: F811
+    """Its parent has the filter too, so the layer cannot tell that the filter forbids a fork."""
     machine = on("oclgrind")
-    source = machine.write("no_fork.c", NO_FORK)
-    confined = {"LD_PRELOAD": make("no_fork.so", "-D_GNU_SOURCE", "-shared", "-fPIC", source)}
-    expected = native.plain(machine, program("habits"), "one", **confined)
-    variables = native.layered(machine, **confined)
-    assert (
-        machine.python("one", python=program("habits"), env=variables, status=None).returncode < 0
-    )
-    variables["PROGCACHE_EXCLUDE"] = pattern
-    assert machine.python("one", python=program("habits"), env=variables).stdout == expected
+    variables = native.layered(machine)
+    parent = PARENT % (str(no_fork), str(program("habits")))
+    assert machine.python("-c", parent, env=variables).stdout.endswith(f"{-signal.SIGSYS}\n")
+    output = machine.python("-c", parent, env=variables | {"PROGCACHE_EXCLUDE": pattern}).stdout
+    assert native.values(output) == [1] and output.endswith("\n0\n")

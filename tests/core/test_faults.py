@@ -19,6 +19,7 @@ STRUCK = tuple(
     os.path.join(os.path.dirname(progcache.__file__), part)
     for part in ("store", "remote", "key", "system", "core/launch.py")
 )
+OF_THE_GUARD = ("signals.py", "imports.py")  # like the guard itself, these run outside it
 OF_OTHER_PROCESSES = ("progcache-worker", "progcache-upload", "progcache-export")
 ERRORS = (TypeError, KeyError, MemoryError, RecursionError, OSError, sqlite3.InterfaceError)
 
@@ -29,6 +30,8 @@ def traced(action, strike=None, error=None):
 
     def trace(frame, *_):
         code = frame.f_code
+        if code.co_filename.endswith(OF_THE_GUARD):
+            return
         if code.co_filename.startswith(STRUCK) and frame.f_lasti < 3 and code.co_name[0] != "<":
             entered[place := (code.co_filename, code.co_firstlineno, code.co_name)] = None
             if place == strike:

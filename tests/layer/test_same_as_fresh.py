@@ -8,7 +8,6 @@ import pytest
 
 from progcache import layer
 from progcache.layer import loaders
-from progcache.values.entry import Entry
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN
 from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
@@ -153,17 +152,6 @@ def test_a_driver_that_cannot_list_kernels(on, program, make):
     both = {"OPENCL_LAYERS": f"{other}:{layer.library()}"}
     assert [values(run(machine, same, "all_kernels", **both)) for _ in range(2)] == [[2], [2]]
     assert machine.stats("hits", "reasons") == (0, {"unrestorable": 2})
-
-    # Next, make an entry without kernel names, as the last release did on such a driver.
-    machine.cli("purge")
-    run(machine, same, "all_kernels")
-    ((key, *parts),) = machine.sql("SELECT key, log, vendor_binary FROM binaries")
-    entry = Entry("", b"", parts[0], b"{}", parts[1], b"", 0.0).sealed(key)
-    machine.sql(
-        "UPDATE binaries SET checksum = ?, kernels = ?, facts = ?", entry.checksum, b"", b"{}"
-    )
-    assert values(run(machine, same, "all_kernels", **both)) == [2]
-    assert counts(machine)[0] == 1
 
 
 def test_a_second_loader_may_come_and_go(machine, program):

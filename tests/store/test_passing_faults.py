@@ -176,6 +176,53 @@ def test_ctrl_c_during_a_purge_on_a_full_disk_loses_no_entry_that_stays(on):
     assert machine.call(app, prefix=prefix) == 2
 
 
+@pytest.mark.parametrize("size", [1000, 200_000], ids=["spare beside it", "spare elsewhere"])
+def test_a_purge_that_is_killed_on_a_full_disk_loses_no_entry_that_stays(on, size):
+    def app():
+        from progcache.store import repair
+
+        store = store_in(folder := os.environ["PROGCACHE_DIR"], 1 << 30)
+        for number in range(8):
+            store.put(filler(number, size if number < 2 else 200_000))
+        store.close()
+        fill(folder)
+        if size == 1000:  # room for a small store, but not for the log of the purge
+            os.truncate(ballast := f"{folder}/ballast", os.path.getsize(ballast) - 150_000)
+        if not (child := os.fork()):
+            repair.create = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+            store = store_in(folder, 1 << 30)
+            repair.rewrite_without(store.writer, {filler(n, 0).label.key for n in range(2, 8)})
+            os._exit(0)
+        was_killed = os.waitpid(child, 0)[1] == signal.SIGKILL
+        is_beside = os.path.getsize(f"{folder}/progcache-spare.sqlite") > 0
+        store_in(folder, 1 << 30).put(filler(9, 1000))
+        spares = [*Path(folder).glob("*spare*"), *Path(os.environ["TMPDIR"]).rglob("*spare*")]
+        return was_killed, is_beside, progcache.Cache().stats().entries, len(spares)
+
+    machine = on()
+    machine.env["TMPDIR"] = machine.work
+    prefix = need(with_small_disk(machine.store, "8m"), "the right to mount a small disk")
+    assert machine.call(app, prefix=prefix) == (True, size == 1000, 3, 0)
+
+
+def test_a_purge_with_no_room_for_a_spare_copy_changes_nothing(on):
+    def app():
+        store = store_in(folder := os.environ["PROGCACHE_DIR"], 1 << 30)
+        for number in range(8):
+            store.put(filler(number, 200_000))
+        store.close()
+        subprocess.run(["mount", "--bind", folder, "/dev/shm"], check=True)
+        fill(folder)
+        refused = command("purge", "m/[2-7]").stderr
+        return refused, command("purge").returncode, shutil.disk_usage(folder).free > 1_400_000
+
+    machine = on()
+    machine.env["TMPDIR"] = machine.store
+    prefix = need(with_small_disk(machine.store, "8m"), "the right to mount a small disk")
+    refused, *then = machine.call(app, prefix=prefix)
+    assert "make room, or purge everything" in str(refused) and then == [0, True]
+
+
 def test_a_full_temporary_folder_fails_no_build_and_hides_no_compile(on):
     def app(fills):
         cache = progcache.Cache()

@@ -4,6 +4,7 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import progcache
 from progcache import limits, settings, unpatched
 from progcache.settings import parsers
+from progcache.store import history
 from progcache.store.journal import count_build
 from progcache.store.write import Store
 from progcache.values.entry import Entry, digest
@@ -45,6 +47,20 @@ def test_the_cap_holds_on_disk_after_every_write(tmp_path):
     assert store.reader.fetch(filler(1, 0).label.key) is None
     assert on_disk(tmp_path) > 1_000_000
     assert progcache.Cache(tmp_path).stats().hits == 149 * 40
+
+
+def test_each_hit_counts_once_although_writes_fail_as_the_journal_is_renamed(tmp_path):
+    store, rng = store_in(tmp_path, 400_000), random.Random(0)
+    store.put(used := filler(0, 1000))
+    for _ in range(60):
+        for _ in range(20):
+            count_build(store.reader, "hit", "", [used.label.key])
+        for fails in (rng.random() < 0.7, False):
+            with suppress(ZeroDivisionError), store.writer.transaction(wait=True) as connection:
+                history.fold_journal(connection, str(tmp_path), 2000)
+                assert 1 / (not fails)
+    assert (tmp_path / "progcache-uses.log.old").exists()
+    assert progcache.Cache(tmp_path).stats().hits == 60 * 20
 
 
 def test_the_least_recently_used_program_goes_first(machine):

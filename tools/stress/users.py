@@ -70,12 +70,14 @@ def an_exception_somewhere(chance):
     folders = tuple(
         os.path.join(progcache.__path__[0], f) for f in ("store", "key", "system", "core/launch.py")
     )
+    of_the_guard = ("signals.py", "imports.py")  # like the guard itself, these run outside it
     left = int(chance.expovariate(1 / 100))
 
     def trace(frame, *_):
         nonlocal left
         # Skip a generator that resumes: its `finally` could not run.
-        if frame.f_code.co_filename.startswith(folders) and frame.f_lasti < 3:
+        file = frame.f_code.co_filename
+        if file.startswith(folders) and not file.endswith(of_the_guard) and frame.f_lasti < 3:
             left -= 1
             # Skip finalizers too, whose exceptions Python would only print.
             if left < 0 and frame.f_code.co_name not in ("<module>", "_close", "_forget"):

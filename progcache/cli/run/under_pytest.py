@@ -19,16 +19,19 @@ from progcache.cli.wait import after_run
 from progcache.core.faults import Faults
 from progcache.core.late import held_programs
 from progcache.errors import Error
+from progcache.settings.parsers import with_variables
+from progcache.unpatched import remember_variables
 from progcache.values.text import counted, printable
 
 
 def turn_on(config: pytest.Config, requires_hits: bool) -> None:
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
-    if (folder := config.getini("progcache_dir")) and not os.getenv("PROGCACHE_DIR", "").strip():
-        base = config.inipath.parent if config.inipath else config.rootpath
-        environment.setenv("PROGCACHE_DIR", os.path.join(base, os.path.expanduser(folder)))
     try:
+        if config.getini("progcache_dir") and not os.getenv("PROGCACHE_DIR", "").strip():
+            folder = with_variables(config.getini("progcache_dir"), "progcache_dir")
+            base = config.inipath.parent if config.inipath else config.rootpath
+            environment.setenv("PROGCACHE_DIR", os.path.join(base, os.path.expanduser(folder)))
         chosen = settings.load(for_builds=True)
     except Error as error:
         raise pytest.UsageError(f"progcache: {error}") from None
@@ -64,6 +67,7 @@ class _Run:
         self._report, self._reporting = Report(counts_hits=True, waits=True), pytest.MonkeyPatch()
         for name, value in self._report.variables.items():
             self._reporting.setenv(name, value)
+        remember_variables()  # a test may clear them
         config.add_cleanup(self._report.remove)
         config.add_cleanup(self._reporting.undo)
 

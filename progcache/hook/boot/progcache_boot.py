@@ -14,7 +14,14 @@ _TOML_READER = ("tomli",) if sys.version_info < (3, 11) else ()
 _NOT_CACHED = "progcache: nothing is cached in {}; install progcache with that Python\n"
 
 
+def _is_off() -> bool:
+    """The words are those of `settings/parsers.py`, which this file cannot import."""
+    return os.getenv("PROGCACHE_DISABLE", "").strip().lower() in ("1", "yes", "y", "true", "on")
+
+
 def wait_for_pyopencl() -> None:
+    if _is_off() and "_PROGCACHE_REPORT" not in os.environ:  # else `run` must be told
+        return
     if "pyopencl" in sys.modules:
         _turn_on()
     else:
@@ -34,7 +41,8 @@ class _FirstImportOfPyopencl:
         SourceFileLoader(module.__name__, _IMPORTS).exec_module(module)
         sys.meta_path.remove(self)  # type: ignore[arg-type]
         module.after_import(name, __name__ + ":_turn_on")
-        return sys.meta_path[0].find_spec(name, None)  # the finder that `after_import` has added
+        (added,) = (each for each in sys.meta_path if isinstance(each, module._Watcher))
+        return added.find_spec(name, None)
 
 
 class OurPackage:
@@ -54,13 +62,29 @@ def _turn_on() -> None:
     if sys.path[:1] == [os.devnull] or "progcache.cli.arguments" in sys.modules:
         return  # progcache started this process (see `system/processes.py`), or it is a command
     if "progcache" not in sys.modules and not OurPackage.find_spec("progcache"):
+        if _is_off():
+            return
         if "libprogcache_layer" not in os.getenv("OPENCL_LAYERS", "") and sys.stderr:
             sys.stderr.write(_NOT_CACHED.format(sys.executable))
         leave_to_the_layer()
         return
+    try:
+        _install()
+    except ImportError as error:  # our installation is broken, which must not break pyopencl
+        if sys.stderr and not _is_off():
+            sys.stderr.write(f"progcache: {error}; carrying on without the cache\n")
+
+
+def _install() -> None:
     import progcache
+    from progcache import settings
+    from progcache.system import report
     from progcache.system.environment import is_layer_on, other_layers
 
+    chosen = settings.load_valid(trusted_keys=())
+    if chosen.disabled:
+        report.step_aside(chosen.why_disabled)
+        return
     # Another layer lies beneath the hook, and may change a build. Ours lies beneath that one.
     variables = dict(os.environ)
     if is_layer_on(variables) and other_layers(variables):
@@ -69,16 +93,15 @@ def _turn_on() -> None:
     try:
         progcache.install()
     except (progcache.Error, ImportError) as error:
-        from progcache import settings
-        from progcache.core.log import WARNING, Log
-        from progcache.system import report
-
-        Log(settings.load_valid()).write(WARNING, f"{error}; carrying on without the cache")
         report.step_aside(str(error))
+        from progcache.core.log import WARNING, Log
+
+        Log(chosen).write(WARNING, f"{error}; carrying on without the cache")
 
 
 def leave_to_the_layer() -> None:
-    sys.modules["pyopencl._cl"].Context.cache_dir = _OffUnderTheLayer()
+    if not _is_off():
+        sys.modules["pyopencl._cl"].Context.cache_dir = _OffUnderTheLayer()
 
 
 class _OffUnderTheLayer:

@@ -9,6 +9,39 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "message.h"
+
+bool is_turned_off(void) {
+    static const char *const yes[] = {"1", "yes", "y", "true", "on"}; // as in settings/parsers.py
+    const char *value = secure_getenv("PROGCACHE_DISABLE");
+    char word[8], more = 0;
+    if (!value || sscanf(value, "%7s %c", word, &more) != 1)
+        return false;
+    for (size_t place = 0; place < sizeof yes / sizeof *yes; place++)
+        if (!strcasecmp(word, yes[place]))
+            return true;
+    return false;
+}
+
+// Adds the seccomp mode to the number of filters, which Linux has told only since 5.9.
+static long filters_in(const char *path, long unknown) {
+    struct buffer status = {0};
+    append_file(&status, path);
+    const char *line = extend(&status, 1) ? strstr(status.data, "\nSeccomp") : NULL;
+    long sum = line ? 0 : unknown;
+    for (; line; line = strstr(line + 1, "\nSeccomp"))
+        sum += strtol(line + strcspn(line, "\t"), NULL, 10);
+    discard(&status);
+    return sum;
+}
+
+bool has_own_filter(void) {
+    char of_parent[32];
+    long ours = filters_in("/proc/thread-self/status", 0);
+    return ours && snprintf(of_parent, sizeof of_parent, "/proc/%d/status", getppid()) > 0 &&
+           ours > filters_in(of_parent, ours);
+}
+
 static bool is_confined(void) {
     struct rlimit limit;
     return prctl(PR_GET_SECCOMP) > 0 ||

@@ -2,9 +2,11 @@
 // driver. Each function that obeys an order returns false, and does no harm, if it is invalid.
 #include <errno.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "answers.h"
@@ -160,6 +162,14 @@ static bool tell_of_slot(const struct job *job, struct buffer *reply) {
     return true;
 }
 
+// No page is touched, so this only asks the process's limits.
+static bool tell_of_room(struct reader *order, struct buffer *reply) {
+    size_t size = take_number(order);
+    void *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    put_number(reply, room != MAP_FAILED && !munmap(room, size));
+    return is_finished(order);
+}
+
 static bool tell_memory_map(struct buffer *reply) {
     append_file(reply, "/proc/self/maps");
     return true;
@@ -183,7 +193,9 @@ static bool print(struct reader *order) {
     int stream = take_number(order) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
     bool only_to_terminal = take_number(order);
     struct reader lines = take_bytes(order);
-    if (!is_finished(order) || (only_to_terminal && !isatty(stream)))
+    bool is_a_stream =
+        !fcntl(stream, F_GETFD); // a file that has taken its number mostly has a flag
+    if (!is_finished(order) || !is_a_stream || (only_to_terminal && !isatty(stream)))
         return is_finished(order);
     sigset_t broken_pipe, before;
     sigemptyset(&broken_pipe);
@@ -203,6 +215,7 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
            (kind == COMPILE_INPUT && compile_input(job, &order, reply)) ||
            (kind == MEMORY_MAP && tell_memory_map(reply)) ||
            (kind == FIND_SLOT && tell_of_slot(job, reply)) ||
+           (kind == HAS_ROOM && tell_of_room(&order, reply)) ||
            (kind == CALLERS && tell_callers(reply)) || (kind == PRINT && print(&order));
 }
 
@@ -264,8 +277,6 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
     return kind == DONE;
 }
 
-static const char no_answer[] = "the layer's helper did not answer, or few descriptors were left";
-
 void count_bypass(const struct job *job, const struct program *program) {
     struct job told = {.purpose = TO_COUNT,
                        .options = job->options,
@@ -275,7 +286,7 @@ void count_bypass(const struct job *job, const struct program *program) {
     bool has_compiled = job->obstacle != OWN_BINARY && job->obstacle != NOTHING_TO_COMPILE;
     if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
         has_compiled)
-        report_uncached(no_answer);
+        report_no_answer();
     discard(&received);
 }
 
@@ -285,7 +296,7 @@ struct result *converse(struct job *job, const struct program *program) {
     struct buffer received = {0};
     struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
     if (!result)
-        report_uncached(no_answer);
+        report_no_answer();
     release_loaded(job);
     discard(&received);
     return result;

@@ -20,8 +20,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct buffer *first_variables;
 static char *python, *imports, *libraries, *report;
 static atomic_bool waits_for_a_build;
-static int control = -1;
-static struct stat control_identity;
+static struct socket control;
+static atomic_bool is_confined;
 static pid_t helper;
 static double pause_seconds, paused_until; // before the next helper is started
 static atomic_uint channels;
@@ -50,8 +50,9 @@ static void prepare(void) {
     imports = setting("_PROGCACHE_IMPORTS");
     libraries = setting("_PROGCACHE_LIBRARIES");
     report = setting("_PROGCACHE_REPORT");
-    if (is_confined_and_excluded()) {
-        report_uncached("PROGCACHE_EXCLUDE names it");
+    if (is_turned_off() || is_confined_and_excluded()) {
+        report_uncached(is_turned_off() ? "PROGCACHE_DISABLE is set"
+                                        : "PROGCACHE_EXCLUDE names it");
         return;
     }
     first_variables = prepare_steering();
@@ -78,6 +79,12 @@ void report_uncached(const char *why) {
         chmod(report, S_IRUSR); // a read-only report tells `run` that it is incomplete
 }
 
+void report_no_answer(void) {
+    report_uncached(is_confined
+                        ? "its seccomp filter may forbid the start of the layer's helper"
+                        : "the layer's helper did not answer, or few descriptors were left");
+}
+
 // The layer's end gets a high number. Otherwise it could take the number of a standard output that
 // the program has closed, and the program would print into the socket.
 static bool make_pair(int type, int pair[2]) {
@@ -91,13 +98,6 @@ static bool make_pair(int type, int pair[2]) {
     if (moved < 0)
         close(pair[1]);
     return moved >= 0;
-}
-
-// The program may have closed the descriptor, and its number may be another file's by now.
-static bool control_is_ours(void) {
-    struct stat found;
-    return control >= 0 && !fstat(control, &found) && found.st_dev == control_identity.st_dev &&
-           found.st_ino == control_identity.st_ino;
 }
 
 static void start(int socket) {
@@ -118,12 +118,12 @@ static void start(int socket) {
 
 static bool ensure_helper(void) {
     int pair[2];
-    if (control_is_ours())
+    if (is_ours(control))
         return true;
-    if (now() < paused_until || !make_pair(SOCK_SEQPACKET, pair))
+    is_confined = has_own_filter();
+    if (is_confined || now() < paused_until || !make_pair(SOCK_SEQPACKET, pair))
         return false;
-    control = pair[0];
-    fstat(control, &control_identity);
+    control = own_socket(pair[0]);
     start(pair[1]);
     close(pair[1]);
     return true;
@@ -154,14 +154,14 @@ static bool hand_over(int socket) {
     rights.header.cmsg_level = SOL_SOCKET;
     rights.header.cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(&rights.header), &socket, sizeof socket);
-    return sendmsg(control, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+    return sendmsg(control.number, &message, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
 // The first failure costs no pause: a helper that was killed is replaced at once.
 static void give_helper_up(bool has_cost_a_wait) {
-    if (control_is_ours())
-        close(control); // the helper exits when it sees this, if it ever runs again
-    control = -1;
+    if (is_ours(control))
+        close(control.number); // the helper exits when it sees this, if it ever runs again
+    control = (struct socket){0};
     if (has_cost_a_wait && pause_seconds < LAYER_FIRST_PAUSE_SECONDS)
         pause_seconds = LAYER_FIRST_PAUSE_SECONDS;
     paused_until = now() + pause_seconds;
@@ -182,7 +182,7 @@ bool open_channel(struct channel *channel) {
     bool open = false;
     take_lock(); // also blocks a fork, whose copy of the helper's end would hide its death
     if (!(channels && descriptors_are_short) && make_pair(SOCK_STREAM, pair)) {
-        descriptors_are_short = is_among_the_last(pair[0]); // the driver needs the rest
+        descriptors_are_short = is_among_the_last(pair[1]); // the driver needs the rest
         while (!open && ensure_helper()) {
             open = hand_over(pair[1]);
             if (!open && errno == EAGAIN) // the helper's queue is full, so skip the cache this time
@@ -194,18 +194,20 @@ bool open_channel(struct channel *channel) {
         if (!open)
             close(pair[0]);
         channels += open;
-        *channel = (struct channel){.socket = pair[0], .helper = helper};
+        *channel = (struct channel){.socket = own_socket(pair[0]), .helper = helper};
     }
     give_lock();
     return open;
 }
 
 void close_channel(struct channel *channel) {
-    shutdown(channel->socket, SHUT_RDWR); // a forked process may have a copy
-    close(channel->socket);
+    if (is_ours(channel->socket)) {
+        shutdown(channel->socket.number, SHUT_RDWR); // a forked process may have a copy
+        close(channel->socket.number);
+    }
     take_lock();
     channels -= channels > 0;
-    if (channel->timed_out && channel->helper == helper && control >= 0)
+    if (channel->timed_out && channel->helper == helper && control.inode)
         give_helper_up(true);
     else if (channel->has_answered)
         pause_seconds = 0;

@@ -12,6 +12,7 @@ void start_helper_only_for_builds(void);
 
 // Tells `progcache run` that builds went without the helper. `why` needs no escapes in JSON.
 void report_uncached(const char *why);
+void report_no_answer(void);
 
 // Each build has a channel of its own, so that threads and forked processes build side by side.
 bool open_channel(struct channel *channel);

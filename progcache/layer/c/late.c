@@ -35,13 +35,16 @@ __attribute__((constructor)) static void prepare(void) {
     pthread_atfork(take_lock, give_lock, begin_as_child);
 }
 
+static cl_uint references_of_others(struct held held) {
+    cl_uint references = 0;
+    NEXT(clGetProgramInfo, held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references, &references,
+         NULL);
+    return references - 1U - is_hit(held.result);
+}
+
 // A queued launch has a reference too, and PoCL may not have compiled its kernel yet.
 static bool is_released(struct held held) {
-    cl_uint references = 0;
-    return held.result->holds == 1 &&
-           !NEXT(clGetProgramInfo, held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references,
-                 &references, NULL) &&
-           references == 1U + is_hit(held.result);
+    return held.result->holds == 1 && !references_of_others(held);
 }
 
 static struct held take_out(unsigned place) {
@@ -86,8 +89,21 @@ static bool is_any(struct held held) {
     return held.result;
 }
 
+static bool have_launches_ended(void) {
+    bool have_ended = true;
+    take_lock();
+    for (unsigned place = 0; have_ended && place < count; place++) {
+        struct use use = use_of(all[place].code);
+        have_ended = !use.has_launches && references_of_others(all[place]) <= use.references;
+    }
+    give_lock();
+    return have_ended;
+}
+
+// A launch may be compiling its kernel. Any delay would let that compiler run into the teardown.
 static void *finish_all(void *unused) {
-    finish_each(is_any, NULL);
+    if (have_launches_ended())
+        finish_each(is_any, NULL);
     return unused;
 }
 

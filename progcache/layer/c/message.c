@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -119,6 +120,16 @@ double now(void) {
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
+struct socket own_socket(int number) {
+    struct stat found;
+    bool is_socket = number >= 0 && !fstat(number, &found) && S_ISSOCK(found.st_mode);
+    return (struct socket){number, is_socket ? found.st_ino : 0};
+}
+
+bool is_ours(struct socket socket) {
+    return socket.inode && own_socket(socket.number).inode == socket.inode;
+}
+
 static bool is_stopped(pid_t process) {
     char path[32];
     struct buffer status = {0};
@@ -134,10 +145,12 @@ static bool is_stopped(pid_t process) {
 // so that time in which this process was frozen too does not count against the helper.
 static bool transfer(struct channel *channel, char *data, size_t size, short direction) {
     double silence = 0, stopped = 0;
+    int socket = channel->socket.number;
     while (size) {
-        ssize_t moved = direction == POLLIN
-                            ? recv(channel->socket, data, size, MSG_DONTWAIT)
-                            : send(channel->socket, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (!is_ours(channel->socket))
+            return false;
+        ssize_t moved = direction == POLLIN ? recv(socket, data, size, MSG_DONTWAIT)
+                                            : send(socket, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (moved > 0) {
             data += moved;
             size -= (size_t)moved;
@@ -149,7 +162,7 @@ static bool transfer(struct channel *channel, char *data, size_t size, short dir
         if (channel->timed_out)
             return false;
         double start = now();
-        int ready = poll(&(struct pollfd){channel->socket, direction, 0}, 1, STEP_MILLISECONDS);
+        int ready = poll(&(struct pollfd){socket, direction, 0}, 1, STEP_MILLISECONDS);
         double step = now() - start;
         step = step < 2e-3 * STEP_MILLISECONDS ? step : 2e-3 * STEP_MILLISECONDS;
         silence += step;

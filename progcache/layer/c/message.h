@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { PROTOCOL = 0x70630005 }; // "pc", and the version
+enum { PROTOCOL = 0x70630006 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,
@@ -21,7 +21,8 @@ enum message_kind {
     MEMORY_MAP,
     FIND_SLOT,
     CALLERS,
-    PRINT
+    PRINT,
+    HAS_ROOM
 };
 
 // Bytes being written. `failed` stays set after any failure, so one check at the end is enough.
@@ -54,8 +55,17 @@ const char *take_text(struct reader *reader); // sent with its NUL; never NULL
 bool has_more(const struct reader *reader);
 bool is_finished(const struct reader *reader);
 
+// A socket of ours. The program may close it, and its number may then be another file's.
+struct socket {
+    int number;
+    ino_t inode; // the kernel gives no other socket this one for a long time
+};
+
+struct socket own_socket(int number);
+bool is_ours(struct socket socket);
+
 struct channel {
-    int socket;
+    struct socket socket;
     pid_t helper; // 0 if unknown
     bool timed_out, has_answered;
     double waited; // seconds spent on the current message, less any time this process was frozen

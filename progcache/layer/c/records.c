@@ -10,7 +10,7 @@ struct kernel {
     unsigned references;
 };
 
-// This lock is never held during a driver call, because the driver may run the user's callback.
+// This lock is never held during a driver call that may run the user's callback.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *programs, *kernels;
 
@@ -255,4 +255,31 @@ struct origin count_kernel(cl_kernel handle, int change) {
     }
     give_lock();
     return origin;
+}
+
+static struct use counted; // guarded by the lock; glibc 2.17's `twalk` passes no context
+
+static void count_use(const void *node, VISIT order, int depth) {
+    (void)depth;
+    const struct kernel *kernel = *(const struct kernel *const *)node;
+    // Every object begins with the address of its driver's table.
+    if ((order != postorder && order != leaf) ||
+        memcmp(kernel->handle, counted.code, sizeof(void *)) != 0)
+        return;
+    cl_uint references = 0;
+    NEXT(clGetKernelInfo, kernel->handle, CL_KERNEL_REFERENCE_COUNT, sizeof references, &references,
+         NULL);
+    counted.has_launches |= references > kernel->references;
+    struct origin origin = kernel->origin;
+    counted.references += code_of(origin.result, origin.program->handle) == counted.code;
+}
+
+struct use use_of(cl_program code) {
+    take_lock();
+    const struct program *program = look_up(&programs, code);
+    counted = (struct use){code, program ? program->references : 0, false};
+    twalk(kernels, count_use);
+    struct use use = counted;
+    give_lock();
+    return use;
 }

@@ -82,3 +82,13 @@ bool add_kernel(cl_kernel handle, struct origin origin);
 struct origin find_kernel(cl_kernel handle);
 struct origin count_kernel(cl_kernel handle, int change);
 void drop_origin(struct origin origin);
+
+// A launch has a reference to its kernel, and a kernel has one to its program. So PoCL shows a
+// launch that has not ended as a reference that the records do not explain.
+struct use {
+    cl_program code;
+    unsigned references; // that the user and the user's kernels have to this program
+    bool has_launches;   // of any kernel that the user holds on this driver
+};
+
+struct use use_of(cl_program code);

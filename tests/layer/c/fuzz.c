@@ -115,8 +115,8 @@ bool is_conversing(void) {
     return false;
 }
 
-void report_uncached(const char *why) {
-    sink = *why;
+void report_no_answer(void) {
+    sink = 0;
 }
 
 void note_changes(void) {
@@ -137,12 +137,12 @@ bool open_channel(struct channel *channel) {
     assert(write(pair[1], script.data, script.size) == (ssize_t)script.size);
     shutdown(pair[1], SHUT_WR);
     far_end = pair[1];
-    *channel = (struct channel){.socket = pair[0]};
+    *channel = (struct channel){.socket = own_socket(pair[0])};
     return true;
 }
 
 void close_channel(struct channel *channel) {
-    close(channel->socket);
+    close(channel->socket.number);
     close(far_end);
 }
 

@@ -139,18 +139,12 @@ static void exiting_within_a_build(void) {
 
 int main(int count, char **words) {
     static const struct situation all[] = {
-        SITUATION(keeping),
-        SITUATION(releasing),
-        SITUATION(others),
-        SITUATION(releasing_before_the_launch),
-        SITUATION(rebuilding),
-        SITUATION(saving),
-        SITUATION(linking),
-        SITUATION(saving_a_link),
-        SITUATION(setting),
-        SITUATION(vanishing),
-        SITUATION(pause_here),
-        SITUATION(exiting_within_a_build),
+        SITUATION(keeping),    SITUATION(releasing),
+        SITUATION(others),     SITUATION(releasing_before_the_launch),
+        SITUATION(rebuilding), SITUATION(saving),
+        SITUATION(linking),    SITUATION(saving_a_link),
+        SITUATION(setting),    SITUATION(vanishing),
+        SITUATION(pause_here), SITUATION(exiting_within_a_build),
     };
     return count < 2 ? 2 : run_situations(words + 1, all, COUNT(all));
 }

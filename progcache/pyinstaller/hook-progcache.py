@@ -7,7 +7,7 @@ from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy
 from progcache.store.migrate import scripts_folder
 
 # A frozen app starts no process of ours, so it needs neither the commands nor the layer.
-_NOT_IN_AN_APP = ("cli", "layer", "hook.boot", "hook.pyinstaller", "__main__")
+_NOT_IN_AN_APP = ("cli", "layer", "hook.boot", "pyinstaller", "__main__")
 
 hiddenimports = collect_submodules(
     "progcache", lambda name: not name.removeprefix("progcache.").startswith(_NOT_IN_AN_APP)

@@ -265,6 +265,7 @@ NVIDIA = Driver(
     refuses_at_build=True,
     source_name="<kernel>",
     variables_show_in="ptx",
+    has_own_index_error=True,
 )
 ROCM = Driver(
     "amd",

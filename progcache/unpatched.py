@@ -25,7 +25,7 @@ _COARSE_CLOCK = 5  # Linux's CLOCK_REALTIME_COARSE
 
 programs_os = os
 _copies: dict[str, ModuleType] = {}
-_remembered = dict(os.environ)
+_decoded: tuple[object, dict[str, str]] = (None, {})
 # pyfakefs may have given us its own `_io`, but a built-in function knows its true module.
 # `staticmethod` makes a callable that pyfakefs does not recognise.
 _open = staticmethod(_io.text_encoding.__self__.open)  # type: ignore[attr-defined]
@@ -85,10 +85,22 @@ if sys.platform == "linux":
     time.time = _true_time
 
 
+def current_variables() -> dict[str, str]:
+    """`dict(os.environ)`, which takes a tenth of a millisecond unless it is remembered."""
+    global _decoded
+    raw, last = vars(os.environ)["_data"].copy(), _decoded
+    if raw != last[0]:
+        last = _decoded = raw, dict(os.environ)
+    return last[1].copy()
+
+
+_remembered = current_variables()
+
+
 def programs_variables() -> dict[str, str]:
     """The variables as the program sees them. It may have put a dict in place of `os.environ`."""
     theirs = programs_os.environ
-    return dict(theirs if isinstance(theirs, dict) else os.environ)
+    return dict(theirs) if isinstance(theirs, dict) else current_variables()
 
 
 def remember_variables() -> None:
@@ -100,7 +112,7 @@ def remember_variables() -> None:
 
 def variables() -> dict[str, str]:
     """The variables, with the remembered value of any that a test has cleared for a while."""
-    return _remembered | dict(os.environ)
+    return _remembered | current_variables()
 
 
 def variable(name: str) -> str:

@@ -19,9 +19,11 @@ TREES = {
 MANUAL = (ROOT / "docs" / "architecture.md").read_text("utf-8")
 
 IMPORT_LATE = {
-    "the miss path, which the hit path may reach in no other way": "core/hit.py",
+    "the miss path, bundles, and what PoCL needs with its cache off": "core/hit.py",
     "the client of the shared store, if one is set": "core/miss.py",
     "the header scan": "key/__init__.py",
+    "what only a miss on PoCL, or a folder that others may enter, needs": "opencl/compiler.py "
+    "store/location.py",
     "the command or method that was called": "cli/__init__.py api/cache.py cli/wait.py",
     "what only a flag of `run` needs": "cli/run/__init__.py cli/run/supervise.py",
     "a script's imports, if there are two Pythons to choose from": "cli/run/python.py",

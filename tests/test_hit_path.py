@@ -22,16 +22,16 @@ OF_RUN = ALWAYS | ours("""
     cli cli.run cli.run.python cli.run.target layer layer.compiling layer.loaders
 """)
 OF_A_HIT = ALWAYS | ours("""
-    core core.build core.device core.driver_build core.faults core.hit core.log core.pocl
-    core.tally drivers system.confinement system.descriptors system.users
-    key key.identity key.options key.recall opencl opencl.queries remote remote.bundle
+    core core.build core.device core.driver_build core.faults core.hit core.log
+    core.tally drivers system.confinement system.descriptors
+    key key.identity key.options key.recall opencl opencl.queries
     store store.connection store.journal store.location store.read system.forks system.report
     system.signals
     values.answers values.entry values.reasons values.request values.verdict
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
     api api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
-    opencl.internals opencl.launches opencl.patches opencl.pocl opencl.programs opencl.watch
+    opencl.internals opencl.patches opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.log

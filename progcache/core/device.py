@@ -134,6 +134,7 @@ class Steering:
         was_loaded = os.fsencode(loaded.library) in at_start.memory_map
         self._judged = set(at_start.earlier if was_loaded else ())
         self._unsettled = self._first_that_counts(self._judged)
+        self._usual = at_start.variables  # the latest variables that moved no folder of headers
         # A driver chooses such folders as it starts, or else anew for each build.
         early = self._judged | at_start.changed_before_start_of(platform)
         if self._moves_headers(at_start.variables | dict.fromkeys(early, "\0")):
@@ -163,7 +164,9 @@ class Steering:
             if first := self._first_that_counts(changed):
                 self._unsettled = first
             self._judged |= changed
-        is_moved = self._at_start.changed and self._moves_headers(now)
+        if now != self._usual and not self._moves_headers(now):
+            self._usual = now
+        is_moved = now != self._usual
         if self._unsettled or is_moved:
             cause = f"{self._unsettled or _OF_FOLDERS} changed after the driver may have read it"
             raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)

@@ -11,18 +11,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic
 
 from progcache import limits
-from progcache.core import pocl
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.device import Device
 from progcache.core.faults import Faults, Guard
 from progcache.core.tally import Tally
 from progcache.key import Key, may_read_files, recall, with_todays_paths
-from progcache.remote.bundle import Bundle
 from progcache.settings import Settings
 from progcache.store import location
 from progcache.store.journal import ScanLists, scan_lists_of
 from progcache.store.read import BUILD, Reader
 from progcache.system.files import descriptors_are_short
+from progcache.system.signals import hold_ctrl_c
 from progcache.unpatched import os, thread, time
 from progcache.values import reasons
 from progcache.values.entry import Entry
@@ -32,6 +31,7 @@ from progcache.values.verdict import HIT, PLACES, Fault, Place, Verdict
 if TYPE_CHECKING:
     from progcache.core.miss import Misses
     from progcache.core.ready import Ready
+    from progcache.remote.bundle import Bundle
 
 Fetch = tuple[Place, Callable[[str], Entry | None]]  # looks up a key in one store or bundle
 
@@ -53,9 +53,13 @@ class Flow:
         """`owner` is the process id of the program that builds, if that is not this process."""
         self.settings, self.faults, self.owner = settings, faults, owner
         self.reader = Reader(location.store_directory(settings.directory), settings, _diagnose)
-        self.bundles = [Bundle(path, settings.trusted_keys) for path in settings.bundles]
+        self.bundles: list[Bundle] = []
+        if settings.bundles:
+            from progcache.remote import bundle
+
+            self.bundles = [bundle.Bundle(path, settings.trusted_keys) for path in settings.bundles]
         self.local: list[Fetch] = [("local", self.reader.fetch)]
-        self.local += [("bundle", bundle.fetch) for bundle in self.bundles]
+        self.local += [("bundle", each.fetch) for each in self.bundles]
         self.scans = scan_lists_of(self.reader)
         self.tally = Tally(self.reader, faults)
         self.ready: Ready | None = None
@@ -66,6 +70,7 @@ class Flow:
 
     @property
     def misses(self) -> Misses:
+        hold_ctrl_c()
         if self._misses is None:
             made = miss_path()(self.settings, self.faults, self.reader, self.bundles, self.owner)
             self._misses = self._misses or made  # another thread may have been quicker
@@ -308,6 +313,8 @@ def load_binaries(
 ) -> P | None:
     """Returns None if the driver refuses the binaries, or a kernel is missing."""
     if build.devices[0].steering.may_delete_loaded_code:
+        from progcache.core import pocl
+
         binaries = list(map(pocl.in_a_folder_of_its_own, binaries))
     program = compiler.load(binaries, build.options) if all(binaries) else None
     if program is None or not entries[0].kernels:

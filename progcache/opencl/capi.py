@@ -14,7 +14,7 @@ import pyopencl as cl
 from progcache.core.driver_build import Loaded
 from progcache.opencl import internals
 from progcache.system import environment
-from progcache.unpatched import os
+from progcache.unpatched import current_variables, os
 from progcache.values.answers import (
     ARGUMENT_INFO,
     BUILD_INFO,
@@ -37,7 +37,7 @@ _FUNCTIONS = {
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
 _STAND_ASIDE = 0x70630000  # our own query, which makes the layer ignore the calling thread
-_LAYER_PATHS = environment.listed_in(dict(os.environ), environment.LAYERS_VARIABLE, ours=True)
+_LAYER_PATHS = environment.listed_in(current_variables(), environment.LAYERS_VARIABLE, ours=True)
 
 
 @cache

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
 from progcache.core.build import Build, Equivalents, Finish, Held
 from progcache.key import Key
-from progcache.opencl import capi, internals, launches, pocl
+from progcache.opencl import capi, internals
 from progcache.opencl.callers import Caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.devices import described, under_another_layer
@@ -19,6 +20,9 @@ from progcache.system import confinement
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
 from progcache.values.text import printable
+
+if TYPE_CHECKING:
+    from progcache.opencl.pocl import Slot
 from progcache.values.verdict import Verdict
 
 CompileError = cl.Error
@@ -160,7 +164,9 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def has_room(self, size: int) -> bool:
         return confinement.has_room(size)
 
-    def _slot(self) -> pocl.Slot | None:
+    def _slot(self) -> Slot | None:
+        from progcache.opencl import pocl
+
         device = self.devices[0].int_ptr
         return pocl.slot_of(device, capi.loaded_driver(device).library)
 
@@ -195,6 +201,8 @@ class HeldProgram:
 
     @staticmethod
     def are_at_rest(held: Sequence[Held]) -> bool:
+        from progcache.opencl import launches
+
         kept = (each._kept for each in held if isinstance(each, HeldProgram))
         return launches.have_ended({program.int_ptr for each in kept for program, _ in each})
 

@@ -14,7 +14,7 @@ from progcache.errors import BadType
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
 from progcache.system import environment
-from progcache.unpatched import os
+from progcache.unpatched import current_variables, os
 from progcache.values import reasons
 from progcache.values.verdict import Verdict
 
@@ -38,7 +38,7 @@ def _described(device: cl.Device, name: str) -> Device:
 @cache  # a loader reads its layers once, before there is a device to build for
 def under_another_layer() -> Verdict | None:
     """A layer lies between pyopencl and the driver, so no key made here has what it changes."""
-    at_start, now = environment.at_start.variables, dict(os.environ)
+    at_start, now = environment.at_start.variables, current_variables()
     layers = environment.other_layers(at_start) or environment.other_layers(now)
     if not layers:
         return None

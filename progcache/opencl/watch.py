@@ -16,7 +16,7 @@ from typing import Any
 from progcache import settings
 from progcache.system import environment
 from progcache.system.signals import as_guest, is_from_another_thread
-from progcache.unpatched import os, programs_os
+from progcache.unpatched import current_variables, os, programs_os
 
 # Drivers were seen to read variables and files that change their output during these calls. They
 # also read them for a new Context, but pyopencl's constructors cannot be replaced. So a value
@@ -96,7 +96,7 @@ def _note_changes_or_assume_them() -> None:
 def _variables() -> dict[str, str]:
     """The environment that a driver sees. `os.environ` misses what C code and `os.putenv` set."""
     if sys.platform != "linux":
-        return dict(os.environ)
+        return current_variables()
     return _decoded(b"\0".join(takewhile(bool, _environ()) if _environ() else ()))
 
 

@@ -11,7 +11,7 @@ from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike, absolute
 from progcache.settings.table import BY_FIELD, TABLE, Setting, Settings
-from progcache.unpatched import os, programs_variables, remember_variables
+from progcache.unpatched import current_variables, os, programs_variables, remember_variables
 
 __all__ = ["TABLE", "Settings"]
 
@@ -178,7 +178,7 @@ def new_warnings(chosen: Settings | None = None) -> list[str]:
     warned = os.getenv(_WARNED, "").split("=")
     of_files = chosen.warnings if chosen else ()
     new = {mark: text for text in of_files if (mark := _mark_of(text)) not in warned}
-    for name in os.environ:
+    for name in current_variables():
         is_ours = name[:9].upper() == "PROGCACHE" and not name.startswith("PROGCACHE_TEST_")
         if is_ours and name not in known and name not in warned:
             from difflib import get_close_matches

@@ -7,7 +7,6 @@ import stat
 import sys
 from contextlib import suppress
 
-from progcache.system import users
 from progcache.system.files import is_sudo_users, mounts, user_caches
 from progcache.unpatched import copy_of, open, os, variable
 from progcache.values import reasons
@@ -83,11 +82,12 @@ def is_on_network(path: str, mounts: bytes) -> bool:
 
 def is_trusted(directory: str, *paths: str) -> bool:
     """Whether we can rule out that another user wrote these files in the directory."""
-    if not hasattr(os, "geteuid"):
-        return not any(map(users.may_be_written_by_others, filter(os.path.exists, paths)))
-    owners, folder = {0, os.geteuid()}, os.stat(directory)
-    is_closed = folder.st_uid in owners and not folder.st_mode & (stat.S_IXGRP | stat.S_IXOTH)
-    for path in () if is_closed else paths:
+    owners, folder = {0, os.geteuid() if hasattr(os, "geteuid") else 0}, os.stat(directory)
+    if folder.st_uid in owners and not folder.st_mode & (stat.S_IXGRP | stat.S_IXOTH):
+        return True  # nobody else may enter it. On Windows, no folder looks so
+    from progcache.system import users
+
+    for path in paths:
         with suppress(FileNotFoundError):
             link, status = os.lstat(path), os.stat(path)
             if not {link.st_uid, status.st_uid} <= owners or users.may_be_written_by_others(path):

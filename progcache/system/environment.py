@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 from progcache.system.files import content_of
-from progcache.unpatched import copy_of, os
+from progcache.unpatched import copy_of, current_variables, os
 
 # Drivers look for these in the working directory. layer/c/steering.c has the same list.
 SETTINGS_FILES = ("cl.cfg", "igdrcl.config", "neo.config")
@@ -72,7 +72,7 @@ def of_this_process(name: str) -> bytes:
 
 
 def take_snapshot() -> None:
-    at_start.variables, at_start.settings = dict(os.environ), settings_in("")
+    at_start.variables, at_start.settings = current_variables(), settings_in("")
     try:
         _compare_with_the_processes_start()
     except OSError:  # out of descriptors or memory, so assume that everything has changed

@@ -12,6 +12,7 @@ from types import ModuleType
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _PACKAGE = sys.modules.get("progcache")
+_TEST_TOOLS = ("pyfakefs", "pytest", "unittest.mock", "mock")
 _module_count = 0
 
 
@@ -38,7 +39,8 @@ def restore_our_modules() -> None:
     """
     global _module_count
     is_ours = sys.modules.get("progcache", _PACKAGE) is _PACKAGE
-    if _PACKAGE and is_ours and len(sys.modules) != _module_count:
+    is_a_test = any(map(sys.modules.get, _TEST_TOOLS))  # else a hit need not pay for the search
+    if _PACKAGE and is_ours and is_a_test and len(sys.modules) != _module_count:
         modules = [_PACKAGE]
         for module in modules:
             sys.modules.setdefault(module.__name__, module)

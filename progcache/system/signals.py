@@ -4,6 +4,8 @@ Python raises it wherever the main thread happens to be. In our code an `except`
 fault of the cache, or it would cut a write short. So during a call into progcache each handler
 still runs at once, but its exception is held until we wait or return. A plain build holds it
 too, because Python runs no handler while the driver compiles.
+
+No `except` of ours takes Ctrl-C's usual KeyboardInterrupt. So it is held only by code that writes.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from progcache.errors import Error
 from progcache.system.imports import restore_our_modules
-from progcache.unpatched import time
+from progcache.unpatched import thread, time
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -34,21 +36,23 @@ class _Interrupted(BaseException):
 
 
 class _Visit:
-    """One call of the main thread into progcache."""
+    """One call of a thread into progcache."""
 
     def __init__(self, frame: FrameType) -> None:
         self.frame: FrameType | None = frame
         self.held: BaseException | None = None
         self._relays: list[tuple[int, Handler, Handler]] = []
+        self._is_on_main_thread = True  # as far as we know
 
-    def begin(self) -> bool:
-        """Puts a relay before each handler. Returns False on any thread but the main one."""
+    def begin(self) -> None:
         for number, handler in zip(_NUMBERS, map(_signal.getsignal, _NUMBERS), strict=True):
-            if callable(handler):
-                self._relays.append((number, handler, relay := partial(self._relay, handler)))
-                if not _replace_handler(number, relay):
-                    return False
-        return True
+            if callable(handler) and handler is not _signal.default_int_handler:
+                self.put_relay_before(number, handler)
+
+    def put_relay_before(self, number: int, handler: Handler) -> None:
+        if self._is_on_main_thread:
+            self._relays.append((number, handler, relay := partial(self._relay, handler)))
+            self._is_on_main_thread = _replace_handler(number, relay)
 
     def end(self) -> None:
         self.frame = None  # from now on, the relays only pass each signal on
@@ -76,7 +80,12 @@ class _Visit:
                 raise _Interrupted from None
 
 
-_latest: _Visit | None = None
+_of_thread: Any = thread._local()
+
+
+def _current_visit() -> _Visit | None:
+    visit: _Visit | None = getattr(_of_thread, "visit", None)
+    return visit if visit and visit.is_under_way else None
 
 
 def as_guest(function: Callable[A, T]) -> Callable[A, T]:
@@ -84,13 +93,11 @@ def as_guest(function: Callable[A, T]) -> Callable[A, T]:
 
     @wraps(function)
     def visiting(*arguments: A.args, **named: A.kwargs) -> T:
-        global _latest
-        if _latest and _latest.is_under_way:
+        if _current_visit():
             return function(*arguments, **named)
-        visit = _Visit(sys._getframe())
+        visit = _of_thread.visit = _Visit(sys._getframe())
         try:
-            if visit.begin():
-                _latest = visit
+            visit.begin()
             restore_our_modules()
             return function(*arguments, **named)
         finally:
@@ -99,6 +106,13 @@ def as_guest(function: Callable[A, T]) -> Callable[A, T]:
                 _raise_held(visit)
 
     return visiting
+
+
+def hold_ctrl_c() -> None:
+    """Call this before writing. A hit may end at any point, and need not pay for a relay."""
+    handler = _signal.getsignal(_signal.SIGINT)
+    if handler is _signal.default_int_handler and (visit := _current_visit()):
+        visit.put_relay_before(_signal.SIGINT, handler)
 
 
 def _raise_held(visit: _Visit) -> None:
@@ -111,7 +125,7 @@ def _raise_held(visit: _Visit) -> None:
 
 def interruptibly(call: Callable[..., T], *arguments: object) -> T:
     """Makes a call that may take long, and that the program's exception may end at any point."""
-    if _latest and _latest.held and _latest.is_under_way:
+    if (visit := _current_visit()) and visit.held:
         raise _Interrupted
     return call(*arguments)
 

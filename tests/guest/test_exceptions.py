@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import progcache
-from tests.inside import before_each_compile, build, flush, hooked, kernel_of, seen
+from tests.inside import before_each_compile, build, flush, hooked, kernel_of, seen, status
 
 OURS = os.path.dirname(progcache.__file__)
 KINDS = ["Exception", "TimeoutError", "ValueError", "KeyboardInterrupt", "SystemExit"]
@@ -27,16 +27,17 @@ def raise_on_signal(kind):
     return limit
 
 
-def with_signal_at(step, action):
-    """Sends the signal as the action makes that call in our code. Returns the count of calls."""
+def with_signal_at(step, action, number=signal.SIGUSR1):
+    """Sends the signal at that step of our code, where Python runs handlers. Returns the count."""
     calls = 0
 
     def count(frame, event, _):
         nonlocal calls
-        if event in ("call", "c_call") and frame.f_code.co_filename.startswith(OURS):
+        is_a_call = event == "call" and frame.f_lasti < 3  # and not the closing of a generator
+        if (is_a_call or event == "c_return") and frame.f_code.co_filename.startswith(OURS):
             calls += 1
             if calls == step:
-                signal.raise_signal(signal.SIGUSR1)
+                signal.raise_signal(number)
 
     sys.setprofile(count)
     try:
@@ -69,6 +70,31 @@ def test_a_handlers_exception_at_any_point_of_a_miss_or_a_hit(machine, door, kin
     assert machine.call(app) == ([], [(number, "hit") for number in range(12)], True)
     assert not machine.warnings and machine.stats("bypasses") == (0,)
     assert machine.json("verify")["damaged"] == []
+
+
+@pytest.mark.parametrize("door", [build, hooked])
+def test_ctrl_c_at_any_point_of_a_hit_that_opens_the_store_or_of_a_miss(machine, door):
+    def app():
+        def action(number):
+            progcache.default_cache().close()
+            return lambda: door(kernel_of(number))
+
+        def is_raised(step, number):
+            try:
+                calls = with_signal_at(step, action(number), signal.SIGINT)
+            except KeyboardInterrupt:
+                return status(door(kernel_of(number))).split()[0] in ("hit", "miss")
+            return calls < step
+
+        door(kernel_of(1))
+        of_a_hit, of_a_miss = (with_signal_at(0, action(number)) for number in (1, 2))
+        steps = [(step, 1) for step in range(1, of_a_hit)]
+        steps += [(step, 2 + step) for step in range(1, of_a_miss, of_a_miss // 30)]
+        lost = [each for each in steps if not is_raised(*each)]
+        return lost, len(steps) > 100, signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+    assert machine.call(app) == ([], True, True)
+    assert not machine.warnings and machine.json("verify")["damaged"] == []
 
 
 @pytest.mark.core

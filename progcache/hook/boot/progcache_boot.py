@@ -80,13 +80,14 @@ def _install() -> None:
     from progcache import settings
     from progcache.system import report
     from progcache.system.environment import is_layer_on, other_layers
+    from progcache.unpatched import current_variables
 
     chosen = settings.load_valid(trusted_keys=())
     if chosen.disabled:
         report.step_aside(chosen.why_disabled)
         return
     # Another layer lies beneath the hook, and may change a build. Ours lies beneath that one.
-    variables = dict(os.environ)
+    variables = current_variables()
     if is_layer_on(variables) and other_layers(variables):
         leave_to_the_layer()
         return

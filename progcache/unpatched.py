@@ -98,16 +98,20 @@ _remembered = current_variables()
 
 
 def programs_variables() -> dict[str, str]:
-    """The variables as the program sees them. It may have put a dict in place of `os.environ`."""
+    """The variables as the program sees them. It may have put a dict in place of `os.environ`.
+
+    If even PATH is gone, a test has cleared them all, and did not mean to change our settings.
+    """
     theirs = programs_os.environ
-    return dict(theirs) if isinstance(theirs, dict) else current_variables()
+    now = dict(theirs) if isinstance(theirs, dict) else current_variables()
+    return _remembered | now if "PATH" in _remembered and "PATH" not in now else now
 
 
-def remember_variables() -> None:
+def remember_variables(**more: str) -> None:
     """Notes the variables with which a cache is set up. Those from `run` are never forgotten."""
     global _remembered
     from_run = {name: text for name, text in _remembered.items() if name.startswith("_PROGCACHE_")}
-    _remembered = from_run | programs_variables()
+    _remembered = from_run | programs_variables() | more
 
 
 def variables() -> dict[str, str]:

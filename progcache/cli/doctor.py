@@ -31,7 +31,7 @@ from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
 from progcache.system import scratch
 from progcache.system.environment import is_layer_on
-from progcache.system.files import append_line
+from progcache.system.files import UNDER_SUDO, append_line
 from progcache.system.processes import python_command, unhooked
 from progcache.values import reasons
 from progcache.values.entry import NOBODY_IS_TRUSTED
@@ -218,7 +218,8 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
     store = local_store()
     if store.readonly:
         advice = "Hits are served, but nothing new is kept."
-        yield Check("store", "note", f"{store.directory} is read-only", advice)
+        why = f": {UNDER_SUDO}" * store.reader.is_sudo_users
+        yield Check("store", "note", f"{store.directory} is read-only{why}", advice)
     else:
         Upkeep(store).try_writing()
     verified, found = Upkeep(store).verify(repair=False), Upkeep(store).stats()

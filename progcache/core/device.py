@@ -16,7 +16,6 @@ from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable
 
 _CPU, _GPU = 2, 4
-_OF_FOLDERS = "a variable that sets where the driver looks for headers"
 
 
 class DeviceAnswers(NamedTuple):
@@ -137,8 +136,7 @@ class Steering:
         self._usual = at_start.variables  # the latest variables that moved no folder of headers
         # A driver chooses such folders as it starts, or else anew for each build.
         early = self._judged | at_start.changed_before_start_of(platform)
-        if self._moves_headers(at_start.variables | dict.fromkeys(early, "\0")):
-            self._unsettled = self._unsettled or _OF_FOLDERS
+        self._unsettled = self._unsettled or self._first_that_moves_headers(early)
 
     @property
     def loader_variables(self) -> dict[str, str]:
@@ -164,11 +162,11 @@ class Steering:
             if first := self._first_that_counts(changed):
                 self._unsettled = first
             self._judged |= changed
-        if now != self._usual and not self._moves_headers(now):
+        if now != self._usual and self._driver.include_dirs(now) == self.include_dirs:
             self._usual = now
-        is_moved = now != self._usual
-        if self._unsettled or is_moved:
-            cause = f"{self._unsettled or _OF_FOLDERS} changed after the driver may have read it"
+        if self._unsettled or now != self._usual:
+            name = self._unsettled or self._first_that_moves_headers(self._at_start.changed)
+            cause = f"{name or 'a variable'} changed after the driver may have read it"
             raise Uncacheable(reasons.VARIABLE_UNSETTLED, cause)
         opaque = self._opaque
         for path in self._driver.opaque_files:
@@ -190,8 +188,12 @@ class Steering:
             return min(names)
         return ""
 
-    def _moves_headers(self, variables: dict[str, str]) -> bool:
-        return self._driver.include_dirs(variables) != self.include_dirs
+    def _first_that_moves_headers(self, changed: set[str]) -> str:
+        for name in sorted(changed):
+            other = self._at_start.variables | {name: "\0"}
+            if self._driver.include_dirs(other) != self.include_dirs:
+                return name
+        return ""
 
     def _settings_files(self, loaded: Loaded) -> dict[str, bytes]:
         """The settings files by ingredient name. The driver's own counts only if it was edited."""

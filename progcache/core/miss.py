@@ -24,8 +24,9 @@ from progcache.store import history, repair
 from progcache.store.queue import Tasks
 from progcache.store.read import Reader
 from progcache.store.write import Store
-from progcache.system.files import descriptors_are_short
+from progcache.system.files import UNDER_SUDO, descriptors_are_short, is_sudo_users
 from progcache.system.locks import Lock
+from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.request import BuildRequest, Site
@@ -60,6 +61,9 @@ class Misses:
         self.launcher = Launcher(self.store)
         self.late = Late(self.store, self.launcher, faults)
         self.shared: Client | None = None
+        for folder in (self.store.directory, settings.remote or ""):
+            if os.path.isabs(folder) and is_sudo_users(folder):
+                faults.warn_once(folder, f"{folder} is only read: {UNDER_SUDO}")
         if settings.remote:  # the client's libraries take as long to import as all the rest
             from progcache.remote import client
 

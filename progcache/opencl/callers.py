@@ -4,7 +4,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from progcache.unpatched import os
+from progcache.unpatched import programs_variables
 from progcache.values.request import ANY_CALLER, TEST_VARIABLE, Site
 
 # These build on behalf of their callers.
@@ -20,7 +20,7 @@ def caller() -> Caller:
     frame: FrameType | None = sys._getframe(1)
     while frame and _package_of(frame) in _GO_BETWEENS:
         frame = frame.f_back
-    test = os.environ.get(TEST_VARIABLE, "")
+    test = programs_variables().get(TEST_VARIABLE, "")
     if frame is None:
         return Caller(ANY_CALLER, Site.at("", test))
     # Under `python -m`, only `__package__` has the package's name.

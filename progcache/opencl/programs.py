@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
-from weakref import WeakValueDictionary
+from functools import cached_property, partial
+from weakref import ref
 
 import pyopencl as cl
 
@@ -93,7 +93,7 @@ class Built:
             return self.raw
 
 
-_by_handle: WeakValueDictionary[int, Built] = WeakValueDictionary()
+_by_handle: dict[int, ref[Built]] = {}
 
 
 class _Text(str):
@@ -139,7 +139,8 @@ def deliver(built: Built, program: cl.Program | None, error: cl.Error | None) ->
     _replace_raw(
         program, built.raw, bool(built.entries), built.result.seconds if built.result else 0
     )
-    _by_handle[built.raw.int_ptr] = built
+    # The callback runs no Python code, where a signal handler's exception would be lost.
+    _by_handle[built.raw.int_ptr] = ref(built, partial(_by_handle.pop, built.raw.int_ptr))
     hold(program, built)
     # pyopencl omits the log from a compile's error. `Cache.compile` needs it there, because its
     # caller gets no program to ask.
@@ -207,7 +208,8 @@ def built_of(program: cl.Program) -> Built | None:
 
 
 def by_handle(raw: Raw | None) -> Built | None:
-    return None if raw is None else _by_handle.get(raw.int_ptr)
+    found = None if raw is None else _by_handle.get(raw.int_ptr)
+    return found() if found else None
 
 
 def constants_of(raw: Raw) -> dict[int, bytes]:

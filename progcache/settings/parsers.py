@@ -52,11 +52,14 @@ def with_variables(path: str, what: str) -> str:
 
     def value(found: re.Match[str]) -> str:
         name = found[1] or found[2]
+        if found[0] == "${":
+            raise BadValue(f"{what} has a ${{ that is no variable; write ${{NAME}}, or $$ for a $")
         if name and not variable(name):
-            raise BadValue(f"{what} uses the variable {name}, which is not set; write $$ for a $")
+            cause = f"{what} uses the variable {name}, which is not set or is empty"
+            raise BadValue(f"{cause}; write $$ for a $")
         return variable(name) if name else "$"
 
-    return re.sub(r"(?a)\$(?:\$|([^\W\d]\w*)|\{(\w+)\})", value, path)
+    return re.sub(r"(?a)\$(?:\$|([^\W\d]\w*)|\{(\w+)\}|\{)", value, path)
 
 
 def parse_size(value: object, what: str) -> int:

@@ -101,8 +101,9 @@ def check_ownership(database: str) -> None:
     if not is_trusted(os.path.dirname(real), real, real + "-wal", real + "-shm"):
         raise Fault(
             reasons.STORE_UNTRUSTED,
-            f"another user owns or may write {database}; set PROGCACHE_DIR to a directory of "
-            "your own, and share entries through a folder in PROGCACHE_REMOTE",
+            f"another user owns or may write {database}; if it is yours, run `chmod -R go-w` on "
+            "its folder; if not, set PROGCACHE_DIR to a directory of your own, and share entries "
+            "through a folder in PROGCACHE_REMOTE",
         )
 
 

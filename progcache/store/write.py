@@ -15,6 +15,7 @@ from progcache.store.files import ALL_FILES, MARKER, mark
 from progcache.store.journal import scan_lists_of
 from progcache.store.read import BUILD, DATABASE, FORMAT, Reader, is_sqlite_recent, size_on_disk
 from progcache.system import locks
+from progcache.system.files import UNDER_SUDO
 from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.record import Record
@@ -156,7 +157,7 @@ class Writer(Reader):
             if self.settings.readonly:
                 why = f"{self.settings.named('readonly')} is set"
             elif self.is_sudo_users:
-                why = "under sudo, root writes nothing into the user's folders"
+                why = UNDER_SUDO
             raise Fault(reasons.READ_ONLY, f"the store in {self.directory} is read-only: {why}")
         if not is_sqlite_recent():
             raise Fault(

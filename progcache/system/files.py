@@ -173,6 +173,9 @@ def user_caches(chosen: str | None) -> str:
     return os.path.expanduser("~root/.cache") if is_sudo_users(folder) else folder
 
 
+UNDER_SUDO = "under sudo, root writes nothing into the user's folders"
+
+
 def is_sudo_users(path: str) -> bool:
     """Whether we are root by sudo, and the path is in a folder of the user who ran that.
 

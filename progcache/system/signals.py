@@ -55,13 +55,15 @@ class _Visit:
             self._is_on_main_thread = _replace_handler(number, relay)
 
     def end(self) -> None:
-        self.frame = None  # from now on, the relays only pass each signal on
-        if self._relays:
-            number, handler, relay = self._relays.pop()
-            try:
+        try:
+            while self._relays:
+                number, handler, relay = self._relays[-1]
                 if _signal.getsignal(number) is relay:  # else a handler has chosen another
                     _replace_handler(number, handler)
-            finally:
+                self._relays.pop()
+        finally:
+            self.frame = None
+            if self._relays:  # a handler that is back in its place has raised
                 self.end()
 
     @property

@@ -77,6 +77,14 @@ class Task(Future[T], Generic[T]):
         return self.ended.wait() and not self.exception()
 
 
+def _keep_gevent_going(task: Task[Any]) -> None:
+    """gevent knows nothing of our threads. It would take a wait for this task for a deadlock."""
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+        alarm = sys.modules["gevent"].get_hub().loop.async_()
+        alarm.start(alarm.close)
+        task.add_done_callback(lambda _: alarm.send())
+
+
 class Pool(ForkAware):
     """Runs tasks in order on up to `size` threads. A thread ends when no task is left."""
 
@@ -108,6 +116,8 @@ class Pool(ForkAware):
             for work, task in new:
                 self._unfinished.add(task)
                 task.add_done_callback(self._forget)
+                if self in _awaited:  # the user waits for these tasks
+                    _keep_gevent_going(task)
                 task.cancel() if self.stopping.is_set() else self._queue.append((work, task))
             for _ in range(min(len(self._queue), self._size - len(self._threads))):
                 start_thread(self._work, ended := Event())

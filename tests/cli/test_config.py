@@ -104,6 +104,7 @@ MISTAKES = {
     'LOG = "off"': "set in line 2 too",
     'config = "other.toml"': "cannot name another",
     'dir = "/scratch/$NO_SUCH_NAME/cache"': "NO_SUCH_NAME, which is not set",
+    'dir = "${HOME:-/tmp}/cache"': "write ${NAME}",
     "enabled = false": "the nearest is disable",
     'trusted_key = "ci.pub"': "the nearest is trusted_keys",
     'trusted_keys = "absent.pub"': "cannot read",

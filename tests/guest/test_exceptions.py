@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -115,6 +116,38 @@ def test_a_timer_that_ends_a_loop_of_builds(major):
 
     assert major.call(app) == (20, (1, "hit"))
     assert not major.warnings
+
+
+@pytest.mark.parametrize("door", [build, hooked])
+def test_no_python_code_runs_as_a_program_is_released(machine, door):
+    """An exception that a handler raised there could only be printed."""
+
+    def app():
+        called = []
+        for _ in ("miss", "hit"):
+            program = door(kernel_of(1))
+            sys.setprofile(lambda frame, event, _: called.append((event, frame.f_code.co_name)))
+            del program
+            sys.setprofile(None)
+        return [name for event, name in called if event == "call"]
+
+    assert machine.call(app) == []
+
+
+def test_every_handler_is_put_back_wherever_the_signal_comes(machine):
+    def app():
+        limit = raise_on_signal("Exception")
+        signal.signal(signal.SIGUSR2, handler := signal.getsignal(signal.SIGUSR1))
+        hooked(kernel_of(1))
+        left = []
+        for step in range(1, with_signal_at(0, lambda: hooked(kernel_of(1)))):
+            with suppress(limit):
+                with_signal_at(step, lambda: hooked(kernel_of(1)))
+            if {signal.getsignal(signal.SIGUSR1), signal.getsignal(signal.SIGUSR2)} != {handler}:
+                left.append(step)
+        return left[:1], step > 100
+
+    assert machine.call(app) == ([], True)
 
 
 def test_a_wait_for_another_compile_ends_at_once(machine):

@@ -83,7 +83,9 @@ def test_under_sudo_nothing_is_written_to_a_store_in_the_users_home(in_a_home):
     machine, home = in_a_home, in_a_home.home / "user"
     machine.env |= {"SUDO_UID": USER, "POCL_CACHE_DIR": machine.home / "pocl"}
     machine.env |= {"PROGCACHE_DIR": home / "store", "PROGCACHE_REMOTE": home}
-    machine.cli("run", "--wait", "app.py", prefix=machine.prefix)
+    said = machine.cli("run", "--wait", "app.py", prefix=machine.prefix).stderr
+    assert said.count("is only read: under sudo") == 2
+    assert "under sudo" in machine.cli("doctor", prefix=machine.prefix, status=None).stdout
     machine.cli("wait", env={"PROGCACHE_DIR": None}, prefix=machine.prefix, status=None)
     machine.cli("run", "--wait", "app.py", env={"PROGCACHE_DIR": None}, prefix=machine.prefix)
     assert not owned_by_root(home)

@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 
+import progcache
 from tests.cli.test_suites import run_pytest, with_suite
 from tests.inside import (
     INCLUDING,
@@ -67,6 +68,20 @@ def test_gevent(pocl, door, place, is_patched_first):
     run = (lambda app: under_gevent(pocl, app)) if is_patched_first else pocl.call
     assert run(app) == ([0, 1, 2] * 2, [HIT] * 3)
     assert not pocl.warnings
+
+
+def test_gevent_waits_for_the_background(machine):
+    def app():
+        from concurrent.futures import wait
+
+        cache = progcache.Cache()
+        sources = [progcache.ProgramSource("m", str(n), kernel_of(n)) for n in (1, 2)]
+        first = cache.submit(context(), sources[0]).result()
+        (second,), _ = wait([cache.submit(context(), sources[1])])
+        loaded = cache.warm(context(), "*").result().loaded
+        return value(first), value(second.result()), sorted(loaded)
+
+    assert under_gevent(machine, app) == (1, 2, ["m/1", "m/2"])
 
 
 @pytest.mark.parametrize("kind", ["http", "postgresql"])
@@ -189,17 +204,18 @@ def test():
     with_suite(machine).write("test_it.py", test)
     output = run_pytest(machine, "--progcache-require-hits", status=1)
     assert "1 passed" in output and "0 hits, 1 compile" in output
+    assert "test_it.py::test compiled 1 program" in output
 
 
 def test_a_cache_keeps_its_folder_while_the_variables_are_gone(machine, door):
     def app():
-        door(kernel_of(1))
+        context()
         with mock.patch.dict(os.environ, {"HOME": os.getcwd()}, clear=True):
             inside = door(kernel_of(2))
         return value(inside), seen(door(kernel_of(1)))[0]
 
     assert machine.call(app) == (2, 1)
-    assert sum(machine.stats("hits", "misses", "bypasses")) == 3
+    assert sum(machine.stats("hits", "misses", "bypasses")) == 2
     assert not list(machine.work.rglob("store.sqlite"))
 
 

@@ -21,6 +21,7 @@ from progcache.core.late import held_programs
 from progcache.errors import Error
 from progcache.settings.parsers import with_variables
 from progcache.unpatched import remember_variables
+from progcache.values.request import TEST_VARIABLE
 from progcache.values.text import counted, printable
 
 
@@ -70,6 +71,9 @@ class _Run:
         remember_variables()  # a test may clear them
         config.add_cleanup(self._report.remove)
         config.add_cleanup(self._reporting.undo)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        remember_variables(**{TEST_VARIABLE: f"{nodeid} (call)"})
 
     @pytest.hookimpl(trylast=True)  # after the last fixtures have ended, and xdist's workers
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

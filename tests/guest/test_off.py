@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,6 +28,7 @@ print(ours, cl.Program.build.__code__.co_filename, hasattr(context, "cache_dir")
 
 def traced(machine, *command, **variables):
     """What the command printed, and the number of programs that were started."""
+    need(shutil.which("strace"), "strace")
     trace = machine.home / "trace"
     strace = ("strace", "-f", "-qq", "-e", "trace=execve", "-o", str(trace))
     done = machine.python(*command[1:], python=command[0], prefix=strace, env=variables)

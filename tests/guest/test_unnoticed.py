@@ -1,7 +1,6 @@
 """Our extra work makes no call that the program could notice."""
 
 import os
-import resource
 
 import numpy as np
 import pyopencl as cl
@@ -62,6 +61,8 @@ def test_a_native_program_has_no_memory_for_the_export(pocl, guest):
 
 def test_a_python_program_has_no_memory_for_the_export(pocl):
     def app():
+        import resource
+
         import psutil
 
         found = seen(program := hooked(kernel_of(1)))

@@ -100,6 +100,8 @@ def as_guest(function: Callable[A, T]) -> Callable[A, T]:
         visit = _of_thread.visit = _Visit(sys._getframe())
         try:
             visit.begin()
+            if sys.version_info >= (3, 14):  # there Ctrl-C can leave a lock of a `with` taken
+                hold_ctrl_c()
             restore_our_modules()
             return function(*arguments, **named)
         finally:

@@ -24,6 +24,11 @@ class Driver(NamedTuple):
         return self.name.startswith("pocl")
 
     @property
+    def family(self):
+        """The name without its version."""
+        return "pocl" if self.is_pocl else self.name.rstrip("0123456789")
+
+    @property
     def computes(self):
         return COMPUTES_NOTHING not in self.variables
 
@@ -65,6 +70,24 @@ def present():
                 found.setdefault(name, Driver(name, library, mesa))
     add("pocl7", os.path.join(PREFIX, "pocl7", "lib", "libpocl.so.2"))
     add("oclgrind", "/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+    return _wanted(found)
+
+
+@cache
+def other_versions():
+    """The drivers that only `make alike` uses, by name."""
+    places = {
+        "pocl5": os.path.join(PREFIX, "pocl5", "lib", "libpocl.so.2"),
+        "pocl6": os.path.join(PREFIX, "pocl6", "lib", "libpocl.so.2"),
+        "pocl-wheel": os.path.join(PREFIX, "pocl-wheel", "pyopencl", ".libs", "libpocl*.so"),
+        "intel2024": os.path.join(PREFIX, "intel2024", "lib", "libintelocl.so"),
+        "clover": "/usr/lib/*/libMesaOpenCL.so.1",
+    }
+    found = {
+        name: Driver(name, library, (("LP_CL", "1"),) if name == "clover" else ())
+        for name, pattern in places.items()
+        for library in glob.glob(pattern)[:1]
+    }
     return _wanted(found)
 
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -58,6 +58,31 @@ class Machine:
     def empty_driver_caches(self):
         self.env.pop("POCL_CACHE_DIR", None)
         shutil.rmtree(self.home / "caches", ignore_errors=True)
+
+    def layered(self, **variables):
+        """These variables, and those that turn the layer on."""
+        from progcache import layer
+        from progcache.layer import loaders
+
+        given = self.env | variables
+        ours = loaders.variables(given)[0] | layer.variables(given)
+        if "OPENCL_LAYERS" in variables:  # another build of the layer, or one in another place
+            del ours["OCL_ICD_FILENAMES"]
+        variables = ours | variables
+        assert "_PROGCACHE_PYTHON" in variables, "the layer was not built"
+        return variables
+
+    def finish_entries(self):
+        """Waits until the worker has built every pending recipe."""
+        from progcache.settings import Settings
+        from progcache.store.queue import Tasks
+        from progcache.store.read import BUILD
+        from progcache.store.write import Store
+
+        with closing(Store(Settings(directory=str(self.store)), patient=True)) as store:
+            if waiting := Tasks(store).of_kind(BUILD):
+                Tasks(store).hurry(task.key for task in waiting)
+                wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
 
     def wait_for_worker(self):
         names = ("*worker*.lock", "*upload-*.lock")  # earlier releases' locks lack "progcache-"

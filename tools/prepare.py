@@ -2,15 +2,19 @@
 
 import os
 import platform
+import re
 import shutil
+import struct
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from tools import drivers
+from tools.machine import Machine
 
 POCL_LINE = "sudo apt-get install pocl-opencl-icd"
 OLDEST_PYTEST = "pytest==6.2.5"  # the first that runs on Python 3.10
@@ -43,6 +47,10 @@ FOR_WORKLOADS = {
 CONDA_PACKAGES = [
     ("pocl-cpu=7.1", "pocl7", "lib/libpocl.so.2"),
     ("minio-server", "minio", "bin/minio"),
+]
+OTHER_POCLS = [
+    ("pocl-cpu=5.0", "pocl5", "lib/libpocl.so.2"),
+    ("pocl-cpu=6.0", "pocl6", "lib/libpocl.so.2"),
 ]
 FOR_DIST = [
     ("sysroot_linux-64=2.17", "glibc-2.17", "x86_64-conda-linux-gnu"),
@@ -102,6 +110,44 @@ def for_dist():
         subprocess.run([*extract, "--include=oclgrind,ocl-icd-libopencl1", "bookworm", system])
 
 
+def for_alike():
+    """The drivers of `drivers.other_versions`. Clover is in Mesa's package."""
+    _install_from_conda(OTHER_POCLS)
+    pip = [sys.executable, "-m", "pip", "install", "-q"]
+    if not (folder := Path(sys.prefix, "intel2024")).exists():
+        runtime = [f"{name}==2024.2.1" for name in ("intel-opencl-rt", "intel-cmplr-lib-rt")]
+        subprocess.run([*pip, "--ignore-installed", "--prefix", folder, *runtime], check=True)
+    if not (folder := Path(sys.prefix, "pocl-wheel")).exists():
+        wheel = "pocl-binary-distribution==3.0"
+        subprocess.run([*pip, "--no-deps", "--target", folder, wheel], check=True)
+        if not _compiles(driver := drivers.other_versions()["pocl-wheel"]):
+            print(
+                "The PoCL of pyopencl's wheel does not know this CPU; it now takes it for Haswell."
+            )
+            _take_cpu_for_haswell(driver.library)
+
+
+def _compiles(driver):
+    build = (
+        "import pyopencl as cl; cl.Program(cl.create_some_context(False), 'void f() {}').build()"
+    )
+    with tempfile.TemporaryDirectory() as home:
+        return not Machine(home, driver).python("-c", build, status=None).returncode
+
+
+def _take_cpu_for_haswell(library):
+    """PoCL 3.0 has no setting for this, so its function that names the CPU is overwritten."""
+    def offset_of(function):
+        code = subprocess.check_output(["objdump", "-F", f"--disassemble={function}", library])
+        return int(re.search(rb"\(File Offset: (\w+)\):\n", code)[1], 16)
+
+    start = offset_of("pocl_get_llvm_cpu_name")
+    distance = struct.pack("i", offset_of("strdup@plt") - (start + 12))
+    with open(library, "r+b") as file:
+        file.seek(start)  # the code is `return strdup("haswell")`, with the text after it
+        file.write(bytes.fromhex("48 8d 3d 05 00 00 00 e9") + distance + b"haswell\0")
+
+
 def _install_system_packages(packages):
     if missing := [name for name in packages if not _installed(name)]:
         if shutil.which("apt-get") and os.geteuid() == 0:
@@ -133,5 +179,6 @@ def _installed(package):
 
 
 if __name__ == "__main__":
-    steps = {"demo": for_demo, "dist": for_dist, "test": partial(for_tests, "--brief" in sys.argv)}
+    steps = {"demo": for_demo, "dist": for_dist, "alike": for_alike}
+    steps["test"] = partial(for_tests, "--brief" in sys.argv)
     steps[sys.argv[1]]()

@@ -12,7 +12,7 @@ import pytest
 from tests.cli.test_unnoticed import RUN
 from tests.harness import IS_ROOT, need, result_of
 from tests.inside import hooked, kernel_of, seen
-from tests.layer.native import counts, layered, values
+from tests.layer.native import counts, values
 from tools.machine import finish, wait_until
 
 
@@ -48,7 +48,7 @@ def test_a_program_that_is_the_first_process_leaves_its_entries(each, container,
     for outcome in ("miss first-seen", "hit"):
         done = finish(container(each, sys.executable, each.script(app)))
         assert result_of(done) == (1, outcome)
-        done = finish(container(each, program("habits"), "two", env=layered(each)))
+        done = finish(container(each, program("habits"), "two", env=each.layered()))
         assert values(done.stdout) == [2]
     assert counts(each) == (2, 2, 0)
 
@@ -123,7 +123,7 @@ def test_the_wait_ends_and_says_what_is_left(machine, container, ended_by):
 
 def test_a_program_that_adopts_orphans_can_free_its_memory(machine, program):
     situations = ("adopting_orphans", "freeing_memory", "pause_here", "no_children")
-    process = machine.start(*situations, python=program("habits"), env=layered(machine))
+    process = machine.start(*situations, python=program("habits"), env=machine.layered())
     while "pause_here" not in process.stdout.readline():
         pass
     (go_between,) = psutil.Process(process.pid).children()

@@ -1,37 +1,20 @@
 """Running the C test programs on a pretend machine, with the layer and without."""
 
 import sys
-from contextlib import closing
 from difflib import unified_diff
 from pathlib import Path
 
 import psutil
 
-from progcache import layer
-from progcache.layer import loaders
-from progcache.settings import Settings
-from progcache.store.queue import Tasks
-from progcache.store.read import BUILD
-from progcache.store.write import Store
 from progcache.values.reasons import NOTHING_TO_CACHE
-from tools.machine import finish, wait_until
+from tools.machine import finish
 
 PROGRAMS = Path(__file__).with_name("c")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
 
 
-def layered(machine, **variables):
-    given = machine.env | variables
-    ours = loaders.variables(given)[0] | layer.variables(given)
-    if "OPENCL_LAYERS" in variables:  # another build of the layer, or one in another place
-        del ours["OCL_ICD_FILENAMES"]
-    variables = ours | variables
-    assert "_PROGCACHE_PYTHON" in variables, "the layer was not built"
-    return variables
-
-
 def start(machine, program, *situations, **variables):
-    return machine.start(*situations, python=program, env=layered(machine, **variables))
+    return machine.start(*situations, python=program, env=machine.layered(**variables))
 
 
 def run(machine, program, *situations, **variables):
@@ -55,13 +38,6 @@ def values(output):
 
 def counts(machine):
     return machine.stats("hits", "misses", "bypasses")
-
-
-def finish_entries(machine):
-    """Waits until the worker has built every pending recipe."""
-    with closing(Store(Settings(directory=str(machine.store)), patient=True)) as store:
-        Tasks(store).hurry(task.key for task in Tasks(store).of_kind(BUILD))
-        wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
 
 
 def helpers_of(machine):
@@ -93,7 +69,7 @@ def compare(machine, same, *situations, bypasses=0, **variables):
     # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
     expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
     assert_same(run(machine, same, *situations, **variables), expected)
-    finish_entries(machine)
+    machine.finish_entries()
     hits, misses, cold_bypasses = _cacheable(machine)
     assert_same(run(machine, same, *situations, **variables), expected)
     assert _cacheable(machine) == (2 * hits + misses, misses, 2 * bypasses)

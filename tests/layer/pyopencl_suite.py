@@ -14,7 +14,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from tests.harness import Computer
-from tests.layer.native import counts, finish_entries, layered
+from tests.layer.native import counts
 from tools import drivers
 from tools.machine import finish
 
@@ -56,10 +56,10 @@ def main():
         print("plain", dict(Counter(expected.values())), flush=True)
         differences = set()
         for name in ("cold", "warm"):
-            found = outcomes(machine, tests, given.files, layered(machine))
+            found = outcomes(machine, tests, given.files, machine.layered())
             print(name, dict(Counter(found.values())), "hits, misses, bypasses:", counts(machine))
             differences |= {(name, *each) for each in found.items() ^ expected.items()}
-            finish_entries(machine)
+            machine.finish_entries()
         for difference in sorted(differences):
             print("differs:", *difference)
         sys.exit(bool(differences) or not counts(machine)[0])

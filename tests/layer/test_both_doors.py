@@ -8,7 +8,7 @@ import pytest
 from progcache.layer import variables
 from progcache.settings import WITHOUT_FILES
 from progcache.system.processes import unhooked
-from tests.layer.native import counts, helpers_of, layered
+from tests.layer.native import counts, helpers_of
 
 SOURCE = "__kernel void k(__global int *out) { *out = V; }"
 
@@ -30,7 +30,7 @@ def hooked_and_native(library):
 def test_each_build_is_cached_and_counted_once(on, make):
     machine = on("intel")
     library = make("common.so", "-shared", "-fPIC", "common.c", "-lOpenCL")
-    env = layered(machine)
+    env = machine.layered()
     assert machine.call(hooked_and_native, library, env=env) == (["miss", "miss"], 3)
     assert counts(machine) == (0, 4, 0)
     assert machine.call(hooked_and_native, library, env=env) == (["hit", "hit"], 3)
@@ -49,7 +49,7 @@ def hooked_and_waiting():
 
 
 def test_under_the_hook_pyopencl_alone_starts_no_helper(machine):
-    process = machine.begin(hooked_and_waiting, env=layered(machine))
+    process = machine.begin(hooked_and_waiting, env=machine.layered())
     assert process.stdout.readline() == "built\n"
     assert not helpers_of(machine)
     process.communicate("\n")
@@ -70,7 +70,7 @@ def through(door):
 def test_a_program_has_one_key_at_both_doors(each):
     each.env["PROGCACHE_BACKGROUND"] = "0"
     each.call(through, "hook")
-    each.call(through, "layer", env=layered(each))
+    each.call(through, "layer", env=each.layered())
     assert len(each.sql("SELECT key FROM entries")) == 1
     assert each.stats("hits", "misses") == (1, 1)
 

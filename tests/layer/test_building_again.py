@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
+from tests.layer.native import assert_same, compare, counts, plain, run, values
 
 
 @pytest.mark.core
@@ -17,7 +17,7 @@ def in_steps(machine, same, steps):
     """Checks that the layer changes nothing that the program sees. Returns the kernel's values."""
     expected = plain(machine, same, "building_in_steps", STEPS=steps, CUDA_CACHE_DISABLE=1)
     assert_same(run(machine, same, "building_in_steps", STEPS=steps), expected)
-    finish_entries(machine)
+    machine.finish_entries()
     return values(expected)
 
 

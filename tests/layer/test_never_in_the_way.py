@@ -14,7 +14,7 @@ from progcache.layer import messages
 from progcache.settings import Settings
 from progcache.store.write import Store
 from progcache.values.entry import digest
-from tests.layer.native import counts, finish_entries, helpers_of, plain, run, start, values
+from tests.layer.native import counts, helpers_of, plain, run, start, values
 from tools.machine import finish, wait_until
 
 WATCHED = ("watching_signals", "one", "no_children")
@@ -96,7 +96,7 @@ def test_the_programs_python_variables_do_not_reach_the_helper(pocl, habits):
     foreign = {"PYTHONHOME": "/nonexistent", "PYTHONPATH": str(pocl.work)}
     pocl.write("json.py", "raise SystemExit")
     assert values(run(pocl, habits, "one", **foreign)) == [1]
-    finish_entries(pocl)
+    pocl.finish_entries()
     assert values(run(pocl, habits, "one", **foreign)) == [1]
     assert counts(pocl) == (1, 1, 0)
 

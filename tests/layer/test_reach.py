@@ -9,7 +9,7 @@ import pytest
 from progcache.layer import loaders
 from tests.harness import need
 from tests.inside import KERNEL
-from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
+from tests.layer.native import assert_same, compare, counts, plain, run, values
 from tests.layer.test_under_run import PRIMES
 from tools import drivers
 from tools.machine import ROOT
@@ -155,7 +155,7 @@ def test_loaders_and_drivers_under_a_sanitizer(on, program, variant, sanitizer, 
     for _ in range(2):
         said = run(machine, program("reach", sanitizer), *situations, **ours)
         assert values(said) == [31] * count + [32]
-        finish_entries(machine)
+        machine.finish_entries()
     assert counts(machine) == (count + 1, count + 1, 0)
 
 
@@ -302,6 +302,6 @@ def test_a_launchers_sqlite_reaches_neither_helper_nor_worker(on, make, program,
     outside, inside = (("env", path), ()) if is_around_run else ((), ("env", path))
     command = (*inside, program("same"), "starting_a_child")
     assert values(machine.cli("run", *command, prefix=outside).stdout) == [24]
-    finish_entries(machine)
+    machine.finish_entries()
     assert values(machine.cli("run", "--require-hits", *command, prefix=outside).stdout) == [24]
     assert counts(machine) == (1, 1, 0)

@@ -10,7 +10,7 @@ from progcache import layer
 from progcache.layer import loaders
 from tests.harness import need
 from tests.inside import KERNEL, SEES_NAN
-from tests.layer.native import assert_same, compare, counts, finish_entries, plain, run, values
+from tests.layer.native import assert_same, compare, counts, plain, run, values
 
 IL_SOURCE = """
 int __attribute__((overloadable)) __spirv_SpecConstant(int, int);
@@ -57,7 +57,7 @@ def test_il_and_its_constants(on, program, driver):
     expected = plain(machine, program("same"), "il_again")
     for _ in range(2):
         assert_same(run(machine, program("same"), "il_again"), expected)
-        finish_entries(machine)
+        machine.finish_entries()
 
 
 def test_the_binary_of_a_hit_loads_without_the_layer(each, program):

@@ -14,7 +14,7 @@ from progcache.values import answers
 from progcache.values.answers import Question, Replay
 from progcache.values.entry import Entry
 from tests.harness import need
-from tests.layer.native import PROGRAMS, WARNINGS, assert_same, counts, finish_entries, plain, run
+from tests.layer.native import PROGRAMS, WARNINGS, assert_same, counts, plain, run
 
 FUZZ_ROUNDS = 20000
 
@@ -117,7 +117,7 @@ def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situat
         assert_same(
             run(machine, program(name, sanitizer), *situations.split(), **variables), expected
         )
-        finish_entries(machine)
+        machine.finish_entries()
     assert counts(machine)[0] > 2
 
 

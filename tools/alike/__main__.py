@@ -1,0 +1,89 @@
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import perf_counter
+
+from tools import drivers
+from tools.alike import sequences
+from tools.alike.trial import Trial
+from tools.machine import ROOT
+
+# By name: a module, and a line that takes the safeguard out if it is added to that module.
+SAFEGUARDS = {
+    "answers": ("values/answers.py", "Replay.of_kernel = lambda *_: {}"),
+    "header-scan": (
+        "key/scan/__init__.py",
+        "find_headers = lambda *_: (Found({}, (), (), ''), b'')",
+    ),
+    "salt": ("core/compilation.py", "salt_of = lambda *_: b''"),
+}
+
+
+def run_without(safeguard):
+    """Runs this command again in a copy of the project that lacks the safeguard."""
+    module, line = SAFEGUARDS[safeguard]
+    with tempfile.TemporaryDirectory() as copy:
+        for package in ("progcache", "migrations", "tools"):
+            shutil.copytree(ROOT / package, Path(copy, package))
+        with Path(copy, "progcache", module).open("a") as file:
+            print(line, file=file)
+        command = [sys.executable, "-m", "tools.alike", *sys.argv[1:], "--without", ""]
+        return subprocess.call(command, cwd=copy, env=os.environ | {"PYTHONPATH": copy})
+
+
+def try_driver(driver, options, caches):
+    """Prints each kind of difference once. Returns whether there was none, and there were hits."""
+    start, counts, kinds = perf_counter(), Counter(), set()
+
+    def try_seed(seed):
+        # In one sequence of four, the cold run begins with nothing in PoCL's own cache.
+        trial = Trial(driver, None if seed % 8 < 2 else caches)
+        sequence, found = trial.differences(sequences.drawn(seed))
+        counts.update(trial.counts, failures=bool(found))
+        if not found:
+            return
+        if options.shrink and found[0].kind not in kinds:
+            kinds.add(found[0].kind)
+            short = trial.shrunk(sequence, found[0].kind)
+            sequence, found = again if (again := trial.differences(short))[1] else (sequence, found)
+        shown = "\n".join(map(str, found[:3]))
+        print(f"\n{driver.name}, seed {seed}, {sequence}\n{shown}\n", flush=True)
+
+    with ThreadPoolExecutor(options.jobs) as threads:
+        list(threads.map(try_seed, options.seeds or range(options.sequences)))
+    words = ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
+    print(f"{driver.name}, {perf_counter() - start:.0f} s: {words}", flush=True)
+    return counts["hits"] and not counts["failures"]
+
+
+def main():
+    here = drivers.present() | drivers.other_versions()
+    parser = argparse.ArgumentParser(prog="python -m tools.alike")
+    parser.add_argument("--drivers", nargs="+", choices=here, default=list(here))
+    parser.add_argument("--sequences", type=int, default=200, help="how many for each driver")
+    parser.add_argument("--seeds", nargs="+", type=int, help="try only these sequences")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1)
+    parser.add_argument("--no-shrink", dest="shrink", action="store_false")
+    parser.add_argument(
+        "--without",
+        choices=("", *SAFEGUARDS),
+        default="",
+        help="take a safeguard out, to see the comparison fail",
+    )
+    options = parser.parse_args()
+    if options.without:
+        sys.exit(run_without(options.without))
+    if not options.drivers:
+        sys.exit("no driver is here: `make drivers` installs some")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        passed = [try_driver(here[name], options, caches) for name in options.drivers]
+    sys.exit(0 if all(passed) else "FAILED")
+
+
+main()

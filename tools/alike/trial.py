@@ -1,0 +1,207 @@
+"""Plays a sequence plain, cold, warm and on a new machine, compares the runs, and shrinks a failure.
+
+Drivers have faults of their own. A step that crashes a plain run is left out. And a difference
+counts only if no plain run, of several with empty caches, shows the same.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import progcache
+from tools.alike.sequences import COLD_RUN_ENDS
+from tools.machine import Machine, finish
+
+SECONDS = 120  # after which a run counts as hung
+CONFIRMING_RUNS = 3
+_PLAIN = {"PYOPENCL_NO_CACHE": 1, "CUDA_CACHE_DISABLE": 1, "MESA_SHADER_CACHE_DISABLE": "true"}
+_RACES = ("exit_in_a_launch", "exit_in_a_build")  # drivers crash there by chance
+# What a driver makes up anew for each build: a source's name in its log.
+_MADE_UP = re.compile(r"[^\s=]*/tempfile_[\w-]+\.cl|(?:(?<=^)|(?<=\n)|(?<=from ))\d+(?=:\d+:)")
+
+
+class Difference(NamedTuple):
+    run: str
+    where: str  # the place of the step, and the part of what it saw
+    plain: object
+    cached: object
+
+    def __str__(self):
+        return f"{self.run}, {self.where}: {self.cached!r:.600}\n    plain: {self.plain!r:.600}"
+
+    @property
+    def kind(self):
+        """What stays the same when other steps are left out."""
+        return self.where.partition("/")[2]
+
+
+class Trial:
+    """Tries sequences on one driver.
+
+    `variables` are set in the cold run alone, or in every other run if `in_cold_run` is false.
+    `caches` is a folder for PoCL's own caches. Sequences that share them take a third of the time.
+    """
+
+    def __init__(self, driver, caches=None, variables=(), in_cold_run=True):
+        self._driver, self._caches = driver, caches
+        self._in_cold, self._in_others = dict(variables), {}
+        if not in_cold_run:
+            self._in_cold, self._in_others = self._in_others, self._in_cold
+        self.counts = Counter()
+
+    def differences(self, sequence):
+        """Returns the sequence as it was played, and what differs in the first run that differs."""
+        sequence, expected = self._without_crashes(sequence)
+        with ExitStack() as cleanup:
+            home = self._machine(cleanup, "cached")
+            new = self._machine(cleanup, None, PROGCACHE_BUNDLES=home.work / "all.bundle")
+            steps = sequence.steps
+            beginning = steps[: steps.index(COLD_RUN_ENDS)] if COLD_RUN_ENDS in steps else steps
+            for run, machine, played, variables in (
+                ("cold", home, sequence._replace(steps=beginning), self._in_cold),
+                ("warm", home, sequence, self._in_others),
+                ("new machine", new, sequence, self._in_others),
+            ):
+                if machine is new:
+                    with progcache.Cache(home.store, strict=True) as cache:
+                        cache.export(home.work / "all.bundle")
+                seen = self._play(machine, played, "cached", variables)
+                is_expected = (played, variables) == (sequence, self._in_others)
+                found = self._confirmed(run, played, variables, seen, expected, is_expected)
+                if found := found or self._finish(run, machine, seen):
+                    return sequence, found
+            for machine in (home, new):
+                self._count_builds(machine)
+        self.counts["sequences"] += 1
+        return sequence, []
+
+    def shrunk(self, sequence, kind):
+        """Leaves out steps, first by halves, for as long as a difference of this kind remains."""
+
+        def fails(candidate):
+            return any(each.kind == kind for each in self.differences(candidate)[1])
+
+        flat = [inner for step in sequence.steps for inner in _steps_in(step)]
+        for simpler in ({"ending": "return"}, {"steps": flat}):
+            candidate = sequence._replace(**simpler)
+            sequence = candidate if candidate != sequence and fails(candidate) else sequence
+        size = len(sequence.steps)
+        while size := size // 2:
+            for start in reversed(range(0, len(sequence.steps), size)):
+                steps = sequence.steps[:start] + sequence.steps[start + size :]
+                if fails(candidate := sequence._replace(steps=steps)):
+                    sequence = candidate
+        return sequence
+
+    def _machine(self, cleanup, shared_cache, **variables):
+        home = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        if shared_cache and self._caches:
+            variables["POCL_CACHE_DIR"] = Path(self._caches, self._driver.name, shared_cache)
+        return Machine(home, self._driver, OPENBLAS_NUM_THREADS=1, **variables)
+
+    def _plain(self, sequence, variables, shared_cache=None):
+        with ExitStack() as cleanup:
+            machine = self._machine(cleanup, shared_cache)
+            return self._play(machine, sequence, "plain", variables | _PLAIN)
+
+    def _without_crashes(self, sequence):
+        while "end/callbacks" not in (seen := self._plain(sequence, self._in_others, "plain")):
+            done = {where.partition("/")[0] for where in seen}
+            place = next((at for at in range(len(sequence.steps)) if str(at) not in done), None)
+            if place is None and sequence.ending == "_exit":
+                raise RuntimeError(f"the plain run does not work: {seen}")
+            self.counts["plain crashes"] += 1
+            steps = [step for at, step in enumerate(sequence.steps) if at != place]
+            ending = "_exit" if place is None else sequence.ending
+            sequence = sequence._replace(steps=steps, ending=ending)
+        return sequence, seen
+
+    def _play(self, machine, sequence, run, variables):
+        """Returns all that the run saw, by the step's place and the path inside its result."""
+        (machine.work / "sequence").write_text(json.dumps(sequence))
+        (transcript := machine.work / "transcript").write_text("")
+        is_native = sequence.door == "layer"
+        if is_native and run == "cached":
+            variables = machine.layered(**variables)
+        arguments = ("-m", "tools.alike.player", "sequence", transcript, run)
+        process = machine.start(*["-S"] * is_native, *arguments, env=variables)
+        try:
+            done = finish(process, status=None, timeout=SECONDS)
+            status, errors = done.returncode, done.stderr
+        except subprocess.TimeoutExpired:
+            status, errors = "hung", ""
+        seen = {}
+        for line in transcript.read_text().splitlines():
+            place, result = json.loads(line.replace(str(machine.home), "~"))
+            seen.update(self._steady(_flattened(place, result)))
+        is_a_race = sequence.ending in _RACES and status != "hung" and "end/callbacks" in seen
+        seen["exit/status"] = "any" if is_a_race else status
+        seen["exit/complaints"] = re.findall(
+            r"(?m)^(?:progcache:|Traceback|==\d+==ERROR).*", errors
+        )
+        self._errors = errors
+        return seen
+
+    def _steady(self, parts):
+        """Takes out what the driver answers differently from one plain run to the next."""
+        family = self._driver.family
+        for where, value in parts:
+            field = where.lower().split("/")
+            if family == "oclgrind" and "attributes" in field:  # garbage
+                continue
+            if family == "nvidia" and {"variables", "global_variable_total_size"} & set(field):
+                continue  # it fills only half of the answer's bytes
+            if isinstance(value, str) and family == "rusticl" and "names" in field:
+                value = sorted(value.rstrip("\0").split(";"))
+            yield where, _MADE_UP.sub("NAME", value) if isinstance(value, str) else value
+
+    def _confirmed(self, run, sequence, variables, seen, expected, is_whole):
+        wanted = seen.keys() | (expected.keys() if is_whole else ())
+        unlike = [where for where in wanted if seen.get(where) != expected.get(where)]
+        if not unlike:
+            return []
+        plain_runs = []
+        while unlike and len(plain_runs) < CONFIRMING_RUNS:
+            plain_runs.append(plain := self._plain(sequence, variables))
+            unlike = [
+                where
+                for where in dict.fromkeys([*plain, *seen])
+                if all(
+                    seen.get(where) != each.get(where) == plain.get(where) for each in plain_runs
+                )
+            ]
+        self.counts["unsteady runs"] += not unlike and is_whole
+        return [Difference(run, where, plain.get(where), seen.get(where)) for where in unlike]
+
+    def _finish(self, run, machine, seen):
+        """Lets the worker store what the run left to it. A fault of ours is a difference too."""
+        self.counts["launches"] += sum(where.endswith("/values") for where in seen)
+        machine.finish_entries()
+        with progcache.Cache(machine.store, strict=True) as cache:
+            faults = cache.stats().reasons.keys() & {"internal-error", "refused", "worker-crash"}
+        return [Difference(run, "store/faults", [], sorted(faults))] if faults else []
+
+    def _count_builds(self, machine):
+        with progcache.Cache(machine.store, strict=True) as cache:
+            found = cache.stats()
+        self.counts.update(hits=found.hits, misses=found.misses, bypasses=found.bypasses)
+
+
+def _flattened(where, value):
+    """Yields each part with its path. A list of numbers is one part."""
+    if isinstance(value, list) and any(not isinstance(each, int) for each in value):
+        value = dict(enumerate(value)) if not where.endswith("callbacks") else value
+    if not isinstance(value, dict):
+        yield where, value
+        return
+    for name, inner in value.items():
+        yield from _flattened(f"{where}/{name}", inner)
+
+
+def _steps_in(step):
+    return [inner for steps in step[1:] for inner in steps] if step[0] == "together" else [step]

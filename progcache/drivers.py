@@ -1,6 +1,6 @@
 """What is known about each driver: the variables and files that it reads, and its oddities.
 
-`Driver` has the columns, and each driver is one row. The functions at the end find a platform's
+`Driver` has the columns, and each driver is one row. The functions at the end find a library's
 row, pick out the drivers' variables, and hide values that may be secrets.
 """
 
@@ -13,14 +13,30 @@ LOADER_VARIABLES = ("OCL_ICD_", "OPENCL_VENDOR_PATH", "LD_LIBRARY_PATH", "DYLD_L
 LIBRARY_VARIABLE = "_PROGCACHE_DRIVER"  # tells a builder which library the program had loaded
 
 
+Feature = Literal["il", "constants", "variables", "links"]
+
+# Shells, schedulers, Python and progcache set these, and their values differ from run to run.
+_OF_SHELLS = "_ PWD OLDPWD SHLVL HOSTNAME TERM COLUMNS LINES LC_CTYPE JOB_ID INVOCATION_ID"
+_OF_SCHEDULERS = ("SLURM_", "PBS_", "LSB_", "SGE_", "OMPI_", "PMI_", "PMIX_", "SSH_", "TMUX")
+_OF_PYTHON = ("PYTHON", "PYTEST_", "PYOPENCL_HOME", "PROGCACHE_", "_PROGCACHE_")
+_OF_LOADERS = ("OCL_ICD_", "OPENCL_LAYER", "CUDA_CACHE_PATH")
+
+
 class Driver(NamedTuple):
     """One driver's row. tests/drivers traces what the driver reads, and checks the row by that."""
 
     family: str
+    libraries: tuple[str, ...] = ()  # how the name of its library begins, after any "lib"
+
+    # What is cached besides plain builds of text: SPIR or SPIR-V, specialization constants,
+    # program-scope variables, and objects with their links. The last three need a test that
+    # computes with a hit.
+    tried: tuple[Feature, ...] = ("il",)
 
     # The environment variables that may change the compiled code. Names are joined by blanks.
     prefixes: tuple[str, ...] = ()  # any variable with one of these prefixes is the driver's
-    harmless: tuple[str, ...] = ()  # prefixes of variables that cannot change the code
+    harmless: str = ""  # these leave the code alone; tools/alike/variables.py tries their values
+    addresses: tuple[str, ...] = ()  # prefixes of variables whose slashes lead to no input file
     variables: str = ""  # whole names; their values hold no secret, so they may be shown
     option_variables: str = ""  # the driver adds their values to the build options
     opaque_variables: str = ""  # these make the driver read or run other files: a bypass
@@ -42,15 +58,14 @@ class Driver(NamedTuple):
 
     # The variable that moves the driver's own cache, and its default folder under ~/.cache.
     own_cache: tuple[str, str] | None = None
-    # What that cache's key leaves out. A source build gets a digest of it as an extra option.
-    own_cache_overlooks: Literal["nothing", "headers", "more"] = "headers"
+    # Such a cache is taken to overlook everything, so a source build gets a digest as an option.
+    may_have_own_cache: bool = True
 
     # Raise this when a mended fault may have spoilt the driver's entries. Older ones are rebuilt.
     revision: int = 0
 
-    keeps_constants: bool = False  # its binary was seen to have the specialization constants
     export_bytes: int = 0  # the memory that it takes, unchecked, to hand out any binary
-    binary_is_free: bool = True  # if not, an executable's binary is taken late, and quickly
+    binary_is_free: bool = True  # if not, an executable's binary is taken late
     hides_arguments: bool = False  # gives argument info only with -cl-kernel-arg-info
     has_own_index_error: bool = False  # for an argument too many; it then calls no error callback
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
@@ -59,7 +74,6 @@ class Driver(NamedTuple):
     # What of one build shows in the next build of the same handle. Each includes those before it.
     rebuild_remembers: Literal["nothing", "errors", "logs", "kernels"] = "logs"
     loaded_objects_differ: bool = False  # so a link that misses must build its inputs from source
-    links_take_language: bool = False  # a link takes -cl-std from its inputs; a binary forgets it
     makes_machine_code: bool = False  # compiles a loaded binary further; the entry keeps the result
     may_be_exclusive: bool = False  # a GPU can be set to admit one process at a time
     refuses_at_build: bool = False  # rejects a bad binary at the build, not at program creation
@@ -79,13 +93,15 @@ class Driver(NamedTuple):
         self, environment: Mapping[str, str], is_in_library: Callable[[str], bool] = bool
     ) -> dict[str, str]:
         """Returns the variables that may change the compiled code."""
-        # On Windows, os.environ has every name in capitals.
-        named = {name.upper() if os.name == "nt" else name for name in self.named_variables}
+        named, harmless = _as_spelled(self.named_variables), _as_spelled(self.harmless.split())
+        if self is UNKNOWN:
+            others = (*_OF_SCHEDULERS, *_OF_PYTHON, *_OF_LOADERS)
+            harmless = {*_OF_SHELLS.split(), *(n for n in environment if n.startswith(others))}
         debugs = self.debug_switch and any(name.endswith(self.debug_switch) for name in environment)
         return {
             name: environment[name]
             for name in environment
-            if not name.startswith(self.harmless)
+            if name not in harmless
             and (
                 name in named
                 or name.startswith(self.prefixes)
@@ -96,8 +112,12 @@ class Driver(NamedTuple):
 
     def loader_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Returns the variables that a worker needs to find this driver, its headers and cache."""
-        wanted = (*LOADER_VARIABLES, *self.harmless, *self.directory_variables.split())
-        found = {name: value for name, value in environment.items() if name.startswith(wanted)}
+        wanted = _as_spelled(f"{self.harmless} {self.directory_variables}".split())
+        found = {
+            name: value
+            for name, value in environment.items()
+            if name in wanted or name.startswith(LOADER_VARIABLES)
+        }
         if self.own_cache:
             found[self.own_cache[0]] = self.own_cache_folder(environment)
         return found
@@ -126,6 +146,11 @@ class Driver(NamedTuple):
         return environment.get(self.own_cache[0]) or os.path.join(caches, self.own_cache[1])
 
 
+def _as_spelled(names: list[str]) -> set[str]:
+    """On Windows, os.environ has every name in capitals."""
+    return set(map(str.upper, names) if os.name == "nt" else names)
+
+
 def _unprefixed(name: str) -> str:
     return name.removeprefix("NEO_").removeprefix("OCL_")
 
@@ -146,33 +171,33 @@ _CLANG_DIRS = ("/usr/local/include", "/usr/include", "include")
 
 POCL = Driver(
     "pocl",
+    libraries=("pocl",),
+    tried=("il", "constants", "variables", "links"),
     prefixes=("POCL_",),
-    harmless=(
-        *("POCL_CACHE_DIR", "POCL_KERNEL_CACHE", "POCL_DEVICES", "POCL_MEMORY_LIMIT"),
-        *("POCL_DEBUG", "POCL_TRACING", "POCL_AFFINITY", "POCL_MAX_COMPUTE_UNITS"),
-        *("POCL_MAX_PTHREAD_COUNT", "POCL_PTHREAD_MIN_THREADS"),
-        *("POCL_CPU_MAX_CU_COUNT", "POCL_CPU_MIN_CU_COUNT"),
-    ),
+    harmless="POCL_CACHE_DIR POCL_KERNEL_CACHE POCL_DEVICES POCL_MEMORY_LIMIT POCL_DEBUG "
+    "POCL_TRACING POCL_TRACING_OPT POCL_TRACING_FILTER POCL_AFFINITY POCL_MAX_COMPUTE_UNITS "
+    "POCL_MAX_PTHREAD_COUNT POCL_PTHREAD_MIN_THREADS POCL_CPU_MAX_CU_COUNT POCL_CPU_MIN_CU_COUNT",
+    addresses=("POCL_REMOTE",),
     variables="POCL_WORK_GROUP_SPECIALIZATION POCL_WORK_GROUP_METHOD POCL_LLVM_CPU_NAME "
     "POCL_WILOOPS_MAX_UNROLL_COUNT POCL_MAX_WORK_GROUP_SIZE POCL_KERNELLIB_NAME "
     "POCL_CPU_LOCAL_MEM_SIZE POCL_VECTORIZER_REMARKS POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES "
     "POCL_SIGFPE_HANDLER POCL_IGNORE_CL_STD POCL_OFFLINE_COMPILE POCL_VERBOSE",
     option_variables="POCL_EXTRA_BUILD_FLAGS",
-    opaque_variables="POCL_BUILDING POCL_BITCODE_FINALIZER POCL_PATH_CLANG POCL_ARGS_CLANG",
+    opaque_variables="POCL_BUILDING POCL_BITCODE_FINALIZER POCL_PATH_CLANG POCL_ARGS_CLANG "
+    "POCL_DISCOVERY",
     own_files=(
         *("../share/pocl/include/*.h", "../share/pocl/kernel-*.bc", "pocl/libpocl-devices-*.so"),
         *("../../share/pocl/include/*.h", "../../share/pocl/kernel-*.bc"),
+        "../../pocl_binary_distribution/.libs/share/pocl/include/*.h",  # of pyopencl[pocl]
+        "../../pocl_binary_distribution/.libs/share/pocl/kernel-*.bc",
     ),
     # It writes the source to the top of its cache, and embedded headers to a folder in there.
     system_dirs=("{cache}", "{cache}/*", "{caches}/uncached"),
     # The code made at a kernel's first launch reaches the binary only through this cache.
     own_cache=("POCL_CACHE_DIR", "pocl/kcache"),
-    # That cache hashes the preprocessed text, but not line numbers, most variables or LLVM's build.
-    own_cache_overlooks="more",
     # Asking for a binary, or only for its size, compiles every kernel again: seconds to hours.
     binary_is_free=False,
     export_bytes=256 << 20,
-    keeps_constants=True,
     hides_arguments=True,
     null_options_show_arguments=True,
     tidies_options=True,
@@ -181,11 +206,12 @@ POCL = Driver(
 )
 INTEL_CPU = Driver(
     "intel",
+    libraries=("intelocl",),
+    tried=("il", "constants", "variables", "links"),
     prefixes=("CL_CONFIG_", "VOLCANO_"),
-    harmless=(
-        *("CL_CONFIG_USE_LOGGER", "CL_CONFIG_USER_LOGGER", "CL_CONFIG_LOG_FILE", "CL_CONFIG_TBB_"),
-        *("CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE", "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE"),
-    ),
+    harmless="CL_CONFIG_USE_LOGGER CL_CONFIG_USER_LOGGER CL_CONFIG_LOG_FILE CL_CONFIG_TBB_VERSION "
+    "CL_CONFIG_TBB_DLL_PATH CL_CONFIG_CPU_FORCE_GLOBAL_MEM_SIZE "
+    "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE",
     variables="CL_CONFIG_CPU_TARGET_ARCH CL_CONFIG_USE_VECTORIZER CL_CONFIG_DEVICES "
     "CL_CONFIG_CPU_VECTORIZER_MODE CL_CONFIG_USE_FAST_RELAXED_MATH "
     "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE CL_CONFIG_CPU_FORCE_PRIVATE_MEM_SIZE "
@@ -201,8 +227,7 @@ INTEL_CPU = Driver(
     ),
     own_files=("cl*.rtl", "cllibrary*.o", "common_clang*.dll", "cl.cfg"),
     system_dirs=_CLANG_DIRS,
-    own_cache_overlooks="nothing",  # it has no cache
-    keeps_constants=True,
+    may_have_own_cache=False,
     has_own_index_error=True,
     keeps_equal_build=True,
     rebuild_remembers="errors",  # after one compile error, every later build fails too
@@ -212,9 +237,11 @@ INTEL_CPU = Driver(
 )
 INTEL_GPU = Driver(
     "intel",
+    libraries=("igdrcl",),
     prefixes=("IGC_",),
     # The first two choose a simulated GPU, which reports its model just as a real GPU does.
-    harmless=("SetCommandStreamReceiver", "ProductFamilyOverride", "NEO_CACHE_", "cl_cache_dir"),
+    harmless="SetCommandStreamReceiver ProductFamilyOverride cl_cache_dir NEO_CACHE_DIR "
+    "NEO_CACHE_PERSISTENT NEO_CACHE_MAX_SIZE",
     variables="NEOReadDebugKeys NEO_FP64_EMULATION OverrideDefaultFP64Settings "
     "NEO_OverrideDefaultFP64Settings IGC_EnableDPEmulation ForceLargeGrfCompilationMode "
     "ONEAPI_PVC_SEND_WAR_WA",
@@ -228,25 +255,22 @@ INTEL_GPU = Driver(
         *("libopencl-clang.so.15", "libopencl-clang2.so.15"),
     ),
     system_dirs=_CLANG_DIRS,
-    own_cache_overlooks="more",  # the variables of its compiler, such as IGC_ForceOCLSIMDWidth
-    revision=1,  # earlier entries may have come out of that cache
-    keeps_constants=True,
-    loaded_objects_differ=True,  # objects loaded from a binary forget their -cl-std
-    links_take_language=True,  # -cl-std decides whether work groups may be non-uniform
+    revision=1,  # earlier entries may have come out of its own cache, which overlooks IGC_*
     has_ip_version=True,
     source_name=r"\d+",
 )
 NVIDIA = Driver(
     "nvidia",
+    libraries=("nvidia-opencl", "nvopencl"),
+    tried=("variables", "links"),
     # CUDA_ alone would catch the variables of toolkits, build scripts and container images.
     prefixes=(
         *("NVCL_", "NV_OPENCL_", "__NV_", "__CUDA_", "CUDA_FORCE_", "CUDA_DISABLE_"),
         *("CUDA_ENABLE_", "CUDA_TEST_UNKNOWN_", "CUDA_AMODEL_", "CUDA_MANAGED_"),
     ),
-    harmless=(
-        *("CUDA_CACHE_", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_", "CUDA_MPS_", "CUDA_MODULE_"),
-        "CUDA_LAUNCH_BLOCKING",
-    ),
+    harmless="CUDA_CACHE_DISABLE CUDA_CACHE_PATH CUDA_CACHE_MAXSIZE CUDA_VISIBLE_DEVICES "
+    "CUDA_DEVICE_ORDER CUDA_DEVICE_MAX_CONNECTIONS CUDA_MPS_PIPE_DIRECTORY CUDA_MODULE_LOADING "
+    "CUDA_MODULE_DATA_LOADING CUDA_LAUNCH_BLOCKING",
     variables="CUDA_FORCE_PTX_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT CUDA_DISABLE_JIT "
     "CUDA_AUTO_BOOST CUDA_MANAGED_FORCE_DEVICE_ALLOC __NV_PRIME_RENDER_OFFLOAD "
     "CUDA_PREFER_FAMILY_CONDITIONAL_BINARY CUDA_GRID_SIZE_COMPAT DISABLE_MERCURY_IMAGE_DCI "
@@ -269,12 +293,14 @@ NVIDIA = Driver(
 )
 ROCM = Driver(
     "amd",
+    libraries=("amdocl",),
     # ROCm reads the whole environment, so these names come from its library, not from a trace.
     prefixes=(
         *("AMD_OCL_", "AMD_COMGR_", "AMD_GPU_FORCE_", "GPU_ENABLE_", "GPU_FORCE_", "GPU_WAVE"),
         *("GPU_MAX_WORKGROUP_SIZE", "GPU_DUMP_", "OCL_CODE_CACHE_"),
     ),
-    harmless=("GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+    harmless="GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES",
+    addresses=("AMD_COMGR_CACHE_DIR", "AMD_COMGR_REDIRECT_LOGS"),
     variables="HSA_OVERRIDE_GFX_VERSION HSA_XNACK HSA_ENABLE_SRAMECC HSA_IGNORE_SRAMECC_MISREPORT "
     "AMD_GPU_FORCE_SINGLE_FP_DENORM GPU_MAX_ALLOC_PERCENT GPU_MAX_HEAP_SIZE GPU_MIPMAP "
     "GPU_SINGLE_ALLOC_PERCENT GPU_FORCE_64BIT_PTR GPU_USE_SYNC_OBJECTS GPU_MAX_WORKGROUP_SIZE "
@@ -295,8 +321,11 @@ ROCM = Driver(
 )
 MESA = Driver(
     "mesa",
+    libraries=("RusticlOpenCL", "MesaOpenCL"),
+    tried=("il", "links"),  # its binary lacks the constants, and it aborts on variables
     prefixes=("RUSTICL_", "CLOVER_", "GALLIVM_", "MESA_SPIRV_", "radeonsi_", "AMD_FORCE_"),
-    harmless=("RUSTICL_ENABLE", "LP_CL", "LP_NUM_THREADS", "MESA_SHADER_CACHE_"),
+    harmless="RUSTICL_ENABLE LP_CL LP_NUM_THREADS MESA_SHADER_CACHE_DISABLE "
+    "MESA_SHADER_CACHE_DIR MESA_SHADER_CACHE_MAX_SIZE",
     variables="RUSTICL_FEATURES RUSTICL_DEBUG RUSTICL_DEVICE_TYPE CLC_DEBUG NIR_DEBUG NIR_SKIP "
     "LP_NATIVE_VECTOR_WIDTH LP_PERF LP_DEBUG GALLIVM_PERF GALLIUM_OVERRIDE_CPU_CAPS GALLIUM_NOSSE "
     "ACO_DEBUG AMD_DEBUG R600_DEBUG R600_NIR_DEBUG AMD_IMAGE_OPCODES INTEL_DEBUG",
@@ -311,13 +340,14 @@ MESA = Driver(
     system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
     searches_own_folders=True,
     implicit_headers=("opencl-c-base.h", "opencl-c.h"),
-    own_cache_overlooks="more",  # an edited header, and the build of LLVM
     rebuild_remembers="kernels",  # it lists a kernel once for each build that made it
 )
 OCLGRIND = Driver(
     "oclgrind",
+    libraries=("oclgrind",),
+    tried=("il", "variables", "links"),
     prefixes=("OCLGRIND_",),
-    harmless=("OCLGRIND_NUM_THREADS", "OCLGRIND_LOG", "OCLGRIND_MAX_ERRORS", "OCLGRIND_QUICK"),
+    harmless="OCLGRIND_NUM_THREADS OCLGRIND_LOG OCLGRIND_MAX_ERRORS OCLGRIND_QUICK",
     variables="OCLGRIND_DATA_RACES OCLGRIND_UNINITIALIZED OCLGRIND_CHECK_API "
     "OCLGRIND_INTERACTIVE OCLGRIND_DISABLE_PCH",
     option_variables="OCLGRIND_BUILD_OPTIONS",
@@ -325,61 +355,46 @@ OCLGRIND = Driver(
     own_files=("oclgrind/*/opencl-c*", "../include/oclgrind/opencl-c*"),
     system_dirs=("include", "/remapped", "/*"),
     rebuild_remembers="nothing",
-    own_cache_overlooks="nothing",  # it has no cache
+    may_have_own_cache=False,
     variables_show_in="size with constants",
 )
 # Untested. Apple's binary is said to hold the source and options, and to be compiled when loaded.
 # Caching it would gain nothing, and would reuse the include paths that a key leaves out.
 APPLE = Driver("apple", binary_is_source=True)
-# Nothing is cached on an unknown driver: we cannot tell which variables and files it reads.
-UNKNOWN = Driver("other")
+# The cautious row of every other driver, which is used only if the setting `other_drivers` asks.
+UNKNOWN = Driver(
+    "other",
+    tried=(),
+    prefixes=("",),
+    addresses=("",),
+    system_dirs=(*_CLANG_DIRS, "{tmp}", "{tmp}/*"),
+    directory_variables="CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH",
+    binary_is_free=False,  # Mali compiles only when a kernel is created
+    rebuild_remembers="kernels",
+    variables_show_in="size with constants",
+)
 
-_BY_PLATFORM = {
-    "Portable Computing Language": POCL,
-    "Intel(R) OpenCL": INTEL_CPU,
-    "Intel(R) OpenCL Graphics": INTEL_GPU,
-    "Intel(R) OpenCL HD Graphics": INTEL_GPU,
-    "NVIDIA CUDA": NVIDIA,
-    "AMD Accelerated Parallel Processing": ROCM,
-    "rusticl": MESA,
-    "Clover": MESA,
-    "Oclgrind": OCLGRIND,
-    "Apple": APPLE,
-}
-# How each driver's library is named. A platform's name is less sure, since PoCL takes any.
-_PLATFORM_BY_LIBRARY = {
-    "libpocl": "Portable Computing Language",
-    "libintelocl": "Intel(R) OpenCL",
-    "libigdrcl": "Intel(R) OpenCL Graphics",
-    "libnvidia-opencl": "NVIDIA CUDA",
-    "libamdocl": "AMD Accelerated Parallel Processing",
-    "libRusticlOpenCL": "rusticl",
-    "libMesaOpenCL": "Clover",
-    "liboclgrind": "Oclgrind",
-}
-
-
-def driver_of(platform_name: str) -> Driver:
-    return _BY_PLATFORM.get(platform_name, UNKNOWN)
+ROWS = (POCL, INTEL_CPU, INTEL_GPU, NVIDIA, ROCM, MESA, OCLGRIND)
 
 
 def driver_in(library: str, platform_name: str) -> Driver:
-    """The row for the driver in this library. The platform's name counts only for other files."""
-    file = os.path.basename(library)
-    names = (name for start, name in _PLATFORM_BY_LIBRARY.items() if file.startswith(start))
-    return driver_of(next(names, platform_name))
+    """The row for the driver in this library. A platform may have any name, as PoCL's can."""
+    if not library and platform_name == "Apple":  # it is a part of the system, with no loader
+        return APPLE
+    file = os.path.basename(library).removeprefix("lib")
+    return next((row for row in ROWS if file.startswith(row.libraries)), UNKNOWN)
 
 
 def of_any_driver(environment: Mapping[str, str]) -> set[str]:
     """Returns the names of the variables that select any driver or change how it works."""
     return {name for name in environment if name.startswith(LOADER_VARIABLES)}.union(
-        *(each.code_variables(environment) for each in _BY_PLATFORM.values()),
-        *(each.loader_variables(environment) for each in _BY_PLATFORM.values()),
+        *(each.code_variables(environment) for each in ROWS),
+        *(each.loader_variables(environment) for each in ROWS),
     )
 
 
 def is_known(name: str) -> bool:
-    return any(name in each.named_variables for each in _BY_PLATFORM.values())
+    return any(name in each.named_variables for each in ROWS)
 
 
 def masked(values: Mapping[str, str], prefix: str = "") -> dict[str, str]:

@@ -137,6 +137,7 @@ def _compiles(driver):
 
 def _take_cpu_for_haswell(library):
     """PoCL 3.0 has no setting for this, so its function that names the CPU is overwritten."""
+
     def offset_of(function):
         code = subprocess.check_output(["objdump", "-F", f"--disassemble={function}", library])
         return int(re.search(rb"\(File Offset: (\w+)\):\n", code)[1], 16)

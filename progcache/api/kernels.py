@@ -135,7 +135,7 @@ def _headers_if_shared(flow: Flow, built: Built) -> dict[bytes, object] | None:
     headers: dict[bytes, object] = {}
     for device, key in built.keys.items():
         binary = partial(_binary, flow, built, device)
-        if may_have_variables(built.raw, built.request, device, binary):
+        if may_have_variables(built, device, binary):
             return None
         if key.headers:
             name = recall.name_of(key.program["source"], built.request.options, key.identity)

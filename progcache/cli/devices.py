@@ -8,6 +8,7 @@ import sys
 import warnings
 from argparse import Namespace
 
+from progcache import settings
 from progcache.api.cache import Cache
 from progcache.api.source import ProgramSource
 from progcache.cli import OK, output, write
@@ -71,8 +72,11 @@ def main() -> None:
     if len(sys.argv) > 1:
         answer = _try_device(sys.argv[1], int(sys.argv[2]))
     else:
-        found = [described(device).identity for device in all_devices()]
-        named = [(identity.description, identity.fields) for identity in found]
+        asked = settings.load().other_drivers
+        named = [
+            (device.identity.description, device.identity.fields, bool(device.refusal(asked)))
+            for device in map(described, all_devices())
+        ]
         answer = {"devices": named, "unrecognised": internals.unrecognised()}
     print("\n" + json.dumps(answer))
 

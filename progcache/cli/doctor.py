@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from argparse import Namespace
@@ -50,6 +51,7 @@ _MEND_THE_STORE = (
 )
 _MEND_THE_BUNDLE = "Export it again, or take it out of PROGCACHE_BUNDLES."
 _MEND_THE_SERVER = "Check PROGCACHE_REMOTE and the server. Builds go on without it."
+_OTHER_DRIVERS = "PROGCACHE_OTHER_DRIVERS"
 _NATIVE_TRIAL = os.path.join(
     os.path.dirname(os.path.dirname(__file__)), "opencl", "native_trial.py"
 )
@@ -107,8 +109,8 @@ def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Ch
 
 
 def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
-    here = _probe("cannot list the devices")
-    identities += [fields for _, fields in here["devices"]]
+    here = _answer("cannot list the devices", python_command("progcache.cli.devices"), {})
+    identities += [fields for _, fields, _ in here["devices"]]
     if here["unrecognised"]:
         advice = "Upgrade progcache and pyopencl; until then nothing is cached."
         yield Check("pyopencl", "problem", here["unrecognised"], advice)
@@ -119,8 +121,9 @@ def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
         yield Check("OpenCL", "note", f"only native programs find {name}", advice)
     else:
         advice = "See whether plain pyopencl works on it; if not, repair or remove this driver."
-        for place, (name, _) in enumerate(here["devices"]):
-            yield from _reported(_round_trip(name, place), name, advice)
+        for place, (name, fields, is_refused) in enumerate(here["devices"]):
+            unasked = fields["platform"].strip() if is_refused else ""
+            yield from _reported(_round_trip(name, place, unasked), name, advice)
 
 
 @cache
@@ -133,10 +136,13 @@ def _device_of_native_programs() -> str | None:
     return name
 
 
-def _round_trip(name: str, place: int) -> Iterator[Check]:
+def _round_trip(name: str, place: int, unasked_platform: str) -> Iterator[Check]:
+    """`unasked_platform` is set if the driver has no row, and no setting asks to cache on it."""
+    named = settings.load().other_drivers + ((unasked_platform,) if unasked_platform else ())
+    variables = {_OTHER_DRIVERS: ",".join(named)}
     with scratch.temporary() as work:
-        store = os.path.join(work, "store")
-        first, second = (_probe("the trial failed", store, place) for _ in range(2))
+        trial = python_command("progcache.cli.devices", os.path.join(work, "store"), place)
+        first, second = (_answer("the trial failed", trial, variables) for _ in range(2))
     if not first["right"] or not second["right"]:
         advice = "Set PROGCACHE_DISABLE=1 when using this device, and report it."
         which = "the cached" if first["right"] else "a fresh"
@@ -146,6 +152,13 @@ def _round_trip(name: str, place: int) -> Iterator[Check]:
     elif second["status"] != "hit":
         advice = "Programs still run, built from source. docs/guarantees.md explains the reason."
         yield Check(name, "problem", f"the second run did not hit ({second['reason']})", advice)
+    elif unasked_platform:
+        detail = "nothing is cached, since progcache does not know this driver"
+        advice = (
+            "A trial kernel computed the same values from its binary. To cache on this driver, "
+            f"set {_OTHER_DRIVERS}={shlex.quote(','.join(named))}. docs/drivers.md has the risks."
+        )
+        yield Check(name, "note", detail, advice)
     else:
         miss, hit = (duration(run["seconds"]) for run in (first, second))
         yield Check(name, "ok", f"a miss in {miss}, then a hit in {hit}")
@@ -165,7 +178,9 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
         return
     program = [sys.executable, "-I", "-S", _NATIVE_TRIAL, found[0]]
     with scratch.temporary() as work:
-        store = {"PROGCACHE_DIR": os.path.join(work, "store")}
+        # The check of each device has told of any driver without a row.
+        platforms = ",".join(identity["platform"] for identity in identities)
+        store = {"PROGCACHE_DIR": os.path.join(work, "store"), _OTHER_DRIVERS: platforms}
         first = _answer("the trial failed", _under_run("--wait", *program), store)
         second = first
         if first["device"]:
@@ -184,10 +199,6 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
 
 def _under_run(*words: str) -> list[str]:
     return python_command("progcache.cli", "run", *words)
-
-
-def _probe(failure: str, *arguments: object) -> Any:
-    return _answer(failure, python_command("progcache.cli.devices", *arguments), {})
 
 
 def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:

@@ -3,11 +3,11 @@
 A door describes a `Build`, supplies a `Compiler` that calls the driver, and gets a `Result`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.core.device import Device
-from progcache.drivers import Driver
+from progcache.drivers import Driver, Feature
 from progcache.key import Key
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
@@ -23,7 +23,6 @@ Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 # progcache may append these two options to a build's own, in this order.
 ARGUMENT_INFO_OPTION = "-cl-kernel-arg-info"
 SALT = " -DPROGCACHE_HEADERS="  # with a digest, keeps a driver's own cache from a stale result
-_UNIFORM = b"-cl-uniform-work-group-size"
 
 
 class Build(NamedTuple):
@@ -52,17 +51,13 @@ class Build(NamedTuple):
         self.check_name(b"")
         if self.bypass and self.bypass.reason:
             raise Uncacheable(self.bypass.reason, self.bypass.detail)
-        if self.request.step == "link" and self.request.executable:
-            self._check_language()
         keys: list[Key] = []
         by_identity: dict[str, Key] = {}
         for place, device in enumerate(self.devices):
             inputs, identity = self.input_keys and self._inputs(place), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
-                if self.request.constants and not device.driver.keeps_constants:
-                    cause = "this driver's binary lacks the specialization constants"
-                    raise Uncacheable(reasons.UNRESTORABLE, cause)
+                _check_tried(self.request, device.driver)
                 by_identity[identity.digest] = Key.of(
                     self.request, identity, inputs or (), scan, self.directory
                 )
@@ -81,16 +76,11 @@ class Build(NamedTuple):
             if device.identity.includes.implicit:  # a file may have appeared in place of one
                 self.keys(scan=False)
 
-    def _check_language(self) -> None:
-        """Some drivers take a link's -cl-std from its objects, but a binary's from the link."""
-        if any(device.driver.links_take_language for device in self.devices):
-            of_objects = all(map(_allows_uneven_groups, _objects_in(self.request)))
-            if of_objects != _allows_uneven_groups(self.request):
-                cause = (
-                    "the link and its objects differ in -cl-std or -cl-uniform-work-group-size, "
-                    "so a stored binary would behave differently"
-                )
-                raise Uncacheable(reasons.UNRESTORABLE, cause)
+    def keys_like(self, digests: Sequence[str]) -> Keys:
+        """Like `keys`, but a key lies beside its first place if `digests` has it there."""
+        pairs = zip(self.keys(), self.devices, strict=True)
+        both = ((key, key.beside(device.build.known_digest)) for key, device in pairs)
+        return tuple(beside if beside.digest in digests else key for key, beside in both)
 
     def _inputs(self, place: int) -> list[Key]:
         inputs = [key for keys in self.input_keys if (key := keys[place])]
@@ -99,14 +89,16 @@ class Build(NamedTuple):
         return inputs
 
 
-def _objects_in(request: BuildRequest) -> Iterator[BuildRequest]:
-    for each in request.inputs:
-        yield from _objects_in(each) if each.step == "link" else [each]
-
-
-def _allows_uneven_groups(request: BuildRequest) -> bool:
-    version = request.options.partition(b"-cl-std=CL")[2][:1]
-    return version.isdigit() and version >= b"2" and _UNIFORM not in request.options
+def _check_tried(request: BuildRequest, driver: Driver) -> None:
+    """Program-scope variables show only after the compile, in `Compilation.check`."""
+    needed: dict[Feature, tuple[bool, str]] = {
+        "links": (request.step != "build", "objects and links"),
+        "constants": (bool(request.constants), "specialization constants"),
+        "il": (request.kind in ("spir", "spirv"), "SPIR and SPIR-V"),
+    }
+    for feature, (is_needed, words) in needed.items():
+        if is_needed and feature not in driver.tried:
+            raise Uncacheable(reasons.UNTRIED, f"{words} are not cached on this driver")
 
 
 def for_devices(request: BuildRequest, devices: Iterable[Device]) -> BuildRequest:
@@ -187,6 +179,9 @@ class Compiler(Protocol[P]):
 
         Given the `driver`, it also asks about the kernel's arguments.
         """
+
+    def may_have_variables(self, program: P, request: BuildRequest, on: Device, place: int) -> bool:
+        """Whether it may have program-scope variables on this device, whose index is `place`."""
 
     def log(self, program: P) -> bytes:
         """The build log of a program that has one device."""

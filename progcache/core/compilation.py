@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Generic
 
-from progcache import limits
+from progcache import drivers, limits
 from progcache.core import pocl
 from progcache.core.build import SALT, Build, Compiler, Keys, P
 from progcache.core.device import Device
@@ -60,10 +60,12 @@ class Compilation(Generic[P]):
             others = build.equivalents(keys) if build.equivalents else ()
             return any(
                 [key.digest for key in each] == list(digests)
-                for each in chain([keys], (build._replace(request=r).keys() for r in others))
+                for each in chain(
+                    [keys], (build._replace(request=r).keys_like(digests) for r in others)
+                )
             )
 
-        program, keys = _from_source(build.request, build, compiler, are_the_same)
+        program, keys = _from_source(build.request, build, compiler, are_the_same, digests)
         return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
 
     @cached_property
@@ -74,20 +76,28 @@ class Compilation(Generic[P]):
         return self.compiler.kernel_names(self.program)
 
     def check(self) -> None:
-        """Raises Uncacheable if a header or the driver has changed since the keys were made."""
-        for device in self.build.devices:
+        """Raises Uncacheable if the result must not be stored under the keys."""
+        request = self.build.request
+        for place, device in enumerate(self.build.devices):
             device.build.digest(self.remembered)  # raises if the driver's files have changed
+            is_untried = request.executable and "variables" not in device.driver.tried
+            if is_untried and self.compiler.may_have_variables(
+                self.program, request, device, place
+            ):
+                cause = "it may have program-scope variables, which are not cached on this driver"
+                raise Uncacheable(reasons.UNTRIED, cause)
+        keys = tuple(key._replace(digest_beside="") for key in self.keys)
         with suppress(Uncacheable):
-            if self._files_are_unchanged() or self.build.keys() == self.keys:
+            if self._files_are_unchanged(keys) or self.build.keys() == keys:
                 return
         raise Uncacheable(reasons.INPUT_CHANGED)
 
-    def _files_are_unchanged(self) -> bool:
+    def _files_are_unchanged(self, keys: Keys) -> bool:
         """Reads the headers again as a hit does, which is quicker than a second scan."""
-        build, lists = self.build, dict(key.scan for key in self.keys if key.scan)
+        build, lists = self.build, dict(key.scan for key in keys if key.scan)
         unscanned = build.keys(scan=False) if lists else ()
         again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
-        return again == [key._replace(scan=None) for key in self.keys]
+        return again == [key._replace(scan=None) for key in keys]
 
     def export(self, place: int, in_full: bool = False) -> Entry | Reason:
         quick = not in_full and exports_quickly(self.build, self.compiler)
@@ -125,20 +135,20 @@ class Compilation(Generic[P]):
 
 
 def salt_of(build: Build, keys: Keys) -> bytes:
-    """An option that changes with whatever the driver's own cache overlooks.
+    """An option that changes with all that decides the code.
 
-    Without the option, that cache could return outdated code, which we would store and share.
+    The drivers' own caches were seen to overlook headers, line numbers, variables and the build of
+    LLVM. Without the option they could return outdated code, which we would store and share.
     """
     for device, key in zip(build.devices, keys, strict=False):
-        overlooked = key.headers if key.stamps else {}
-        if device.driver.own_cache_overlooks == "more" and build.request.step != "link":
+        if device.driver.may_have_own_cache and build.request.step != "link":  # a link takes no -D
             overlooked = {"source": key.program["source"], "driver": device.build.known_digest}
             overlooked |= key.headers | dict(sorted(device.steering.variables.items()))
             overlooked |= device.steering.ingredients
             if build.request.constants:
                 overlooked["constants"] = key.program["constants"]
-        if overlooked and device.driver.own_cache_overlooks != "nothing":
-            overlooked = overlooked | {"C library": key.c_library} if key.c_library else overlooked
+            if key.c_library:
+                overlooked["C library"] = key.c_library
             return f"{SALT}h{digest_named(overlooked)[:32]}".encode()
     return b""
 
@@ -164,8 +174,14 @@ def has_room_to_export(build: Build, compiler: Compiler[P]) -> bool:
 
 def exports_quickly(build: Build, compiler: Compiler[P]) -> bool:
     """Whether the binary is one for PoCL's quick export, and that export works here."""
-    is_cpu = build.devices[0].identity.kind.endswith(" cpu")
+    is_cpu = build.devices[0].identity.kind == "pocl cpu"
     return build.alone and is_cpu and not binary_is_free(build) and compiler.has_quick_export()
+
+
+def exports_late(build: Build, compiler: Compiler[P]) -> bool:
+    """Whether the user's process takes a binary that is not free. If not, the worker does."""
+    is_unknown = build.devices[0].driver is drivers.UNKNOWN
+    return build.alone if is_unknown else exports_quickly(build, compiler)
 
 
 def with_machine_code(
@@ -215,7 +231,7 @@ def replace_loaded_inputs(
 
 def _is_as_then(earlier: Sequence[Key | None], keys: Keys) -> bool:
     return all(
-        then and then.digest == key.digest and then.c_library == key.c_library
+        then and then.first_digest == key.first_digest and then.c_library == key.c_library
         for key, then in zip(keys, earlier, strict=True)
     )
 
@@ -225,16 +241,17 @@ def _from_source(
     like: Build,
     compiler: Compiler[P],
     accepts: Callable[[Keys], bool] = bool,
+    digests: Sequence[str] = (),
 ) -> tuple[P, Keys]:
     """Builds the request, and its inputs, for the devices and in the directory of `like`."""
     inputs = [_from_source(each, like, compiler) for each in request.inputs]
     input_keys = tuple(keys for _, keys in inputs)
     build = Build(request, like.devices, input_keys=input_keys, directory=like.directory)
-    if not accepts(keys := build.keys()):
+    if not accepts(keys := build.keys_like(digests)):
         raise _changed(request)
     options = build.options + salt_of(build, keys)
     program = compiler.compile_input(request, options, [program for program, _ in inputs])
-    if program is None or build.keys() != keys:
+    if program is None or build.keys_like(digests) != keys:
         raise _changed(request)
     return program, keys
 

@@ -13,7 +13,7 @@ from progcache.system.files import content_of
 from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import digest
-from progcache.values.verdict import Uncacheable
+from progcache.values.verdict import Uncacheable, Verdict
 
 _CPU, _GPU = 2, 4
 
@@ -94,11 +94,19 @@ class Device:
         """Raises Uncacheable if no build in this working directory can have a sound key."""
         if self.driver.binary_is_source:
             raise Uncacheable(reasons.BINARY_IS_SOURCE)
-        if self.driver is drivers.UNKNOWN:
-            platform = self.identity.fields["platform"]
-            cause = f"it is not known which variables and files the driver of {platform} reads"
-            raise Uncacheable(reasons.UNKNOWN_DRIVER, cause)
         self.steering.check(directory)
+
+    def refusal(self, other_drivers: tuple[str, ...]) -> Verdict | None:
+        """The bypass for a driver without a row, unless that setting names its platform."""
+        if self.driver is not drivers.UNKNOWN:
+            return None
+        platform = self.identity.fields["platform"]
+        if platform.strip().casefold() in map(str.casefold, other_drivers):
+            return None
+        return reasons.UNKNOWN_DRIVER.bypass(
+            f"it is not known which variables and files the driver of {platform} reads; "
+            "`progcache doctor` tries whether it can be cached all the same"
+        )
 
 
 def _written(answer: str | int | Sequence[int] | None) -> str:
@@ -202,7 +210,7 @@ class Steering:
             if name in self._at_start.settings:
                 files[f"file {name} in the working directory"] = self._at_start.settings[name]
             beside = content_of(os.path.join(os.path.dirname(loaded.library), name))
-            harmless = tuple(map(str.encode, driver.harmless))
+            harmless = tuple(name + b"=" for name in driver.harmless.encode().split())
             if changed := [
                 line
                 for line in _settings_lines(beside)
@@ -212,10 +220,13 @@ class Steering:
         return files
 
     def _opaque_setting(self) -> str:
-        opaque = self._driver.opaque_variables.split()
+        opaque, devices = self._driver.opaque_variables.split(), "POCL_DEVICES"
+        if self._driver is drivers.POCL and "remote" in self._at_start.variables.get(devices, ""):
+            return devices  # a server compiles for such a device, with files of its own
         for name, value in self.variables.items():
+            names_a_file = os.sep in value and not name.startswith(self._driver.addresses)
             # Newer Intel drivers also accept each name with a prefix, so only the end is compared.
-            if name.endswith(tuple(opaque)) or (os.sep in value and not drivers.is_known(name)):
+            if name.endswith(tuple(opaque)) or (names_a_file and not drivers.is_known(name)):
                 return name
         for file, content in self.files.items():
             names = (*opaque, *self._driver.option_variables.split())

@@ -145,6 +145,9 @@ class Flow:
             build = build._replace(bypass=reasons.DISABLED.bypass())
         elif self.settings.exclude and not (build.bypass and build.bypass.reason in HANDS_OFF):
             build = build._replace(exclude=self.settings.exclude)
+        for device in build.devices:
+            if not build.bypass and (refusal := device.refusal(self.settings.other_drivers)):
+                build = build._replace(bypass=refusal)
         lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
         for keys in lookup.candidates():
             if hit := (ready and ready.take(build, keys)) or lookup.search(keys, self.local):
@@ -223,7 +226,8 @@ class Lookup(Generic[P]):
         self.guard = guard
         self.remembered = remembered
         self.keys: Keys = ()  # the final keys, under which a miss is stored; empty for a bypass
-        self.found: dict[str, Entry] = {}  # by key
+        self.found: dict[str, tuple[Key, Entry]] = {}  # by the key's first digest
+        self._taken: set[str] = set()  # first digests that hold another build's entry
         self._places: dict[str, Place] = {}  # by checksum: where each entry was read first
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
         self._unproven: dict[str, Entry] = {}  # by key; usable once a scan confirms the key
@@ -247,43 +251,65 @@ class Lookup(Generic[P]):
         for device in build.devices:
             device.build.digest(self.remembered)  # raises before the scan if nothing can be stored
         self.keys = build.keys()
+        self._make_way()
         yield self.keys
         for other in build.equivalents(self.keys) if build.equivalents else ():
             yield build._replace(request=other).keys()
 
     def search(self, keys: Keys, places: Iterable[Fetch]) -> Result[P] | None:
         """A hit needs an entry for every device, since a program cannot mix binaries and source."""
-        entries = [
-            self.found.get(key.digest) or self._fetch(key, device, places)
-            for key, device in zip(keys, self.build.devices, strict=True)
+        for key, device in zip(keys, self.build.devices, strict=True):
+            if key.first_digest not in self.found:
+                self._find(key._replace(digest_beside=""), device, places)
+        found = [(key, self.found.get(key.first_digest)) for key in keys]
+        stored = [
+            (key._replace(digest_beside=at[0].digest_beside), at[1]) for key, at in found if at
         ]
-        if None not in entries:
+        if len(stored) == len(keys):
             with self.guard:
-                return self._load(keys, list(filter(None, entries)))
+                return self._load(tuple(key for key, _ in stored), [entry for _, entry in stored])
         return None
+
+    def _find(self, key: Key, device: Device, places: Iterable[Fetch]) -> None:
+        """Looks beside the key too. The entry that came first may since have been evicted."""
+        if not self._fetch(key, device, places):
+            with self.guard:
+                beside = key.beside(device.build.digest_for_hit(self.remembered))
+                self._fetch(beside, device, places)
+
+    def _make_way(self) -> None:
+        """Moves each final key that another build has taken, so that a miss replaces nothing."""
+        self.keys = tuple(
+            key.beside(device.build.known_digest) if key.first_digest in self._taken else key
+            for key, device in zip(self.keys, self.build.devices, strict=False)
+        )
 
     def _serves(self, entry: Entry, key: Key, device: Device) -> bool:
         if entry.checksum in self.refused or not (key.is_scanned or proves_scan(entry)):
             return False
         outdated = why_outdated(entry, device, key, self.remembered)
         self.outdated = self.outdated or outdated
+        if outdated is None:
+            self.found[key.first_digest] = key, entry
+        if key.digest_beside or (outdated and outdated.reason is not reasons.OLD_ENTRY):
+            self._taken.add(key.first_digest)
+            self._make_way()
         return outdated is None
 
-    def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> Entry | None:
+    def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> bool:
         with self.guard:
             if (entry := self._unproven.pop(key.digest, None)) and self._serves(entry, key, device):
-                return self.found.setdefault(key.digest, entry)
+                return True
         for place, fetch in places:
             with self.guard:
                 if not (entry := fetch(key.digest)):
                     continue
                 self._places.setdefault(entry.checksum, place)
                 if self._serves(entry, key, device):
-                    self.found[key.digest] = entry
-                    return entry
+                    return True
                 if not key.is_scanned:
                     self._unproven.setdefault(key.digest, entry)
-        return None
+        return False
 
     def _load(self, keys: Keys, entries: list[Entry]) -> Result[P] | None:
         self.build.check_name(entries[0].kernels)

@@ -17,7 +17,7 @@ from progcache.store.write import Store
 from progcache.system import report
 from progcache.system.processes import spare_cores
 from progcache.unpatched import open, os
-from progcache.values.entry import Entry, may_run
+from progcache.values.entry import Entry, Provenance, clashes, may_run
 from progcache.values.recipe import ONLY_READ, Recipe
 from progcache.values.record import Label, Origin, Record
 from progcache.values.request import Files
@@ -93,6 +93,15 @@ class Keeper:
         build = self._build
         recipe = recipe_of(build, build.devices[self._place], len(key.stamps), self._destination)
         return label, recipe._replace(header_texts=_header_texts(build, key))
+
+
+def own_key(store: Store, key: Key, device: Device) -> Key:
+    """The key as this store has it, or will, for this build of the driver."""
+    beside = key.beside(device.build.known_digest)
+    made = Provenance(device.build.known_digest, key.c_library, "", device.driver.revision)
+    if there := store.catalog.provenance(key.first_digest):
+        return beside if clashes(made, there) else key
+    return beside if store.catalog.progress(beside.digest) else key
 
 
 def usable_record(store: Store, key: Key, device: Device) -> Record | None:

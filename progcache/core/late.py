@@ -2,7 +2,7 @@
 
 PoCL compiles a kernel at its first launch, and keeps the first binary that a program hands out.
 So a miss stores a recipe, and the binary follows once the kernels have run. If that fails in any
-way, the recipe is still pending, and the worker builds it.
+way, the recipe is still pending, and the worker builds it. A driver without a row is treated alike.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from progcache import limits
 from progcache.core import pocl
 from progcache.core.build import Build, Compiler, Held, Keys, P, Result
-from progcache.core.compilation import Compilation, has_room_to_export
+from progcache.core.compilation import Compilation, exports_quickly, has_room_to_export
 from progcache.core.faults import Faults
 from progcache.core.keeping import Keeper
 from progcache.core.launch import Launcher
@@ -85,14 +85,15 @@ class Late:
             was_rebuilt = compiler.options_read_back(program) != miss.options
             # Once a program of IL has given its binary, PoCL builds that in place of the IL.
             may_ask = not was_rebuilt and build.request.kind != "spirv"
-            binary = compiler.binary(program, True) if may_ask else b""
+            quick = exports_quickly(build, compiler)
+            binary = compiler.binary(program, quick) if may_ask else b""
             if not binary or _lacks_launched_code(binary, build):
                 with suppress(Uncacheable):
                     program = Compilation.again(build, compiler, [key], scans).program
-                    binary = compiler.binary(program, True)
+                    binary = compiler.binary(program, quick)
             if not miss.keeper.has_as_much(binary):
                 compiled = Compilation(build, miss.keys, miss.seconds, scans, compiler, program)
-                self._keep(compiled.entry_with(binary, 0, True), miss.keeper, "built")
+                self._keep(compiled.entry_with(binary, 0, quick), miss.keeper, "built")
 
     def _finish_hit(self, key: str, build: Build, compiler: Compiler[P], program: P) -> None:
         with self._faults.guard():

@@ -19,7 +19,7 @@ from progcache.values import reasons
 from progcache.values.verdict import Fault
 
 WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
-_PASSED_ON = ("trusted_keys", "exclude", "log_level", "log_file")
+_PASSED_ON = ("trusted_keys", "exclude", "other_drivers", "log_level", "log_file")
 
 
 def upload_lock(destination: str) -> str:

@@ -14,7 +14,7 @@ from progcache.core.compilation import Compilation, replace_loaded_inputs
 from progcache.core.device import Device
 from progcache.core.faults import Faults
 from progcache.core.hit import HANDS_OFF, Fetch, Lookup
-from progcache.core.keeping import Keeper, usable_record
+from progcache.core.keeping import Keeper, own_key, usable_record
 from progcache.core.late import Late, held_programs
 from progcache.core.launch import Launcher
 from progcache.key import Key
@@ -144,14 +144,16 @@ class Miss(Generic[P]):
             with self._faults.guard():
                 for place in missing if self._can_write() else ():
                     self._keep_fetched(place, lookup.keys[place])
+            hit.keys = lookup.keys  # the shared store may have had an entry under its other key
         return hit
 
     def _fetch(self, shared: Client, key: str) -> Entry | None:
         """If the shared store lacks the entry, this build may take the lease to compile it."""
+        will_store = any(key == each.digest for each in self._lookup.keys)
         volunteer = self._background and self._launcher.can_start and self._can_write()
         self._leases.add(key)
         # Waiting for another machine pays only if its compile yields a binary under this key.
-        queue_up = not self._has_queued and compilation.binary_is_free(self._build)
+        queue_up = will_store and not self._has_queued and compilation.binary_is_free(self._build)
         if found := shared.fetch(key, queue_up, volunteer, self._warn):
             self._signers[key] = found.signer
             with self._faults.guard(quiet=True):
@@ -233,7 +235,7 @@ class Miss(Generic[P]):
 
     def _was_built_here(self, key: Key, device: Device) -> bool:
         """Whether this machine built a link's input. Its hit may have come from a bundle."""
-        record = usable_record(self._store, key, device)
+        record = usable_record(self._store, own_key(self._store, key, device), device)
         return record is not None and record.origin == "built"
 
     def _warn(self, reason: Reason, text: str) -> None:
@@ -244,7 +246,9 @@ class Miss(Generic[P]):
     def _keep_fetched(self, place: int, key: Key) -> None:
         keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
         keeper.upload_to = ""
-        entry, signer = self._lookup.found[key.digest], self._signers[key.digest]
+        fetched, entry = self._lookup.found[key.first_digest]
+        entry = entry if fetched.digest == key.digest else entry.sealed(key.digest)
+        signer = self._signers[fetched.digest]
         self._keep(keeper, key, entry, partial(keeper.keep_entry, entry, "fetched", signer))
 
     def _keep_compiled(self, compiled: Compilation[P], place: int) -> None:
@@ -268,7 +272,7 @@ class Miss(Generic[P]):
             self._keep(keeper, key, made, partial(keeper.keep_entry, made, "built"))
         elif refused or not keeper.usable():  # the worker may have finished while we compiled
             keep = partial(keeper.keep_recipe, compiled, limits.QUIET_SECONDS)
-            is_late = compilation.exports_quickly(self._build, compiled.compiler)
+            is_late = compilation.exports_late(self._build, compiled.compiler)
             if is_late:
                 self._late.follow_miss(compiled, keeper)
             self._keep(keeper, key, None, keep, is_late)
@@ -306,7 +310,8 @@ class Miss(Generic[P]):
     def _missing(self, keys: Keys) -> list[int]:
         """Device indexes, one for each distinct key that has no entry."""
         found = self._lookup.found
-        return list({k.digest: i for i, k in enumerate(keys) if k.digest not in found}.values())
+        places = {key.first_digest: place for place, key in enumerate(keys)}
+        return [place for digest, place in places.items() if digest not in found]
 
     def _can_write(self) -> bool:
         verdict = self._guard.verdict

@@ -43,5 +43,6 @@ def lacks_launched_code(binary: bytes, cache: str) -> bool:
         return False
     folder = os.path.join(cache, named[1].decode(), "")
     paths = (os.path.join(above, name) for above, _, names in os.walk(folder) for name in names)
-    launched = (path.removeprefix(folder) for path in paths if path.endswith(".so"))
+    # Newer versions link the code in memory, and keep only the object.
+    launched = (path.removeprefix(folder) for path in paths if path.endswith((".so", ".so.o")))
     return any(path.count(os.sep) == 2 and os.fsencode(path) not in binary for path in launched)

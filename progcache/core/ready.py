@@ -97,7 +97,7 @@ class Ready(ForkAware):
                 return None
         # `warm` may have found equal headers in other folders, so take this build's paths.
         pairs = zip(keys, ready.keys, strict=True)
-        keys = tuple(own._replace(digest=key.digest, program=key.program) for own, key in pairs)
+        keys = tuple(key._replace(paths=own.paths, stamps=own.stamps) for own, key in pairs)
         hit = Result(ready.program, HIT, keys, ready.entries)
         hit.kernels, hit.found_in = ready.kernels, ready.found_in
         return hit
@@ -163,4 +163,4 @@ class Ready(ForkAware):
 
 
 def _address(build: Build, keys: Keys) -> Address:
-    return Address(build.handles, frozenset((key.digest, key.c_library) for key in keys))
+    return Address(build.handles, frozenset((key.first_digest, key.c_library) for key in keys))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -13,12 +14,16 @@ from progcache.opencl import internals, patches
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
+from progcache.opencl.devices import described
 from progcache.opencl.patches import Method, wrap
 from progcache.opencl.programs import (
+    Built,
     built_of,
     by_handle,
     constants_of,
+    deliver,
     give_up_binary,
+    is_bound_by_kernels,
     linker,
     obtain,
 )
@@ -158,7 +163,7 @@ def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
 def _through_the_cache(
     program: cl.Program, step: Step, options: Any, devices: Any, headers: Files, cache_dir: object
 ) -> bool:
-    """Returns False if pyopencl must make the call: for binaries, links and invalid arguments."""
+    """Returns False if pyopencl must make the call: for binaries, links, and calls that fail."""
     context, chosen = internals.context_of(program), _chosen(devices)
     if (
         not _caches
@@ -166,11 +171,18 @@ def _through_the_cache(
         or (chosen and not _are(cl.Device, chosen))
     ):
         return False
-    cache, compiler = _caches[0], None
+    cache, compiler, unchanged = _caches[0], None, None
     words = internals.build_options(context, options, type(program))
     with cache._faults.guard():
-        if request := _request(program, step, words, headers):
-            compiler = _compiler(program, request, context, chosen, caller())
+        request, before = _request(program, step, words, headers), built_of(program)
+        if request and not (before and is_bound_by_kernels(before)):
+            if before and _does_nothing(before, request, chosen or context.devices):
+                unchanged = before
+            else:
+                compiler = _compiler(program, request, context, chosen, caller())
+    if unchanged:
+        deliver(unchanged, program, None)
+        return True
     if compiler is None:
         return False
     if internals.caching_is_off(context, cache_dir):
@@ -205,19 +217,36 @@ def _compiler(
 ) -> PyopenclCompiler:
     request = request._replace(caller=asker.package)
     compiler = PyopenclCompiler(request, context, chosen, caller=asker)
-    # The driver's handle must be kept if other code may hold it, or it is built for other devices.
-    if before := built_of(program):
-        earlier = before.compiler
-        in_use = earlier.in_place is not None or not set(earlier.devices) <= set(compiler.devices)
-    else:
-        in_use = internals.raw_of(program) is not None and request.kind == "text"
-    if in_use:
+    if internals.raw_of(program) is not None and not _may_get_another_handle(program, compiler):
         give_up_binary(program)
-        compiler.in_place, compiler.bypass = (
-            internals.raw_of(program),
-            reasons.HANDLE_IN_USE.bypass(),
-        )
+        compiler.in_place = internals.raw_of(program)
+        compiler.bypass = reasons.HANDLE_IN_USE.bypass()
     return compiler
+
+
+def _may_get_another_handle(program: cl.Program, compiler: PyopenclCompiler) -> bool:
+    """Not if other code may hold this one, or if an earlier build of it would show in the next."""
+    if program.reference_count > 1:  # a kernel or another Program has it
+        return False
+    if not (before := built_of(program)):
+        return compiler.request.kind != "text"  # pyopencl makes a text's handle only on demand
+    rows = [described(device).driver for device in compiler.devices]
+    return (
+        before.compiler.in_place is None
+        and before.request.step == compiler.request.step == "build"
+        and set(before.compiler.devices) <= set(compiler.devices)
+        and all(row.rebuild_remembers == "nothing" for row in rows)
+    )
+
+
+def _does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device]) -> bool:
+    """Some drivers ignore a second build with the same options, even if a header has changed."""
+    return (
+        (hit.request.step, hit.request.options) == ("build", request.options)
+        and request.step == "build"
+        and hit.entries.keys() == set(devices)
+        and all(described(device).driver.keeps_equal_build for device in hit.entries)
+    )
 
 
 def _chosen(devices: Any) -> tuple[cl.Device, ...] | None:

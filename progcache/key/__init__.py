@@ -14,7 +14,7 @@ from progcache.key import options, recall
 from progcache.key.identity import Identity
 from progcache.unpatched import os
 from progcache.values import reasons
-from progcache.values.entry import digest, digest_named
+from progcache.values.entry import digest, digest_named, key_beside
 from progcache.values.request import BuildRequest
 from progcache.values.verdict import Uncacheable
 
@@ -28,7 +28,7 @@ _PLACE = (
 
 
 class Key(NamedTuple):
-    digest: str
+    first_digest: str  # where the entry lies, unless another build of the driver came first
     program: dict[str, str]  # the ingredients from the request and its headers
     identity: Identity
     headers: dict[str, str]  # the part of `program` that comes from headers
@@ -37,6 +37,16 @@ class Key(NamedTuple):
     scan: tuple[bytes, bytes] | None = None  # after a new scan: the name and the scan list to store
     c_library: str = ""  # a digest of the C library's headers; checked, but no part of the key
     is_scanned: bool = True
+    digest_beside: str = ""  # set by `beside`
+
+    @property
+    def digest(self) -> str:
+        return self.digest_beside or self.first_digest
+
+    def beside(self, driver_build: str) -> "Key":
+        """The key for an entry of this build, if another build's entry has the first place."""
+        moved = key_beside(self.first_digest, driver_build, self.c_library)
+        return self._replace(digest_beside=moved)
 
     @property
     def ingredients(self) -> dict[str, str]:
@@ -71,7 +81,7 @@ class Key(NamedTuple):
             "source": digest(request.code),
             "code hash": request.code_hash or "",
             "constants": " ".join([f"{id_}={value.hex()}" for id_, value in request.constants]),
-            "inputs": " ".join([key.digest for key in inputs]),
+            "inputs": " ".join([key.first_digest for key in inputs]),
             "options": parsed.portable,
         }
         _refuse_implicit_headers(identity, parsed, directory)

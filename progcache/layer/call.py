@@ -154,7 +154,7 @@ class Call:
         if self.request.executable or not result.keys:
             return b""
         pairs = zip(self._handles, result.keys, strict=True)
-        keys = {handle: (key.digest, key.c_library) for handle, key in pairs}
+        keys = {handle: (key.first_digest, key.c_library) for handle, key in pairs}
         return marshal.dumps((_plain(self.request), keys, bool(result.entries)))
 
 

@@ -27,8 +27,17 @@ from progcache.layer.call import TO_BUILD, TO_COUNT, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
 from progcache.layer.log import ProgramsLog
 from progcache.layer.messages import Broken, Channel, Reader, numbers, section, sized, text
+from progcache.opencl.queries import without_salt
 from progcache.system import report
-from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question, Replay, is_quick
+from progcache.values.answers import (
+    BUILD_INFO,
+    BUILD_LOG,
+    BUILD_OPTIONS,
+    Question,
+    Replay,
+    is_quick,
+    text_of,
+)
 from progcache.values.entry import Entry
 from progcache.values.verdict import HIT
 
@@ -182,7 +191,7 @@ def _of_next_build(
 def _answers(
     given: bytes, build: Build, compiler: LayerCompiler, program: int, entries: Sequence[Entry]
 ) -> bytes:
-    """The query answers for the layer to replay. After a source build, only the build options."""
+    """The query answers for the layer to replay. After a source build, those with our option."""
     replay = Replay(entries, build.request.executable) if entries else None
     driver, stored = build.devices[0].driver, replay.link_options if replay else None
     if compiler.has_failed:  # Mesa then reports the options of the last good build
@@ -191,7 +200,10 @@ def _answers(
     places = range(len(build.devices))
     of_options = {Question(BUILD_INFO, BUILD_OPTIONS, place): options for place in places}
     if replay is None:
-        return section(b"", of_options)
+        logs = [Question(BUILD_INFO, BUILD_LOG, place) for place in places]
+        of_logs = zip(logs, map(text_of, compiler.ask(program, logs)), strict=True)
+        salted = {q: without_salt(log) + b"\0" for q, log in of_logs if without_salt(log) != log}
+        return section(b"", of_options | salted)
     names = replay.kernel_names or ()
     kernels = (section(name, replay.of_kernel(name.decode("utf-8", "replace"))) for name in names)
     return b"".join([section(b"", replay.of_program() | of_options), *kernels])

@@ -7,7 +7,6 @@ from typing import Any
 
 import pyopencl as cl
 
-from progcache import drivers
 from progcache.core.device import Device
 from progcache.core.driver_build import Loaded
 from progcache.errors import BadType
@@ -27,9 +26,8 @@ def described(device: cl.Device) -> Device:
 
 @lru_cache(maxsize=64)
 def _described(device: cl.Device, name: str) -> Device:
-    driver = drivers.driver_of(device.platform.name)
-    # An unknown driver's objects, and Apple's, may not begin with a table of functions.
-    has_table = driver is not drivers.UNKNOWN and not driver.binary_is_source
+    # Without a loader, as on macOS, a driver's objects need not begin with a table of functions.
+    has_table = "cl_khr_icd" in device.platform.extensions
     loaded = capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
     answers = describe_device(partial(capi.ask, [device], 0), 0, loaded.library)
     return Device(answers, loaded, environment.at_start, watch.note_changes)
@@ -49,7 +47,7 @@ def under_another_layer() -> Verdict | None:
 def query(device: cl.Device, name: str) -> Any:
     """The device's attribute `name`, or None if the device or this build of pyopencl lacks it."""
     try:
-        if name == "profile" and drivers.driver_of(device.platform.name).crashes_on_profile:
+        if name == "profile" and described(device).driver.crashes_on_profile:
             return device.platform.profile
         return getattr(device, name, None)
     except cl.Error:

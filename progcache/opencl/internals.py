@@ -6,6 +6,7 @@ We read a Program's attributes through `vars`, as pyopencl takes a missing one f
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -69,6 +70,13 @@ def raw_class() -> Any:
 def driver_info(raw: Raw, query: int) -> Any:
     """The driver's own answer to `get_info`, without our patch."""
     return _past_our_patch(raw_class().get_info)(raw, query)
+
+
+def all_of(*kinds: type) -> list[Any]:
+    """Every object of these classes in the process, since pyopencl keeps no list of them."""
+    everything = gc.get_objects()
+    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
+    return [each for each in everything if type(each) in wanted]
 
 
 def _past_our_patch(method: Any) -> Any:

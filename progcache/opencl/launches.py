@@ -5,7 +5,6 @@ reference that no Python object explains.
 """
 
 import ctypes
-import gc
 from collections import Counter
 
 import pyopencl as cl
@@ -18,10 +17,7 @@ from progcache.values.answers import KERNEL_INFO, PROGRAM_INFO
 
 def have_ended(programs: set[int]) -> bool:
     """Waits a moment, since PoCL lets go of a kernel just after its launch has ended."""
-    everything = gc.get_objects()  # pyopencl keeps no list of its kernels
-    kinds = (cl.Kernel, internals.raw_class())
-    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
-    wrappers = [each for each in everything if type(each) in wanted]
+    wrappers = internals.all_of(cl.Kernel, internals.raw_class())
     of_programs = Counter(each.int_ptr for each in wrappers if not isinstance(each, cl.Kernel))
     expected = {(PROGRAM_INFO, handle): of_programs[handle] for handle in programs}
     tables = set(map(_table_of, programs))

@@ -17,7 +17,7 @@ from progcache.opencl import capi, internals, programs, watch
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
 from progcache.opencl.programs import Built
-from progcache.opencl.queries import without_our_options
+from progcache.opencl.queries import without_our_options, without_salt
 from progcache.unpatched import Lock
 from progcache.values.answers import (
     ADVISORY_GROUP_QUERIES,
@@ -136,8 +136,9 @@ def _build_info(original: Method, raw: Raw, device: cl.Device, query: int) -> An
     given = built.request.options
     if not built.entries:
         answer = original(raw, device, query)
-        is_options = query == _BUILD.OPTIONS
-        return without_our_options(answer.encode(), given).decode() if is_options else answer
+        if query == _BUILD.OPTIONS:
+            return without_our_options(answer.encode(), given).decode()
+        return without_salt(answer.encode()).decode() if query == _BUILD.LOG else answer
     if device not in built.entries:
         blank: dict[int, object] = {_BUILD.STATUS: _NOT_BUILT, _BUILD.LOG: "", _BUILD.OPTIONS: ""}
         loaded = internals.driver_info(raw, _PROGRAM.DEVICES)
@@ -179,7 +180,12 @@ def _set_constant(original: Method, raw: Raw, spec_id: int, buffer: Any) -> None
 
 def _init(original: Method, program: cl.Program, *args: Any, **kwargs: Any) -> None:
     original(program, *args, **kwargs)
-    if built := programs.built_of(program):  # it came from `kernel.program` or `from_int_ptr`
+    built = programs.built_of(program)  # it came from `kernel.program` or `from_int_ptr`
+    if built and built.successor:
+        while built.successor:
+            built = built.successor
+        programs.adopt(program, built)
+    elif built:
         programs.hold(program, built)
 
 

@@ -17,7 +17,8 @@ from progcache.unpatched import Lock, open, os
 _WORD = ctypes.sizeof(c_void_p)
 _DEVICE_WORDS = 512  # a device points to its table of operations within these
 _TABLE_WORDS = 112  # enough to reach the operation, and too few to reach that of the next table
-_CPU_TABLES = (b"pthread", b"basic", b"cpu", b"cpu-minimal")  # a table begins with its name
+# A table begins with its name.
+_CPU_TABLES = (b"pthread", b"basic", b"cpu", b"cpu-minimal", b"cpu-tbb")
 
 
 class Slot:

@@ -20,14 +20,15 @@ from progcache.core.build import Result
 from progcache.core.faults import Faults
 from progcache.core.hit import Flow, miss_path
 from progcache.errors import BadType, BadValue
-from progcache.opencl import internals
+from progcache.opencl import capi, internals
 from progcache.opencl.callers import Caller
 from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
 from progcache.system.files import without_links
 from progcache.system.signals import as_guest
 from progcache.unpatched import os
-from progcache.values.answers import KernelAnswers, Replay, is_quick
+from progcache.values import reasons
+from progcache.values.answers import KERNEL_INFO, KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
 
@@ -45,6 +46,7 @@ class Built:
         self.replay = Replay(list(self.entries.values()), self.request.executable)
         self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
         self.flow: Flow | None = None  # set if the binary may be a quick one
+        self.successor: Built | None = None  # the handle's next build, which older kernels lead to
         self.inputs = [built for raw, _ in compiler.inputs if (built := by_handle(raw))]
         self._directory = ""  # the working directory, in which relative headers were found
         if any(key.paths for key in self.keys.values()):
@@ -136,12 +138,7 @@ def deliver(built: Built, program: cl.Program | None, error: cl.Error | None) ->
     request, explicit = built.request, program is None
     if program is None:
         program = cl.Program(built.raw)
-    _replace_raw(
-        program, built.raw, bool(built.entries), built.result.seconds if built.result else 0
-    )
-    # The callback runs no Python code, where a signal handler's exception would be lost.
-    _by_handle[built.raw.int_ptr] = ref(built, partial(_by_handle.pop, built.raw.int_ptr))
-    hold(program, built)
+    adopt(program, built)
     # pyopencl omits the log from a compile's error. `Cache.compile` needs it there, because its
     # caller gets no program to ask.
     if request.step == "build" or (error and explicit):
@@ -231,31 +228,57 @@ def hold(program: cl.Program, built: Built) -> None:
 
 @as_guest
 def give_up_binary(program: cl.Program) -> None:
-    """Swaps a hit for a program from source, before the user builds it again.
+    """Swaps a hit for its source build, before the user builds it again.
 
-    A driver that rebuilds a loaded binary ignores the new options, or aborts.
+    A driver that rebuilds a loaded binary ignores the new options, or aborts. But if the driver
+    will refuse because of the hit's kernels, the hit stays and takes the refusal.
     """
     built = built_of(program)
-    if built is None:
+    if built is None or is_bound_by_kernels(built):
         return
-    if not built.entries:
-        del _by_handle[built.raw.int_ptr]
+    compiler, unknown = copy(built.compiler), reasons.HANDLE_IN_USE.bypass()
+    if not built.entries:  # its keys will no longer describe it
+        adopt(program, Built(compiler, Result(built.raw, unknown)))
         return
-    compiler, constants = copy(built.compiler), dict(built.request.constants)
-    constants |= constants_of(built.raw)
-    compiler.request = request = built.request._replace(constants=tuple(constants.items()))
-    # A rebuild does not redo a link, or a build for other devices, so we must repeat those here.
-    stays_built = request.step == "link" or set(compiler.devices) != set(compiler.context.devices)
-    if request.step == "link":
+    if built.request.step == "link":
         with Faults().guard(quiet=True):
             miss_path().replace_loaded_inputs(compiler.build(), compiler)
-    raw = compiler.compile(request.options) if stays_built else compiler.unbuilt()
-    _replace_raw(program, raw, False, 0.0)
+    try:  # drivers keep parts of a handle's earlier builds, so this one must have happened
+        raw = compiler.compile(built.request.options)
+    except cl.Error:  # a header has gone
+        if (raw := compiler.attempted) is built.compiler.attempted:
+            raise
+    for number, value in constants_of(built.raw).items():
+        raw.set_specialization_constant(number, value)
+    built.successor = Built(compiler, Result(raw, unknown))
+    for each in (program, *internals.all_of(cl.Program)):
+        if built_of(each) is built:
+            adopt(each, built.successor)
 
 
-def _replace_raw(program: cl.Program, raw: Raw, cached: bool, seconds: float) -> None:
-    old = internals.raw_of(program)
-    if old is not None and old is not raw:
+def is_bound_by_kernels(hit: Built) -> bool:
+    """Most drivers refuse to build a program that has kernels, but not all, and not for clones."""
+    kernels = internals.all_of(cl.Kernel) if hit.entries else ()
+    owners = (capi.number(KERNEL_INFO, k.int_ptr, cl.kernel_info.PROGRAM) for k in kernels)
+    if hit.raw.int_ptr not in owners:
+        return False
+    try:
+        with capi.past_the_layer():
+            internals.build_loaded(hit.raw, hit.request.options)
+    except cl.Error as error:
+        return bool(error.code == cl.status_code.INVALID_OPERATION)
+    return False
+
+
+def adopt(program: cl.Program, built: Built) -> None:
+    """Makes the Program stand for this build."""
+    old, seconds = internals.raw_of(program), built.result.seconds if built.result else 0.0
+    if old is not None and old is not built.raw:
         vars(program).setdefault(FIRST_HASH, hash(old))  # the Program may be a key in a dict
-    how = "cache retrieval" if cached else "source build"
-    internals.set_raw(program, raw, how, cached, seconds)
+    how = "cache retrieval" if built.entries else "source build"
+    internals.set_raw(program, built.raw, how, bool(built.entries), seconds)
+    if (earlier := by_handle(built.raw)) and earlier is not built:
+        earlier.successor = built
+    # The callback runs no Python code, where a signal handler's exception would be lost.
+    _by_handle[built.raw.int_ptr] = ref(built, partial(_by_handle.pop, built.raw.int_ptr))
+    hold(program, built)

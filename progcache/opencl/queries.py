@@ -4,6 +4,7 @@ Each of the two only supplies `ask`, which gets the driver's raw answers. So bot
 store the same entry, and give the same answers for a hit.
 """
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any, Generic
 
 from progcache import drivers
 from progcache.core.build import ARGUMENT_INFO_OPTION, SALT, P
-from progcache.core.device import DeviceAnswers
+from progcache.core.device import Device, DeviceAnswers
 from progcache.drivers import Driver
 from progcache.values import answers
 from progcache.values.answers import (
@@ -27,6 +28,7 @@ from progcache.values.answers import (
     Question,
     text_of,
 )
+from progcache.values.request import BuildRequest
 
 Ask = Callable[[Sequence[Question]], list[Answer]]
 
@@ -54,6 +56,7 @@ _DEVICE_NUMBERS = {
     "double_fp_config": 0x1032,
 }
 _WORK_ITEM_SIZES = 0x1005
+_LARGEST_VARIABLE, _SIZE_OF_VARIABLES = 0x104D, 0x1185
 _INVALID_ARG_INDEX = -49
 
 
@@ -101,7 +104,20 @@ class ProgramQueries(ABC, Generic[P]):
         return text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_OPTIONS)]))
 
     def log(self, program: P) -> bytes:
-        return text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_LOG)]))
+        return without_salt(text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_LOG)])))
+
+    def may_have_variables(self, program: P, request: BuildRequest, on: Device, place: int) -> bool:
+        """The driver's query for their size is not enough: PoCL 3 and rusticl report none."""
+        added = on.identity.extra_options
+        (most,) = self.ask(program, [Question(DEVICE_INFO, _LARGEST_VARIABLE, place)])
+        if isinstance(most, int) or not any(most):  # such a device takes them in OpenCL C 2 alone
+            return request.language_has_variables(added, but_in=b"13")
+        # OpenCL C 1.x is the default, except on PoCL's later releases.
+        counts_constants = on.driver.variables_show_in == "size with constants"
+        if counts_constants and not request.language_has_variables(added, but_in=b"1"):
+            return False
+        (size,) = self.ask(program, [Question(BUILD_INFO, _SIZE_OF_VARIABLES, place)])
+        return isinstance(size, int) or any(size)
 
     def describe(self, program: P, kernel: bytes, driver: Driver | None) -> KernelAnswers | None:
         questions = [Question(KERNEL_INFO, query) for query in answers.KERNEL_QUERIES]
@@ -132,6 +148,12 @@ class ProgramQueries(ABC, Generic[P]):
         if given and driver.tidies_options:
             return without_our_options(self.options_read_back(program), given) or given
         return given
+
+
+def without_salt(log: bytes) -> bytes:
+    """Clover repeats a build's options in its log."""
+    salt = SALT.strip().encode()
+    return re.sub(rb" ?%sh[0-9a-f]{32}" % salt, b"", log) if salt in log else log
 
 
 def without_our_options(reported: bytes, given: bytes) -> bytes:

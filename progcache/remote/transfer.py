@@ -27,7 +27,7 @@ from progcache.system import scratch
 from progcache.system.files import Draft
 from progcache.system.locks import Lock, lock_path
 from progcache.unpatched import open, os
-from progcache.values.entry import digest
+from progcache.values.entry import clashes, digest, key_beside
 from progcache.values.record import Record
 from progcache.values.verdict import Fault, Untrusted
 
@@ -148,13 +148,17 @@ class _Writer:
 
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
         """Writes each key once and in order, with the old bundle's records and their signatures."""
-        ours = ((each.key, each) for each in catalog.listing(pattern))
+        moved = _clashing(catalog, pattern, Catalog(old)) if old else {}
+        staying = ((each.key, each) for each in catalog.listing(pattern) if each.key not in moved)
+        beside = sorted(zip(moved.values(), catalog.listing_of(moved), strict=False))
         theirs = ((each.key, None) for each in (Catalog(old).listing() if old else ()))
         by_key = itemgetter(0)  # listings come in that order, so neither is held in memory
-        for key, group in groupby(heapq.merge(ours, theirs, key=by_key), by_key):
+        for key, group in groupby(heapq.merge(staying, beside, theirs, key=by_key), by_key):
             found = [listed for _, listed in group]
             kept = _masked_record(old, key) if old and None in found else None
-            record = next(catalog.records([key], with_recipes), None) if found[0] else None
+            record = next(catalog.records([found[0].key], with_recipes), None) if found[0] else None
+            if record and old and record.label.key != key:
+                record = record.placed(Catalog(old).provenance(record.label.key))
             new = portable(record, self._signer) if record and record.is_whole else None
             # An old entry is not replaced by one that lacks its signature or recipe.
             if new and (not kept or _extras_of(new) >= _extras_of(kept)):
@@ -184,6 +188,15 @@ class _Writer:
         write_record(self._bundle, record._replace(last_used=_day_of_use(record)))
         if record.signature:
             self._bundle.execute("INSERT INTO signatures VALUES (?, ?)", (key, record.signature))
+
+
+def _clashing(ours: Catalog, pattern: str, theirs: Catalog) -> dict[str, str]:
+    """Maps each key that the old bundle has for another build of the driver to the key beside."""
+    moved = {}
+    for key in (each.key for each in ours.listing(pattern)):
+        if (made := ours.provenance(key)) and clashes(made, theirs.provenance(key)):
+            moved[key] = key_beside(key, made.driver_build, made.c_library)
+    return moved
 
 
 def _day_of_use(record: Record) -> float:

@@ -13,7 +13,7 @@ from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.unpatched import time
 from progcache.values import reasons
-from progcache.values.entry import is_of_another_build
+from progcache.values.entry import outdates
 from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
 from progcache.values.verdict import Fault
 
@@ -37,18 +37,31 @@ class SharedStats(NamedTuple):
 
 
 def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -> set[str]:
-    """Returns the keys that were written. Raises Denied for a reader."""
+    """Returns the keys of the records that were written. Raises Denied for a reader."""
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)
-    whole = {each.label.key: portable(each, signer) for each in batch if each.is_whole}
-    for key in tier.summaries([key for key, record in whole.items() if not record.signature]):
+    whole = {}
+    for own_key, record, there in _places(tier, [each for each in batch if each.is_whole]):
+        record, key = portable(record, signer), record.label.key
         # An unsigned entry must not replace a signed one: readers that check would lose it.
-        found = persistently(partial(tier.read, key))
-        if found and found.signature and found.entry.is_whole(key):
-            del whole[key]
-    written = tier.upload(list(whole.values()))
+        found = persistently(partial(tier.read, key)) if there and not record.signature else None
+        if not (found and found.signature and found.entry.is_whole(key)):
+            whole[own_key] = record
+    written = tier.upload(list({each.label.key: each for each in whole.values()}.values()))
     tier.upload_hints(new)
-    return written
+    return {own_key for own_key, record in whole.items() if record.label.key in written}
+
+
+def _places(tier: Tier, batch: list[Record]) -> list[tuple[str, Record, Summary | None]]:
+    """For each record: its key here, the record as the tier must take it, and what is there."""
+    held = tier.summaries([record.label.key for record in batch])
+    placed = {}
+    for record in batch:
+        there = held.get(record.label.key)
+        placed[record.label.key] = record.placed(there.provenance if there else None)
+    if moved := [each.label.key for key, each in placed.items() if each.label.key != key]:
+        held |= tier.summaries(moved)
+    return [(key, record, held.get(record.label.key)) for key, record in placed.items()]
 
 
 def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signer | None) -> Pushed:
@@ -56,7 +69,7 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         if there is None or (entry := record.entry) is None:
             return False
         is_better = entry.machine_code and not there.has_machine_code
-        if is_better or is_of_another_build(entry.provenance, there.provenance):
+        if is_better or outdates(entry.provenance, there.provenance):
             return False
         if not signer or not signer.vouches_for(record):
             return True
@@ -65,8 +78,7 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
 
     def send(batch: list[Record]) -> tuple[set[str], list[Record]]:
         keys = [record.label.key for record in batch]
-        held = tier.summaries(keys)
-        new = [record for record in batch if not is_there(record, held.get(record.label.key))]
+        new = [record for _, record, there in _places(tier, batch) if not is_there(record, there)]
         sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
         return sent, [record for record in new if record.is_whole and record.label.key not in sent]
 

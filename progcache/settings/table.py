@@ -15,6 +15,7 @@ class Settings:
     max_size: int = limits.STORE_BYTES
     disabled: bool = False
     exclude: tuple[str, ...] = ()
+    other_drivers: tuple[str, ...] = ()  # names of platforms
     readonly: bool = False
     strict: bool = False
     background: bool = True
@@ -91,6 +92,7 @@ TABLE = (
     Setting("max_size", "max_size", "size", "the most disk space that the store may take"),
     Setting("disable", "disabled", "switch", "1 turns the cache off"),
     Setting("exclude", "exclude", "patterns", "programs not to cache, joined by commas"),
+    Setting("other_drivers", "other_drivers", "patterns", "untested platforms to cache on"),
     Setting("readonly", "readonly", "switch", "1 uses the store and never writes to it"),
     Setting("strict", "strict", "switch", "1 makes a fault of the cache an error"),
     Setting("background", "background", "switch", "0 keeps builds from starting other processes"),

@@ -15,7 +15,7 @@ from progcache.store import format_1
 from progcache.store.read import ENTRY_COLUMNS, Readable
 from progcache.unpatched import time
 from progcache.values import reasons
-from progcache.values.entry import Entry
+from progcache.values.entry import Entry, Provenance, provenance_in
 from progcache.values.recipe import Recipe
 from progcache.values.record import Label, Listed, Record
 from progcache.values.request import matches
@@ -62,6 +62,12 @@ class Catalog:
         with suppress(Untrusted):
             entry = self._file.entry(key, self._trusted)
             return entry if entry and entry.is_whole(key) else None
+        return None
+
+    def provenance(self, key: str) -> Provenance | None:
+        """What the key's entry was made with. The entry is neither read whole nor checked."""
+        for (facts,) in self._file.select("SELECT facts FROM binaries WHERE key = ?", key):
+            return provenance_in(facts) if isinstance(facts, bytes) else None
         return None
 
     def is_of_format_1(self, key: str) -> bool:
@@ -171,11 +177,16 @@ class Catalog:
             query = f"SELECT {_LISTED} FROM entries WHERE key = ?"
             yield from map(_listed, self._file.select(query, key))
 
-    def of_other_versions(self, drivers: Mapping[str, str]) -> set[str]:
-        """The keys made by other versions of these drivers. `drivers` maps each to its platform."""
-        current = {key for key, driver in self._rows("key, driver", "1") if driver in drivers}
+    def of_other_versions(self, drivers: Mapping[str, tuple[str, str]]) -> set[str]:
+        """The keys made by other versions of these drivers, each given with its kind and platform.
+
+        The platform's name is not enough, since one driver may take another's.
+        """
+        rows = self._rows("key, driver, device_kind", "1")
+        others = {key: kind for key, driver, kind in rows if driver not in drivers}
         found = self._parsed(self._rows("key, ingredients", "1"))
-        return {key for key, each in found if each.get("platform") in drivers.values()} - current
+        here = set(drivers.values())
+        return {key for key, each in found if (others.get(key), each.get("platform")) in here}
 
     def _parsed(self, rows: Iterable[Any]) -> Iterator[tuple[str, dict[str, str]]]:
         for key, text in rows:

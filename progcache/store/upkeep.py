@@ -27,7 +27,7 @@ from progcache.store.write import Store, drop_tasks, write_record
 from progcache.system import locks, staging
 from progcache.unpatched import os, time
 from progcache.values import reasons
-from progcache.values.entry import is_of_another_build
+from progcache.values.entry import Provenance, outdates
 from progcache.values.recipe import Recipe
 from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
 from progcache.values.verdict import PLACES, Fault, Reason
@@ -125,7 +125,13 @@ class Upkeep:
         added = present = too_large = 0
         removals_before = self._number("max(id) FROM removals")
         for batch in in_batches(records):
-            new = [record for record in batch if record.is_whole and self._adds_something(record)]
+            new, in_batch = [], dict[str, Provenance | None]()
+            for record in batch:
+                key = record.label.key
+                record = record.placed(in_batch.get(key) or self._catalog.provenance(key))
+                if record.entry and record.is_whole and self._adds_something(record):
+                    new.append(record)
+                    in_batch[record.label.key] = record.entry.provenance
             if fitting := list(filter(self._store.fits, new)):
                 with self._store.writing(evict=True) as connection:
                     for record in fitting:
@@ -211,7 +217,7 @@ class Upkeep:
             return True
         if record.signer and not self._catalog.has_proven_origin(record.label.key):
             return True
-        if record.entry and is_of_another_build(record.entry.provenance, ours.provenance):
+        if record.entry and outdates(record.entry.provenance, ours.provenance):
             return True
         return bool(record.recipe and not self._catalog.encoded_recipe(record.label.key))
 

@@ -93,13 +93,21 @@ def provenance_in(facts: bytes) -> Provenance | None:
     return Provenance(driver_build, c_library, scan, int(revision) if revision.isdecimal() else 0)
 
 
-def is_of_another_build(new: Provenance | None, old: Provenance | None) -> bool:
+def outdates(new: Provenance | None, old: Provenance | None) -> bool:
     """Whether a new entry should replace the old entry under its key, judging by provenance."""
-    if new is None or old is None:
-        return new is not None
-    if new.revision != old.revision:
-        return new.revision > old.revision
+    return new is not None and (old is None or new.revision > old.revision)
+
+
+def clashes(new: Provenance | None, old: Provenance | None) -> bool:
+    """Whether two entries of one key serve different machines, so that both must be kept."""
+    if new is None or old is None or new.revision != old.revision:
+        return False
     return (new.driver_build, new.c_library) != (old.driver_build, old.c_library)
+
+
+def key_beside(key: str, driver_build: str, c_library: str) -> str:
+    """Where an entry goes if it clashes with the one that came first to its key."""
+    return digest_named({"key": key, "driver build": driver_build, "C library": c_library})
 
 
 NOBODY_IS_TRUSTED = "PROGCACHE_TRUSTED_KEYS is set and empty, so nobody is trusted"

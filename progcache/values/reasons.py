@@ -28,6 +28,7 @@ OPAQUE_SETTING = Reason(
     "opaque-setting", "a variable or file may make the driver read unknown files"
 )
 UNKNOWN_DRIVER = Reason("unknown-driver", "the driver, or its build, is not known")
+UNTRIED = Reason("untried", "such a program is not known to work from this driver's binary")
 UNREADABLE_HEADER = Reason("unreadable-header", "a header is not a readable, regular file")
 OVER_LIMIT = Reason("over-limit", "the source or its headers exceed a size or count limit")
 VARIABLE_UNSETTLED = Reason("variable-unsettled", "a driver variable changed inside the process")

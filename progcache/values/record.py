@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from progcache import limits
-from progcache.values.entry import Entry
+from progcache.values.entry import Entry, Provenance, clashes, key_beside
 from progcache.values.verdict import Reason
 
 Origin = Literal["built", "imported", "fetched"]
@@ -42,6 +42,15 @@ class Record(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.entry is not None and self.entry.is_whole(self.label.key)
+
+    def placed(self, there: Provenance | None) -> Record:
+        """This record, under another key if it clashes with the entry that is `there` already."""
+        made = self.entry.provenance if self.entry else None
+        if not (self.entry and made and clashes(made, there) and self.is_whole):
+            return self
+        key = key_beside(self.label.key, made.driver_build, made.c_library)
+        label = self.label._replace(key=key)
+        return self._replace(label=label, entry=self.entry.sealed(key), signature=b"")
 
     def entry_row(self, now: float) -> dict[str, object]:
         return self.label._asdict() | {

@@ -58,15 +58,18 @@ class BuildRequest(NamedTuple):
             return _demangled(self.name)
         return min(map(_demangled, names), key=lambda name: name.startswith("__"))
 
-    def may_be_opencl_2(self, added: bytes) -> bool:
-        """False if all the code is asked for as OpenCL C 1.x, or in the default language.
+    def language_has_variables(self, added: bytes, but_in: bytes) -> bool:
+        """Whether some of the code is in a language that allows program-scope variables.
 
-        `added` are the options that the driver takes from variables.
+        The default language does not, nor do the versions of OpenCL C whose first digits are in
+        `but_in`. `added` are the options that the driver takes from variables.
         """
         if self.kind == "objects":
-            return any(each.may_be_opencl_2(added) for each in self.inputs)
-        later = re.search(rb"-cl-std=(?![Cc][Ll]1\.)|(?:^|\s)-x", self.options + b" " + added)
-        return self.kind != "text" or bool(later)
+            return any(each.language_has_variables(added, but_in) for each in self.inputs)
+        if self.kind == "spirv":  # an OpVariable, two words, and the class CrossWorkgroup
+            return bool(re.search(rb"(?s)\x3b\0[\x04\x05]\0.{8}\x05\0\0\0", self.code))
+        later = rb"-cl-std=(?![Cc][Ll][%s]\.)|(?:^|\s)-x" % but_in
+        return self.kind != "text" or bool(re.search(later, self.options + b" " + added))
 
     @property
     def executable(self) -> bool:

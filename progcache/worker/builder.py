@@ -60,7 +60,8 @@ class Builder:
     def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
         """Builds and stores the binary, or records in the store why that failed."""
         chosen = self._store.settings
-        variables = _environment(job) | settings.as_variables(chosen, "trusted_keys")
+        variables = _environment(job)
+        variables |= settings.as_variables(chosen, "trusted_keys", "other_drivers")
         variables |= shared_store_variables(chosen) | _NO_LAYERS
         variables |= _keeping_our_libraries(variables)
         for pause in (*limits.WORKER_RETRY_SECONDS, None):

@@ -19,7 +19,7 @@ from progcache.core.build import Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
 from progcache.core.hit import Lookup
-from progcache.core.keeping import Keeper
+from progcache.core.keeping import Keeper, own_key
 from progcache.drivers import LIBRARY_VARIABLE
 from progcache.key import options
 from progcache.opencl import devices, nvidia
@@ -94,7 +94,6 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
     if isinstance(job, Finish) and job.key != work.key.digest:
         raise _vanished(job.recipe) if lacks_headers else Uncacheable(reasons.INPUT_CHANGED)
     tell(Answer("started", work.key.digest))
-    work.build.devices[0].build.digest(store.scans)  # raises if no entry could be stored
     try:
         return Answer(
             work.run_ahead() if isinstance(job, RunAhead) else work.complete(job), work.key.digest
@@ -121,7 +120,14 @@ class _Work:
         self.build = self.compiler.build()
         if is_as_then:
             self.build = self.build._replace(local_options=recipe.local_options)
-        (self.key,) = self.build.keys()
+        (described,) = self.build.devices
+        if not isinstance(job, Finish) and (no := described.refusal(store.settings.other_drivers)):
+            raise Uncacheable(reasons.UNKNOWN_DRIVER, no.detail)
+        described.build.digest(store.scans)  # raises if no entry could be stored
+        if isinstance(job, Finish):
+            (self.key,) = self.build.keys_like([job.key])
+        else:
+            self.key = own_key(store, self.build.keys()[0], described)
         self._store = store
         self._keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
         self._keeper.in_full = recipe.in_full

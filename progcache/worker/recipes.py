@@ -134,7 +134,10 @@ def stale_keys(catalog: Catalog) -> set[str]:
     """The keys made by another version of a driver that is here, unless that is installed too."""
     if not (here := list(map(described, all_devices()))):
         raise Error("no OpenCL driver found, so progcache cannot tell what is stale")
-    platforms = {each.identity.driver: each.identity.fields["platform"] for each in here}
+    platforms = {
+        identity.driver: (identity.kind, identity.fields["platform"])
+        for identity in (each.identity for each in here)
+    }
     in_sight = {each.steering.library for each in here}
     recipes = (
         (key, Recipe.decode(catalog.encoded_recipe(key)))

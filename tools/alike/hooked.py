@@ -50,7 +50,8 @@ class Door:
         warnings.showwarning = self._note
 
     def _note(self, _message, category, *_):
-        vars(self._mine).setdefault("warnings", []).append(category.__name__)
+        if category is not UserWarning:  # with which pyopencl speaks of its own cache
+            vars(self._mine).setdefault("warnings", []).append(category.__name__)
 
     def take_callbacks(self):
         return vars(self._mine).pop("warnings", [])

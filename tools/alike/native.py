@@ -80,19 +80,16 @@ class Door:
         # A driver's table ends after the calls of its version.
         self._version = _ask(cl.clGetPlatformInfo, self._platform, _PLATFORM_VERSION)[7:10]
         self._mine, self._kept = threading.local(), []
-        complain = self._callback(_COMPLAIN, lambda *_: self._note("the context's"))
+        complain = self._callback(_COMPLAIN, lambda *_: setattr(self._mine, "was_told", True))
         _, self._context = _create("clCreateContext", None, 1, byref(self._device), complain, None)
 
     def _callback(self, kind, function):
         self._kept.append(kind(function))
         return self._kept[-1]
 
-    def _note(self, what):
-        vars(self._mine).setdefault("callbacks", []).append(what)
-
     def take_callbacks(self):
-        """The callbacks that the driver made on this thread since the last call."""
-        return vars(self._mine).pop("callbacks", [])
+        """Whether the driver has told the context of an error, on this thread, since last time."""
+        return vars(self._mine).pop("was_told", False)
 
     def from_source(self, texts):
         """The first string is longer than its length says, and the others end at their NULs."""

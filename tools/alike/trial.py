@@ -1,4 +1,4 @@
-"""Plays a sequence plain, cold, warm and on a new machine, compares the runs, and shrinks a failure.
+"""Plays a sequence plain, cold, warm and on a new machine. Compares the runs; shrinks a failure.
 
 Drivers have faults of their own. A step that crashes a plain run is left out. And a difference
 counts only if no plain run, of several with empty caches, shows the same.

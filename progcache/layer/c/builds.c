@@ -22,12 +22,11 @@ static bool reached_the_compiler(cl_int status) {
 static void finish(struct job *job, const struct program *program, bool is_settled) {
     // After a failure drivers differ in what they return, and in whether they call back. So the
     // call is made again, with the callback.
-    bool has_failed = job->status && job->status != CL_INVALID_OPERATION;
-    if (!is_settled || (job->notify && has_failed && job->was_compiled)) {
+    if (!is_settled || (job->notify && job->status && job->was_compiled)) {
         if (job->step == STEP_LINK && job->handle)
             NEXT(clReleaseProgram, job->handle);
         call_driver(job, job->options, job->notify);
-    } else if (job->notify && (!job->status || has_failed)) {
+    } else if (job->notify && (!job->status || job->fails_with_callback)) {
         job->notify(job->handle, job->user_data);
     }
     if (!job->was_put_to_helper && reached_the_compiler(job->status) && !is_standing_aside())
@@ -38,16 +37,28 @@ static void finish(struct job *job, const struct program *program, bool is_settl
     discard(&job->headers);
 }
 
-// Builds a hit again while it has kernels. Most drivers refuse that, but not all. The kernels
-// belong to the loaded program, so the user's handle is given one too, and the driver decides.
-static void build_with_kernels(struct job *job, const struct result *hit) {
-    catch_up(job);
-    cl_kernel kernel = NEXT(clCreateKernel, job->handle, first_kernel(hit->answers), NULL);
-    job->status = CL_INVALID_OPERATION;
-    if (kernel) {
-        call_driver(job, job->options, NULL);
-        NEXT(clReleaseKernel, kernel);
+static void note_callback(cl_program program, void *job) {
+    (void)program;
+    ((struct job *)job)->fails_with_callback = true;
+}
+
+// Most drivers refuse to build a program that has kernels, but not all, and not for every kernel.
+// A hit's kernels belong to its loaded program, so the driver is asked about that.
+static bool refuses_because_of_kernels(const struct result *hit) {
+    return NEXT(clBuildProgram, hit->loaded, 0, NULL, hit->options, NULL, NULL) ==
+           CL_INVALID_OPERATION;
+}
+
+// Has the driver refuse the call for a hit's loaded program, and notes whether it called back.
+static void have_refused(struct job *job, const struct result *hit) {
+    struct job call = *job;
+    call.handle = hit->loaded;
+    if (job->notify) {
+        call.notify = note_callback;
+        call.user_data = job;
     }
+    call_driver(&call, job->options, call.notify);
+    job->status = call.status;
 }
 
 static bool is_for_same_devices(const struct job *job, const struct result *before) {
@@ -65,17 +76,19 @@ static bool does_nothing(const struct job *job, const struct result *before) {
 static void settle_in_use(struct job *job, struct program *program, struct result *before) {
     bool is_linked = program->kind == KIND_OBJECTS;
     job->obstacle = is_linked ? NOTHING_TO_COMPILE : BUILT_BEFORE;
-    job->earlier_hit = is_hit(before) && !is_linked ? before : NULL;
-    if (is_linked && is_hit(before) && *first_kernel(before->answers)) {
-        job->status = CL_INVALID_OPERATION;
-        if (job->step == STEP_BUILD && !has_kernels(program))
-            build_linked_hit(job, before);
+    bool has_code = is_hit(before) && *first_kernel(before->answers);
+    bool compiles_a_link = is_linked && job->step == STEP_COMPILE;
+    if (has_code &&
+        (compiles_a_link || (has_kernels(program) && refuses_because_of_kernels(before)))) {
+        have_refused(job, before);
         return;
     }
-    if (job->earlier_hit)
-        build_with_kernels(job, before);
-    else
-        call_driver(job, job->options, NULL);
+    if (has_code && is_linked) {
+        build_linked_hit(job, before);
+        return;
+    }
+    job->earlier_hit = is_hit(before) && !is_linked ? before : NULL;
+    call_driver(job, job->options, NULL);
     if (reached_the_compiler(job->status))
         set_result(program, NULL);
 }

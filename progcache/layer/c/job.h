@@ -45,7 +45,8 @@ struct job {
 
     bool was_put_to_helper, was_compiled;
     cl_int status;
-    cl_program loaded; // the latest program made from binaries
+    bool fails_with_callback; // set if another program has taken the call, and it failed so
+    cl_program loaded;        // the latest program made from binaries
 };
 
 // Fills in `devices`. Returns false if the arguments look invalid, and the driver must judge them.

@@ -11,6 +11,7 @@
 struct held {
     struct result *result;
     cl_program code;
+    bool has_lost_its_context; // the user has released that, perhaps for the last time
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -42,9 +43,10 @@ static cl_uint references_of_others(struct held held) {
     return references - 1U - is_hit(held.result);
 }
 
-// A queued launch has a reference too, and PoCL may not have compiled its kernel yet.
+// A queued launch has a reference too, and PoCL may not have compiled its kernel yet. But no later
+// call may come, so a program does not wait for its launches once its context has been released.
 static bool is_released(struct held held) {
-    return held.result->holds == 1 && !references_of_others(held);
+    return held.result->holds == 1 && (held.has_lost_its_context || !references_of_others(held));
 }
 
 static struct held take_out(unsigned place) {
@@ -56,7 +58,9 @@ static struct held take_out(unsigned place) {
 static void finish(struct held held) {
     if (!is_hit(held.result))
         held.result->is_quick = true; // PoCL keeps a program's first binary
-    resume(held.result, held.code, TO_FINISH);
+    // The worker stores the binary of a program that is left to its launches.
+    if (held.result->holds > 1 || !held.has_lost_its_context || !references_of_others(held))
+        resume(held.result, held.code, TO_FINISH);
     NEXT(clReleaseProgram, held.code);
     drop_result(held.result);
     finished++;
@@ -79,6 +83,14 @@ static void finish_each(bool (*is_due)(struct held), const struct result *result
 
 void finish_released(void) {
     finish_each(is_released, NULL);
+}
+
+void finish_released_in(cl_context context) {
+    take_lock();
+    for (unsigned place = 0; place < count; place++)
+        all[place].has_lost_its_context |= all[place].result->context == context;
+    give_lock();
+    finish_released();
 }
 
 void finish_now(const struct result *result) {
@@ -130,7 +142,7 @@ void hold_late(struct result *result, cl_program code) {
     result->holds++;
     take_lock();
     struct held oldest = count == LAYER_HELD_PROGRAMS ? take_out(0) : (struct held){0};
-    all[count++] = (struct held){result, code};
+    all[count++] = (struct held){result, code, false};
     give_lock();
     if (oldest.result)
         finish(oldest);

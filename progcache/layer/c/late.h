@@ -8,6 +8,7 @@
 void hold_late(struct result *result, cl_program code);
 unsigned late_references(cl_program code); // those that `hold_late` has taken
 void finish_released(void);
+void finish_released_in(cl_context context);  // before the user releases that context
 void finish_now(const struct result *result); // before its program is built again
 
 // The program to ask for binaries, if this one would hand out a quick binary. Otherwise NULL.

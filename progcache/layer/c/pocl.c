@@ -60,7 +60,7 @@ static bool is_table_of_a_cpu(int memory, const void *table) {
     char text[16] = "";
     return peek(memory, table, &name, sizeof name) && peek(memory, name, text, sizeof text - 1) &&
            (!strcmp(text, "pthread") || !strcmp(text, "basic") || !strcmp(text, "cpu") ||
-            !strcmp(text, "cpu-minimal"));
+            !strcmp(text, "cpu-minimal") || !strcmp(text, "cpu-tbb"));
 }
 
 static operation *_Atomic *find_slot(cl_device_id device) {

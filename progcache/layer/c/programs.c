@@ -103,6 +103,6 @@ cl_int our_clReleaseProgram(cl_program handle) {
 
 // A program that was released before its launches had ended must not keep the context alive.
 cl_int our_clReleaseContext(cl_context context) {
-    finish_released();
+    finish_released_in(context);
     return NEXT(clReleaseContext, context);
 }

@@ -49,12 +49,13 @@ static struct program *hold(struct program *program) {
     return program;
 }
 
-// A released hit stays listed while it has kernels, because CL_KERNEL_PROGRAM can give its handle
-// back, and the handle must then still lead to the binary. The caller must hold the program.
+// A released program stays listed while it has kernels, if we answer for it: CL_KERNEL_PROGRAM can
+// give its handle back. The caller must hold the program.
 static void unlist_if_unused(struct program *program) {
-    if (program->is_listed && !program->references &&
-        !(program->kernels && is_hit(program->result))) {
-        tdelete(program, &programs, by_handle);
+    bool has_answers = program->result && program->result->answers.size;
+    if (program->is_listed && !program->references && !(program->kernels && has_answers)) {
+        if (look_up(&programs, program->handle) == program)
+            tdelete(program, &programs, by_handle);
         program->is_listed = false;
         program->holds--;
     }

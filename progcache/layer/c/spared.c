@@ -157,6 +157,7 @@ void build_linked_hit(struct job *job, struct result *hit) {
     call.handle = hit->rebuilt;
     call_driver(&call, job->options, NULL);
     job->status = call.status;
+    job->fails_with_callback = call.status != CL_INVALID_OPERATION;
     cl_int state = 0;
     NEXT(clGetProgramBuildInfo, call.handle, *(cl_device_id *)hit->devices.data,
          CL_PROGRAM_BUILD_STATUS, sizeof state, &state, NULL);

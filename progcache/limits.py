@@ -114,6 +114,8 @@ LAYER_LONGEST_PAUSE_SECONDS = 600.0  # the pause before restarting a helper grow
 LAYER_SPARE_DESCRIPTORS = SPARE_DESCRIPTORS
 LAYER_EXIT_SECONDS = 5  # an exiting program waits this long for each binary that is still to take
 LAYER_FEW_PROCESSES = 4096  # with a `ulimit -u` up to this, an excluded program gets no helper
+LAYER_CALLBACKS = 1024  # the most builds whose callbacks are awaited at once
+LAYER_CALLBACK_MILLISECONDS = 10_000  # the wait for a callback while the driver reports no build
 LAYER_STACK_FRAMES = 64  # how much of the stack is searched for the library that wants a build
 LAYER_HELD_PROGRAMS = 256  # the most programs whose binaries wait to be taken
 

@@ -99,6 +99,15 @@ class Compilation(Generic[P]):
         again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
         return again == [key._replace(scan=None) for key in keys]
 
+    def to_export(self) -> Compilation[P]:
+        """Once PoCL has given a library's binary, a build of that library aborts."""
+        build = self.build
+        if build.request.step != "link" or build.devices[0].driver.binary_is_free:
+            return self
+        again = self.again(build, self.compiler, [key.digest for key in self.keys], self.remembered)
+        again.seconds = self.seconds
+        return again
+
     def export(self, place: int, in_full: bool = False) -> Entry | Reason:
         quick = not in_full and exports_quickly(self.build, self.compiler)
         return self.entry_with(self.compiler.binary(self.program, quick), place, quick)

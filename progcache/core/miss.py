@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
 from progcache import limits
 from progcache.core import compilation, diagnosis
-from progcache.core.build import Keys, P, Result
+from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.compilation import Compilation, replace_loaded_inputs
 from progcache.core.device import Device
 from progcache.core.faults import Faults
@@ -82,6 +82,10 @@ class Misses:
             if spare_descriptors():
                 miss.end_turn()
             return miss.compile_and_keep()
+
+    def twin_of(self, build: Build, compiler: Compiler[P], keys: Sequence[str]) -> P:
+        """Builds a hit from source. Raises Uncacheable if a header has changed since."""
+        return Compilation.again(build, compiler, keys, self.store.scans).program
 
     def add_to_history(self, request: BuildRequest, site: Site, result: Result[Any]) -> None:
         verdict = result.verdict
@@ -262,7 +266,7 @@ class Miss(Generic[P]):
         elif compilation.binary_is_free(self._build) and compilation.has_room_to_export(
             self._build, compiled.compiler
         ):
-            made = compiled.export(place)
+            made = compiled.to_export().export(place)
 
         if isinstance(made, Reason):
             keeper.refusals += not refused

@@ -38,7 +38,7 @@ _OBSTACLES = (
     reasons.OWN_BINARY.bypass(),
     reasons.PASS_THROUGH.bypass(),
 )
-TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT = range(4)  # `enum purpose` in c/job.h
+TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN = range(5)  # as in c/job.h
 # Where pyopencl's own cache is on, it ends each source with this unused line and a random name.
 _RANDOM_LINE = b"\n\n__constant int pyopencl_defeat_cache_"
 _TEST = f"\0{TEST_VARIABLE}=".encode()

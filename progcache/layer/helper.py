@@ -23,7 +23,7 @@ from progcache.core.hit import Flow
 from progcache.core.log import INFO
 from progcache.errors import Error
 from progcache.layer import messages
-from progcache.layer.call import TO_BUILD, TO_COUNT, TO_FINISH, Call
+from progcache.layer.call import FOR_A_TWIN, TO_BUILD, TO_COUNT, TO_FINISH, Call
 from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
 from progcache.layer.log import ProgramsLog
 from progcache.layer.messages import Broken, Channel, Reader, numbers, section, sized, text
@@ -151,8 +151,9 @@ class Door:
         is_late = bool(compiler.finish and result.keys)
         if compiler.finish and is_late:
             self._unfinished[name] = compiler.finish
-        ticket = call.ticket(result, name) if is_late or has_quick_binary else b""
-        next_build = _of_next_build(build, compiler, entries) if build else (False, False)
+        may_need_twin = entries and request.step != "build"
+        ticket = call.ticket(result, name) if is_late or has_quick_binary or may_need_twin else b""
+        next_build = _of_next_build(build, compiler, entries) if build else (False, False, False)
         flags = bool(entries), *next_build, is_late, has_quick_binary
         return numbers(*flags) + sized(call.receipt(result)) + sized(ticket) + answers
 
@@ -163,7 +164,9 @@ class Door:
             if call.purpose == TO_FINISH:
                 self._unfinished.pop(call.earlier_name)(build, compiler, FROM_SOURCE)
             elif isinstance(self._flow, Flow):
-                program = self._flow.misses.late.in_full(build, compiler, call.earlier_keys)
+                misses = self._flow.misses
+                again = misses.twin_of if call.purpose == FOR_A_TWIN else misses.late.in_full
+                program = again(build, compiler, call.earlier_keys)
                 return b"" if program is None else numbers(program)
         return b""
 
@@ -175,17 +178,18 @@ def _stack(channel: Channel) -> list[str]:
 
 def _of_next_build(
     build: Build, compiler: LayerCompiler, entries: Sequence[Entry]
-) -> tuple[bool, bool]:
-    """Whether the same build of this handle would do nothing, and another be like a first one."""
+) -> tuple[bool, bool, bool]:
+    """The flags `keeps_equal_build`, `keeps_errors` and `leaves_no_trace` of c/records.h."""
     rows = [device.driver for device in build.devices]
     remembered = {row.rebuild_remembers for row in rows}
+    keeps_errors = remembered != {"nothing"}
     if compiler.has_failed:
-        return False, remembered == {"nothing"}
+        return False, keeps_errors, not keeps_errors
     leaves_a_trace = "kernels" in remembered or (
         "logs" in remembered
         and any(map(bytes.strip, [entry.log for entry in entries] or compiler.logs(len(rows))))
     )
-    return all(row.keeps_equal_build for row in rows), not leaves_a_trace
+    return all(row.keeps_equal_build for row in rows), keeps_errors, not leaves_a_trace
 
 
 def _answers(

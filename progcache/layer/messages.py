@@ -33,7 +33,7 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630006
+PROTOCOL = 0x70630007
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
 COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT, HAS_ROOM = range(9, 15)
 

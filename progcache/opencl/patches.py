@@ -116,6 +116,8 @@ def _program_info(original: Method, raw: Raw, query: int) -> Any:
     if query in (_PROGRAM.KERNEL_NAMES, _PROGRAM.NUM_KERNELS):
         stored = _replayed(built.replay.of_program(), Question(PROGRAM_INFO, query))
         return original(_holder_of_kernels(raw), query) if stored is None else stored
+    if query in (_PROGRAM.BINARIES, _PROGRAM.BINARY_SIZES) and not request.executable:
+        return original(built.from_source, query)  # PoCL has none for a loaded object
     if query == _PROGRAM.IL and request.kind == "spirv":
         return original(built.compiler.unbuilt(), query)
     if request.kind in ("text", "spirv"):  # such a program lists all of the context's devices

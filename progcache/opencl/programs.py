@@ -47,7 +47,10 @@ class Built:
         self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
         self.flow: Flow | None = None  # set if the binary may be a quick one
         self.successor: Built | None = None  # the handle's next build, which older kernels lead to
+        self.was_linked = False  # it was an input of a link, which the driver may not have seen
         self.inputs = [built for raw, _ in compiler.inputs if (built := by_handle(raw))]
+        for built in self.inputs if result else ():
+            built.was_linked = True
         self._directory = ""  # the working directory, in which relative headers were found
         if any(key.paths for key in self.keys.values()):
             with suppress(OSError):
@@ -236,24 +239,31 @@ def give_up_binary(program: cl.Program) -> None:
     built = built_of(program)
     if built is None or is_bound_by_kernels(built):
         return
-    compiler, unknown = copy(built.compiler), reasons.HANDLE_IN_USE.bypass()
-    if not built.entries:  # its keys will no longer describe it
-        adopt(program, Built(compiler, Result(built.raw, unknown)))
-        return
-    if built.request.step == "link":
-        with Faults().guard(quiet=True):
-            miss_path().replace_loaded_inputs(compiler.build(), compiler)
-    try:  # drivers keep parts of a handle's earlier builds, so this one must have happened
-        raw = compiler.compile(built.request.options)
-    except cl.Error:  # a header has gone
-        if (raw := compiler.attempted) is built.compiler.attempted:
-            raise
-    for number, value in constants_of(built.raw).items():
-        raw.set_specialization_constant(number, value)
-    built.successor = Built(compiler, Result(raw, unknown))
-    for each in (program, *internals.all_of(cl.Program)):
+    compiler = copy(built.compiler)
+    raw = _twin_of(built, compiler) if built.entries else built.raw
+    if built.was_linked:  # Intel's CPU runtime before 2026 then refuses to build it again
+        with suppress(cl.Error), capi.past_the_layer():
+            internals.raw_class().link(compiler.context, [raw], b"-create-library", None)
+    # Its keys will no longer describe it.
+    built.successor = Built(compiler, Result(raw, reasons.HANDLE_IN_USE.bypass()))
+    for each in (program, *(internals.all_of(cl.Program) if built.entries else ())):
         if built_of(each) is built:
             adopt(each, built.successor)
+
+
+def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
+    """Makes the build that the hit spared, since drivers keep parts of a handle's builds."""
+    if hit.request.step == "link":
+        with Faults().guard(quiet=True):
+            miss_path().replace_loaded_inputs(compiler.build(), compiler)
+        return compiler.compile(hit.request.options)
+    try:
+        raw = compiler.compile(hit.request.options)
+    except cl.Error:  # a header has gone, and some drivers would keep that error
+        raw = compiler.unbuilt()
+    for number, value in constants_of(hit.raw).items():
+        raw.set_specialization_constant(number, value)
+    return raw
 
 
 def is_bound_by_kernels(hit: Built) -> bool:

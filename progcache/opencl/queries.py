@@ -146,14 +146,19 @@ class ProgramQueries(ABC, Generic[P]):
         if stored is not None:
             return without_our_options(stored, given)
         if given and driver.tidies_options:
-            return without_our_options(self.options_read_back(program), given) or given
+            # A loaded object has no options. Between words, the driver leaves one blank.
+            tidy = given if b'"' in given else b" ".join(given.split())
+            return without_our_options(self.options_read_back(program), given) or tidy
         return given
 
 
 def without_salt(log: bytes) -> bytes:
     """Clover repeats a build's options in its log."""
     salt = SALT.strip().encode()
-    return re.sub(rb" ?%sh[0-9a-f]{32}" % salt, b"", log) if salt in log else log
+    if salt not in log:
+        return log
+    log = re.sub(rb" '?%sh[0-9a-f]{32}'?" % salt, b"", log)
+    return log.replace(b"Ignoring the following link options: \n", b"")
 
 
 def without_our_options(reported: bytes, given: bytes) -> bytes:

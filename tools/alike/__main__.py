@@ -48,12 +48,12 @@ def try_driver(driver, options, caches):
         counts.update(trial.counts, failures=bool(found))
         if not found:
             return
-        if options.shrink and found[0].kind not in kinds:
+        if options.shrink and (options.seeds or found[0].kind not in kinds):
             kinds.add(found[0].kind)
             short = trial.shrunk(sequence, found[0].kind)
             sequence, found = again if (again := trial.differences(short))[1] else (sequence, found)
         shown = "\n".join(map(str, found[:3]))
-        print(f"\n{driver.name}, seed {seed}, {sequence}\n{shown}\n", flush=True)
+        print(f"\n{driver.name}, seed {seed}, {sequence}\n{shown}\n{trial.last_words}", flush=True)
 
     with ThreadPoolExecutor(options.jobs) as threads:
         list(threads.map(try_seed, options.seeds or range(options.sequences)))

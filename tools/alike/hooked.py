@@ -111,13 +111,8 @@ class Door:
     def clone(self, kernel):
         return kernel.clone() if self._version >= "2.1" else None
 
-    def about_kernel(self, kernel, programs):
+    def about_kernel(self, kernel):
         seen = {name: _shown(kernel.get_info, getattr(cl.kernel_info, name)) for name in _OF_KERNEL}
-        _, owner = _attempt(lambda: kernel.program.int_ptr)
-        # Asking for `int_ptr` would give a handle to a program that pyopencl has not created yet.
-        seen["program"] = [
-            name for name, each in programs.items() if each._prg and each.int_ptr == owner
-        ]
         for name in _OF_GROUP:
             query = getattr(cl.kernel_work_group_info, name)
             seen[name] = _shown(kernel.get_work_group_info, query, self._device)
@@ -126,6 +121,10 @@ class Door:
                 query = getattr(cl.kernel_arg_info, name)
                 seen[f"{name} {index}"] = _shown(kernel.get_arg_info, index, query)
         return seen
+
+    def has_kernel(self, program, kernel):
+        # Asking for `int_ptr` would give a handle to a program that pyopencl has not created yet.
+        return bool(program._prg and _attempt(lambda: kernel.program.int_ptr)[1] == program.int_ptr)
 
     @_makes
     def program_of(self, kernel):

@@ -212,16 +212,17 @@ class Door:
     def clone(self, kernel):
         return _create("clCloneKernel", kernel) if self._version >= b"2.1" else ("no call", None)
 
-    def about_kernel(self, kernel, programs):
+    def about_kernel(self, kernel):
         seen = {name: _shown(cl.clGetKernelInfo, kernel, q) for name, q in _OF_KERNEL.items()}
-        owner = _number(_ask(cl.clGetKernelInfo, kernel, _KERNEL_PROGRAM))
-        seen["program"] = [name for name, each in programs.items() if each.value == owner]
         for name, query in _OF_GROUP.items():
             seen[name] = _shown(cl.clGetKernelWorkGroupInfo, kernel, self._device, query)
         for index in range(self._arguments_of(kernel) + 1):
             for name, query in _OF_ARGUMENT.items():
                 seen[f"{name} {index}"] = _shown(cl.clGetKernelArgInfo, kernel, index, query)
         return seen
+
+    def has_kernel(self, program, kernel):
+        return _number(_ask(cl.clGetKernelInfo, kernel, _KERNEL_PROGRAM)) == program.value
 
     def _arguments_of(self, kernel):
         return _number(_ask(cl.clGetKernelInfo, kernel, _NUM_ARGS)) or 0

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from tools.alike import sources
@@ -25,6 +26,8 @@ class Player:
     def __init__(self, door, transcript, printed, borrowed=()):
         self._door, self._transcript, self._printed = door, transcript, printed
         self._objects = dict(borrowed)
+        # By name: the calls that have built the program. Its kernels and aliases share the list.
+        self._histories = defaultdict(list)
         self._started = []  # launches that nobody has waited for
 
     def play(self, steps, prefix=""):
@@ -47,10 +50,11 @@ class Player:
             raise _Absent
         return self._objects[name]
 
-    def _keep(self, name, made):
+    def _keep(self, name, made, same_program_as=None):
         status, thing = made
         if thing is not None:
             self._objects[name] = thing
+            self._histories[name] = self._histories[same_program_as or name]
         return status
 
     def source(self, name, text):
@@ -66,12 +70,29 @@ class Player:
         return self._door.set_constant(self._get(name), sources.CONSTANT_ID, value)
 
     def build(self, name, options, with_callback):
-        # A launch holds its kernel, and so decides whether the driver takes the build.
-        return self.finish(), self._door.build(self._get(name), options, with_callback)
+        return self._change("build", name, options, with_callback)
 
     def compile(self, name, options, with_callback, embedded):
         header = embedded and sources.header(embedded)
-        return self.finish(), self._door.compile(self._get(name), options, with_callback, header)
+        return self._change("compile", name, options, with_callback, header)
+
+    def _change(self, call, name, *arguments):
+        """A driver that takes the call in spite of kernels may free their code, so they go."""
+        program, history = self._get(name), self._histories[name]
+        before = self.finish()  # a launch holds its kernel
+        seen = getattr(self._door, call)(program, *arguments)
+        if "-59" not in str(seen):
+            history.append(call)
+            for kernel in [each for each in self._objects if each.startswith("k")]:
+                if self._histories[kernel] is history:
+                    self.release(kernel)
+        return before, seen
+
+    def _with_code(self, name):
+        """An object has no kernels. Some drivers hand out the remains of its earlier build."""
+        if self._histories[name][-1:] == ["compile"] and "build" in self._histories[name]:
+            raise _Absent
+        return self._get(name)
 
     def link(self, name, inputs, options, with_callback):
         programs = list(map(self._get, inputs))
@@ -84,23 +105,25 @@ class Player:
         return self._door.about_program(self._get(name))
 
     def kernel(self, name, program, function):
-        return self._keep(name, self._door.kernel(self._get(program), function))
+        return self._keep(name, self._door.kernel(self._with_code(program), function), program)
 
     def all_kernels(self, name, program, function):
-        return self._keep(name, self._door.all_kernels(self._get(program), function))
+        return self._keep(name, self._door.all_kernels(self._with_code(program), function), program)
 
     def clone(self, name, original):
-        return self._keep(name, self._door.clone(self._get(original)))
+        return self._keep(name, self._door.clone(self._get(original)), original)
 
     def about(self, name):
-        programs = {key: each for key, each in self._objects.items() if key.startswith("p")}
-        return self._door.about_kernel(self._get(name), programs)
+        kernel, programs = self._get(name), [key for key in self._objects if key.startswith("p")]
+        owners = [key for key in programs if self._door.has_kernel(self._objects[key], kernel)]
+        return self._door.about_kernel(kernel) | {"programs": " ".join(owners)}
 
     def program_of(self, name, kernel):
-        return self._keep(name, self._door.program_of(self._get(kernel)))
+        return self._keep(name, self._door.program_of(self._get(kernel)), kernel)
 
     def retain(self, name, original):
-        return self._keep(name, self._door.retain(self._get(original), name.startswith("k")))
+        made = self._door.retain(self._get(original), name.startswith("k"))
+        return self._keep(name, made, original)
 
     def release(self, name):
         self._get(name)
@@ -121,9 +144,7 @@ class Player:
         return found, sorted(re.findall(r"printed \d+", self._printed.read()))
 
     def edit_header(self, number):
-        Path(sources.HEADER).unlink(missing_ok=True)
-        if number:
-            Path(sources.HEADER).write_text(sources.header(number))
+        Path(sources.HEADER).write_text(sources.header(number))
 
     def unload_compiler(self):
         return self._door.unload_compiler()
@@ -134,6 +155,7 @@ class Player:
     def _together(self, prefix, lists):
         def play(number, steps):
             player = Player(self._door, self._transcript, None, self._objects)
+            player._histories |= self._histories
             player.play(steps, f"{prefix}{number}.")
             player.release_all(but=self._objects)
 

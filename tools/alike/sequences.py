@@ -59,6 +59,7 @@ class _Author:
             self._release: 4,
             self._through_a_binary: 1,
             self._threads: 1 * is_main,
+            self._edit_header: 1 * is_main,
             self._rare: 1 * is_main,
         }
         steps = self._new_program() if self._chance(0.7) else self._compile_and_link()
@@ -131,8 +132,6 @@ class _Author:
     def _build_again(self):
         name = self._recent(self._programs)
         steps = self._constant(name)
-        if self._programs[name] == "including" and self._is_main and self._chance(0.5):
-            steps.append(["edit_header", self._random.choice((1, 2, None))])
         if self._chance(0.5):  # most drivers refuse a program that has kernels
             steps += [["release", kernel] for kernel in self._kernels]
             self._kernels = []
@@ -200,6 +199,21 @@ class _Author:
         seeds = seeds[:1] * 2 if self._chance(0.6) else seeds
         authors = [_Author(Random(seed), self._numbers, self._programs) for seed in seeds]
         return [["together", *(author.steps(2) for author in authors)]]
+
+    def _edit_header(self):
+        """Earlier programs with that header are not used again; docs/guarantees.md says why."""
+        self._programs = {
+            name: text for name, text in self._programs.items() if text != "including"
+        }
+        name, steps = self._create("including")
+        steps += self._build(name)
+        steps += [*self._use(name), ["release", self._kernels.pop()]]
+        steps.append(["edit_header", self._random.choice((2, 2, 3))])
+        if self._chance(0.5):
+            del self._programs[name]
+            name, created = self._create("including")
+            steps += created
+        return steps + self._build(name) + self._use(name)
 
     def _rare(self):
         name = self._recent(self._programs)

@@ -37,7 +37,7 @@ TEXTS = {
     ],
     "including": ['#include "v.h"\n' + _DEFAULT + _writing("V + W + get_local_size(0)")],
     "floats": [_DEFAULT + _IS_NAN + _writing("is_nan(i) + 10 * (int)(V * sqrt(i + 0.5f))")],
-    "printing": [_DEFAULT + _writing('i ? i : printf("%s %d\\n", "printed", V)')],
+    "printing": [_DEFAULT + _writing('i; if (!i) printf("%s %d\\n", "printed", V)')],
     "counting": [_DEFAULT + "__global int n = V;\n" + _writing("i ? i : ++n")],
     "calling": ["int f(int);\n" + _writing("f(i)")],
     "function": [_DEFAULT + "int f(int i) { return V - i; }\n"],

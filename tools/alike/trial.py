@@ -6,6 +6,7 @@ counts only if no plain run, of several with empty caches, shows the same.
 
 import json
 import re
+import signal
 import subprocess
 import tempfile
 from collections import Counter
@@ -20,6 +21,10 @@ from tools.machine import Machine, finish
 SECONDS = 120  # after which a run counts as hung
 CONFIRMING_RUNS = 3
 _PLAIN = {"PYOPENCL_NO_CACHE": 1, "CUDA_CACHE_DISABLE": 1, "MESA_SHADER_CACHE_DISABLE": "true"}
+# With these, a use of freed memory crashes at once, be it ours or the driver's.
+_CHECKED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
+_GONE = "end/result/context gone"  # a driver may leak the context where we do not
+_COMPLAINT = re.compile(r"(?m)^(?:progcache:(?!.* is not cached, and took)|Traceback).*")
 _RACES = ("exit_in_a_launch", "exit_in_a_build")  # drivers crash there by chance
 # What a driver makes up anew for each build: a source's name in its log.
 _MADE_UP = re.compile(r"[^\s=]*/tempfile_[\w-]+\.cl|(?:(?<=^)|(?<=\n)|(?<=from ))\d+(?=:\d+:)")
@@ -53,6 +58,8 @@ class Trial:
         if not in_cold_run:
             self._in_cold, self._in_others = self._in_others, self._in_cold
         self.counts = Counter()
+        self.last_words = ""  # of the latest run that crashed
+        self._confirming_runs = CONFIRMING_RUNS
 
     def differences(self, sequence):
         """Returns the sequence as it was played, and what differs in the first run that differs."""
@@ -86,6 +93,7 @@ class Trial:
         def fails(candidate):
             return any(each.kind == kind for each in self.differences(candidate)[1])
 
+        self._confirming_runs = 1
         flat = [inner for step in sequence.steps for inner in _steps_in(step)]
         for simpler in ({"ending": "return"}, {"steps": flat}):
             candidate = sequence._replace(**simpler)
@@ -102,7 +110,7 @@ class Trial:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         if shared_cache and self._caches:
             variables["POCL_CACHE_DIR"] = Path(self._caches, self._driver.name, shared_cache)
-        return Machine(home, self._driver, OPENBLAS_NUM_THREADS=1, **variables)
+        return Machine(home, self._driver, OPENBLAS_NUM_THREADS=1, **_CHECKED_MEMORY, **variables)
 
     def _plain(self, sequence, variables, shared_cache=None):
         with ExitStack() as cleanup:
@@ -112,13 +120,18 @@ class Trial:
     def _without_crashes(self, sequence):
         while "end/callbacks" not in (seen := self._plain(sequence, self._in_others, "plain")):
             done = {where.partition("/")[0] for where in seen}
-            place = next((at for at in range(len(sequence.steps)) if str(at) not in done), None)
-            if place is None and sequence.ending == "_exit":
-                raise RuntimeError(f"the plain run does not work: {seen}")
+            if not sequence.steps:
+                raise RuntimeError(f"the plain run does not work: {self.last_words}")
             self.counts["plain crashes"] += 1
+            __import__("os").getenv("DBG") and print("CRASH", next((s for at, s in enumerate(sequence.steps) if str(at) not in done), sequence.ending), self.last_words[-150:])
+            if (waiting := _waiting_for_launches(sequence.steps)) != sequence.steps:
+                sequence = sequence._replace(steps=waiting)  # a launch crashes a later step
+                continue
+            places = range(len(sequence.steps))
+            if (place := next((at for at in places if str(at) not in done), None)) is None:
+                place = places[-1]  # it was the ending
             steps = [step for at, step in enumerate(sequence.steps) if at != place]
-            ending = "_exit" if place is None else sequence.ending
-            sequence = sequence._replace(steps=steps, ending=ending)
+            sequence = sequence._replace(steps=steps)
         return sequence, seen
 
     def _play(self, machine, sequence, run, variables):
@@ -141,10 +154,9 @@ class Trial:
             seen.update(self._steady(_flattened(place, result)))
         is_a_race = sequence.ending in _RACES and status != "hung" and "end/callbacks" in seen
         seen["exit/status"] = "any" if is_a_race else status
-        seen["exit/complaints"] = re.findall(
-            r"(?m)^(?:progcache:|Traceback|==\d+==ERROR).*", errors
-        )
-        self._errors = errors
+        seen["exit/complaints"] = _COMPLAINT.findall(errors)
+        if status not in (0, -signal.SIGKILL):
+            self.last_words = errors[-200:]
         return seen
 
     def _steady(self, parts):
@@ -156,26 +168,33 @@ class Trial:
                 continue
             if family == "nvidia" and {"variables", "global_variable_total_size"} & set(field):
                 continue  # it fills only half of the answer's bytes
+            if family == "clover" and field[-2:] == ["num_kernels", "0"]:
+                value = int(value) % 2**32  # so does Clover
             if isinstance(value, str) and family == "rusticl" and "names" in field:
                 value = sorted(value.rstrip("\0").split(";"))
             yield where, _MADE_UP.sub("NAME", value) if isinstance(value, str) else value
 
     def _confirmed(self, run, sequence, variables, seen, expected, is_whole):
+        # A driver may crash only now and then, so a crash is looked for longer.
+        most = self._confirming_runs * (1 if "end/callbacks" in seen else 5)
         wanted = seen.keys() | (expected.keys() if is_whole else ())
         unlike = [where for where in wanted if seen.get(where) != expected.get(where)]
         if not unlike:
             return []
-        plain_runs = []
-        while unlike and len(plain_runs) < CONFIRMING_RUNS:
+        plain_runs, first = [], unlike
+        while unlike and len(plain_runs) < most:
             plain_runs.append(plain := self._plain(sequence, variables))
             unlike = [
                 where
                 for where in dict.fromkeys([*plain, *seen])
-                if all(
+                if (where, seen.get(where)) != (_GONE, True)
+                and all(
                     seen.get(where) != each.get(where) == plain.get(where) for each in plain_runs
                 )
             ]
-        self.counts["unsteady runs"] += not unlike and is_whole
+        if not unlike and is_whole:
+            self.counts["unsteady plain runs"] += 1
+            __import__("os").getenv("DBG") and print("UNSTEADY", [(w, seen.get(w), expected.get(w)) for w in sorted(first)[:2]])
         return [Difference(run, where, plain.get(where), seen.get(where)) for where in unlike]
 
     def _finish(self, run, machine, seen):
@@ -201,6 +220,10 @@ def _flattened(where, value):
         return
     for name, inner in value.items():
         yield from _flattened(f"{where}/{name}", inner)
+
+
+def _waiting_for_launches(steps):
+    return [[*step[:-1], False] if step[0] == "launch" else step for step in steps]
 
 
 def _steps_in(step):

@@ -20,15 +20,10 @@ static bool reached_the_compiler(cl_int status) {
 // Makes the call if that is still to do, runs the callback, counts the build and frees the job.
 // No lock may be held, because the callback may do anything with the program.
 static void finish(struct job *job, const struct program *program, bool is_settled) {
-    // After a failure drivers differ in what they return, and in whether they call back. So the
-    // call is made again, with the callback.
-    if (!is_settled || (job->notify && job->status && job->was_compiled)) {
-        if (job->step == STEP_LINK && job->handle)
-            NEXT(clReleaseProgram, job->handle);
-        call_driver(job, job->options, job->notify);
-    } else if (job->notify && (!job->status || job->fails_with_callback)) {
+    if (!is_settled)
+        pass_to_driver(job);
+    else if (job->notify && !job->lacks_callback)
         job->notify(job->handle, job->user_data);
-    }
     if (!job->was_put_to_helper && reached_the_compiler(job->status) && !is_standing_aside())
         count_bypass(job, program);
     release_compiled_inputs(job);
@@ -37,28 +32,11 @@ static void finish(struct job *job, const struct program *program, bool is_settl
     discard(&job->headers);
 }
 
-static void note_callback(cl_program program, void *job) {
-    (void)program;
-    ((struct job *)job)->fails_with_callback = true;
-}
-
 // Most drivers refuse to build a program that has kernels, but not all, and not for every kernel.
 // A hit's kernels belong to its loaded program, so the driver is asked about that.
 static bool refuses_because_of_kernels(const struct result *hit) {
     return NEXT(clBuildProgram, hit->loaded, 0, NULL, hit->options, NULL, NULL) ==
            CL_INVALID_OPERATION;
-}
-
-// Has the driver refuse the call for a hit's loaded program, and notes whether it called back.
-static void have_refused(struct job *job, const struct result *hit) {
-    struct job call = *job;
-    call.handle = hit->loaded;
-    if (job->notify) {
-        call.notify = note_callback;
-        call.user_data = job;
-    }
-    call_driver(&call, job->options, call.notify);
-    job->status = call.status;
 }
 
 static bool is_for_same_devices(const struct job *job, const struct result *before) {
@@ -76,26 +54,25 @@ static bool does_nothing(const struct job *job, const struct result *before) {
 static void settle_in_use(struct job *job, struct program *program, struct result *before) {
     bool is_linked = program->kind == KIND_OBJECTS;
     job->obstacle = is_linked ? NOTHING_TO_COMPILE : BUILT_BEFORE;
-    bool has_code = is_hit(before) && *first_kernel(before->answers);
-    bool compiles_a_link = is_linked && job->step == STEP_COMPILE;
-    if (has_code &&
-        (compiles_a_link || (has_kernels(program) && refuses_because_of_kernels(before)))) {
-        have_refused(job, before);
-        return;
+    if (!is_malformed(job))
+        find_devices(job);
+    bool has_own_kernels = is_hit(before) && !before->is_rebuilt && has_kernels(program);
+    if (has_own_kernels && *first_kernel(before->answers) && refuses_because_of_kernels(before)) {
+        call_driver_on(before->loaded, job);
+    } else if (is_hit(before) && is_linked) {
+        call_on_linked_hit(job, before);
+    } else {
+        job->earlier_hit = is_hit(before) ? before : NULL;
+        call_driver(job, job->options);
+        if (reached_the_compiler(job->status))
+            set_result(program, NULL);
     }
-    if (has_code && is_linked) {
-        build_linked_hit(job, before);
-        return;
-    }
-    job->earlier_hit = is_hit(before) && !is_linked ? before : NULL;
-    call_driver(job, job->options, NULL);
-    if (reached_the_compiler(job->status))
-        set_result(program, NULL);
 }
 
 // Handles a build or compile of a known program. Returns false if the driver must still be called.
 static bool settle(struct job *job, struct program *program, struct result *before) {
     job->context = program->context;
+    job->was_linked = atomic_exchange(&program->was_linked, false);
     if (program->kind == KIND_BINARY || program->kind == KIND_BUILT_IN) {
         job->obstacle = program->kind == KIND_BINARY ? OWN_BINARY : NOTHING_TO_COMPILE;
         return false;
@@ -139,7 +116,7 @@ static cl_int build_or_compile(struct job *job) {
     }
     finish(job, program, is_settled);
     drop_program(program);
-    return job->status;
+    return job->fails_quietly ? CL_SUCCESS : job->status;
 }
 
 cl_int our_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id *devices,
@@ -186,7 +163,14 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
     job.obstacle = is_ours ? NO_OBSTACLE : UNUSUAL_CALL;
     struct result *result = is_ours ? converse(&job, NULL) : NULL;
     bool is_settled = result || job.was_compiled;
-    // A link that failed may be made again, and then has another handle.
+    for (cl_uint place = 0; result && !job.status && place < input_count; place++) {
+        struct program *input = find_program(inputs[place]);
+        if (input)
+            input->was_linked = true;
+        drop_program(input);
+    }
+    // The callback of a link that fails may get a program that the driver does not return.
+    is_settled &= !(notify && job.status && !job.handle);
     struct program *linked =
         result && !job.status ? add_program(job.handle, context, KIND_OBJECTS) : NULL;
     if (linked)
@@ -196,6 +180,6 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
     drop_program(linked);
     finish(&job, NULL, is_settled);
     if (status)
-        *status = job.status;
+        *status = job.fails_quietly ? CL_SUCCESS : job.status;
     return job.handle;
 }

@@ -30,7 +30,7 @@ static bool compile(struct job *job, struct reader *order, struct buffer *reply)
     }
     if (!is_finished(order) || job->was_compiled || strncmp(options, own, strlen(own)) != 0)
         return false;
-    call_driver(job, *options ? options : job->options, NULL);
+    call_driver(job, *options ? options : job->options);
     put_number(reply, (uint32_t)job->status);
     put_directory(reply);
     return true;
@@ -222,6 +222,7 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
     bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
+    bool keeps_errors = take_number(&order);
     // What an earlier build has left in the handle may outlast this one.
     bool leaves_no_trace = take_number(&order) && job->obstacle == NO_OBSTACLE;
     bool is_late = take_number(&order), is_quick = take_number(&order);
@@ -234,6 +235,7 @@ static struct result *conclude(struct job *job, struct buffer *message) {
     *result = (struct result){.holds = 1,
                               .step = job->step,
                               .keeps_equal_build = keeps_equal_build,
+                              .keeps_errors = keeps_errors,
                               .leaves_no_trace = leaves_no_trace,
                               .options = job->options ? strdup(job->options) : NULL,
                               .message = *message,
@@ -313,7 +315,7 @@ cl_program resume(const struct result *result, cl_program code, enum purpose pur
     job.was_compiled = true;
     struct buffer received = {0};
     cl_program kept = NULL;
-    if (talk(&job, NULL, &received) && purpose == FOR_A_FULL_BINARY && received.size) {
+    if (talk(&job, NULL, &received) && purpose != TO_FINISH && received.size) {
         struct reader order = reader_of(&received);
         kept = compiled_input(&job, ~take_number(&order));
     }

@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "steering.h"
 
@@ -85,8 +86,7 @@ static void link_loaded(struct job *job, const char *options, notify_call notify
     discard(&inputs);
 }
 
-void call_driver(struct job *job, const char *options, notify_call notify) {
-    void *user_data = notify == job->notify ? job->user_data : NULL;
+static void make_call(struct job *job, const char *options, notify_call notify, void *user_data) {
     catch_up(job);
     job->was_compiled = true;
     note_changes();
@@ -98,4 +98,54 @@ void call_driver(struct job *job, const char *options, notify_call notify) {
                            job->part_count, job->parts, job->part_names, notify, user_data);
     else
         link_loaded(job, options, notify, user_data);
+}
+
+void pass_to_driver(struct job *job) {
+    make_call(job, job->options, job->notify, job->user_data);
+}
+
+// A callback's data is one of these counters, so a callback that comes too late does no harm.
+static atomic_uint callbacks[LAYER_CALLBACKS], calls;
+
+static void count_callback(cl_program program, void *counter) {
+    (void)program;
+    ++*(atomic_uint *)counter;
+}
+
+static bool has_state(const struct job *job, cl_int wanted) {
+    for (cl_uint place = 0; place < device_count(job); place++) {
+        cl_int state = 0;
+        if (!NEXT(clGetProgramBuildInfo, job->handle, device_at(job, place),
+                  CL_PROGRAM_BUILD_STATUS, sizeof state, &state, NULL) &&
+            state == wanted)
+            return true;
+    }
+    return false;
+}
+
+// Drivers differ in whether a failure or a refusal is returned, called back, or both. So the driver
+// gets a callback if the user gave one, and may then build on a thread of its own.
+void call_driver(struct job *job, const char *options) {
+    if (!job->notify) {
+        make_call(job, options, NULL, job->user_data);
+        return;
+    }
+    atomic_uint *counter = &callbacks[calls++ % LAYER_CALLBACKS];
+    unsigned before = *counter;
+    make_call(job, options, count_callback, counter);
+    for (int idle = 0; !job->status && *counter == before && idle < LAYER_CALLBACK_MILLISECONDS;) {
+        usleep(1000);
+        idle = has_state(job, CL_BUILD_IN_PROGRESS) ? 0 : idle + 1;
+    }
+    job->lacks_callback = job->status && *counter == before;
+    job->fails_quietly = !job->status && has_state(job, CL_BUILD_ERROR);
+    if (job->fails_quietly)
+        job->status = CL_BUILD_PROGRAM_FAILURE;
+}
+
+void call_driver_on(cl_program other, struct job *job) {
+    cl_program own = job->handle;
+    job->handle = other;
+    call_driver(job, job->options);
+    job->handle = own;
 }

@@ -15,7 +15,7 @@ enum obstacle {
 };
 
 // Why the layer turns to the helper. call.py lists these in the same order.
-enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT };
+enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN };
 
 struct job {
     enum purpose purpose;
@@ -40,13 +40,16 @@ struct job {
     enum obstacle obstacle;
     const struct result *earlier_hit; // of this handle; the driver has not made that build yet
 
+    bool was_linked; // as in the handle's record
+
     struct buffer compiled_inputs; // a link's inputs that were compiled again from source
     struct buffer replaced_inputs; // for each input: the compiled input to use, or NULL
 
     bool was_put_to_helper, was_compiled;
     cl_int status;
-    bool fails_with_callback; // set if another program has taken the call, and it failed so
-    cl_program loaded;        // the latest program made from binaries
+    bool fails_quietly;  // the call returned 0, so only its callback and status tell of the failure
+    bool lacks_callback; // the driver returned an error, and did not call back
+    cl_program loaded;   // the latest program made from binaries
 };
 
 // Fills in `devices`. Returns false if the arguments look invalid, and the driver must judge them.
@@ -56,8 +59,11 @@ bool has_device(cl_program program, cl_device_id device);
 cl_uint device_count(const struct job *job);
 cl_device_id device_at(const struct job *job, uint32_t place); // NULL past the end
 
-// Has the driver build, compile or link without the cache. Sets `status`, and a link's `handle`.
-void call_driver(struct job *job, const char *options, notify_call notify);
+// Has the driver build, compile or link without the cache, and waits for the end. Sets `status`,
+// and a link's `handle`. The user's callback is not run, but whether it is due is noted.
+void call_driver(struct job *job, const char *options);
+void call_driver_on(cl_program other, struct job *job); // `other` takes the place of the handle
+void pass_to_driver(struct job *job);                   // makes the user's call just as it is
 
 // request.c: writes the BEGIN message. `program` is NULL for a link.
 void put_request(struct buffer *message, struct job *job, const struct program *program);
@@ -65,12 +71,12 @@ void put_directory(struct buffer *message);
 
 // spared.c: does the work that a hit skipped, when a later call depends on that work.
 struct job job_for(enum step step, cl_context context, const struct buffer *devices);
-void catch_up(struct job *job); // makes the build that its `earlier_hit` skipped, if any
+void catch_up(struct job *job); // makes the builds and links of this handle that hits skipped
 bool compile_input(struct job *job, struct reader *order, struct buffer *reply);
 cl_program compiled_input(const struct job *job, uint32_t number); // NULL past the end
 void release_compiled_inputs(struct job *job);
-void build_linked_hit(struct job *job, struct result *hit);
-cl_program holder_of_kernels(struct result *result, cl_program handle); // where kernel calls go
+void call_on_linked_hit(struct job *job, struct result *hit);
+cl_program holder_of_code(struct result *result, cl_program handle); // has the kernels and binary
 
 // conversation.c: carries out the helper's orders for one build. Returns NULL if the conversation
 // failed. The source may have been compiled even so; `was_compiled` tells.

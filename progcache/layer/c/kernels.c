@@ -15,8 +15,8 @@ static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
 
 cl_kernel our_clCreateKernel(cl_program handle, const char *name, cl_int *status) {
     struct origin origin = origin_in(handle);
-    cl_kernel kernel = NEXT(clCreateKernel, holder_of_kernels(origin.result, handle), name, status);
-    if (kernel && is_hit(origin.result))
+    cl_kernel kernel = NEXT(clCreateKernel, holder_of_code(origin.result, handle), name, status);
+    if (kernel && is_hit(origin.result) && !origin.result->is_rebuilt)
         origin.answers = section_of(origin.result->answers, name);
     kernel = noted(kernel, origin, status);
     drop_origin(origin);
@@ -46,11 +46,12 @@ static cl_int create_all(const struct result *hit, cl_uint room, cl_kernel *kern
 cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *kernels,
                                     cl_uint *count_made) {
     struct origin origin = origin_in(handle);
-    cl_program code = holder_of_kernels(origin.result, handle);
+    cl_program code = holder_of_code(origin.result, handle);
     cl_uint count = 0;
     cl_int status = CL_SUCCESS;
     // The answers for an object or a library name no kernels.
-    if (is_hit(origin.result) && *first_kernel(origin.result->answers) &&
+    if (is_hit(origin.result) && code == origin.result->loaded &&
+        *first_kernel(origin.result->answers) &&
         !NEXT(clCreateKernelsInProgram, code, 0, NULL, &count) && count) {
         status = create_all(origin.result, room, kernels, &count);
     } else {

@@ -163,7 +163,7 @@ unsigned late_references(cl_program code) {
 // The first answer stands, because the caller sizes its buffers by one query and fills them by the
 // next.
 cl_program program_in_full(struct program *program, struct result *result) {
-    if (!result || !result->ticket.size)
+    if (!result || !result->ticket.size || result->is_rebuilt)
         return NULL;
     pthread_mutex_lock(&program->building);
     if (result->is_quick && !result->has_given_binary)

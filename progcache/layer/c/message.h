@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { PROTOCOL = 0x70630006 }; // "pc", and the version
+enum { PROTOCOL = 0x70630007 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,

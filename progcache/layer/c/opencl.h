@@ -18,6 +18,8 @@ typedef void (*error_call)(const char *, const void *, size_t, void *);
 enum {
     CL_SUCCESS = 0,
     CL_OUT_OF_HOST_MEMORY = -6,
+    CL_BUILD_ERROR = -2,
+    CL_BUILD_IN_PROGRESS = -3,
     CL_BUILD_PROGRAM_FAILURE = -11,
     CL_COMPILE_PROGRAM_FAILURE = -15,
     CL_LINK_PROGRAM_FAILURE = -17,

@@ -70,15 +70,23 @@ static cl_int binaries(const struct result *hit, cl_uint query, struct destinati
 static cl_int program_info(struct result *hit, cl_uint query, struct destination to) {
     struct question question = {.call = clGetProgramInfo_at, .query = query};
     struct answer answer;
-    if (!hit->is_broken && find_answer(section_of(hit->answers, ""), question, &answer))
+    if (!hit->is_rebuilt && find_answer(section_of(hit->answers, ""), question, &answer)) {
+        size_t size = 0; // Clover gives this number in four bytes
+        if (query == CL_PROGRAM_NUM_KERNELS &&
+            !forward(hit->loaded, query, (struct destination){0, NULL, &size}) &&
+            size < answer.value.size)
+            answer.value.size = size;
         return give_answer(to, answer);
+    }
     switch (query) {
     case CL_PROGRAM_BINARY_SIZES:
     case CL_PROGRAM_BINARIES:
+        if (holder_of_code(hit, hit->handle) != hit->loaded)
+            return forward(hit->twin, query, to);
         return binaries(hit, query, to);
     case CL_PROGRAM_NUM_KERNELS:
     case CL_PROGRAM_KERNEL_NAMES:
-        return forward(holder_of_kernels(hit, hit->handle), query, to);
+        return forward(holder_of_code(hit, hit->handle), query, to);
     case CL_PROGRAM_CONTEXT:
     case CL_PROGRAM_NUM_DEVICES:
     case CL_PROGRAM_DEVICES:
@@ -115,8 +123,8 @@ cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint
     cl_program built = code_of(result, handle);
     struct answer answer;
     bool is_stored = false;
-    if (result && result->rebuilt) {
-        built = result->rebuilt;
+    if (result && result->is_rebuilt) {
+        built = result->twin;
     } else if (result && has_device(built, device)) {
         struct question question = {clGetProgramBuildInfo_at, place_of(result, device), 0, query};
         is_stored = find_answer(section_of(result->answers, ""), question, &answer);

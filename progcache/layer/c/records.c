@@ -162,10 +162,8 @@ void drop_result(struct result *result) {
             NEXT(clReleaseProgram, result->loaded);
         NEXT(clReleaseProgram, result->handle);
     }
-    if (result->rebuilt)
-        NEXT(clReleaseProgram, result->rebuilt);
-    if (result->stand_in)
-        NEXT(clReleaseProgram, result->stand_in);
+    if (result->twin)
+        NEXT(clReleaseProgram, result->twin);
     if (result->in_full)
         NEXT(clReleaseProgram, result->in_full);
     free(result->options);
@@ -182,7 +180,7 @@ bool is_hit(const struct result *result) {
 cl_program code_of(const struct result *result, cl_program handle) {
     if (!is_hit(result))
         return handle;
-    return result->is_broken ? result->rebuilt : result->loaded;
+    return result->is_rebuilt ? result->twin : result->loaded;
 }
 
 void replace_hits(void **words, size_t count) {

@@ -17,18 +17,17 @@ struct result {
     cl_program handle; // on a hit: the user's handle, retained because kernels can return it
     cl_program loaded; // on a hit: the program made from the binary. For a link, same as `handle`
     enum step step;
-    bool keeps_equal_build; // the driver ignores a second build with the same options
-    bool leaves_no_trace;   // the handle's next build will be like a new handle's
-    // If a link was a hit and the user then builds it, this other program takes the build call.
-    _Atomic(cl_program) rebuilt;
-    atomic_bool is_broken;        // the build of `rebuilt` failed
-    _Atomic(cl_program) stand_in; // takes the kernel calls if the hit is an object or a library
+    bool keeps_equal_build;   // the driver ignores a second build with the same options
+    bool keeps_errors;        // a build that fails may spoil the handle's later builds
+    bool leaves_no_trace;     // the handle's next build will be like a new handle's
+    _Atomic(cl_program) twin; // of a compile or link that hit; see `twin_of`
+    atomic_bool is_rebuilt;   // the user has built this link, so the twin answers for it
     char *options;
     struct buffer devices, headers;
     struct buffer message; // the helper's DONE message; the next three fields point into it
     struct reader answers;
     struct reader receipt; // goes back to the helper for a link
-    struct reader ticket;  // goes back to the helper from late.c; empty on most drivers
+    struct reader ticket;  // goes back to the helper for a later talk about this build
 
     cl_context context;
     atomic_bool is_quick;  // PoCL would hand out a quick binary
@@ -45,6 +44,7 @@ struct program {
     pthread_mutex_t building; // held for a whole build; guards the next two fields
     struct buffer constants;
     bool was_built;
+    atomic_bool was_linked; // it was an input of a link, which the driver may not have seen
 
     // Only records.c uses these fields, under its lock.
     unsigned holds, references, kernels;

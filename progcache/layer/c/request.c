@@ -24,7 +24,7 @@ static void note_header(struct job *job, cl_uint place) {
 static void put_input(struct buffer *message, const struct job *job, cl_uint place) {
     struct program *input = find_program(job->parts[place]);
     struct result *result = input && input->context == job->context ? result_of(input) : NULL;
-    struct reader receipt = result ? result->receipt : (struct reader){0};
+    struct reader receipt = result && !result->is_rebuilt ? result->receipt : (struct reader){0};
     put_bytes(message, receipt.data, receipt.size);
     drop_result(result);
     drop_program(input);

@@ -26,23 +26,13 @@ static void call_with_headers(struct job *job, const char *options, struct reade
     job->part_names = (const char **)names.data;
     job->status = CL_OUT_OF_HOST_MEMORY;
     if (!names.failed && !headers.failed && !kept.failed)
-        call_driver(job, options, NULL);
+        call_driver(job, options);
     for (cl_uint place = 0; place < job->part_count; place++)
         NEXT(clReleaseProgram, job->parts[place]);
     job->parts = NULL;
     job->part_names = NULL;
     discard(&headers);
     discard(&names);
-}
-
-void catch_up(struct job *job) {
-    const struct result *hit = job->earlier_hit;
-    job->earlier_hit = NULL;
-    if (hit) {
-        struct job earlier = job_for(hit->step, hit->context, &hit->devices);
-        earlier.handle = hit->handle;
-        call_with_headers(&earlier, hit->options, reader_of(&hit->headers));
-    }
 }
 
 static cl_program create(cl_context context, uint32_t kind, struct reader code,
@@ -58,11 +48,47 @@ static cl_program create(cl_context context, uint32_t kind, struct reader code,
     return program;
 }
 
+static cl_int repeat(const struct result *hit, cl_program handle) {
+    struct job earlier = job_for(hit->step, hit->context, &hit->devices);
+    earlier.handle = handle;
+    call_with_headers(&earlier, hit->options, reader_of(&hit->headers));
+    return earlier.status;
+}
+
+// The build may fail now, since a header may have gone. Some drivers would then fail every later
+// build of the handle, so another handle tries first.
+static bool would_fail(const struct result *hit) {
+    struct program *program = find_program(hit->handle);
+    struct reader none = {0};
+    bool may_fail = hit->keeps_errors && program && program->kind == KIND_TEXT;
+    cl_program other =
+        may_fail ? create(hit->context, KIND_TEXT, reader_of(&program->code), none) : NULL;
+    drop_program(program);
+    bool fails = other && repeat(hit, other);
+    if (other)
+        NEXT(clReleaseProgram, other);
+    return fails;
+}
+
+void catch_up(struct job *job) {
+    const struct result *hit = job->earlier_hit;
+    job->earlier_hit = NULL;
+    if (hit && !would_fail(hit))
+        repeat(hit, hit->handle);
+    if (job->was_linked) { // Intel's CPU runtime before 2026 then refuses to build it again
+        job->was_linked = false;
+        cl_program library = NEXT(clLinkProgram, job->context, 0, NULL, "-create-library", 1,
+                                  &job->handle, NULL, NULL, NULL);
+        if (library)
+            NEXT(clReleaseProgram, library);
+    }
+}
+
 static void link_programs(struct job *job, const char *options, const cl_program *inputs,
                           size_t count) {
     job->parts = inputs;
     job->part_count = (cl_uint)count;
-    call_driver(job, options, NULL);
+    call_driver(job, options);
     job->parts = NULL;
 }
 
@@ -110,56 +136,28 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
     return makes_sense;
 }
 
-// Compiles a trivial source into an object. With `link_options`, returns that object linked.
-static cl_program any_program(cl_context context, const struct buffer *devices,
-                              const char *link_options) {
-    static const char source[] = "__kernel void k(__global int *out) { *out = 0; }";
-    const struct reader none = {0}, code = {source, sizeof source - 1, false};
-    struct job compile = job_for(STEP_COMPILE, context, devices);
-    struct job link = job_for(STEP_LINK, context, devices);
-    compile.handle = create(context, KIND_TEXT, code, none);
-    if (compile.handle)
-        call_with_headers(&compile, "", none);
-    if (!compile.handle || !link_options)
-        return compile.handle;
-    link_programs(&link, link_options, &compile.handle, 1);
-    NEXT(clReleaseProgram, compile.handle);
-    return link.handle;
+// Drivers treat a loaded object, library or link in other ways than one from source: PoCL aborts if
+// a loaded link is built. So such calls go to a twin. There is none if a header has changed since.
+static cl_program twin_of(struct result *hit) {
+    cl_program none = NULL, made = hit->twin ? NULL : resume(hit, hit->loaded, FOR_A_TWIN);
+    if (made && !atomic_compare_exchange_strong(&hit->twin, &none, made))
+        NEXT(clReleaseProgram, made);
+    return hit->twin;
 }
 
-// Most drivers find no kernels in an object or a library. Each reports that in its own way, and
-// differently for a loaded program. So a stand-in that is compiled from source takes such calls.
-cl_program holder_of_kernels(struct result *result, cl_program handle) {
+cl_program holder_of_code(struct result *result, cl_program handle) {
     // Only what can be an input of a link has a receipt.
-    if (!is_hit(result) || result->step == STEP_BUILD || !result->receipt.size)
-        return code_of(result, handle);
-    if (!result->stand_in) {
-        cl_context context = NULL;
-        NEXT(clGetProgramInfo, handle, CL_PROGRAM_CONTEXT, sizeof(cl_context), &context, NULL);
-        const char *link_options = result->step == STEP_LINK ? "-create-library" : NULL;
-        cl_program none = NULL, made = any_program(context, &result->devices, link_options);
-        if (made && !atomic_compare_exchange_strong(&result->stand_in, &none, made))
-            NEXT(clReleaseProgram, made);
-    }
-    size_t count = 0;
-    cl_program stand_in = result->stand_in;
-    if (stand_in)
-        NEXT(clGetProgramInfo, stand_in, CL_PROGRAM_NUM_KERNELS, sizeof count, &count, NULL);
-    return stand_in && !count ? stand_in : code_of(result, handle);
+    bool is_object = is_hit(result) && result->receipt.size;
+    return is_object && twin_of(result) ? result->twin : code_of(result, handle);
 }
 
-// Building a linked program leaves its code unchanged, but may fail, and drivers treat a loaded
-// program differently: PoCL aborts. So another linked program takes the call and keeps its outcome.
-void build_linked_hit(struct job *job, struct result *hit) {
-    if (!hit->rebuilt)
-        hit->rebuilt = any_program(job->context, &hit->devices, "");
-    struct job call = *job;
-    call.handle = hit->rebuilt;
-    call_driver(&call, job->options, NULL);
-    job->status = call.status;
-    job->fails_with_callback = call.status != CL_INVALID_OPERATION;
-    cl_int state = 0;
-    NEXT(clGetProgramBuildInfo, call.handle, *(cl_device_id *)hit->devices.data,
-         CL_PROGRAM_BUILD_STATUS, sizeof state, &state, NULL);
-    hit->is_broken = state;
+void call_on_linked_hit(struct job *job, struct result *hit) {
+    if (!twin_of(hit)) { // building a link would have left its code as it is
+        bool is_harmless = job->step == STEP_BUILD && !hit->receipt.size;
+        job->status = is_harmless ? CL_SUCCESS : CL_INVALID_OPERATION;
+        return;
+    }
+    call_driver_on(hit->twin, job);
+    if (job->status != CL_INVALID_OPERATION)
+        hit->is_rebuilt = true;
 }

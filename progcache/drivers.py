@@ -71,6 +71,7 @@ class Driver(NamedTuple):
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
     tidies_options: bool = False  # reports the build options with different blanks
     keeps_equal_build: bool = False  # does nothing when built again with the same options
+    compiles_with_kernels: bool = False  # though it refuses a build while kernels exist
     # What of one build shows in the next build of the same handle. Each includes those before it.
     rebuild_remembers: Literal["nothing", "errors", "logs", "kernels"] = "logs"
     loaded_objects_differ: bool = False  # so a link that misses must build its inputs from source
@@ -285,6 +286,7 @@ NVIDIA = Driver(
     makes_machine_code=True,
     hides_arguments=True,
     rebuild_remembers="nothing",
+    compiles_with_kernels=True,
     may_be_exclusive=True,
     refuses_at_build=True,
     source_name="<kernel>",

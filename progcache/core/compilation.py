@@ -100,9 +100,9 @@ class Compilation(Generic[P]):
         return again == [key._replace(scan=None) for key in keys]
 
     def to_export(self) -> Compilation[P]:
-        """Once PoCL has given a library's binary, a build of that library aborts."""
+        """Once a library or an object of IL has given its binary, PoCL builds it wrongly."""
         build = self.build
-        if build.request.step != "link" or build.devices[0].driver.binary_is_free:
+        if build.request.kind == "text" or build.devices[0].driver.binary_is_free:
             return self
         again = self.again(build, self.compiler, [key.digest for key in self.keys], self.remembered)
         again.seconds = self.seconds

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,20 +9,16 @@ import pyopencl as cl
 
 from progcache.api.cache import Cache
 from progcache.hook import installed
-from progcache.opencl import internals, patches
+from progcache.opencl import again, internals, patches
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
-from progcache.opencl.devices import described
 from progcache.opencl.patches import Method, wrap
 from progcache.opencl.programs import (
-    Built,
     built_of,
     by_handle,
     constants_of,
     deliver,
-    give_up_binary,
-    is_bound_by_kernels,
     linker,
     obtain,
 )
@@ -175,8 +170,8 @@ def _through_the_cache(
     words = internals.build_options(context, options, type(program))
     with cache._faults.guard():
         request, before = _request(program, step, words, headers), built_of(program)
-        if request and not (before and is_bound_by_kernels(before)):
-            if before and _does_nothing(before, request, chosen or context.devices):
+        if request and not (before and again.is_refused(before, step)):
+            if before and again.does_nothing(before, request, chosen or context.devices):
                 unchanged = before
             else:
                 compiler = _compiler(program, request, context, chosen, caller())
@@ -217,36 +212,12 @@ def _compiler(
 ) -> PyopenclCompiler:
     request = request._replace(caller=asker.package)
     compiler = PyopenclCompiler(request, context, chosen, caller=asker)
-    if internals.raw_of(program) is not None and not _may_get_another_handle(program, compiler):
-        give_up_binary(program)
+    has_handle = internals.raw_of(program) is not None
+    if has_handle and not again.may_get_another_handle(program, compiler):
+        again.give_up_binary(program, request.step)
         compiler.in_place = internals.raw_of(program)
         compiler.bypass = reasons.HANDLE_IN_USE.bypass()
     return compiler
-
-
-def _may_get_another_handle(program: cl.Program, compiler: PyopenclCompiler) -> bool:
-    """Not if other code may hold this one, or if an earlier build of it would show in the next."""
-    if program.reference_count > 1:  # a kernel or another Program has it
-        return False
-    if not (before := built_of(program)):
-        return compiler.request.kind != "text"  # pyopencl makes a text's handle only on demand
-    rows = [described(device).driver for device in compiler.devices]
-    return (
-        before.compiler.in_place is None
-        and before.request.step == compiler.request.step == "build"
-        and set(before.compiler.devices) <= set(compiler.devices)
-        and all(row.rebuild_remembers == "nothing" for row in rows)
-    )
-
-
-def _does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device]) -> bool:
-    """Some drivers ignore a second build with the same options, even if a header has changed."""
-    return (
-        (hit.request.step, hit.request.options) == ("build", request.options)
-        and request.step == "build"
-        and hit.entries.keys() == set(devices)
-        and all(described(device).driver.keeps_equal_build for device in hit.entries)
-    )
 
 
 def _chosen(devices: Any) -> tuple[cl.Device, ...] | None:

@@ -153,7 +153,7 @@ class Door:
             self._unfinished[name] = compiler.finish
         may_need_twin = entries and request.step != "build"
         ticket = call.ticket(result, name) if is_late or has_quick_binary or may_need_twin else b""
-        next_build = _of_next_build(build, compiler, entries) if build else (False, False, False)
+        next_build = _of_next_build(build, compiler, entries) if build else (False,) * 4
         flags = bool(entries), *next_build, is_late, has_quick_binary
         return numbers(*flags) + sized(call.receipt(result)) + sized(ticket) + answers
 
@@ -178,18 +178,20 @@ def _stack(channel: Channel) -> list[str]:
 
 def _of_next_build(
     build: Build, compiler: LayerCompiler, entries: Sequence[Entry]
-) -> tuple[bool, bool, bool]:
-    """The flags `keeps_equal_build`, `keeps_errors` and `leaves_no_trace` of c/records.h."""
+) -> tuple[bool, ...]:
+    """The flags of `struct result` in c/records.h, from `keeps_equal_build` on."""
     rows = [device.driver for device in build.devices]
     remembered = {row.rebuild_remembers for row in rows}
     keeps_errors = remembered != {"nothing"}
+    compiles_with_kernels = all(row.compiles_with_kernels for row in rows)
     if compiler.has_failed:
-        return False, keeps_errors, not keeps_errors
+        return False, compiles_with_kernels, keeps_errors, not keeps_errors
     leaves_a_trace = "kernels" in remembered or (
         "logs" in remembered
         and any(map(bytes.strip, [entry.log for entry in entries] or compiler.logs(len(rows))))
     )
-    return all(row.keeps_equal_build for row in rows), keeps_errors, not leaves_a_trace
+    keeps_equal_build = all(row.keeps_equal_build for row in rows)
+    return keeps_equal_build, compiles_with_kernels, keeps_errors, not leaves_a_trace
 
 
 def _answers(

@@ -18,6 +18,7 @@ import pyopencl
 
 from progcache import limits
 from progcache.errors import BadValue
+from progcache.values.request import Step
 
 cl: Any = pyopencl
 Raw = Any
@@ -74,9 +75,10 @@ def driver_info(raw: Raw, query: int) -> Any:
 
 def all_of(*kinds: type) -> list[Any]:
     """Every object of these classes in the process, since pyopencl keeps no list of them."""
-    everything = gc.get_objects()
-    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
-    return [each for each in everything if type(each) in wanted]
+    classes = list(kinds)
+    for each in classes:
+        classes += each.__subclasses__()
+    return [each for each in gc.get_referrers(*classes) if type(each) in classes]
 
 
 def _past_our_patch(method: Any) -> Any:
@@ -168,7 +170,7 @@ def set_raw(program: pyopencl.Program, raw: Raw, how: str, cached: bool, seconds
     vars(program).update(_prg=raw, _build_duration_info=(how, cached, seconds))
 
 
-def before_rebuild(callback: Callable[[pyopencl.Program], None]) -> None:
+def before_rebuild(callback: Callable[[pyopencl.Program, Step], None]) -> None:
     """Runs `callback` before pyopencl's own build and compile, which both process options first."""
     original = vars(cl.Program)["_process_build_options"]
 
@@ -179,7 +181,8 @@ def before_rebuild(callback: Callable[[pyopencl.Program], None]) -> None:
                 return process
 
             def call_back_and_process(*args: Any, **kwargs: Any) -> Any:
-                callback(program)
+                is_compile = sys._getframe(1).f_code.co_name == "compile"
+                callback(program, "compile" if is_compile else "build")
                 return process(*args, **kwargs)
 
             return call_back_and_process

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from progcache.opencl import capi, internals, programs, watch
+from progcache.opencl import again, capi, internals, programs, watch
 from progcache.opencl.devices import described
 from progcache.opencl.internals import Raw
 from progcache.opencl.programs import Built
@@ -86,7 +86,7 @@ def apply() -> str | None:
         # pyopencl's property still calls the unpatched `get_info`, so it is replaced too.
         attributes = property(lambda kernel: kernel.get_info(cl.kernel_info.ATTRIBUTES))
         cl.Kernel.attributes = attributes  # type: ignore[assignment]
-        internals.before_rebuild(programs.give_up_binary)
+        internals.before_rebuild(again.give_up_binary)
         _is_applied = True
         return None
 

@@ -18,17 +18,16 @@ import pyopencl as cl
 
 from progcache.core.build import Result
 from progcache.core.faults import Faults
-from progcache.core.hit import Flow, miss_path
+from progcache.core.hit import Flow
 from progcache.errors import BadType, BadValue
-from progcache.opencl import capi, internals
+from progcache.opencl import internals
 from progcache.opencl.callers import Caller
 from progcache.opencl.compiler import HeldProgram, PyopenclCompiler
 from progcache.opencl.internals import Raw
 from progcache.system.files import without_links
 from progcache.system.signals import as_guest
 from progcache.unpatched import os
-from progcache.values import reasons
-from progcache.values.answers import KERNEL_INFO, KernelAnswers, Replay, is_quick
+from progcache.values.answers import KernelAnswers, Replay, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
 
@@ -227,57 +226,6 @@ def hold(program: cl.Program, built: Built) -> None:
     internals.set_source(program, holder)
     if built.entries and not request.executable:
         internals.divert_kernels(program, lambda: built.from_source)
-
-
-@as_guest
-def give_up_binary(program: cl.Program) -> None:
-    """Swaps a hit for its source build, before the user builds it again.
-
-    A driver that rebuilds a loaded binary ignores the new options, or aborts. But if the driver
-    will refuse because of the hit's kernels, the hit stays and takes the refusal.
-    """
-    built = built_of(program)
-    if built is None or is_bound_by_kernels(built):
-        return
-    compiler = copy(built.compiler)
-    raw = _twin_of(built, compiler) if built.entries else built.raw
-    if built.was_linked:  # Intel's CPU runtime before 2026 then refuses to build it again
-        with suppress(cl.Error), capi.past_the_layer():
-            internals.raw_class().link(compiler.context, [raw], b"-create-library", None)
-    # Its keys will no longer describe it.
-    built.successor = Built(compiler, Result(raw, reasons.HANDLE_IN_USE.bypass()))
-    for each in (program, *(internals.all_of(cl.Program) if built.entries else ())):
-        if built_of(each) is built:
-            adopt(each, built.successor)
-
-
-def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
-    """Makes the build that the hit spared, since drivers keep parts of a handle's builds."""
-    if hit.request.step == "link":
-        with Faults().guard(quiet=True):
-            miss_path().replace_loaded_inputs(compiler.build(), compiler)
-        return compiler.compile(hit.request.options)
-    try:
-        raw = compiler.compile(hit.request.options)
-    except cl.Error:  # a header has gone, and some drivers would keep that error
-        raw = compiler.unbuilt()
-    for number, value in constants_of(hit.raw).items():
-        raw.set_specialization_constant(number, value)
-    return raw
-
-
-def is_bound_by_kernels(hit: Built) -> bool:
-    """Most drivers refuse to build a program that has kernels, but not all, and not for clones."""
-    kernels = internals.all_of(cl.Kernel) if hit.entries else ()
-    owners = (capi.number(KERNEL_INFO, k.int_ptr, cl.kernel_info.PROGRAM) for k in kernels)
-    if hit.raw.int_ptr not in owners:
-        return False
-    try:
-        with capi.past_the_layer():
-            internals.build_loaded(hit.raw, hit.request.options)
-    except cl.Error as error:
-        return bool(error.code == cl.status_code.INVALID_OPERATION)
-    return False
 
 
 def adopt(program: cl.Program, built: Built) -> None:

@@ -136,13 +136,13 @@ def test_damaged_conversations(make):
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
     hit = load + message(
-        messages.DONE, numbers(1, 0, 0, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
+        messages.DONE, numbers(1, 0, 0, 0, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
     )
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT, numbers(0, 0))
     miss += (
         message(messages.FIND_SLOT) + message(messages.HAS_ROOM, messages.numbers(1 << 20)) + load
     )
-    miss += message(messages.DONE, numbers(0, 0, 0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
+    miss += message(messages.DONE, numbers(0, 0, 0, 0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
 
     faked = ("attach", "entry", "extensions", "helper", "lookups", "steering", "tables")
     real = [path for path in compiling.files(".c") if Path(path).stem not in faked]

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 
 from tools import drivers
-from tools.alike import sequences
+from tools.alike import sequences, variables
 from tools.alike.trial import Trial
 from tools.machine import ROOT
 
@@ -37,26 +37,48 @@ def run_without(safeguard):
         return subprocess.call(command, cwd=copy, env=os.environ | {"PYTHONPATH": copy})
 
 
+def trials_of(driver, options, caches):
+    """Yields a name, a trial and its sequence."""
+    if not options.variables:
+        for seed in options.seeds or range(options.sequences):
+            # In one sequence of four, the cold run begins with nothing in PoCL's own cache.
+            trial = Trial(driver, None if seed % 8 < 2 else caches)
+            yield f"seed {seed}", trial, sequences.drawn(seed)
+        return
+    for place, setting in enumerate(variables.settings_for(driver)):
+        # What is stored with the variable must serve without it, and the other way round.
+        for seed, in_cold_run in ((3 * place, True), (3 * place + 1, False)):
+            trial = Trial(driver, None, setting, in_cold_run)
+            sequence = sequences.drawn(seed, moves=(2, 3))
+            steps = [step for step in sequence.steps if step != sequences.COLD_RUN_ENDS]
+            if trial.finds_a_device():
+                where = "the cold run" if in_cold_run else "the later runs"
+                yield (
+                    f"seed {seed} with {setting} in {where}",
+                    trial,
+                    sequence._replace(steps=steps),
+                )
+
+
 def try_driver(driver, options, caches):
-    """Prints each kind of difference once. Returns whether there was none, and there were hits."""
+    """Shrinks the first failure of each kind. Returns whether all were alike, and had hits."""
     start, counts, kinds = perf_counter(), Counter(), set()
 
-    def try_seed(seed):
-        # In one sequence of four, the cold run begins with nothing in PoCL's own cache.
-        trial = Trial(driver, None if seed % 8 < 2 else caches)
-        sequence, found = trial.differences(sequences.drawn(seed))
-        counts.update(trial.counts, failures=bool(found))
-        if not found:
-            return
-        if options.shrink and (options.seeds or found[0].kind not in kinds):
+    def try_one(name, trial, sequence):
+        sequence, found = trial.differences(sequence)
+        tally = trial.counts + Counter(failures=len(found[:1]))
+        if found and options.shrink and found[0].kind not in kinds:
             kinds.add(found[0].kind)
             short = trial.shrunk(sequence, found[0].kind)
             sequence, found = again if (again := trial.differences(short))[1] else (sequence, found)
-        shown = "\n".join(map(str, found[:3]))
-        print(f"\n{driver.name}, seed {seed}, {sequence}\n{shown}\n{trial.last_words}", flush=True)
+        if found:
+            shown = "\n".join(map(str, found[:3]))
+            print(f"\n{driver.name}, {name}, {sequence}\n{shown}\n{trial.last_words}", flush=True)
+        return tally
 
     with ThreadPoolExecutor(options.jobs) as threads:
-        list(threads.map(try_seed, options.seeds or range(options.sequences)))
+        for tally in threads.map(lambda each: try_one(*each), trials_of(driver, options, caches)):
+            counts += tally
     words = ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
     print(f"{driver.name}, {perf_counter() - start:.0f} s: {words}", flush=True)
     return counts["hits"] and not counts["failures"]
@@ -68,6 +90,7 @@ def main():
     parser.add_argument("--drivers", nargs="+", choices=here, default=list(here))
     parser.add_argument("--sequences", type=int, default=200, help="how many for each driver")
     parser.add_argument("--seeds", nargs="+", type=int, help="try only these sequences")
+    parser.add_argument("--variables", action="store_true", help="try the harmless variables")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1)
     parser.add_argument("--no-shrink", dest="shrink", action="store_false")
     parser.add_argument(

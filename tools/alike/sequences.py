@@ -27,9 +27,9 @@ class Sequence(NamedTuple):
         return "\n    ".join(lines)
 
 
-def drawn(seed):
+def drawn(seed, moves=(5, 14)):
     random = Random(seed)
-    steps = _Author(random, count()).steps(random.randint(5, 14), is_main=True)
+    steps = _Author(random, count()).steps(random.randint(*moves), is_main=True)
     if random.random() < 0.5:
         steps.insert(random.randint(2, len(steps)), COLD_RUN_ENDS)
     endings = ORDERLY_ENDINGS if random.random() < 0.8 else ABRUPT_ENDINGS

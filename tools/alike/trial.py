@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import progcache
-from tools.alike.sequences import COLD_RUN_ENDS
+from tools.alike.sequences import COLD_RUN_ENDS, Sequence
 from tools.machine import Machine, finish
 
 SECONDS = 120  # after which a run counts as hung
@@ -26,8 +26,12 @@ _CHECKED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.p
 _GONE = "end/result/context gone"  # a driver may leak the context where we do not
 _COMPLAINT = re.compile(r"(?m)^(?:progcache:(?!.* is not cached, and took)|Traceback).*")
 _RACES = ("exit_in_a_launch", "exit_in_a_build")  # drivers crash there by chance
-# What a driver makes up anew for each build: a source's name in its log.
-_MADE_UP = re.compile(r"[^\s=]*/tempfile_[\w-]+\.cl|(?:(?<=^)|(?<=\n)|(?<=from ))\d+(?=:\d+:)")
+# In a log: the name that a driver makes up for the source, and remarks that PoCL has left over
+# from its compiles at earlier launches.
+_MADE_UP = re.compile(
+    r"(?m)[^\s=]*/tempfile_[\w-]+\.cl|(?:^|(?<=from ))\d+(?=:\d+:)"
+    r"|<unknown>:0:0: (?s:.*?)(?=Device \S)"
+)
 
 
 class Difference(NamedTuple):
@@ -64,6 +68,7 @@ class Trial:
     def differences(self, sequence):
         """Returns the sequence as it was played, and what differs in the first run that differs."""
         sequence, expected = self._without_crashes(sequence)
+        self.counts["sequences"] += 1
         with ExitStack() as cleanup:
             home = self._machine(cleanup, "cached")
             new = self._machine(cleanup, None, PROGCACHE_BUNDLES=home.work / "all.bundle")
@@ -84,8 +89,12 @@ class Trial:
                     return sequence, found
             for machine in (home, new):
                 self._count_builds(machine)
-        self.counts["sequences"] += 1
         return sequence, []
+
+    def finds_a_device(self):
+        """Not every version of a driver takes every value of a variable."""
+        nothing = Sequence("layer", [["source", "p0", "plain"]], "return")
+        return self._plain(nothing, self._in_cold | self._in_others).get("0/result") == 0
 
     def shrunk(self, sequence, kind):
         """Leaves out steps, first by halves, for as long as a difference of this kind remains."""
@@ -115,7 +124,7 @@ class Trial:
     def _plain(self, sequence, variables, shared_cache=None):
         with ExitStack() as cleanup:
             machine = self._machine(cleanup, shared_cache)
-            return self._play(machine, sequence, "plain", variables | _PLAIN)
+            return self._play(machine, sequence, "plain", _PLAIN | variables)
 
     def _without_crashes(self, sequence):
         while "end/callbacks" not in (seen := self._plain(sequence, self._in_others, "plain")):
@@ -123,7 +132,6 @@ class Trial:
             if not sequence.steps:
                 raise RuntimeError(f"the plain run does not work: {self.last_words}")
             self.counts["plain crashes"] += 1
-            __import__("os").getenv("DBG") and print("CRASH", next((s for at, s in enumerate(sequence.steps) if str(at) not in done), sequence.ending), self.last_words[-150:])
             if (waiting := _waiting_for_launches(sequence.steps)) != sequence.steps:
                 sequence = sequence._replace(steps=waiting)  # a launch crashes a later step
                 continue
@@ -172,7 +180,7 @@ class Trial:
                 value = int(value) % 2**32  # so does Clover
             if isinstance(value, str) and family == "rusticl" and "names" in field:
                 value = sorted(value.rstrip("\0").split(";"))
-            yield where, _MADE_UP.sub("NAME", value) if isinstance(value, str) else value
+            yield where, _MADE_UP.sub("", value) if isinstance(value, str) else value
 
     def _confirmed(self, run, sequence, variables, seen, expected, is_whole):
         # A driver may crash only now and then, so a crash is looked for longer.
@@ -181,7 +189,7 @@ class Trial:
         unlike = [where for where in wanted if seen.get(where) != expected.get(where)]
         if not unlike:
             return []
-        plain_runs, first = [], unlike
+        plain_runs = []
         while unlike and len(plain_runs) < most:
             plain_runs.append(plain := self._plain(sequence, variables))
             unlike = [
@@ -194,7 +202,6 @@ class Trial:
             ]
         if not unlike and is_whole:
             self.counts["unsteady plain runs"] += 1
-            __import__("os").getenv("DBG") and print("UNSTEADY", [(w, seen.get(w), expected.get(w)) for w in sorted(first)[:2]])
         return [Difference(run, where, plain.get(where), seen.get(where)) for where in unlike]
 
     def _finish(self, run, machine, seen):

@@ -34,7 +34,9 @@ static void finish(struct job *job, const struct program *program, bool is_settl
 
 // Most drivers refuse to build a program that has kernels, but not all, and not for every kernel.
 // A hit's kernels belong to its loaded program, so the driver is asked about that.
-static bool refuses_because_of_kernels(const struct result *hit) {
+static bool refuses_because_of_kernels(const struct job *job, const struct result *hit) {
+    if (job->step == STEP_COMPILE && hit->compiles_with_kernels)
+        return false;
     return NEXT(clBuildProgram, hit->loaded, 0, NULL, hit->options, NULL, NULL) ==
            CL_INVALID_OPERATION;
 }
@@ -57,7 +59,8 @@ static void settle_in_use(struct job *job, struct program *program, struct resul
     if (!is_malformed(job))
         find_devices(job);
     bool has_own_kernels = is_hit(before) && !before->is_rebuilt && has_kernels(program);
-    if (has_own_kernels && *first_kernel(before->answers) && refuses_because_of_kernels(before)) {
+    if (has_own_kernels && *first_kernel(before->answers) &&
+        refuses_because_of_kernels(job, before)) {
         call_driver_on(before->loaded, job);
     } else if (is_hit(before) && is_linked) {
         call_on_linked_hit(job, before);

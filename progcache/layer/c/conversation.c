@@ -222,7 +222,7 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
 static struct result *conclude(struct job *job, struct buffer *message) {
     struct reader order = reader_of(message);
     bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
-    bool keeps_errors = take_number(&order);
+    bool compiles_with_kernels = take_number(&order), keeps_errors = take_number(&order);
     // What an earlier build has left in the handle may outlast this one.
     bool leaves_no_trace = take_number(&order) && job->obstacle == NO_OBSTACLE;
     bool is_late = take_number(&order), is_quick = take_number(&order);
@@ -235,6 +235,7 @@ static struct result *conclude(struct job *job, struct buffer *message) {
     *result = (struct result){.holds = 1,
                               .step = job->step,
                               .keeps_equal_build = keeps_equal_build,
+                              .compiles_with_kernels = compiles_with_kernels,
                               .keeps_errors = keeps_errors,
                               .leaves_no_trace = leaves_no_trace,
                               .options = job->options ? strdup(job->options) : NULL,
@@ -312,6 +313,8 @@ cl_program resume(const struct result *result, cl_program code, enum purpose pur
     job.purpose = purpose;
     job.ticket = result->ticket;
     job.handle = code;
+    // A link of hits does not start clang. If that started later, it is torn down before our exit.
+    job.must_not_compile = result->is_at_exit && result->step == STEP_LINK;
     job.was_compiled = true;
     struct buffer received = {0};
     cl_program kept = NULL;

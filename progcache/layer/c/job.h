@@ -40,6 +40,7 @@ struct job {
     enum obstacle obstacle;
     const struct result *earlier_hit; // of this handle; the driver has not made that build yet
 
+    bool must_not_compile;
     bool was_linked; // as in the handle's record
 
     struct buffer compiled_inputs; // a link's inputs that were compiled again from source

@@ -97,8 +97,9 @@ void finish_now(const struct result *result) {
     finish_each(is_released, result);
 }
 
-static bool is_any(struct held held) {
-    return held.result;
+static bool is_due_at_exit(struct held held) {
+    held.result->is_at_exit = true;
+    return true;
 }
 
 static bool have_launches_ended(void) {
@@ -115,7 +116,7 @@ static bool have_launches_ended(void) {
 // A launch may be compiling its kernel. Any delay would let that compiler run into the teardown.
 static void *finish_all(void *unused) {
     if (have_launches_ended())
-        finish_each(is_any, NULL);
+        finish_each(is_due_at_exit, NULL);
     return unused;
 }
 

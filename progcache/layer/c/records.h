@@ -17,11 +17,12 @@ struct result {
     cl_program handle; // on a hit: the user's handle, retained because kernels can return it
     cl_program loaded; // on a hit: the program made from the binary. For a link, same as `handle`
     enum step step;
-    bool keeps_equal_build;   // the driver ignores a second build with the same options
-    bool keeps_errors;        // a build that fails may spoil the handle's later builds
-    bool leaves_no_trace;     // the handle's next build will be like a new handle's
-    _Atomic(cl_program) twin; // of a compile or link that hit; see `twin_of`
-    atomic_bool is_rebuilt;   // the user has built this link, so the twin answers for it
+    bool keeps_equal_build;     // the driver ignores a second build with the same options
+    bool compiles_with_kernels; // though it refuses a build then
+    bool keeps_errors;          // a build that fails may spoil the handle's later builds
+    bool leaves_no_trace;       // the handle's next build will be like a new handle's
+    _Atomic(cl_program) twin;   // of a compile or link that hit; see `twin_of`
+    atomic_bool is_rebuilt;     // the user has built this link, so the twin answers for it
     char *options;
     struct buffer devices, headers;
     struct buffer message; // the helper's DONE message; the next three fields point into it
@@ -30,6 +31,7 @@ struct result {
     struct reader ticket;  // goes back to the helper for a later talk about this build
 
     cl_context context;
+    bool is_at_exit;       // its binary is being taken as the process exits
     atomic_bool is_quick;  // PoCL would hand out a quick binary
     bool has_given_binary; // the program's `building` lock guards this field and the next
     cl_program in_full;    // built from source, to hand out the full binary

@@ -115,9 +115,10 @@ bool compile_input(struct job *link, struct reader *order, struct buffer *reply)
         order->failed |= !input;
         append(&inputs, &input, sizeof(cl_program));
     }
-    bool makes_sense = is_finished(order) && !inputs.failed && step <= STEP_LINK &&
-                       (link->step == STEP_LINK || link->purpose != TO_BUILD);
-    if (makes_sense) {
+    bool makes_sense = is_finished(order) && !inputs.failed && step <= STEP_LINK;
+    if (makes_sense && link->must_not_compile) {
+        put_number(reply, (uint32_t)CL_INVALID_OPERATION);
+    } else if (makes_sense) {
         struct job job = job_for(step, link->context, &link->devices);
         if (step == STEP_LINK) {
             link_programs(&job, options, (cl_program *)inputs.data,

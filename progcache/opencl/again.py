@@ -1,0 +1,112 @@
+"""A second build or compile of a pyopencl Program. layer/c/builds.c does the same for the layer.
+
+The driver decides about such a call, as it would without the cache. A hit has another handle than
+a source build would, so it is first swapped for one.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from copy import copy
+
+import pyopencl as cl
+
+from progcache.core.build import Result
+from progcache.core.faults import Faults
+from progcache.core.hit import miss_path
+from progcache.opencl import capi, internals
+from progcache.opencl.compiler import PyopenclCompiler
+from progcache.opencl.devices import described
+from progcache.opencl.internals import Raw
+from progcache.opencl.programs import Built, adopt, built_of, constants_of
+from progcache.system.signals import as_guest
+from progcache.unpatched import Lock
+from progcache.values import reasons
+from progcache.values.answers import KERNEL_INFO
+from progcache.values.request import BuildRequest, Step
+
+# A search holds every kernel for a moment, also one that another thread has just let go of.
+_searching = Lock()
+
+
+def may_get_another_handle(program: cl.Program, compiler: PyopenclCompiler) -> bool:
+    """Not if other code may hold this one, or if an earlier build of it would show in the next."""
+    if not (before := built_of(program)):  # pyopencl makes a text's handle only on demand
+        return compiler.request.kind != "text" and program.reference_count == 1
+    rows = [described(device).driver for device in compiler.devices]
+    return (
+        not _has_kernels(before)
+        and program.reference_count == 1
+        and before.compiler.in_place is None
+        and before.request.step == compiler.request.step == "build"
+        and set(before.compiler.devices) <= set(compiler.devices)
+        and all(row.rebuild_remembers == "nothing" for row in rows)
+    )
+
+
+def does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device]) -> bool:
+    """Some drivers ignore a second build with the same options, even if a header has changed."""
+    return (
+        hit.request.step == request.step == "build"
+        and hit.request.options == request.options
+        and hit.entries.keys() == set(devices)
+        and all(described(device).driver.keeps_equal_build for device in hit.entries)
+    )
+
+
+def is_refused(hit: Built, step: Step) -> bool:
+    """Most drivers refuse to build a program that has kernels, but not all, and not for clones."""
+    if not (_has_kernels(hit) and hit.entries and hit.request.executable):
+        return False
+    if step == "compile" and all(described(d).driver.compiles_with_kernels for d in hit.entries):
+        return False
+    try:
+        with capi.past_the_layer():
+            internals.build_loaded(hit.raw, hit.request.options)
+    except cl.Error as error:
+        return bool(error.code == cl.status_code.INVALID_OPERATION)
+    return False
+
+
+@as_guest
+def give_up_binary(program: cl.Program, step: Step) -> None:
+    """Swaps a hit for its source build, in every Program that stands for it.
+
+    A driver that rebuilds a loaded binary ignores the new options, or aborts. But if the driver
+    will refuse because of the hit's kernels, the hit stays and takes the refusal.
+    """
+    built = built_of(program)
+    if built is None or is_refused(built, step):
+        return
+    compiler = copy(built.compiler)
+    raw = _twin_of(built, compiler) if built.entries else built.raw
+    if built.was_linked:  # Intel's CPU runtime before 2026 then refuses to build it again
+        with suppress(cl.Error), capi.past_the_layer():
+            internals.raw_class().link(compiler.context, [raw], b"-create-library", None)
+    built.successor = Built(compiler, Result(raw, reasons.HANDLE_IN_USE.bypass()))  # without keys
+    for each in (program, *(internals.all_of(cl.Program) if built.entries else ())):
+        if built_of(each) is built:
+            adopt(each, built.successor)
+
+
+def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
+    """Makes the build that the hit spared, since drivers keep parts of a handle's builds."""
+    if hit.request.step == "link":
+        with Faults().guard(quiet=True):
+            miss_path().replace_loaded_inputs(compiler.build(), compiler)
+        return compiler.compile(hit.request.options)
+    try:
+        raw = compiler.compile(hit.request.options)
+    except cl.Error:  # a header has gone, and some drivers would keep that error
+        raw = compiler.unbuilt()
+    for number, value in constants_of(hit.raw).items():
+        raw.set_specialization_constant(number, value)
+    return raw
+
+
+def _has_kernels(built: Built) -> bool:
+    """NVIDIA and Intel do not count a program's kernels among its references."""
+    with _searching:
+        return built.raw.int_ptr in [
+            capi.number(KERNEL_INFO, kernel.int_ptr, cl.kernel_info.PROGRAM)
+            for kernel in internals.all_of(cl.Kernel)
+        ]

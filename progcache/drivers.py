@@ -80,6 +80,7 @@ class Driver(NamedTuple):
     refuses_at_build: bool = False  # rejects a bad binary at the build, not at program creation
     binary_is_source: bool = False  # the binary only wraps the source, so nothing is cached
     crashes_on_profile: bool = False  # asking a device for its profile may crash; ask the platform
+    fatal_in_links: bytes = b""  # a linked kernel whose binary names this cannot be created
     has_ip_version: bool = False  # reports an IP version, which tells apart GPUs of one name
     source_name: str = r"input\.cl"  # a regular expression for what its messages call the source
     # What shows a program's program-scope variables: their total size, as the driver reports it;
@@ -287,6 +288,7 @@ NVIDIA = Driver(
     hides_arguments=True,
     rebuild_remembers="nothing",
     compiles_with_kernels=True,
+    fatal_in_links=b"vprintf",  # `clCreateKernel` crashes, and we must create every kernel
     may_be_exclusive=True,
     refuses_at_build=True,
     source_name="<kernel>",

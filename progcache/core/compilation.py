@@ -124,6 +124,9 @@ class Compilation(Generic[P]):
             return reasons.TOO_LARGE
         if not binary or (may_be_quick and not pocl.has_bitcode(binary)):
             return reasons.NO_BINARY
+        fatal = device.driver.fatal_in_links
+        if names and self.build.request.step == "link" and fatal and fatal in binary:
+            return reasons.UNRESTORABLE
         kernels = {
             name: compiler.describe(program, name, device.driver)
             for name in names.split(b";")

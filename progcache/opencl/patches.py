@@ -183,7 +183,7 @@ def _set_constant(original: Method, raw: Raw, spec_id: int, buffer: Any) -> None
 def _init(original: Method, program: cl.Program, *args: Any, **kwargs: Any) -> None:
     original(program, *args, **kwargs)
     built = programs.built_of(program)  # it came from `kernel.program` or `from_int_ptr`
-    if built and built.successor:
+    if built and (built.successor or built.raw.int_ptr != program.int_ptr):
         while built.successor:
             built = built.successor
         programs.adopt(program, built)

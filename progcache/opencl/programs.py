@@ -92,9 +92,11 @@ class Built:
     def from_source(self) -> Raw:
         """The hit compiled from source, or the hit itself if a header has since been removed."""
         try:
-            return copy(self.compiler).compile(self.request.options)
+            twin = copy(self.compiler).compile(self.request.options)
         except cl.Error:
             return self.raw
+        _enlist(twin, self)  # its kernels lead back to this hit
+        return twin
 
 
 _by_handle: dict[int, ref[Built]] = {}
@@ -237,6 +239,10 @@ def adopt(program: cl.Program, built: Built) -> None:
     internals.set_raw(program, built.raw, how, bool(built.entries), seconds)
     if (earlier := by_handle(built.raw)) and earlier is not built:
         earlier.successor = built
-    # The callback runs no Python code, where a signal handler's exception would be lost.
-    _by_handle[built.raw.int_ptr] = ref(built, partial(_by_handle.pop, built.raw.int_ptr))
+    _enlist(built.raw, built)
     hold(program, built)
+
+
+def _enlist(raw: Raw, built: Built) -> None:
+    # The callback runs no Python code, where a signal handler's exception would be lost.
+    _by_handle[raw.int_ptr] = ref(built, partial(_by_handle.pop, raw.int_ptr))

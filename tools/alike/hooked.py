@@ -44,7 +44,7 @@ class Door:
         self._device = cl.get_platforms()[0].get_devices()[0]
         self._context = cl.Context([self._device])
         self._version = self._device.platform.version[7:10]
-        self._mine = threading.local()
+        self._mine, self._buffers = threading.local(), []
         warnings.resetwarnings()
         warnings.simplefilter("always")
         warnings.showwarning = self._note
@@ -96,7 +96,8 @@ class Door:
         if seen["NUM_KERNELS"] != ["0"]:  # NVIDIA crashes on an empty list
             seen["names"] = _shown(program.get_info, info.KERNEL_NAMES)
         for name in _OF_BUILD:
-            seen[name] = _shown(program.get_build_info, self._device, getattr(build_info, name))
+            query = getattr(build_info, name)
+            seen[name.lower()] = _shown(program.get_build_info, self._device, query)
         return seen
 
     @_makes
@@ -141,6 +142,7 @@ class Door:
         values, queue = np.full(RESULTS, -1, np.int32), cl.CommandQueue(self._context)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         out = cl.Buffer(self._context, flags, hostbuf=values)
+        self._buffers.append(out)
 
         def start():
             for index, each in enumerate(
@@ -162,6 +164,6 @@ class Door:
         return _attempt(cl.unload_platform_compiler, self._device.platform)[0]
 
     def release_context(self, finish_launches):
-        del self._context
+        del self._context, self._buffers
         finish_launches()
         gc.collect()

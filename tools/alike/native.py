@@ -80,6 +80,7 @@ class Door:
         # A driver's table ends after the calls of its version.
         self._version = _ask(cl.clGetPlatformInfo, self._platform, _PLATFORM_VERSION)[7:10]
         self._mine, self._kept = threading.local(), []
+        self._buffers = []  # they stay, because a kernel's clone takes over its arguments
         complain = self._callback(_COMPLAIN, lambda *_: setattr(self._mine, "was_told", True))
         _, self._context = _create("clCreateContext", None, 1, byref(self._device), complain, None)
 
@@ -252,11 +253,11 @@ class Door:
         sizes = byref(c_size_t(items)), group and byref(c_size_t(group))
         statuses.append(cl.clEnqueueNDRangeKernel(queue, kernel, 1, None, *sizes, 0, None, None))
         cl.clFlush(queue)
+        self._buffers.append(out)
 
         def results():
             status = cl.clEnqueueReadBuffer(queue, out, 1, c_size_t(0), size, values, 0, None, None)
             cl.clFinish(queue)
-            cl.clReleaseMemObject(out)
             cl.clReleaseCommandQueue(queue)
             time.sleep(0.01)  # a driver's thread lets go of the kernel just after the launch
             return {"status": status, "values": values[:items]}
@@ -274,5 +275,7 @@ class Door:
         )
         status = cl.clReleaseContext(self._context)
         finish_launches()
+        for buffer in self._buffers:
+            cl.clReleaseMemObject(buffer)
         wait_until(lambda: gone or not can_tell, 1)
         return {"status": status, "context gone": bool(gone)}

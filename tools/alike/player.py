@@ -1,6 +1,6 @@
 """Plays a sequence, and writes one line of JSON for each step: its place, and all that it saw.
 
-Its arguments are the sequence's file, the file to write, and "cached" or "plain".
+Its arguments are the sequence's file, the file to write, "cached" or "plain", and the driver's family.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from tools.alike import sources
 
 SKIPPED = "skipped"
 _libc = ctypes.CDLL(None)
+_family = sys.argv[-1]
 
 
 class Player:
@@ -64,6 +65,7 @@ class Player:
         return self._keep(name, self._door.from_il(sources.spirv(), by_extension))
 
     def binary(self, name, original):
+        self._histories[name].append("load")
         return self._keep(name, self._door.from_binary_of(self._get(original)))
 
     def constant(self, name, value):
@@ -81,6 +83,8 @@ class Player:
         program, history = self._get(name), self._histories[name]
         before = self.finish()  # a launch holds its kernel
         seen = getattr(self._door, call)(program, *arguments)
+        if "load" in history:
+            self._door.take_callbacks()  # pyopencl warns of the log; see `query`
         if "-59" not in str(seen):
             history.append(call)
             for kernel in [each for each in self._objects if each.startswith("k")]:
@@ -102,7 +106,10 @@ class Player:
         return self._door.misuse(self._get(name))
 
     def query(self, name):
-        return self._door.about_program(self._get(name))
+        seen = self._door.about_program(self._get(name))
+        if "load" in self._histories[name]:  # PoCL takes that log from its own cache, if it can
+            del seen["log"]
+        return seen
 
     def kernel(self, name, program, function):
         return self._keep(name, self._door.kernel(self._with_code(program), function), program)
@@ -119,6 +126,9 @@ class Player:
         return self._door.about_kernel(kernel) | {"programs": " ".join(owners)}
 
     def program_of(self, name, kernel):
+        programs = [self._histories[each] for each in self._objects if each.startswith("p")]
+        if _family == "intel" and not any(each is self._histories[kernel] for each in programs):
+            raise _Absent  # its kernels do not count among a program's references
         return self._keep(name, self._door.program_of(self._get(kernel)), kernel)
 
     def retain(self, name, original):
@@ -223,4 +233,4 @@ def main(path, transcript, run):
 
 
 if __name__ == "__main__":
-    _player = main(*sys.argv[1:])
+    _player = main(*sys.argv[1:4])

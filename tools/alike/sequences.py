@@ -213,7 +213,8 @@ class _Author:
             del self._programs[name]
             name, created = self._create("including")
             steps += created
-        return steps + self._build(name) + self._use(name)
+        steps.append(["build", name, self._random.choice(("-I inc", "-DV=1 -I inc")), False])
+        return steps + self._use(name)
 
     def _rare(self):
         name = self._recent(self._programs)

@@ -20,7 +20,7 @@ from tools.machine import Machine, finish
 
 SECONDS = 120  # after which a run counts as hung
 CONFIRMING_RUNS = 3
-_PLAIN = {"PYOPENCL_NO_CACHE": 1, "CUDA_CACHE_DISABLE": 1, "MESA_SHADER_CACHE_DISABLE": "true"}
+_PLAIN = {"PYOPENCL_NO_CACHE": 1, "MESA_SHADER_CACHE_DISABLE": "true"}
 # With these, a use of freed memory crashes at once, be it ours or the driver's.
 _CHECKED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
 _GONE = "end/result/context gone"  # a driver may leak the context where we do not
@@ -119,6 +119,7 @@ class Trial:
         home = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         if shared_cache and self._caches:
             variables["POCL_CACHE_DIR"] = Path(self._caches, self._driver.name, shared_cache)
+        variables["CUDA_CACHE_DISABLE"] = 1  # what NVIDIA takes from its own cache has no log
         return Machine(home, self._driver, OPENBLAS_NUM_THREADS=1, **_CHECKED_MEMORY, **variables)
 
     def _plain(self, sequence, variables, shared_cache=None):
@@ -149,7 +150,7 @@ class Trial:
         is_native = sequence.door == "layer"
         if is_native and run == "cached":
             variables = machine.layered(**variables)
-        arguments = ("-m", "tools.alike.player", "sequence", transcript, run)
+        arguments = ("-m", "tools.alike.player", "sequence", transcript, run, self._driver.family)
         process = machine.start(*["-S"] * is_native, *arguments, env=variables)
         try:
             done = finish(process, status=None, timeout=SECONDS)
@@ -180,7 +181,11 @@ class Trial:
                 value = int(value) % 2**32  # so does Clover
             if isinstance(value, str) and family == "rusticl" and "names" in field:
                 value = sorted(value.rstrip("\0").split(";"))
-            yield where, _MADE_UP.sub("", value) if isinstance(value, str) else value
+            if isinstance(value, str) and "log" in field:
+                value = _MADE_UP.sub("", value)
+                if family == "pocl":  # it repeats the lines that its own cache has
+                    value = "\n".join(dict.fromkeys(value.split("\n")))
+            yield where, value
 
     def _confirmed(self, run, sequence, variables, seen, expected, is_whole):
         # A driver may crash only now and then, so a crash is looked for longer.

@@ -80,7 +80,7 @@ class Compilation(Generic[P]):
         request = self.build.request
         for place, device in enumerate(self.build.devices):
             device.build.digest(self.remembered)  # raises if the driver's files have changed
-            is_untried = request.executable and "variables" not in device.driver.tried
+            is_untried = "variables" not in device.driver.tried
             if is_untried and self.compiler.may_have_variables(
                 self.program, request, device, place
             ):

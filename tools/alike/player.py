@@ -1,6 +1,6 @@
 """Plays a sequence, and writes one line of JSON for each step: its place, and all that it saw.
 
-Its arguments are the sequence's file, the file to write, "cached" or "plain", and the driver's family.
+It takes the sequence's file, the file to write, "cached" or "plain", and the driver's family.
 """
 
 import ctypes

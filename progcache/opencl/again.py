@@ -107,6 +107,6 @@ def _has_kernels(built: Built) -> bool:
     """NVIDIA and Intel do not count a program's kernels among its references."""
     with _searching:
         return built.raw.int_ptr in [
-            capi.number(KERNEL_INFO, kernel.int_ptr, cl.kernel_info.PROGRAM)
-            for kernel in internals.all_of(cl.Kernel)
+            capi.number(KERNEL_INFO, handle, cl.kernel_info.PROGRAM)
+            for _, handle in internals.with_handles(cl.Kernel)
         ]

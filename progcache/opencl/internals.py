@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -79,6 +80,21 @@ def all_of(*kinds: type) -> list[Any]:
     for each in classes:
         classes += each.__subclasses__()
     return [each for each in gc.get_referrers(*classes) if type(each) in classes]
+
+
+def with_handles(*kinds: type) -> list[tuple[Any, int]]:
+    """Each such object with its handle, but for those that another thread is still creating."""
+    _ignore_unfinished_objects()
+    found = []
+    for each in all_of(*kinds):
+        with suppress(TypeError, RuntimeWarning):
+            found.append((each, each.int_ptr))
+    return found
+
+
+@cache
+def _ignore_unfinished_objects() -> None:
+    warnings.filterwarnings("ignore", "nanobind: attempted to access", RuntimeWarning, __name__)
 
 
 def _past_our_patch(method: Any) -> Any:

@@ -17,11 +17,12 @@ from progcache.values.answers import KERNEL_INFO, PROGRAM_INFO
 
 def have_ended(programs: set[int]) -> bool:
     """Waits a moment, since PoCL lets go of a kernel just after its launch has ended."""
-    wrappers = internals.all_of(cl.Kernel, internals.raw_class())
-    of_programs = Counter(each.int_ptr for each in wrappers if not isinstance(each, cl.Kernel))
+    wrappers = internals.with_handles(cl.Kernel, internals.raw_class())
+    of_programs = Counter(handle for each, handle in wrappers if not isinstance(each, cl.Kernel))
+    of_kernels = Counter(handle for each, handle in wrappers if isinstance(each, cl.Kernel))
     expected = {(PROGRAM_INFO, handle): of_programs[handle] for handle in programs}
     tables = set(map(_table_of, programs))
-    for kernel, count in Counter(e.int_ptr for e in wrappers if isinstance(e, cl.Kernel)).items():
+    for kernel, count in of_kernels.items():
         if _table_of(kernel) not in tables:  # it is another driver's
             continue
         if (program := capi.number(KERNEL_INFO, kernel, cl.kernel_info.PROGRAM)) in programs:

@@ -8,7 +8,7 @@ NEWEST ?= 3.14
 GPU_DRIVERS_DIR ?= build/gpu-drivers
 
 .PHONY: demo test test-windows test-oldest test-newest test-dist test-gpu-drivers
-.PHONY: dist bench stress pyopencl-suite snapshot drivers
+.PHONY: alike dist bench stress pyopencl-suite snapshot drivers
 
 demo: $(VENV)/.with-demo
 	@$(BIN)/python -m tools.prepare demo
@@ -56,6 +56,19 @@ test-gpu-drivers:
 
 bench: drivers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Generated programs on every driver that computes here, and the tests' repeats on further drivers.
+# Mesa 25 is in the Debian folder of test-gpu-drivers, which needs root.
+alike: drivers
+	$(BIN)/python -m tools.prepare alike
+	$(BIN)/python -m tools.alike $(ARGS)
+ifeq ($(ARGS),)
+	$(BIN)/python -m tools.alike --variables
+	$(BIN)/python -m pytest -n 4 --dist worksteal --repeats only
+	tools/gpu-drivers-setup $(GPU_DRIVERS_DIR)
+	$(GPU_DRIVERS_DIR)/python -m tools.alike --drivers rusticl
+	$(GPU_DRIVERS_DIR)/python -m tools.alike --drivers rusticl --variables
+endif
 
 stress: drivers
 	$(BIN)/python -m tools.stress $(ARGS)

@@ -19,7 +19,7 @@ Feature = Literal["il", "constants", "variables", "links"]
 _OF_SHELLS = "_ PWD OLDPWD SHLVL HOSTNAME TERM COLUMNS LINES LC_CTYPE JOB_ID INVOCATION_ID"
 _OF_SCHEDULERS = ("SLURM_", "PBS_", "LSB_", "SGE_", "OMPI_", "PMI_", "PMIX_", "SSH_", "TMUX")
 _OF_PYTHON = ("PYTHON", "PYTEST_", "PYOPENCL_HOME", "PROGCACHE_", "_PROGCACHE_")
-_OF_LOADERS = ("OCL_ICD_", "OPENCL_LAYER", "CUDA_CACHE_PATH")
+_OF_THE_WORKER = ("OCL_ICD_", "OPENCL_LAYER", "CUDA_CACHE_")
 
 
 class Driver(NamedTuple):
@@ -97,7 +97,7 @@ class Driver(NamedTuple):
         """Returns the variables that may change the compiled code."""
         named, harmless = _as_spelled(self.named_variables), _as_spelled(self.harmless.split())
         if self is UNKNOWN:
-            others = (*_OF_SCHEDULERS, *_OF_PYTHON, *_OF_LOADERS)
+            others = (*_OF_SCHEDULERS, *_OF_PYTHON, *_OF_THE_WORKER)
             harmless = {*_OF_SHELLS.split(), *(n for n in environment if n.startswith(others))}
         debugs = self.debug_switch and any(name.endswith(self.debug_switch) for name in environment)
         return {

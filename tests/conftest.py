@@ -3,7 +3,8 @@
 Faked are a wrong clock, a full server (by a trigger), a server's passing faults (by a relay),
 another machine (by an odd name for loopback), a driver that refuses its own binaries, other CPUs,
 network mounts, an old SQLite, a driver of OpenCL 1.1, a PoCL with another memory layout, a driver's
-table that cannot be written, and a GPU in exclusive mode. A container is a real PID namespace,
+table that cannot be written, a GPU in exclusive mode, and a driver without a row.
+ A container is a real PID namespace,
 without a container engine. A full disk is a small tmpfs, where one may be mounted. `sudo` is root
 with SUDO_UID set.
 """
@@ -39,6 +40,7 @@ settings.load_profile("seeded")
 
 LESSER = ("rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
+OTHER_VERSIONS = list(drivers.other_versions())
 # These are tested even if they are absent, so that `make test-gpu-drivers` then fails.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
 WITHOUT_GPU = list(dict.fromkeys(["intel-gpu", *drivers.without_gpu(), *sorted(ASKED_FOR)]))
@@ -59,21 +61,34 @@ def pytest_addoption(parser):
         action="store_true",
         help="for CI: no slow tests, one workload, and fewer tests on the slow and lesser drivers",
     )
+    parser.addoption(
+        "--repeats",
+        choices=("without", "only", "with"),
+        default="without",
+        help="the repeats of tests on further drivers, which `make alike` runs",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     def is_brief(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        if item.get_closest_marker("slow") or "pocl7" in given.values():
+        if item.get_closest_marker("slow"):
             return False
         repeats_on_pocl = "pocl" in (given.get("each"), given.get("major"))
         if repeats_on_pocl or any(value in LESSER for value in given.values()):
             return item.get_closest_marker("core")
         return given.get("workload", "loopy") == "loopy"
 
-    if config.getoption("brief"):
-        config.hook.pytest_deselected(items=[item for item in items if not is_brief(item)])
-        items[:] = filter(is_brief, items)
+    def is_wanted(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        is_repeat = any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values()) or (
+            given.get("each") in LESSER and not item.get_closest_marker("core")
+        )
+        is_chosen = config.getoption("repeats") in ("with", "only" if is_repeat else "without")
+        return is_chosen and (is_brief(item) or not config.getoption("brief"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
     items.sort(key=lambda item: item.path.name != "test_workloads.py")  # the longest go first
 
 
@@ -83,7 +98,7 @@ def on(tmp_path_factory):
     machines = []
 
     def make(*names, **variables):
-        known = drivers.present() | drivers.without_gpu()
+        known = drivers.present() | drivers.other_versions() | drivers.without_gpu()
         here = [known[name] for name in names if name in known]
         need(here or not names, f"the driver {' or '.join(names)}")
         home = tmp_path_factory.mktemp(f"m{next(_HOMES)}", numbered=False)

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 import progcache
+from tools.alike import sources
 
 KERNEL = "__kernel void k(__global int *out) { *out = V; }"
 INCLUDING = '#include "v.h"\n' + KERNEL
@@ -68,23 +69,9 @@ def build(code, options=None, devices=None, name="k"):
 
 
 def build_with_constant(number):
-    """Builds SPIR-V whose kernel writes its specialization constant 7, which is 1 by default."""
-    whole, pointer, void, signature, constant, kernel, out, label = range(1, 9)
-    instructions = [
-        *((17, 4), (17, 6), (14, 2, 2)),  # addresses and kernels, with 64 bits
-        (15, 6, kernel, ord("k")),
-        (71, constant, 1, 7),  # the constant's id
-        *((21, whole, 32, 0), (32, pointer, 5, whole), (19, void), (33, signature, void, pointer)),
-        (50, whole, constant, 1),
-        *((54, void, kernel, 0, signature), (55, pointer, out), (248, label)),
-        *((62, out, constant), (253,), (56,)),  # the store, the return, and the end
-    ]
-    words = [0x07230203, 0x10000, 0, label + 1, 0]
-    for opcode, *operands in instructions:
-        words += [(len(operands) + 1) << 16 | opcode, *operands]
-    constants = number and {7: np.int32(number)}
-    module = np.array(words, np.uint32).tobytes()
-    source = progcache.ProgramSource.from_spirv("m", "n", module, constants)
+    """Builds SPIR-V whose kernel writes its specialization constant, which is 1 by default."""
+    constants = number and {sources.CONSTANT_ID: np.int32(number)}
+    source = progcache.ProgramSource.from_spirv("m", "n", sources.spirv(), constants)
     return progcache.build(context(), source)
 
 

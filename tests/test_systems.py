@@ -161,7 +161,7 @@ def test_a_console_that_is_not_utf_8(machine):
 def test_the_worker_of_a_virtual_environment(machine):
     def app():
         # No PoCL is here, so Intel's driver is treated like it.
-        drivers._BY_PLATFORM["Intel(R) OpenCL"] = drivers.INTEL_CPU._replace(binary_is_free=False)
+        drivers.ROWS = (drivers.INTEL_CPU._replace(binary_is_free=False),)
         result = seen(build(kernel_of(1)))
         wait_for("seen")
         return result
@@ -208,7 +208,7 @@ def test_doctor_does_not_wait_for_a_process_that_a_probe_leaves_behind(on):
 
 def test_apples_driver_is_bypassed(machine):
     def app():  # it cannot run here, so another driver gets its description
-        drivers.driver_of = lambda _, real=drivers.driver_of: real("Apple")
+        drivers.driver_in = lambda *_, real=drivers.driver_in: real("", "Apple")
         return [seen(build(kernel_of(1))) for _ in range(2)]
 
     assert machine.call(app) == [(1, "bypass binary-is-source")] * 2

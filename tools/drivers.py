@@ -26,7 +26,8 @@ class Driver(NamedTuple):
     @property
     def family(self):
         """The name without its version."""
-        return "pocl" if self.is_pocl else self.name.rstrip("0123456789")
+        same = {"intel2024": "intel", "radeon": "rusticl"}
+        return "pocl" if self.is_pocl else same.get(self.name, self.name)
 
     @property
     def computes(self):

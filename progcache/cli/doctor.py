@@ -109,7 +109,8 @@ def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Ch
 
 
 def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
-    here = _answer("cannot list the devices", python_command("progcache.cli.devices"), {})
+    asked = settings.as_variables(settings.load(), "other_drivers")
+    here = _answer("cannot list the devices", python_command("progcache.cli.devices"), asked)
     identities += [fields for _, fields, _ in here["devices"]]
     if here["unrecognised"]:
         advice = "Upgrade progcache and pyopencl; until then nothing is cached."

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.core.device import Device
-from progcache.drivers import Driver, Feature
+from progcache.drivers import Driver
 from progcache.key import Key
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
@@ -54,10 +54,10 @@ class Build(NamedTuple):
         keys: list[Key] = []
         by_identity: dict[str, Key] = {}
         for place, device in enumerate(self.devices):
+            _check_tried(self.request, device.driver)
             inputs, identity = self.input_keys and self._inputs(place), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
-                _check_tried(self.request, device.driver)
                 by_identity[identity.digest] = Key.of(
                     self.request, identity, inputs or (), scan, self.directory
                 )
@@ -91,14 +91,15 @@ class Build(NamedTuple):
 
 def _check_tried(request: BuildRequest, driver: Driver) -> None:
     """Program-scope variables show only after the compile, in `Compilation.check`."""
-    needed: dict[Feature, tuple[bool, str]] = {
-        "links": (request.step != "build", "objects and links"),
-        "constants": (bool(request.constants), "specialization constants"),
-        "il": (request.kind in ("spir", "spirv"), "SPIR and SPIR-V"),
-    }
-    for feature, (is_needed, words) in needed.items():
-        if is_needed and feature not in driver.tried:
-            raise Uncacheable(reasons.UNTRIED, f"{words} are not cached on this driver")
+    if request.step != "build" and "links" not in driver.tried:
+        untried = "objects and links"
+    elif request.kind in ("spir", "spirv") and "il" not in driver.tried:
+        untried = "SPIR and SPIR-V"
+    elif request.constants and "constants" not in driver.tried:
+        untried = "specialization constants"
+    else:
+        return
+    raise Uncacheable(reasons.UNTRIED, f"{untried} are not cached on this driver")
 
 
 def for_devices(request: BuildRequest, devices: Iterable[Device]) -> BuildRequest:

@@ -112,11 +112,11 @@ def test_constants_are_not_cached_on_a_driver_that_was_not_seen_to_keep_them(on)
     def app():
         from progcache import drivers
 
-        drivers.driver_of = lambda _: drivers.INTEL_CPU._replace(keeps_constants=False)
+        drivers.ROWS = (drivers.INTEL_CPU._replace(tried=("il",)),)
         return [seen(build_with_constant(number)) for number in (42, 42, None, None)]
 
     found = on("intel").call(app)
-    assert found == [(42, "bypass unrestorable")] * 2 + [(1, "miss first-seen"), (1, "hit")]
+    assert found == [(42, "bypass untried")] * 2 + [(1, "miss first-seen"), (1, "hit")]
 
 
 def test_what_is_not_spirv_is_refused_at_once():

@@ -101,7 +101,7 @@ def test_a_setting_that_forbids_hits_is_a_usage_error(on, variable, words):
 
 def test_a_native_program_that_a_test_starts_is_cached(machine, program):
     with_suite(machine).write("inc/v.h", "#define V 1\n")
-    command = [str(program("same")), "header_on_the_path"]
+    command = [str(program("special")), "header_on_the_path"]
     machine.write("test_it.py", f"import subprocess\ndef test(): subprocess.check_call({command})")
     assert "test_it.py::test compiled" in run_pytest(machine, "--progcache")
     assert "0 compiles" in run_pytest(machine, "--progcache-require-hits")

@@ -175,13 +175,12 @@ OCLGRIND = Harmless(
 
 _BY_DRIVER = {
     "pocl": POCL,
-    "pocl7": POCL,
     "intel": INTEL,
     "intel-gpu": INTEL_GPU,
     "nvidia": NVIDIA,
     "rocm": ROCM,
     "rusticl": MESA,
-    "radeon": MESA,
+    "clover": MESA,
     "oclgrind": OCLGRIND,
 }
 

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyopencl as cl
 import pytest
 
+import progcache
 from progcache.system.libraries import Elf
 from tests.drivers import trace
 from tests.harness import need
-from tests.inside import KERNEL, SEES_NAN, build, context, kernel_of, seen, status
+from tests.inside import INCLUDING, KERNEL, SEES_NAN, build, context, kernel_of, seen, status
 from tests.layer.native import counts, run, start, values
 from tests.release import history
 from tools.machine import finish
@@ -69,11 +71,115 @@ def test_a_mended_header_of_the_driver_is_a_miss_at_home_and_in_the_fleet(pocl_c
 
     append(header, "#define V 2\n")
     assert [machine.build(code) for _ in range(2)] == [(2, CHANGED), (2, "hit")]
-    assert on("pocl", PROGCACHE_REMOTE=tmp_path).build(code) == (1, CHANGED)
-    assert machine.json("remote", "push")["uploaded"] == 1
-    machine.cli("export", "app.bundle")
-    assert usual.json("import", machine.work / "app.bundle")["added"] == 1
-    assert usual.build(code)[0] == 1
+    assert on("pocl", PROGCACHE_REMOTE=tmp_path).build(code) == (1, "hit")
+    assert usual.build(code) == (1, "hit")
+
+
+@pytest.fixture
+def two_builds(on):
+    """Makes machines with two builds of Oclgrind. The second has another build id."""
+    first = on("oclgrind")
+    files = files_of(first)
+    library = use_copy(first, files[:1], first.home / "copy")
+    build_id = Elf(str(library)).build_id
+    library.write_bytes(library.read_bytes().replace(build_id, build_id[::-1]))
+    shutil.copytree(
+        files[0].parent,
+        library.parent,
+        dirs_exist_ok=True,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(library.name),
+    )
+    other = {"OCL_ICD_VENDORS": first.env["OCL_ICD_VENDORS"]}
+    return lambda **variables: (on("oclgrind", **variables), on("oclgrind", **variables | other))
+
+
+def linked():
+    progcache.install()
+    compiled = cl.Program(context(), INCLUDING).compile()
+    return [status(compiled), *seen(cl.link_program(context(), [compiled]))]
+
+
+def outcomes(*machines, **options):
+    return [each.build(kernel_of(1), **options)[1] for each in machines]
+
+
+def test_two_builds_of_a_driver_share_a_store(two_builds, tmp_path, program):
+    a, b = two_builds(PROGCACHE_DIR=tmp_path / "store")
+    assert outcomes(a, b, a, b) == ["miss first-seen", CHANGED, "hit", "hit"]
+    for machine in (a, b):
+        machine.write("v.h", "#define V 4\n")
+    found = [machine.call(linked) for machine in (b, a, b, a)]
+    assert found[1:] == [[CHANGED, 4, CHANGED], *[["hit", 4, "hit"]] * 2]
+    for machine in (a, b):
+        machine.cli("run", program("special"), "starting_a_child")
+    for machine in (a, b):
+        machine.cli("run", "--require-hits", program("special"), "starting_a_child")
+    assert len(a.json("list")["entries"]) == 8
+
+
+def test_the_second_build_hits_after_the_first_ones_entry_has_gone(two_builds):
+    a, b = two_builds()
+    b.env["PROGCACHE_DIR"] = a.store
+    outcomes(a)
+    ((first,),) = a.sql("SELECT key FROM entries")
+    outcomes(b)
+    a.sql("DELETE FROM binaries WHERE key = ?", first)
+    assert outcomes(b) == ["hit"]
+
+
+def test_warm_adds_the_second_builds_entry(two_builds):
+    a, b = two_builds()
+    b.env["PROGCACHE_DIR"] = a.store
+    outcomes(a)
+    assert [b.json("warm")["stored"] for _ in range(2)] == [1, 0]
+    assert outcomes(a, b) == ["hit", "hit"]
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_two_builds_of_a_driver_share_a_bundle_and_an_import(two_builds, tmp_path, is_signed):
+    bundle, key, trust = tmp_path / "app.bundle", tmp_path / "key", {}
+    makers = two_builds()
+    if is_signed:
+        makers[0].cli("keygen", key)
+        trust = {"PROGCACHE_TRUSTED_KEYS": Path(f"{key}.pub").read_text().strip()}
+    signing = {"PROGCACHE_SIGNING_KEY": key} if is_signed else {}
+    outcomes(*makers)
+    assert [each.json("export", bundle, env=signing)["entries"] for each in makers * 2] == [
+        1,
+        2,
+        2,
+        2,
+    ]
+    assert outcomes(*two_builds(PROGCACHE_BUNDLES=bundle, **trust)) == ["hit", "hit"]
+
+    own = [each.work / "own.bundle" for each in makers]
+    for machine, path in zip(makers, own, strict=True):
+        machine.cli("export", path, env=signing)
+    users = two_builds(PROGCACHE_DIR=tmp_path / "store", **trust)
+    assert [users[0].json("import", *own)["added"] for _ in range(2)] == [2, 0]
+    assert outcomes(*users) == ["hit", "hit"]
+
+
+@pytest.mark.parametrize("kind", ["folder", "postgres"])
+@pytest.mark.parametrize("how", ["upload", "push"])
+def test_two_builds_of_a_driver_share_a_shared_store(two_builds, tmp_path, request, kind, how):
+    remote = {"PROGCACHE_REMOTE": tmp_path}
+    if kind == "postgres":
+        server = request.getfixturevalue("server")
+        remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
+    makers = two_builds()
+    makers[0].cli("remote", "init", env=remote)
+    if how == "push":
+        outcomes(*makers)
+        pushed = [each.json("remote", "push", env=remote)["uploaded"] for each in makers * 2]
+        assert pushed == [1, 1, 0, 0]
+    else:
+        assert outcomes(*makers, env=remote) == ["miss first-seen", CHANGED]
+    # In one store, the entries come in the other order than in the shared store.
+    a, b = two_builds(PROGCACHE_DIR=tmp_path / "local")
+    assert outcomes(b, a, env=remote) + outcomes(a, b) == ["hit"] * 4
+    assert a.json("verify")["damaged"] == []
 
 
 def test_a_driver_that_changes_under_a_running_program_is_a_bypass(pocl_copy):
@@ -121,9 +227,9 @@ def test_a_compiler_without_a_build_id_counts_by_every_byte_at_both_doors(intel_
     machine, library = intel_copy
     compiler = next(p for p in library.parent.glob("libcommon_clang.so.*") if not p.is_symlink())
     assert not Elf(str(compiler)).build_id
-    usual, same = on("intel", PROGCACHE_DIR=machine.store), program("same")
+    usual, special = on("intel", PROGCACHE_DIR=machine.store), program("special")
     usual.build(kernel_of(1))
-    run(usual, same, "saving")
+    run(usual, special, "saving")
     assert machine.build(kernel_of(1)) == (1, "hit")
 
     before = compiler.stat()
@@ -132,7 +238,7 @@ def test_a_compiler_without_a_build_id_counts_by_every_byte_at_both_doors(intel_
         file.write(b"E")
     os.utime(compiler, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert [machine.build(kernel_of(1)) for _ in range(2)] == [(1, CHANGED), (1, "hit")]
-    run(machine, same, "saving")
+    run(machine, special, "saving")
     assert counts(machine) == (2, 4, 0)
 
 
@@ -145,7 +251,7 @@ def test_settings_beside_the_driver_also_outdate_a_releases_entry(intel_copy, re
     shipped = settings.read_text()
     settings.write_text(shipped.replace("RELAXED_MATH = False", "RELAXED_MATH = True"))
     assert machine.build(SEES_NAN) == (0, "miss variable-changed")
-    assert values(run(machine, program("same"), "header_on_the_path", SOURCE=SEES_NAN)) == [0]
+    assert values(run(machine, program("special"), "header_on_the_path", SOURCE=SEES_NAN)) == [0]
     settings.write_text(shipped)
     assert machine.build(SEES_NAN) == (1, "hit")
 

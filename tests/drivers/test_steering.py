@@ -8,6 +8,7 @@ import pytest
 import progcache
 from progcache import drivers
 from tests.inside import INCLUDING, SEES_NAN, WITH_DEFAULT, build, context, hooked, kernel_of, seen
+from tools.alike.variables import VALUES
 
 FAST_MATH = "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n"
 
@@ -154,18 +155,36 @@ def test_strangers_are_no_part_of_any_key():
         "NEO4J_PASSWORD NEO_API_KEY GPU_COUNT HSA_TOKEN CUDA_PKG_VERSION CUDA_HOME CUDA_NVCC_FLAGS "
         "MESA_DIR LP_COLOR NIR_BAND ACO_ANTS UseSharedCompilation PATH"
     )
-    for row in drivers._BY_PLATFORM.values():
+    for row in drivers.ROWS:
         assert row.code_variables(dict.fromkeys(strangers.split(), "1")) == {}
     assert drivers.NVIDIA.code_variables({"CUDA_e0c6d9c5": "1"})
 
 
-def test_nothing_is_cached_on_a_driver_that_we_do_not_know(machine):
-    def app():
-        del drivers._BY_PLATFORM[cl.get_platforms()[0].name]  # no such driver is here
-        return seen(build(kernel_of(1)))
+def test_a_platform_with_a_new_name_keeps_its_row(on, program):
+    machine = on("pocl7", POCL_PLATFORM_NAME_OVERRIDE="Acme (integrated)")
+    assert [machine.build(kernel_of(1))[1] for _ in range(2)] == ["miss first-seen", "hit"]
+    for flag in ("--wait", "--require-hits"):
+        machine.cli("run", flag, program("special"), "starting_a_child")
+    for name in ("Intel(R) OpenCL Graphics (integrated)", "Intel(R) OpenCL Graphics (discrete)"):
+        assert drivers.driver_in("/usr/lib/libigdrcl.so", name) is drivers.INTEL_GPU
+    assert drivers.driver_in("/opt/libacme.so", "Intel(R) OpenCL") is drivers.UNKNOWN
 
-    assert machine.call(app) == (1, "bypass unknown-driver")
-    assert machine.stats("entries") == (0,)
+
+def test_the_address_of_a_server_is_no_file_but_a_device_on_it_is_not_cached(pocl):
+    address = {"POCL_REMOTE0_PARAMETERS": "localhost:1/0"}
+    assert [pocl.build(kernel_of(1), env=address)[1] for _ in range(2)] == [
+        "miss first-seen",
+        "hit",
+    ]
+    # These builds of PoCL have no remote devices, and so pass over the word.
+    in_use = address | {"POCL_DEVICES": "pthread cpu remote"}
+    assert pocl.build(kernel_of(1), env=in_use)[1] == "bypass opaque-setting"
+
+
+def test_every_harmless_variable_of_a_driver_that_computes_is_tried():
+    rows = (drivers.POCL, drivers.INTEL_CPU, drivers.NVIDIA, drivers.MESA, drivers.OCLGRIND)
+    assert [set(row.harmless.split()) for row in rows] == list(map(set, VALUES.values()))
+    assert all(row.tried == ("il",) for row in drivers.ROWS if row not in rows)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from progcache import drivers
 from progcache.layer import compiling
 from progcache.system.environment import SETTINGS_FILES
-from tests.conftest import EVERY_DRIVER, WITHOUT_GPU
+from tests.conftest import EVERY_DRIVER, OTHER_VERSIONS, WITHOUT_GPU
 from tests.drivers import trace
 from tests.harness import need
 
@@ -27,11 +27,13 @@ def watched(on, make, program):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("driver", [*EVERY_DRIVER, *WITHOUT_GPU])
+@pytest.mark.parametrize("driver", [*EVERY_DRIVER, *OTHER_VERSIONS, *WITHOUT_GPU])
 def test_all_that_a_driver_reads_is_accounted_for(watched, driver):
     found, machine, covers = watched(driver)
     assert any(path.endswith("angled.h") for path in found.files) and len(found.variables) > 20
-    unexplained = trace.unexplained(found, machine, covers, drivers.driver_of(covers.platform))
+    unexplained = trace.unexplained(
+        found, machine, covers, drivers.driver_in(covers.library, covers.platform)
+    )
     assert not unexplained, "\n".join(unexplained)
 
 
@@ -50,6 +52,6 @@ def test_the_trace_shows_what_a_row_leaves_out(watched):
 
 
 def test_both_doors_note_every_settings_file():
-    in_rows = {name for row in drivers._BY_PLATFORM.values() for name in row.settings_files}
+    in_rows = {name for row in drivers.ROWS for name in row.settings_files}
     in_c = re.search(r"files\[\] = \{(.*)\}", Path(compiling.SOURCES, "steering.c").read_text())
     assert in_rows == set(SETTINGS_FILES) == set(re.findall(r'"(.*?)"', in_c[1]))

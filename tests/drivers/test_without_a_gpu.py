@@ -2,7 +2,6 @@
 statuses, the answers and the binaries of a hit with those of a plain build."""
 
 import json
-import re
 import sys
 
 import pyopencl as cl
@@ -21,9 +20,9 @@ from tests.inside import (
     seen,
     status,
 )
-from tests.layer.native import assert_same, compare, plain, run
-from tests.layer.test_building_again import in_steps
 from tests.release import history
+from tools.alike import sequences
+from tools.alike.trial import Trial
 from tools.machine import ROOT
 
 
@@ -36,22 +35,12 @@ def statuses(machine, *environments):
     return [machine.call(lambda: status(build(kernel_of(1))), env=each) for each in environments]
 
 
-def test_queries_and_options_read_back(gpu, program):
-    gpu.write("inc/v.h", "#define V 1\n")
-    compare(gpu, program("same"), "queries", "header_on_the_path")
-
-
-@pytest.mark.slow
-def test_errors_callbacks_and_building_again(gpu, program):
-    bypasses = 2 * (gpu.driver.name == "radeon")  # Mesa remembers earlier builds
-    compare(gpu, program("same"), "errors", "callbacks", "building_again", bypasses=bypasses)
-
-
-@pytest.mark.slow
-def test_a_bad_option_may_show_in_all_later_builds_of_a_handle(gpu, program):
-    for steps in ("-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2", "-no-such-option,-DV=1,-DV=2"):
-        in_steps(gpu, program("same"), steps)
-    assert gpu.stats("hits") == (0,)
+def test_generated_sequences_answer_alike(gpu, request):
+    """Only the layer's door can choose a device that is offline."""
+    trial = Trial(gpu.driver)
+    for seed in range(0, 4 if request.config.getoption("brief") else 20, 2):
+        assert trial.differences(sequences.drawn(seed))[1] == [], seed
+    assert trial.counts["hits"]
 
 
 def test_errors_name_the_users_file_and_programs_with_variables_are_not_shared(gpu):
@@ -76,8 +65,20 @@ def test_errors_name_the_users_file_and_programs_with_variables_are_not_shared(g
     assert len(gpu.json("list", "m/plain")["entries"]) == 1
 
 
-def test_compile_and_link(gpu, program):
-    compare(gpu, program("same"), "linking")
+def test_only_what_has_computed_on_a_driver_is_cached_on_it(gpu):
+    def app():
+        progcache.install()
+        compiled = cl.Program(context(), kernel_of(1)).compile()
+        programs = [compiled, cl.link_program(context(), [compiled])]
+        programs.append(build("__global int n;" + kernel_of("++n"), "-cl-std=CL2.0"))
+        if "SPIR-V" in context().devices[0].il_version:
+            programs.append(build_with_constant(42))
+        return [status(program).partition(" ")[::2] for program in programs]
+
+    if gpu.driver.name == "radeon":
+        pytest.skip("Mesa computes on the CPU, where its links are tried")
+    assert set(gpu.call(app)) == {("bypass", "untried")}
+    assert gpu.stats("entries") == (0,)
 
 
 def test_a_hit_has_the_binary_of_its_source_and_an_edited_header_another(gpu):
@@ -121,18 +122,11 @@ def test_a_header_in_cpath_is_followed(on, driver):
     assert found == ["miss first-seen", "hit", "miss header-changed"]
 
 
-@pytest.mark.slow
-def test_a_link_keeps_the_language_of_its_objects(on, program):
-    """With OpenCL C 3.0, the last work group may be cut short."""
-    machine, same = on("intel-gpu"), program("same")
-    expected = plain(machine, same, "uneven_groups")
-    assert re.findall("uneven: (.*)", expected) == ["0", "0", *["-54"] * 4]
-    for _ in range(2):
-        assert_same(run(machine, same, "uneven_groups"), expected)
-    # A link whose own options would decide otherwise is never stored.
-    assert machine.stats("reasons")[0]["unrestorable"] == 6
-    machine.sql("DELETE FROM binaries WHERE length(kernels)")  # the links miss, their objects hit
-    assert_same(run(machine, same, "uneven_groups"), expected)
+@pytest.mark.parametrize("driver", [name for name in WITHOUT_GPU if name == "rocm"])
+@pytest.mark.parametrize("variable", ["AMD_COMGR_CACHE_DIR", "AMD_COMGR_REDIRECT_LOGS"])
+def test_a_path_that_rocm_only_writes_to_is_no_bypass(on, driver, variable, tmp_path):
+    setting = {variable: tmp_path / "there"}
+    assert statuses(on(driver), setting, setting) == ["miss first-seen", "hit"]
 
 
 @pytest.mark.slow
@@ -195,22 +189,12 @@ def test_what_only_newer_versions_of_intels_driver_read_is_in_the_key(on):
     assert found == ["miss first-seen", "miss variable-changed", "miss variable-changed", "hit"]
 
 
-def test_intels_binary_has_the_specialization_constants(on):
-    def app(number):
-        program = build_with_constant(number)
-        return status(program), program.binaries[0].count(number.to_bytes(4, "little"))
-
-    machine = on("intel-gpu")
-    first, second = (machine.call(app, 0x1234567) for _ in range(2))
-    assert (first[0], second[0]) == ("miss first-seen", "hit") and first[1] == second[1] > 0
-
-
 @pytest.mark.parametrize("driver", [name for name in WITHOUT_GPU if name == "radeon"])
 def test_mesas_binary_lacks_the_specialization_constants(on, driver):
     """The Mesa that drives a Radeon also computes on the CPU."""
     machine = on(driver, RUSTICL_ENABLE="llvmpipe", LD_PRELOAD=None)
     found = [machine.call(lambda: seen(build_with_constant(42))) for _ in range(2)]
-    assert found == [(42, "bypass unrestorable")] * 2
+    assert found == [(42, "bypass untried")] * 2
 
 
 def test_a_driver_without_a_device_is_passed_over(on, tmp_path):

@@ -62,7 +62,7 @@ def covered():
 
 def unexplained(trace, machine, covers, row):
     """All that the driver read, and that is neither covered nor listed as harmless."""
-    listed = harmless.of(machine.driver.name)
+    listed = harmless.of(machine.driver.family)
     environment = dict.fromkeys([*trace.variables, *machine.env], "1")
     in_key = row.code_variables(environment).keys() | set(row.directory_variables.split())
     in_key |= {name for name in trace.variables if name.startswith(drivers.LOADER_VARIABLES)}

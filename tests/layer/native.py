@@ -61,17 +61,17 @@ def _cacheable(machine):
     return hits, misses, bypasses - sum(reasons.get(each.name, 0) for each in NOTHING_TO_CACHE)
 
 
-def compare(machine, same, *situations, bypasses=0, **variables):
+def compare(machine, program, *situations, bypasses=0, **variables):
     """Checks that a cold and a warm run print what a plain run does. Returns the kernels' values.
 
     In the warm run, every build that has something to cache must be a hit, but for `bypasses`.
     """
     # NVIDIA's own cache has no logs, so a hit in it is not a fresh build.
-    expected = plain(machine, same, *situations, CUDA_CACHE_DISABLE=1, **variables)
-    assert_same(run(machine, same, *situations, **variables), expected)
+    expected = plain(machine, program, *situations, CUDA_CACHE_DISABLE=1, **variables)
+    assert_same(run(machine, program, *situations, **variables), expected)
     machine.finish_entries()
     hits, misses, cold_bypasses = _cacheable(machine)
-    assert_same(run(machine, same, *situations, **variables), expected)
+    assert_same(run(machine, program, *situations, **variables), expected)
     assert _cacheable(machine) == (2 * hits + misses, misses, 2 * bypasses)
     assert misses and cold_bypasses == bypasses
     return values(expected)

@@ -184,12 +184,12 @@ def test_what_a_systems_layer_changes_reaches_the_key(on, program, systems_layer
 
 def test_a_systems_layer_does_not_change_what_the_worker_builds(on, program, systems_layer):
     """With two devices, the worker builds the entry."""
-    machine, same = on("pocl", POCL_DEVICES="pthread pthread"), program("same")
-    assert values(run(machine, same, "starting_a_child", PROGCACHE_BACKGROUND="no")) == [24]
+    machine, special = on("pocl", POCL_DEVICES="pthread pthread"), program("special")
+    assert values(run(machine, special, "starting_a_child", PROGCACHE_BACKGROUND="no")) == [24]
     systems_layer(machine)
     assert machine.json("warm", env={"OTHER_LAYER_OPTION": "-DV=2"})["stored"] == 1
     del machine.env["OPENCL_LAYER_PATH"]
-    assert values(run(machine, same, "starting_a_child")) == [24]
+    assert values(run(machine, special, "starting_a_child")) == [24]
     assert counts(machine) == (1, 1, 0)
 
 
@@ -235,11 +235,11 @@ def test_where_a_table_cannot_be_written_we_are_a_layer_or_say_so(on, program, s
 def test_a_program_with_binaries_of_its_own_passes_and_is_told_how_to_fill_the_store(
     machine, program
 ):
-    same = program("same")
-    plain(machine, same, "saving")
-    done = machine.cli("run", "--require-hits", "--summary", same, "loading")
+    special = program("special")
+    plain(machine, special, "saving")
+    done = machine.cli("run", "--require-hits", "--summary", special, "loading")
     assert values(done.stdout) == [8]
-    assert "same loaded 1 program from binaries of its own" in done.stderr
+    assert "special loaded 1 program from binaries of its own" in done.stderr
     assert "0 compiles, 1 from the program's own binaries" in done.stderr
     assert machine.stats("bypasses", "reasons") == (1, {"own-binary": 1})
     for said in (done.stderr, machine.cli("export", "a").stdout, machine.cli("stats").stdout):
@@ -263,10 +263,10 @@ cl.Program(context, context.devices, program.get_info(cl.program_info.BINARIES))
 
 
 def test_builds_that_fail_or_cannot_be_followed_are_counted(on, program):
-    machine, same = on("pocl"), program("same")
-    done = machine.cli("run", "--require-hits", "--summary", same, "errors")
+    machine, special = on("pocl"), program("special")
+    done = machine.cli("run", "--require-hits", "--summary", special, "failing")
     assert "0 compiles, 2 failed builds" in done.stderr
-    done = machine.cli("run", "--require-hits", same, "listing_a_device_twice", status=3)
+    done = machine.cli("run", "--require-hits", special, "listing_a_device_twice", status=3)
     assert values(done.stdout) == [28] and "lists a device twice" in done.stderr
     assert machine.stats("reasons") == ({"build-failed": 2, "unseen": 1},)
 
@@ -288,7 +288,7 @@ def test_a_wrapper_that_hides_our_sitecustomize(on, wrapper):
 def test_a_users_module_hides_no_standard_one_from_the_helper(machine, program):
     folder = machine.write("modules/socket.py", "").parent
     variables = {"PYTHONPATH": f"{folder}:{machine.env['PYTHONPATH']}"}
-    machine.cli("run", program("same"), "starting_a_child", env=variables)
+    machine.cli("run", program("special"), "starting_a_child", env=variables)
     assert counts(machine) == (0, 1, 0)
 
 
@@ -300,7 +300,7 @@ def test_a_launchers_sqlite_reaches_neither_helper_nor_worker(on, make, program,
     path = f"LD_LIBRARY_PATH={make('launcher/libsqlite3.so.0', *flags).parent}"
     assert machine.python("-c", "import sqlite3", prefix=("env", path), status=1)
     outside, inside = (("env", path), ()) if is_around_run else ((), ("env", path))
-    command = (*inside, program("same"), "starting_a_child")
+    command = (*inside, program("special"), "starting_a_child")
     assert values(machine.cli("run", *command, prefix=outside).stdout) == [24]
     machine.finish_entries()
     assert values(machine.cli("run", "--require-hits", *command, prefix=outside).stdout) == [24]

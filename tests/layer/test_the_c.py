@@ -15,6 +15,8 @@ from progcache.values.answers import Question, Replay
 from progcache.values.entry import Entry
 from tests.harness import need
 from tests.layer.native import PROGRAMS, WARNINGS, assert_same, counts, plain, run
+from tools.alike import sequences
+from tools.alike.trial import Trial
 
 FUZZ_ROUNDS = 20000
 
@@ -84,13 +86,6 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
 @pytest.mark.parametrize(
     ("sanitizer", "driver", "name", "situations"),
     [
-        (
-            "address,undefined",
-            "oclgrind",
-            "same",
-            "queries references building_again building_with_a_kernel errors callbacks linking "
-            "building_a_link libraries kernels_of_objects saving",
-        ),
         ("address,undefined", "oclgrind", "habits", "forking closing_everything"),
         pytest.param("thread", "pocl", "habits", "threads", marks=pytest.mark.slow),
         pytest.param(
@@ -98,7 +93,7 @@ def test_our_declarations_are_those_of_the_opencl_headers(make, tmp_path):
             marks=pytest.mark.slow,
         ),
     ],
-    ids=["address", "address-habits", "thread", "address-late"],
+    ids=["address-habits", "thread", "address-late"],
 )
 def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situations):
     """Cold, then warm. Only reports about the layer count: the drivers have faults of their own."""
@@ -119,6 +114,28 @@ def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situat
         )
         machine.finish_entries()
     assert counts(machine)[0] > 2
+
+
+@pytest.mark.core
+def test_generated_sequences_under_a_sanitizer(on, variant):
+    machine, sanitizer = on("oclgrind"), "address,undefined"
+    of_drivers = machine.write("suppressed", "interceptor_via_lib:liboclgrind-rt-icd.so\n")
+    # Python leaks too, so the trial looks for the layer in the reports.
+    variables = {
+        "OPENCL_LAYERS": str(
+            variant(sanitizer, f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all")
+        ),
+        "LD_PRELOAD": ":".join(
+            output_of("cc", f"-print-file-name={name}").strip()
+            for name in ("libasan.so", "libstdc++.so")
+        ),
+        "ASAN_OPTIONS": f"suppressions={of_drivers}:abort_on_error=1",
+        "LSAN_OPTIONS": "exitcode=0",
+    }
+    trial = Trial(machine.driver, ours=variables)
+    for seed in (0, 2, 6, 12):
+        assert trial.differences(sequences.drawn(seed))[1] == [], trial.last_words
+    assert trial.counts["hits"] > 10
 
 
 @pytest.mark.slow

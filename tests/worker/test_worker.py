@@ -252,7 +252,7 @@ def test_the_worker_opens_no_context_on_a_gpu_that_admits_one_process(pocl):
         "import pyopencl as cl, sys\n"
         "from progcache import drivers\n"
         "from progcache.opencl import devices, nvidia\n"
-        "drivers.driver_of = lambda _: drivers.POCL._replace(may_be_exclusive=True)\n"
+        "drivers.ROWS = (drivers.POCL._replace(may_be_exclusive=True),)\n"
         "nvidia.is_exclusive = lambda _: True\n"
         "devices.context_of = lambda d: open('opened', 'w') and cl.Context([d])\n",
     )

@@ -21,7 +21,6 @@ SAFEGUARDS = {
         "key/scan/__init__.py",
         "find_headers = lambda *_: (Found({}, (), (), ''), b'')",
     ),
-    "salt": ("core/compilation.py", "salt_of = lambda *_: b''"),
 }
 
 
@@ -47,14 +46,13 @@ def trials_of(driver, options, caches):
         return
     for place, setting in enumerate(variables.settings_for(driver)):
         # What is stored with the variable must serve without it, and the other way round.
-        for seed, in_cold_run in ((3 * place, True), (3 * place + 1, False)):
-            trial = Trial(driver, None, setting, in_cold_run)
+        for seed, runs in ((3 * place, "cold"), (3 * place + 1, "later")):
+            trial = Trial(driver, **{runs: setting})
             sequence = sequences.drawn(seed, moves=(2, 3))
             steps = [step for step in sequence.steps if step != sequences.COLD_RUN_ENDS]
             if trial.finds_a_device():
-                where = "the cold run" if in_cold_run else "the later runs"
                 yield (
-                    f"seed {seed} with {setting} in {where}",
+                    f"seed {seed}, {runs} runs with {setting}",
                     trial,
                     sequence._replace(steps=steps),
                 )

@@ -5,6 +5,7 @@ what they saw.
 """
 
 import ctypes
+import os
 import threading
 import time
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
@@ -17,7 +18,7 @@ _NOTIFY = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
 _COMPLAIN = ctypes.CFUNCTYPE(None, c_char_p, c_void_p, c_size_t, c_void_p)
 _FROM_IL = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_size_t, c_void_p)
 
-_PLATFORM_VERSION, _IL_VERSION = 0x901, 0x105B
+_PLATFORM_VERSION, _ANY_TYPE = 0x901, c_uint64(0xFFFFFFFF)
 _CONTEXT, _DEVICES, _BINARY_SIZES, _BINARIES = 0x1161, 0x1163, 0x1165, 0x1166
 _NUM_KERNELS, _KERNEL_NAMES, _STATUS = 0x1167, 0x1168, 0x1181
 _FUNCTION_NAME, _NUM_ARGS, _KERNEL_REFERENCES, _KERNEL_PROGRAM = 0x1190, 0x1191, 0x1192, 0x1194
@@ -76,13 +77,27 @@ class Door:
     def __init__(self):
         self._platform, self._device = c_void_p(), c_void_p()
         cl.clGetPlatformIDs(1, byref(self._platform), None)
-        cl.clGetDeviceIDs(self._platform, c_uint64(0xFFFFFFFF), 1, byref(self._device), None)
+        cl.clGetDeviceIDs(self._platform, _ANY_TYPE, 1, byref(self._device), None)
         # A driver's table ends after the calls of its version.
         self._version = _ask(cl.clGetPlatformInfo, self._platform, _PLATFORM_VERSION)[7:10]
         self._mine, self._kept = threading.local(), []
         self._buffers = []  # they stay, because a kernel's clone takes over its arguments
         complain = self._callback(_COMPLAIN, lambda *_: setattr(self._mine, "was_told", True))
-        _, self._context = _create("clCreateContext", None, 1, byref(self._device), complain, None)
+        properties = self._choose_offline_device()
+        _, self._context = _create(
+            "clCreateContext", properties, 1, byref(self._device), complain, None
+        )
+
+    def _choose_offline_device(self):
+        """ROCm compiles for GPUs that are not here. Only a context with this property has them."""
+        if not (name := os.getenv("PROGCACHE_TEST_OFFLINE_DEVICE")):
+            return None
+        properties = _handles([0x1084, self._platform, 0x403F, 1, 0])
+        _, of_all = _create("clCreateContextFromType", properties, _ANY_TYPE, None, None)
+        devices = map(c_void_p, memoryview(_ask(cl.clGetContextInfo, of_all, 0x1081)).cast("P"))
+        wanted = name.encode() + b"\0"
+        self._device = next(d for d in devices if _ask(cl.clGetDeviceInfo, d, 0x102B) == wanted)
+        return properties
 
     def _callback(self, kind, function):
         self._kept.append(kind(function))

@@ -140,6 +140,8 @@ class Player:
         return self._door.release(self._objects.pop(name), name.startswith("k"))
 
     def launch(self, name, items, group, goes_on):
+        if os.getenv("PROGCACHE_TEST_COMPUTES_NOTHING"):
+            raise _Absent
         status, results = self._door.launch(self._get(name), items, group)
         if results:
             self._started.append(results)

@@ -24,7 +24,10 @@ _PLAIN = {"PYOPENCL_NO_CACHE": 1, "MESA_SHADER_CACHE_DISABLE": "true"}
 # With these, a use of freed memory crashes at once, be it ours or the driver's.
 _CHECKED_MEMORY = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
 _GONE = "end/result/context gone"  # a driver may leak the context where we do not
-_COMPLAINT = re.compile(r"(?m)^(?:progcache:(?!.* is not cached, and took)|Traceback).*")
+# Our warnings, but for that of a slow bypass; Python's; and a sanitizer's of memory that we leak.
+_COMPLAINT = re.compile(
+    r"(?m)^(?:progcache:(?!.* is not cached, and took)|Traceback| +#1 .*progcache/layer/c/).*"
+)
 _RACES = ("exit_in_a_launch", "exit_in_a_build")  # drivers crash there by chance
 # In a log: the name that a driver makes up for the source, and remarks that PoCL has left over
 # from its compiles at earlier launches.
@@ -52,15 +55,15 @@ class Difference(NamedTuple):
 class Trial:
     """Tries sequences on one driver.
 
-    `variables` are set in the cold run alone, or in every other run if `in_cold_run` is false.
-    `caches` is a folder for PoCL's own caches. Sequences that share them take a third of the time.
+    `caches` is a folder for PoCL's own caches. Sequences that share them take half the time.
+    `cold` and `later` are variables for the cold run and for the two after it. The plain runs that
+    they are compared with get them too. Only cached runs get the variables `ours`.
     """
 
-    def __init__(self, driver, caches=None, variables=(), in_cold_run=True):
+    def __init__(self, driver, caches=None, cold=(), later=(), ours=()):
         self._driver, self._caches = driver, caches
-        self._in_cold, self._in_others = dict(variables), {}
-        if not in_cold_run:
-            self._in_cold, self._in_others = self._in_others, self._in_cold
+        self._in_cold, self._in_others, self._ours = dict(cold), dict(later), dict(ours)
+        self.expected = {}  # what the plain run of the latest sequence saw
         self.counts = Counter()
         self.last_words = ""  # of the latest run that crashed
         self._confirming_runs = CONFIRMING_RUNS
@@ -69,6 +72,7 @@ class Trial:
         """Returns the sequence as it was played, and what differs in the first run that differs."""
         sequence, expected = self._without_crashes(sequence)
         self.counts["sequences"] += 1
+        self.expected = expected
         with ExitStack() as cleanup:
             home = self._machine(cleanup, "cached")
             new = self._machine(cleanup, None, PROGCACHE_BUNDLES=home.work / "all.bundle")
@@ -82,7 +86,7 @@ class Trial:
                 if machine is new:
                     with progcache.Cache(home.store, strict=True) as cache:
                         cache.export(home.work / "all.bundle")
-                seen = self._play(machine, played, "cached", variables)
+                seen = self._play(machine, played, "cached", variables | self._ours)
                 is_expected = (played, variables) == (sequence, self._in_others)
                 found = self._confirmed(run, played, variables, seen, expected, is_expected)
                 if found := found or self._finish(run, machine, seen):

@@ -1,0 +1,43 @@
+"""A few seeds of `make alike`, and the proof that it can fail."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tools.alike import sequences
+from tools.alike.trial import Trial
+from tools.machine import ROOT
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("door", sequences.DOORS)
+def test_generated_programs_behave_alike(each, door):
+    trial = Trial(each.driver)
+    for seed in range(sequences.DOORS.index(door), 2 if each.driver.is_pocl else 6, 2):
+        sequence, found = trial.differences(sequences.drawn(seed))
+        assert not found, "\n".join(map(str, [sequence, *found]))
+    assert trial.counts["hits"] and trial.counts["launches"]
+
+
+def failure_without(safeguard, driver, seed, *more):
+    command = ["-m", "tools.alike", "--without", safeguard, "--drivers", driver.name, "--seeds"]
+    done = subprocess.run(
+        [sys.executable, *command, str(seed), *more], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "1 failures" in done.stdout, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_comparison_fails_without_the_header_scan(on):
+    assert "/values" in failure_without("header-scan", on("oclgrind").driver, 16, "--no-shrink")
+
+
+def test_the_comparison_fails_without_the_stored_answers(on):
+    assert "/result/" in failure_without("answers", on("intel").driver, 2, "--no-shrink")
+
+
+@pytest.mark.slow
+def test_a_failure_is_shrunk_to_the_steps_that_it_needs(on):
+    said = failure_without("answers", on("intel").driver, 2)
+    assert 4 <= said.count("\n    ['") <= 6 < len(sequences.drawn(2).steps)

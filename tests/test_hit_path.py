@@ -31,7 +31,7 @@ OF_A_HIT = ALWAYS | ours("""
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
     api api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
-    opencl.internals opencl.patches opencl.programs opencl.watch
+    opencl.again opencl.internals opencl.patches opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.log

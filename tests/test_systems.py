@@ -200,8 +200,8 @@ def test_doctor_does_not_wait_for_a_process_that_a_probe_leaves_behind(on):
     code = f"""if True:
         from progcache.cli import doctor
         doctor.limits.PROBE_SECONDS = 30
-        doctor.python_command = lambda *_: [{sys.executable!r}, "-c", {start + "; print({})"!r}]
-        print(doctor._probe("it failed"))
+        command = [{sys.executable!r}, "-c", {start + "; print({})"!r}]
+        print(doctor._answer("it failed", command, {{}}))
     """
     assert machine.python("-c", code).stdout == "{}\n"
 

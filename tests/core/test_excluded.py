@@ -64,7 +64,7 @@ def test_a_native_program_is_excluded_by_its_name(machine, program):
 def test_an_excluded_program_that_may_not_fork_gets_no_helper(on, program, no_fork, pattern):  # noqa: F811
     """Its parent has the filter too, so the layer cannot tell that the filter forbids a fork."""
     machine = on("oclgrind")
-    variables = native.machine.layered()
+    variables = machine.layered()
     parent = PARENT % (str(no_fork), str(program("habits")))
     assert machine.python("-c", parent, env=variables).stdout.endswith(f"{-signal.SIGSYS}\n")
     output = machine.python("-c", parent, env=variables | {"PROGCACHE_EXCLUDE": pattern}).stdout

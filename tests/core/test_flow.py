@@ -115,7 +115,7 @@ def test_building_a_hit_again_starts_from_its_source(each):
         progcache.uninstall()
         return first, second, program in known, seen(unhooked.build("-DV=3"))
 
-    assert each.call(app) == ("hit", 2, True, (3, None))
+    assert each.call(app) == ("hit", 2, True, (3, "bypass handle-in-use"))
 
 
 def test_a_syntax_error_is_pyopencls_own_and_stores_nothing(each):

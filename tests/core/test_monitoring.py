@@ -133,7 +133,7 @@ def test_native_builds_are_logged_to_standard_error_only_on_request(machine, pri
 def test_a_terminal_gets_a_native_programs_warnings_and_a_closed_pipe_does_no_harm(machine, primes):
     expected = native.plain(machine, primes)
     screen, terminal = pty.openpty()
-    variables = native.machine.layered(PROGCACHE_BUNDLES="absent")
+    variables = machine.layered(PROGCACHE_BUNDLES="absent")
     assert machine.python(python=primes, env=variables, stderr=terminal).stdout == expected
     assert b"absent does not exist" in os.read(screen, 4096)
     closed, pipe = os.pipe()

@@ -132,6 +132,6 @@ def test_a_python_program_that_may_not_fork_starts_no_uploader(on, no_fork, door
 
 def test_threads_are_all_cached_under_a_low_limit_of_descriptors(on, guest):
     machine = on("intel")
-    variables, limit = native.machine.layered(), ("prlimit", "--nofile=128")
+    variables, limit = machine.layered(), ("prlimit", "--nofile=128")
     machine.python("side_by_side", python=guest, env=variables, prefix=limit)
     assert native.counts(machine) == (0, 4, 0)

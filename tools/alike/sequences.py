@@ -79,9 +79,10 @@ class _Author:
         return f"{letter}{next(self._numbers)}"
 
     def _create(self, text=None):
-        texts = ["plain", "plain", "rich", "rich", "including", "floats", "counting", "il", "il"]
-        if self._is_main:  # what two threads print cannot be told apart
-            texts.append("printing")
+        # What two threads print cannot be told apart, and PoCL 3 lets their variables be the same.
+        counting, printing = ("counting", ["printing"]) if self._is_main else ("floats", [])
+        texts = ["plain", "plain", "rich", "rich", "including", "floats", counting, "il", "il"]
+        texts += printing
         name = self._name("p")
         self._programs[name] = text = text or self._random.choice(texts)
         if text == "il":

@@ -46,7 +46,6 @@ KERNELS = {"plain": ["k", "k", "k", "more"], "rich": ["k", "tiled", "tiled"]}
 HEADER = "inc/v.h"
 
 OPTIONS = [None, "", "-DV=1", "-DV=1", "-DV=2  -cl-kernel-arg-info", "-DV=3"]
-# -w is not among them, since NVIDIA then drops the warnings of the process's later builds too.
 RARE_OPTIONS = ["-cl-fast-relaxed-math", "-cl-opt-disable", "-cl-mad-enable"]
 RARE_OPTIONS += ["-DV=1 -cl-std=CL3.0", "-Werror"]
 BAD_OPTIONS = ["-DV=nonsense", "-DV=nonsense", "-no-such-option"]

@@ -30,10 +30,10 @@ _COMPLAINT = re.compile(
 )
 _RACES = ("exit_in_a_launch", "exit_in_a_build")  # drivers crash there by chance
 # In a log: the name that a driver makes up for the source, and remarks that PoCL has left over
-# from its compiles at earlier launches.
+# from earlier loads and launches.
 _MADE_UP = re.compile(
     r"(?m)[^\s=]*/tempfile_[\w-]+\.cl|(?:^|(?<=from ))\d+(?=:\d+:)"
-    r"|<unknown>:0:0: (?s:.*?)(?=Device \S)"
+    r"|(?:<unknown>:0:0: |ignoring debug info )(?s:.*?)(?=Device \S)"
 )
 
 
@@ -70,6 +70,9 @@ class Trial:
 
     def differences(self, sequence):
         """Returns the sequence as it was played, and what differs in the first run that differs."""
+        if self._driver.family == "nvidia":  # it keeps this option for the process's later builds
+            steps = json.dumps(sequence.steps).replace("-Werror", "-cl-mad-enable")
+            sequence = sequence._replace(steps=json.loads(steps))
         sequence, expected = self._without_crashes(sequence)
         self.counts["sequences"] += 1
         self.expected = expected

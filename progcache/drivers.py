@@ -26,7 +26,9 @@ class Driver(NamedTuple):
     """One driver's row. tests/drivers traces what the driver reads, and checks the row by that."""
 
     family: str
-    libraries: tuple[str, ...] = ()  # how the name of its library begins, after any "lib"
+    libraries: tuple[
+        str, ...
+    ] = ()  # how the name of its library begins, in small letters, after "lib"
 
     # What is cached besides plain builds of text: SPIR or SPIR-V, specialization constants,
     # program-scope variables, and objects with their links. The last three need a test that
@@ -325,7 +327,7 @@ ROCM = Driver(
 )
 MESA = Driver(
     "mesa",
-    libraries=("RusticlOpenCL", "MesaOpenCL"),
+    libraries=("rusticlopencl", "mesaopencl"),
     tried=("il", "links"),  # its binary lacks the constants, and it aborts on variables
     prefixes=("RUSTICL_", "CLOVER_", "GALLIVM_", "MESA_SPIRV_", "radeonsi_", "AMD_FORCE_"),
     harmless="RUSTICL_ENABLE LP_CL LP_NUM_THREADS MESA_SHADER_CACHE_DISABLE "
@@ -385,7 +387,7 @@ def driver_in(library: str, platform_name: str) -> Driver:
     """The row for the driver in this library. A platform may have any name, as PoCL's can."""
     if not library and platform_name == "Apple":  # it is a part of the system, with no loader
         return APPLE
-    file = os.path.basename(library).removeprefix("lib")
+    file = os.path.basename(library).lower().removeprefix("lib")
     return next((row for row in ROWS if file.startswith(row.libraries)), UNKNOWN)
 
 

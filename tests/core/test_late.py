@@ -327,3 +327,17 @@ def test_where_the_slot_is_not_found_the_worker_takes_the_full_binary(alone, lat
     assert alone.json("wait")["finished"] == 2 and stored_code(alone) == LAUNCHED | GENERIC
     alone.empty_driver_caches()
     assert alone.call(run_what_never_ran) == ("hit", 14, 1)
+
+
+@pytest.mark.parametrize("name", ["k.so", "k.so.o"])
+def test_launched_code_is_noticed_as_a_library_or_as_an_object(tmp_path, name):
+    """No PoCL here keeps objects, so the folder is made by hand."""
+    from progcache.core.pocl import lacks_launched_code
+
+    folder = "AB/" + "C" * 38
+    binary = b"poclbin\0" + folder.encode() + b"\0/program.bc"
+    (code := tmp_path / folder / "k" / "4-1-1" / name).parent.mkdir(parents=True)
+    assert not lacks_launched_code(binary, str(tmp_path))
+    code.touch()
+    assert lacks_launched_code(binary, str(tmp_path))
+    assert not lacks_launched_code(binary + f"/k/4-1-1/{name}".encode(), str(tmp_path))

@@ -6,8 +6,10 @@ import pytest
 
 from progcache import layer
 from progcache.layer import loaders
+from progcache.opencl import capi
+from progcache.values.answers import BUILD_INFO, BUILD_OPTIONS, Question
 from tests.harness import need
-from tests.inside import KERNEL, SEES_NAN
+from tests.inside import KERNEL, SEES_NAN, build, context, kernel_of
 from tests.layer.native import assert_same, compare, counts, plain, run, values
 
 
@@ -45,6 +47,27 @@ def test_a_build_for_a_sub_device_that_the_context_does_not_list(on, program, dr
     found = compare(machine, program("special"), "building_for_a_sub_device")
     assert found == ([26, -33, -33] if driver == "intel" else [26, 26, 27])
     assert sum(counts(machine)) == (2 if driver == "intel" else 6)
+
+
+@pytest.mark.core
+def test_a_header_that_the_drivers_own_cache_overlooks(each, program):
+    """rusticl's does so if the options have no -I."""
+    for number in (1, 2):
+        each.write("v.h", f"#define V {number}\n")
+        assert values(run(each, program("special"), "header_on_the_path", OPTIONS="")) == [number]
+
+
+@pytest.mark.core
+def test_a_miss_gets_our_option_unless_the_driver_keeps_no_cache(each, program):
+    def options_in_the_driver():
+        made = build(kernel_of(1))
+        question = Question(BUILD_INFO, BUILD_OPTIONS)
+        return capi.ask(context().devices, made.int_ptr, [question])[0]
+
+    each.empty_driver_caches()
+    assert values(plain(each, program("special"), "saving", "loading")) == [8]
+    has_cache = any(path.is_file() for path in each.home.glob("caches/**/*"))
+    assert (b"-DPROGCACHE_HEADERS=" in each.call(options_in_the_driver)) == has_cache
 
 
 def test_extension_functions_reach_the_code_of_a_hit(on, program):

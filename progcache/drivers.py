@@ -15,20 +15,24 @@ LIBRARY_VARIABLE = "_PROGCACHE_DRIVER"  # tells a builder which library the prog
 
 Feature = Literal["il", "constants", "variables", "links"]
 
-# Shells, schedulers, Python and progcache set these, and their values differ from run to run.
-_OF_SHELLS = "_ PWD OLDPWD SHLVL HOSTNAME TERM COLUMNS LINES LC_CTYPE JOB_ID INVOCATION_ID"
-_OF_SCHEDULERS = ("SLURM_", "PBS_", "LSB_", "SGE_", "OMPI_", "PMI_", "PMIX_", "SSH_", "TMUX")
-_OF_PYTHON = ("PYTHON", "PYTEST_", "PYOPENCL_HOME", "PROGCACHE_", "_PROGCACHE_")
-_OF_THE_WORKER = ("OCL_ICD_", "OPENCL_LAYER", "CUDA_CACHE_")
+# A driver without a row has every variable in its key, but for these names and prefixes. Shells,
+# terminals, schedulers, Python and our worker set them, and their values differ from run to run.
+_PASSING_NAMES = (
+    "_ PWD OLDPWD SHLVL HOSTNAME TERM COLUMNS LINES LC_CTYPE WINDOW WINDOWID STY GPG_TTY JOB_ID "
+    "INVOCATION_ID JOURNAL_STREAM SYSTEMD_EXEC_PID DBUS_SESSION_BUS_ADDRESS PYOPENCL_HOME"
+)
+_PASSING_PREFIXES = (
+    *("SSH_", "TMUX", "TERM_", "XDG_SESSION_", "GNOME_TERMINAL_", "KONSOLE_", "VSCODE_"),
+    *("SLURM_", "PBS_", "LSB_", "SGE_", "OMPI_", "PMI_", "PMIX_", "GITHUB_", "RUNNER_", "CI_"),
+    *("PYTHON", "PYTEST_", "PROGCACHE_", "_PROGCACHE_", "OCL_ICD_", "OPENCL_LAYER", "CUDA_CACHE_"),
+)
 
 
 class Driver(NamedTuple):
     """One driver's row. tests/drivers traces what the driver reads, and checks the row by that."""
 
     family: str
-    libraries: tuple[
-        str, ...
-    ] = ()  # how the name of its library begins, in small letters, after "lib"
+    libraries: tuple[str, ...] = ()  # how its library's name begins, in lower case and after "lib"
 
     # What is cached besides plain builds of text: SPIR or SPIR-V, specialization constants,
     # program-scope variables, and objects with their links. The last three need a test that
@@ -99,8 +103,8 @@ class Driver(NamedTuple):
         """Returns the variables that may change the compiled code."""
         named, harmless = _as_spelled(self.named_variables), _as_spelled(self.harmless.split())
         if self is UNKNOWN:
-            others = (*_OF_SCHEDULERS, *_OF_PYTHON, *_OF_THE_WORKER)
-            harmless = {*_OF_SHELLS.split(), *(n for n in environment if n.startswith(others))}
+            harmless = {name for name in environment if name.startswith(_PASSING_PREFIXES)}
+            harmless.update(_PASSING_NAMES.split())
         debugs = self.debug_switch and any(name.endswith(self.debug_switch) for name in environment)
         return {
             name: environment[name]

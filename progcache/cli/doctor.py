@@ -139,8 +139,8 @@ def _device_of_native_programs() -> str | None:
 
 def _round_trip(name: str, place: int, unasked_platform: str) -> Iterator[Check]:
     """`unasked_platform` is set if the driver has no row, and no setting asks to cache on it."""
-    named = settings.load().other_drivers + ((unasked_platform,) if unasked_platform else ())
-    variables = {_OTHER_DRIVERS: ",".join(named)}
+    asked = ",".join(settings.load().other_drivers)
+    variables = {_OTHER_DRIVERS: unasked_platform or asked}
     with scratch.temporary() as work:
         trial = python_command("progcache.cli.devices", os.path.join(work, "store"), place)
         first, second = (_answer("the trial failed", trial, variables) for _ in range(2))
@@ -155,9 +155,11 @@ def _round_trip(name: str, place: int, unasked_platform: str) -> Iterator[Check]
         yield Check(name, "problem", f"the second run did not hit ({second['reason']})", advice)
     elif unasked_platform:
         detail = "nothing is cached, since progcache does not know this driver"
+        if asked:
+            detail += f", and {_OTHER_DRIVERS} names only {asked!r}"
         advice = (
             "A trial kernel computed the same values from its binary. To cache on this driver, "
-            f"set {_OTHER_DRIVERS}={shlex.quote(','.join(named))}. docs/drivers.md has the risks."
+            f"set {_OTHER_DRIVERS}={shlex.quote(unasked_platform)}. docs/drivers.md has the risks."
         )
         yield Check(name, "note", detail, advice)
     else:

@@ -16,6 +16,7 @@ from progcache.values.entry import digest
 from progcache.values.verdict import Uncacheable, Verdict
 
 _CPU, _GPU = 2, 4
+_QUOTES = "'\""  # a Docker env file keeps them in a value
 
 
 class DeviceAnswers(NamedTuple):
@@ -101,12 +102,20 @@ class Device:
         if self.driver is not drivers.UNKNOWN:
             return None
         platform = self.identity.fields["platform"]
-        if platform.strip().casefold() in map(str.casefold, other_drivers):
+        # The platform's name may hold a comma itself.
+        if _between_commas(platform) in _between_commas(",".join(other_drivers)):
             return None
+        named = f", and the setting other_drivers names only {list(other_drivers)}"
         return reasons.UNKNOWN_DRIVER.bypass(
-            f"it is not known which variables and files the driver of {platform} reads; "
-            "`progcache doctor` tries whether it can be cached all the same"
+            f"it is not known which variables and files the driver of {platform!r} reads"
+            f"{named if other_drivers else ''}; `progcache doctor` tries caching on it"
         )
+
+
+def _between_commas(names: str) -> str:
+    return (
+        "".join([f",{name.strip().strip(_QUOTES)}" for name in names.casefold().split(",")]) + ","
+    )
 
 
 def _written(answer: str | int | Sequence[int] | None) -> str:

@@ -112,15 +112,19 @@ def _against_nearest(
 
     `hidden` are the variables whose values the ingredients do not show.
     """
-    unseen = [reasons.VARIABLE_CHANGED.miss(f"{' or '.join(hidden)} changed")] if hidden else []
     causes = {
-        key: list(_differences(old, new)) or unseen
+        key: list(_differences(old, new))
         for key, old in stored.items()
         if old.get("step") == new["step"]
     }
-    key = min(filter(causes.get, causes), key=lambda key: len(causes[key]), default=None)
-    if key is None:
+    candidates = [key for key in causes if causes[key] or hidden]
+    if (key := min(candidates, key=lambda key: len(causes[key]), default=None)) is None:
         return reasons.FIRST_SEEN.miss()
+    if not causes[key]:
+        which = " or ".join(hidden)
+        if len(hidden) > 3:
+            which = f"one of {len(hidden)} variables, whose values are hidden,"
+        return reasons.VARIABLE_CHANGED.miss(f"{which} changed")._replace(nearest=key)
     detail = "; ".join(cause.detail for cause in causes[key][:6])
     return causes[key][0]._replace(detail=detail, nearest=key)
 

@@ -28,6 +28,7 @@ def test_nothing_is_cached_unless_the_platform_is_named(acme, program):
         asked = {"PROGCACHE_OTHER_DRIVERS": others}
         assert acme.build(kernel_of(1), env=asked) == (1, "bypass unknown-driver")
     assert values(run(acme, program("special"), "starting_a_child")) == [24]
+    assert "names only ['Oclgrind', 'Acme']" in acme.cli("explain", "--json").stdout
     assert acme.stats("entries", "reasons") == (0, {"unknown-driver": 3})
 
 
@@ -50,7 +51,7 @@ def test_the_setting_may_be_in_a_file_and_without_it_no_entry_serves(acme):
 
 def test_every_variable_counts_but_those_of_shells_and_schedulers_and_none_is_stored(acme):
     acme.env |= NAMED | {"DB_PASSWORD": "hunter2", "SLURM_JWT": "hunter2"}
-    next_job = {"SLURM_JOB_ID": 7, "SHLVL": 9, "OLDPWD": "/", "HOSTNAME": "node7"}
+    next_job = {"SLURM_JOB_ID": 7, "SHLVL": 9, "OLDPWD": "/", "XDG_SESSION_ID": 7}
     found = [
         acme.build(WITH_DEFAULT, env=each) for each in ({}, {"ACME_TUNING": "-DV=2"}, next_job)
     ]
@@ -61,6 +62,21 @@ def test_every_variable_counts_but_those_of_shells_and_schedulers_and_none_is_st
     stored = [path.read_bytes() for path in (*acme.store.glob("store*"), acme.work / "all.bundle")]
     assert "ACME_TUNING" in shown and len(recipes) == 2
     assert not any(b"hunter2" in each for each in (shown.encode(), *recipes, *stored))
+
+
+def test_a_hidden_value_that_changed_is_the_cause_and_not_another_variants_options(acme):
+    def app():
+        return [seen(build(WITH_DEFAULT, f"-DV={number}"))[1] for number in (1, 2)]
+
+    acme.call(app, env=NAMED | {"TOKEN": "a"})
+    assert acme.call(app, env=NAMED | {"TOKEN": "b"})[0] == "miss variable-changed"
+    details = [event["detail"] for event in acme.json("explain")["events"]]
+    assert any(detail.endswith("whose values are hidden, changed") for detail in details)
+
+
+@pytest.mark.parametrize("typed", ['"Acme Platform"', "x, 'ACME platform' ,y"])
+def test_the_name_may_be_in_quotes(acme, typed):
+    assert acme.build(kernel_of(1), env={"PROGCACHE_OTHER_DRIVERS": typed})[1] == "miss first-seen"
 
 
 def test_only_plain_builds_are_cached(acme):

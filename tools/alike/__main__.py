@@ -78,8 +78,9 @@ def try_driver(driver, options, caches):
         for tally in threads.map(lambda each: try_one(*each), trials_of(driver, options, caches)):
             counts += tally
     words = ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
-    print(f"{driver.name}, {perf_counter() - start:.0f} s: {words}", flush=True)
-    return counts["hits"] and not counts["failures"]
+    verdict = "DIFFERENT" if counts["failures"] else "alike" if counts["hits"] else "NO HIT"
+    print(f"{driver.name}, {perf_counter() - start:.0f} s: {verdict}; {words}", flush=True)
+    return verdict == "alike"
 
 
 def main():
@@ -87,14 +88,23 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tools.alike")
     parser.add_argument("--drivers", nargs="+", choices=here, default=list(here))
     parser.add_argument("--sequences", type=int, default=200, help="how many for each driver")
-    parser.add_argument("--seeds", nargs="+", type=int, help="try only these sequences")
-    parser.add_argument("--variables", action="store_true", help="try the harmless variables")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1)
-    parser.add_argument("--no-shrink", dest="shrink", action="store_false")
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, help="try only the sequences with these seeds"
+    )
+    parser.add_argument(
+        "--variables",
+        action="store_true",
+        help="instead, try two short sequences with each value in variables.py",
+    )
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() + 1, help="trials at once")
+    parser.add_argument(
+        "--no-shrink", dest="shrink", action="store_false", help="print a failing sequence whole"
+    )
     parser.add_argument(
         "--without",
         choices=("", *SAFEGUARDS),
         default="",
+        metavar="|".join(SAFEGUARDS),
         help="take a safeguard out, to see the comparison fail",
     )
     options = parser.parse_args()

@@ -23,7 +23,8 @@ class Sequence(NamedTuple):
     ending: str
 
     def __str__(self):
-        lines = [f"through {self.door}:", *map(repr, self.steps), f"ending: {self.ending}"]
+        steps = (f"{step!r},  # {place}" for place, step in enumerate(self.steps))
+        lines = [f"through {self.door}:", *steps, f"ending: {self.ending}"]
         return "\n    ".join(lines)
 
 

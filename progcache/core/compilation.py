@@ -155,6 +155,7 @@ def salt_of(build: Build, keys: Keys) -> bytes:
     for device, key in zip(build.devices, keys, strict=False):
         if device.driver.may_have_own_cache and build.request.step != "link":  # a link takes no -D
             overlooked = {"source": key.program["source"], "driver": device.build.known_digest}
+            overlooked["step"] = build.request.step  # PoCL 3.0 takes an object for an executable
             overlooked |= key.headers | dict(sorted(device.steering.variables.items()))
             overlooked |= device.steering.ingredients
             if build.request.constants:

@@ -15,6 +15,7 @@ from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.patches import Method, wrap
 from progcache.opencl.programs import (
+    adopt,
     built_of,
     by_handle,
     constants_of,
@@ -166,10 +167,10 @@ def _through_the_cache(
         or (chosen and not _are(cl.Device, chosen))
     ):
         return False
-    cache, compiler, unchanged = _caches[0], None, None
+    cache, before, compiler, unchanged = _caches[0], built_of(program), None, None
     words = internals.build_options(context, options, type(program))
     with cache._faults.guard():
-        request, before = _request(program, step, words, headers), built_of(program)
+        request = _request(program, step, words, headers)
         if request and not (before and again.is_refused(before, step)):
             if before and again.does_nothing(before, request, chosen or context.devices):
                 unchanged = before
@@ -182,7 +183,13 @@ def _through_the_cache(
         return False
     if internals.caching_is_off(context, cache_dir):
         compiler.bypass = reasons.DISABLED.bypass()
-    obtain(lambda: cache._flow, cache._faults, compiler, program)
+    try:
+        obtain(lambda: cache._flow, cache._faults, compiler, program)
+    except cl.Error:
+        if not before or compiler.in_place is not None:
+            raise
+        adopt(program, before)  # a build that fails leaves parts of the handle's last one
+        return False
     return True
 
 

@@ -1,5 +1,7 @@
 """Short sequences that once differed. Each is played plain, cold, warm and on a new machine."""
 
+import json
+
 import pytest
 
 from tools.alike.sequences import COLD_RUN_ENDS, DOORS, Sequence
@@ -148,3 +150,20 @@ def test_a_link_that_prints_is_not_examined_on_nvidia(major):
     """It crashes as such a kernel is created."""
     steps = [*compiled("p0", "printing"), ["link", "p1", ["p0"], "", False]]
     assert played(major, "layer", steps).expected["2/result"] == 0
+
+
+@pytest.mark.parametrize("driver", ["pocl-wheel"])
+@through_both_doors
+def test_an_object_in_the_drivers_own_cache_is_not_stored_as_an_executable(on, driver, door):
+    machine = on(driver)
+    ours = machine.layered() if door == "layer" else {}
+    for steps in (compiled("p0"), [*built("p0"), *used("p0")]):
+        machine.write("steps", json.dumps([door, steps, "return"]))
+        machine.python("-m", "tools.alike.player", "steps", "seen", "cached", "pocl", env=ours)
+    assert '"values": [1, 101, 201, 301]' in (machine.work / "seen").read_text()
+
+
+@pytest.mark.parametrize("driver", ["pocl-wheel"])
+def test_a_second_build_that_fails_leaves_what_the_first_has_left(on, driver):
+    steps = [*built("p0"), ["build", "p0", "-DV=nonsense", False], ["query", "p0"]]
+    assert played(on(driver), "pyopencl", steps).expected["3/result/binary_type/0"] == "4"

@@ -124,7 +124,8 @@ class Trial:
 
     def _machine(self, cleanup, shared_cache, **variables):
         home = cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        if shared_cache and self._caches:
+        # The wheel's PoCL confuses one sequence's object with another's executable.
+        if shared_cache and self._caches and self._driver.name != "pocl-wheel":
             variables["POCL_CACHE_DIR"] = Path(self._caches, self._driver.name, shared_cache)
         variables["CUDA_CACHE_DISABLE"] = 1  # what NVIDIA takes from its own cache has no log
         return Machine(home, self._driver, OPENBLAS_NUM_THREADS=1, **_CHECKED_MEMORY, **variables)

@@ -109,6 +109,9 @@ class Compilation(Generic[P]):
         return again
 
     def export(self, place: int, in_full: bool = False) -> Entry | Reason:
+        if self.build.devices[place].driver is drivers.UNKNOWN:  # it may compile only for a kernel
+            for name in filter(None, (self.kernels or b"").split(b";")):
+                self.compiler.describe(self.program, name, None)
         quick = not in_full and exports_quickly(self.build, self.compiler)
         return self.entry_with(self.compiler.binary(self.program, quick), place, quick)
 

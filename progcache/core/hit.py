@@ -261,13 +261,14 @@ class Lookup(Generic[P]):
         for key, device in zip(keys, self.build.devices, strict=True):
             if key.first_digest not in self.found:
                 self._find(key._replace(digest_beside=""), device, places)
-        found = [(key, self.found.get(key.first_digest)) for key in keys]
-        stored = [
-            (key._replace(digest_beside=at[0].digest_beside), at[1]) for key, at in found if at
-        ]
-        if len(stored) == len(keys):
+        if all(key.first_digest in self.found for key in keys):
             with self.guard:
-                return self._load(tuple(key for key, _ in stored), [entry for _, entry in stored])
+                found = [self.found[key.first_digest] for key in keys]
+                placed = (
+                    key._replace(digest_beside=where.digest_beside)
+                    for key, (where, _) in zip(keys, found, strict=True)
+                )
+                return self._load(tuple(placed), [entry for _, entry in found])
         return None
 
     def _find(self, key: Key, device: Device, places: Iterable[Fetch]) -> None:

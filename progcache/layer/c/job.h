@@ -37,17 +37,15 @@ struct job {
     struct buffer devices; // the chosen devices, or else all of the context's
     struct buffer headers; // the name and the text of each embedded header
     size_t context_device_count;
-    enum obstacle obstacle;
     const struct result *earlier_hit; // of this handle; the driver has not made that build yet
-
-    bool must_not_compile;
-    bool was_linked; // as in the handle's record
 
     struct buffer compiled_inputs; // a link's inputs that were compiled again from source
     struct buffer replaced_inputs; // for each input: the compiled input to use, or NULL
 
-    bool was_put_to_helper, was_compiled;
+    enum obstacle obstacle;
     cl_int status;
+    bool was_linked; // as in the handle's record
+    bool must_not_compile, was_put_to_helper, was_compiled;
     bool fails_quietly;  // the call returned 0, so only its callback and status tell of the failure
     bool lacks_callback; // the driver returned an error, and did not call back
     cl_program loaded;   // the latest program made from binaries

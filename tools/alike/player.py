@@ -142,10 +142,11 @@ class Player:
     def launch(self, name, items, group, goes_on):
         if os.getenv("PROGCACHE_TEST_COMPUTES_NOTHING"):
             raise _Absent
-        status, results = self._door.launch(self._get(name), items, group)
+        kernel, before = self._get(name), self.finish()  # two launches may count the same variable
+        status, results = self._door.launch(kernel, items, group)
         if results:
             self._started.append(results)
-        return status, None if goes_on else self.finish()
+        return before, status, None if goes_on else self.finish()
 
     def finish(self):
         found = [results() for results in self._started]

@@ -169,7 +169,9 @@ class Trial:
         for line in transcript.read_text().splitlines():
             place, result = json.loads(line.replace(str(machine.home), "~"))
             seen.update(self._steady(_flattened(place, result)))
-        is_a_race = sequence.ending in _RACES and status != "hung" and "end/callbacks" in seen
+        # Intel's runtime sometimes hangs at such an ending in place of crashing, also without us.
+        may_be_by_chance = status != "hung" or self._driver.family == "intel"
+        is_a_race = sequence.ending in _RACES and may_be_by_chance and "end/callbacks" in seen
         seen["exit/status"] = "any" if is_a_race else status
         seen["exit/complaints"] = _COMPLAINT.findall(errors)
         if status not in (0, -signal.SIGKILL):

@@ -350,6 +350,7 @@ MESA = Driver(
     system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
     searches_own_folders=True,
     implicit_headers=("opencl-c-base.h", "opencl-c.h"),
+    loaded_objects_differ=True,  # on Clover they have no argument info
     rebuild_remembers="kernels",  # it lists a kernel once for each build that made it
 )
 OCLGRIND = Driver(

@@ -90,6 +90,8 @@ def give_up_binary(program: cl.Program, step: Step) -> None:
 
 def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
     """Makes the build that the hit spared, since drivers keep parts of a handle's builds."""
+    if (twin := vars(hit).get("from_source", hit.raw)) is not hit.raw:  # it may have kernels
+        return twin
     if hit.request.step == "link":
         with Faults().guard(quiet=True):
             miss_path().replace_loaded_inputs(compiler.build(), compiler)

@@ -167,3 +167,11 @@ def test_an_object_in_the_drivers_own_cache_is_not_stored_as_an_executable(on, d
 def test_a_second_build_that_fails_leaves_what_the_first_has_left(on, driver):
     steps = [*built("p0"), ["build", "p0", "-DV=nonsense", False], ["query", "p0"]]
     assert played(on(driver), "pyopencl", steps).expected["3/result/binary_type/0"] == "4"
+
+
+@pytest.mark.parametrize("driver", ["clover"])
+@through_both_doors
+def test_clover_keeps_argument_info_in_a_link_and_makes_kernels_from_an_object(on, driver, door):
+    steps = [*compiled("p0"), COLD_RUN_ENDS, ["link", "p1", ["p0"], "", False], *used("p1")]
+    steps += [["about", "k1"], ["kernel", "k2", "p0", "k"], ["compile", "p0", "", False, None]]
+    assert "-59" in seen_at(played(on(driver), door, steps), 8)

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 RESULTS = 16
-_OF_PROGRAM = ("NUM_DEVICES", "SOURCE", "IL", "NUM_KERNELS")
+_OF_PROGRAM = ("NUM_DEVICES", "SOURCE", "IL")
 _OF_BUILD = ("STATUS", "OPTIONS", "LOG", "BINARY_TYPE", "GLOBAL_VARIABLE_TOTAL_SIZE")
 _OF_KERNEL = ("FUNCTION_NAME", "NUM_ARGS", "ATTRIBUTES")
 _OF_GROUP = ("WORK_GROUP_SIZE", "COMPILE_WORK_GROUP_SIZE", "LOCAL_MEM_SIZE", "PRIVATE_MEM_SIZE")
@@ -93,7 +93,8 @@ class Door:
         seen = {name: _shown(program.get_info, getattr(info, name)) for name in _OF_PROGRAM}
         seen["context"] = _shown(lambda: program.context == self._context)
         seen["device"] = _shown(lambda: program.devices == [self._device])
-        if seen["NUM_KERNELS"] != ["0"]:  # NVIDIA crashes on an empty list
+        seen["kernels"] = _shown(lambda: program.get_info(info.NUM_KERNELS) % 2**32)  # for Clover
+        if seen["kernels"] != ["0"]:  # NVIDIA crashes on an empty list
             seen["names"] = _shown(program.get_info, info.KERNEL_NAMES)
         for name in _OF_BUILD:
             query = getattr(build_info, name)

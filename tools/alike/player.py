@@ -176,6 +176,8 @@ class Player:
         threads = [threading.Thread(target=play, args=each) for each in enumerate(lists)]
         for thread in threads:
             thread.start()
+            if _family == "oclgrind":  # it mostly crashes if two threads build at once
+                thread.join()
         for thread in threads:
             thread.join()
         return before

@@ -187,8 +187,6 @@ class Trial:
                 continue
             if family == "nvidia" and {"variables", "global_variable_total_size"} & set(field):
                 continue  # it fills only half of the answer's bytes
-            if family == "clover" and field[-2:] == ["num_kernels", "0"]:
-                value = int(value) % 2**32  # so does Clover
             if isinstance(value, str) and family == "rusticl" and "names" in field:
                 value = sorted(value.rstrip("\0").split(";"))
             if isinstance(value, str) and "log" in field:

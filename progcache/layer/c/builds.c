@@ -41,6 +41,13 @@ static bool refuses_because_of_kernels(const struct job *job, const struct resul
            CL_INVALID_OPERATION;
 }
 
+// Some drivers make kernels from an object. Those of a hit belong to its twin.
+static bool is_refused_by_twin(struct job *job, const struct result *hit) {
+    if (hit->twin)
+        call_driver_on(hit->twin, job);
+    return hit->twin && job->status == CL_INVALID_OPERATION;
+}
+
 static bool is_for_same_devices(const struct job *job, const struct result *before) {
     return before && before->step == STEP_BUILD && job->step == STEP_BUILD &&
            job->devices.size == before->devices.size &&
@@ -64,7 +71,7 @@ static void settle_in_use(struct job *job, struct program *program, struct resul
         call_driver_on(before->loaded, job);
     } else if (is_hit(before) && is_linked) {
         call_on_linked_hit(job, before);
-    } else {
+    } else if (!(has_own_kernels && is_refused_by_twin(job, before))) {
         job->earlier_hit = is_hit(before) ? before : NULL;
         call_driver(job, job->options);
         if (reached_the_compiler(job->status))

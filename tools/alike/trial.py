@@ -169,7 +169,7 @@ class Trial:
         for line in transcript.read_text().splitlines():
             place, result = json.loads(line.replace(str(machine.home), "~"))
             seen.update(self._steady(_flattened(place, result)))
-        # Intel's runtime sometimes hangs at such an ending in place of crashing, also without us.
+        # Intel's exit handler may wait for its compiler, and so hang in place of crashing.
         may_be_by_chance = status != "hung" or self._driver.family == "intel"
         is_a_race = sequence.ending in _RACES and may_be_by_chance and "end/callbacks" in seen
         seen["exit/status"] = "any" if is_a_race else status

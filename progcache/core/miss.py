@@ -155,7 +155,8 @@ class Miss(Generic[P]):
         """If the shared store lacks the entry, this build may take the lease to compile it."""
         will_store = any(key == each.digest for each in self._lookup.keys)
         volunteer = self._background and self._launcher.can_start and self._can_write()
-        self._leases.add(key)
+        if will_store:
+            self._leases.add(key)
         # Waiting for another machine pays only if its compile yields a binary under this key.
         queue_up = will_store and not self._has_queued and compilation.binary_is_free(self._build)
         if found := shared.fetch(key, queue_up, volunteer, self._warn):

@@ -223,7 +223,7 @@ INTEL_CPU = Driver(
     variables="CL_CONFIG_CPU_TARGET_ARCH CL_CONFIG_USE_VECTORIZER CL_CONFIG_DEVICES "
     "CL_CONFIG_CPU_VECTORIZER_MODE CL_CONFIG_USE_FAST_RELAXED_MATH "
     "CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE CL_CONFIG_CPU_FORCE_PRIVATE_MEM_SIZE "
-    "DISABLE_INFER_AS ICX_S2O NO_OVERRIDE_CLANG_VERSION",
+    "DISABLE_INFER_AS ICX_S2O NO_OVERRIDE_CLANG_VERSION INTEL_ISA_DISABLE",
     option_variables="OPENCL_PROGRAM_COMPILE_OPTIONS",
     opaque_variables="CL_CONFIG_REPLACE_IR_BEFORE_OPTIMIZER CL_CONFIG_REPLACE_IR_AFTER_OPTIMIZER "
     "CL_CONFIG_LLVM_OPTIONS OCLBACKEND_PLUGINS",
@@ -347,7 +347,13 @@ MESA = Driver(
         *("clang/{llvm}*/include/opencl-c*.h", "../lib/clang/{llvm}*/include/opencl-c*.h"),
         "../llvm-{llvm}/lib/clang/{llvm}*/include/opencl-c*.h",
     ),
-    system_dirs=("/usr/local/include", "/usr/include", "{tmp}/openclon12", "{tmp}/*"),
+    system_dirs=(
+        "/usr/local/include",
+        "/usr/include",
+        "{tmp}/openclon12",
+        "{tmp}/*",
+        "/tmp/clover",
+    ),
     searches_own_folders=True,
     implicit_headers=("opencl-c-base.h", "opencl-c.h"),
     loaded_objects_differ=True,  # on Clover they have no argument info

@@ -52,11 +52,12 @@ POCL = Harmless(
         r"POCL_CPU_M(AX|IN)_CU_COUNT",
         _LINKING: "PATH COMPILER_PATH LIBRARY_PATH ROCM_PATH CONDA_BUILD_SYSROOT "
         "CLANG_NO_DEFAULT_CONFIG",
+        "it makes clang crash on purpose": "FORCE_CLANG_DIAGNOSTICS_CRASH",
     },
     files={
         _LINKING: r".*/([\w-]+-)?ld(\.\w+)? .*/os-release .*/lib(32|64|x32)?/gcc(-cross)?(/.*)? "
         r".*/lib(32|64|x32) "
-        r".*/bin/[\w-]+\.cfg .*/lib/(clang/.*|x86_64-[\w-]+) .*/bin/clang(-\d+)? /opt/rh "
+        r".*/bin/[\w-]+\.cfg .*/lib/(clang/.*|x86_64-[\w-]+) .*/bin/clang(-\d+)? /opt/rh(/.*)? "
         r"/usr/x86_64-linux-gnu/.* /etc/([\w-]+[-_](release|version)|env\.d/gcc)",
         "on the way, clang looks for toolkits that it has no use for": r".*/ptxas "
         r".*/nvvm/libdevice.* "
@@ -72,12 +73,12 @@ INTEL = Harmless(
         r"CL_CONFIG_LOG_FILE "
         r"CL_CONFIG_CPU_FORCE_(GLOBAL_MEM|MAX_MEM_ALLOC)_SIZE CL_DISABLE_STACK_TRACE",
         "they choose threads, their cores and their memory": r"(SYCL|DPCPP)_CPU_(NUM_CUS|PLACES|"
-        r"CU_AFFINITY|SCHEDULE) TBB_\w+",
+        r"CU_AFFINITY|SCHEDULE) (OCL_)?TBB_\w+",
         "they attach a profiler": r"INTEL_LIBITTNOTIFY64 INTEL_ITTNOTIFY_GROUPS KMP_FOR_\w+ "
         r"CL_ITT_CONFIG_\w+",
     },
     files={
-        "a running kernel calls it, also after a hit": r".*/libocl_svml_\w+\.so",
+        "a running kernel calls it, also after a hit": r".*/(lib|__)ocl_svml_\w+\.so",
         "it is looked for one folder up, where no package puts it": r".*/clbltfnshared\.rtl",
     },
 )
@@ -152,11 +153,13 @@ MESA = Harmless(
         r"MESA_GPU_TRACE\w+ SI_GPU_TRACEPOINT "
         r"RADEON_(NOOP|DUMP_SHADERS|PC_\w+|DISABLE_PERFCOUNTERS) "
         r"AMD_(PARSE_IB|ROLLS|TEST|PRINT_SHADOW_REGS) EXPAT_\w+ DRM_SHIM_DEBUG",
+        "it finds Clover's back end": "GALLIUM_PIPE_SEARCH_DIR",
         "they choose among the drirc files": "MESA_DRICONF_EXECUTABLE_OVERRIDE MESA_PROCESS_NAME "
         "DRIRC_CONFIGDIR",
     },
     files={
         "they steer the making of machine code from the binary, also on a hit": ".*drirc.*",
+        "Clover's back end makes machine code from the binary, also on a hit": r".*/pipe_\w+\.so",
         "it names the device": r".*/amdgpu\.ids",
         "the test's stand-in for a GPU": r".*_drm_shim\.so",
         "clang tries folders beside its own headers": r".*/lib/clang/[\d.]+(/include(/include)?)?",

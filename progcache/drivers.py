@@ -359,6 +359,7 @@ MESA = Driver(
     loaded_objects_differ=True,  # on Clover they have no argument info
     rebuild_remembers="kernels",  # it lists a kernel once for each build that made it
 )
+MESA_ON_A_GPU = MESA._replace(tried=("il",))  # links have computed only on the CPU
 OCLGRIND = Driver(
     "oclgrind",
     libraries=("oclgrind",),

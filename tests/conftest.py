@@ -40,7 +40,7 @@ settings.load_profile("seeded")
 
 LESSER = ("rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
-OTHER_VERSIONS = list(drivers.other_versions())
+OTHER_VERSIONS = list(drivers.OTHER_VERSIONS)
 # These are tested even if they are absent, so that `make test-gpu-drivers` then fails.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
 WITHOUT_GPU = list(dict.fromkeys(["intel-gpu", *drivers.without_gpu(), *sorted(ASKED_FOR)]))

@@ -12,6 +12,14 @@ SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 PREFIX = glob.escape(os.environ.get("PROGCACHE_TEST_PREFIX", sys.prefix))  # where drivers are
 MAJOR = ("intel", "pocl", "nvidia")
 COMPUTES_NOTHING = ("PROGCACHE_TEST_COMPUTES_NOTHING", "1")  # tells the test programs
+# The libraries of the drivers that only `make alike` uses.
+OTHER_VERSIONS = {
+    "pocl5": os.path.join(PREFIX, "pocl5", "lib", "libpocl.so.2"),
+    "pocl6": os.path.join(PREFIX, "pocl6", "lib", "libpocl.so.2"),
+    "pocl-wheel": os.path.join(PREFIX, "pocl-wheel", "pyopencl", ".libs", "libpocl*.so"),
+    "intel2024": os.path.join(PREFIX, "intel2024", "lib", "libintelocl.so"),
+    "clover": "/usr/lib/*/libMesaOpenCL.so.1",
+}
 
 
 class Driver(NamedTuple):
@@ -76,17 +84,10 @@ def present():
 
 @cache
 def other_versions():
-    """The drivers that only `make alike` uses, by name."""
-    places = {
-        "pocl5": os.path.join(PREFIX, "pocl5", "lib", "libpocl.so.2"),
-        "pocl6": os.path.join(PREFIX, "pocl6", "lib", "libpocl.so.2"),
-        "pocl-wheel": os.path.join(PREFIX, "pocl-wheel", "pyopencl", ".libs", "libpocl*.so"),
-        "intel2024": os.path.join(PREFIX, "intel2024", "lib", "libintelocl.so"),
-        "clover": "/usr/lib/*/libMesaOpenCL.so.1",
-    }
+    """Those of OTHER_VERSIONS that are here, by name."""
     found = {
         name: Driver(name, library, (("LP_CL", "1"),) if name == "clover" else ())
-        for name, pattern in places.items()
+        for name, pattern in OTHER_VERSIONS.items()
         for library in glob.glob(pattern)[:1]
     }
     return _wanted(found)

@@ -58,7 +58,10 @@ class Device:
         at_start: Start,
         now: Callable[[], dict[str, str]],
     ) -> None:
-        self.driver = driver = drivers.driver_in(loaded.library, answers.platform_name)
+        driver = drivers.driver_in(loaded.library, answers.platform_name)
+        if driver is drivers.MESA and not answers.type & _CPU:
+            driver = drivers.MESA_ON_A_GPU
+        self.driver = driver
         self.steering = steering = Steering(driver, answers.platform_name, loaded, at_start, now)
         self.build = build_of(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
         fields = {

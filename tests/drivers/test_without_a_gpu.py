@@ -70,13 +70,13 @@ def test_only_what_has_computed_on_a_driver_is_cached_on_it(gpu):
         progcache.install()
         compiled = cl.Program(context(), kernel_of(1)).compile()
         programs = [compiled, cl.link_program(context(), [compiled])]
-        programs.append(build("__global int n;" + kernel_of("++n"), "-cl-std=CL2.0"))
+        if takes_variables:
+            programs.append(build("__global int n;" + kernel_of("++n"), "-cl-std=CL2.0"))
         if "SPIR-V" in context().devices[0].il_version:
             programs.append(build_with_constant(42))
         return [status(program).partition(" ")[::2] for program in programs]
 
-    if gpu.driver.name == "radeon":
-        pytest.skip("Mesa computes on the CPU, where its links are tried")
+    takes_variables = gpu.driver.name != "radeon"  # Mesa aborts in their build, also without us
     assert set(gpu.call(app)) == {("bypass", "untried")}
     assert gpu.stats("entries") == (0,)
 

@@ -102,7 +102,12 @@ static bool settle(struct job *job, struct program *program, struct result *befo
         job->obstacle = BUILT_BEFORE;
     finish_now(before);
     job->earlier_hit = is_hit(before) ? before : NULL;
+    // ROCm compiles no program that has a second reference, as the handle of a hit has from us.
+    if (is_hit(before))
+        NEXT(clReleaseProgram, job->handle);
     struct result *result = is_usual ? converse(job, program) : NULL;
+    if (is_hit(before))
+        NEXT(clRetainProgram, job->handle);
     bool is_settled = result || job->was_compiled;
     if (!is_settled)
         catch_up(job);

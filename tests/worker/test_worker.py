@@ -116,7 +116,10 @@ def test_after_a_signal_to_the_worker_the_entry_is_still_stored(pocl, whom, name
         return ("worker.child" in str(process.info["cmdline"])) == (whom == "child")
 
     killed_after_a_miss(pocl)
-    wait_until(lambda: len(workers_of(pocl.store)) == 2)
+    # The shell that starts the worker has the store on its command line too, so a count is no sign.
+    wait_until(
+        lambda: any("worker.child" in str(p.info["cmdline"]) for p in workers_of(pocl.store))
+    )
     (victim,) = filter(is_the_one, workers_of(pocl.store))
     victim.send_signal(getattr(signal, name))
     assert pocl.json("export", "b")["entries"] == 1  # which waits for what is pending

@@ -63,7 +63,7 @@ class Launcher:
             if kind not in self._starts and (
                 self._has_expiring_token or self._tasks.upload_problem(self.destination)
             ):
-                self._store.lock(lock).take_away()
+                self._dismiss_uploader()
             self._start("uploader", lock, kind)
 
     def start_for(self, kinds: Collection[str]) -> None:
@@ -88,9 +88,10 @@ class Launcher:
         `show` is told how many of those tasks have ended, and how many there were.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
-        tasks, hurried, total = self._tasks, False, 0
+        tasks, hurried, total, replacements = self._tasks, False, 0, 0
         for start in self._starts.values():
-            start.pause.reset()
+            if start.pause.failures > 1:  # the first pause stays, as that process may be starting
+                start.pause.reset()
         while True:
             builds = tasks.among(keys, BUILD)
             sending = tasks.among(keys, upload_kind(self.destination)) if uploads else []
@@ -105,6 +106,11 @@ class Launcher:
                 tasks.hurry(task.key for task in builds + sending)
                 hurried = True
             elif not builds and all(task.due > 0 for task in sending):
+                # Another program's uploader may have failed for a password that we have mended.
+                if sending[0].owner != self._program and replacements < limits.WORKER_STARTS:
+                    self._dismiss_uploader()
+                    hurried, replacements = False, replacements + 1
+                    continue
                 tasks.check_uploads(self.destination)
             self.start(bool(builds), bool(sending))
             if any(start.pause.failures > limits.WORKER_STARTS for start in self._starts.values()):
@@ -112,6 +118,15 @@ class Launcher:
             if deadline is not None and time.monotonic() >= deadline:
                 return False
             signals.sleep(limits.POLL_SECONDS)
+
+    @property
+    def _program(self) -> int:
+        return self._store.owner or os.getpid()
+
+    def _dismiss_uploader(self) -> None:
+        """The running uploader exits, and the next `start` begins another one at once."""
+        self._store.lock(upload_lock(self.destination)).take_away()
+        self._starts[upload_kind(self.destination)] = _Start()
 
     def _start(self, module: str, lock_name: str, kind: str) -> None:
         """The pause between starts grows for as long as the started processes finish no task."""
@@ -124,7 +139,7 @@ class Launcher:
         if start.pause.is_over:
             start.keys = waiting
             start.pause.fail()  # the start counts as failed until a task is seen to be finished
-            self._spawn(module, self._store.owner or os.getpid())
+            self._spawn(module, self._program)
 
     def _spawn(self, module: str, *arguments: object) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""

@@ -25,7 +25,7 @@ _IS_LIVE = f"(state = 'stored' OR {IS_BUILDING})"
 
 class Task(NamedTuple):
     key: str
-    owner: int  # the id of the process that left the task
+    owner: int  # the id of the process that left the task, or whose uploader last failed at it
     due: float
     ready: bool  # false for an upload that waits for the worker's binary
     compile_seconds: float
@@ -116,11 +116,12 @@ class Tasks:
                 if not ours_only:
                     drop_tasks(connection, [key], UNADDRESSED_UPLOAD)
 
-    def put_off_uploads(self, destination: str, seconds: float, why: str) -> None:
+    def put_off_uploads(self, destination: str, seconds: float, why: str, owner: int) -> None:
         kind = upload_kind(destination)
         with self._store.writing() as connection:
             connection.execute(
-                "UPDATE tasks SET due = ? WHERE kind = ?", (time.time() + seconds, kind)
+                "UPDATE tasks SET due = ?, owner = ? WHERE kind = ?",
+                (time.time() + seconds, owner, kind),
             )
             connection.execute(
                 "DELETE FROM meta WHERE name LIKE 'upload %' "

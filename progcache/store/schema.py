@@ -78,7 +78,7 @@ tasks = Table(
     metadata,
     _entry_key(),
     Column("kind", Text, primary_key=True),  # "build", or "upload" and the shared store's digest
-    Column("owner", BigInteger, nullable=False),  # the id of the process that left the task
+    Column("owner", BigInteger, nullable=False),  # a process id: see `queue.Task`
     Column("due", Double, nullable=False),
 )
 

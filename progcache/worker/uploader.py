@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from contextlib import suppress
 
@@ -24,15 +25,16 @@ _RETRIES = limits.UPLOAD_RETRY_SECONDS
 
 
 def main() -> None:
-    uploader = Uploader(settings.load())
+    """The argument after the store's is the id of the program whose credentials these are."""
+    uploader = Uploader(settings.load(), int(sys.argv[3]))
     destination = uploader.destination
     serve_alone(launch.upload_lock(destination), upload_kind(destination), uploader.serve)
 
 
 class Uploader:
-    def __init__(self, chosen: Settings) -> None:
+    def __init__(self, chosen: Settings, owner: int) -> None:
         self.destination = destination_of(chosen)
-        self._log = Log(chosen)
+        self._log, self._owner = Log(chosen), owner
         self._url = chosen.remote or ""
         self._line: Line | None = None
         self._singly = False
@@ -56,7 +58,8 @@ class Uploader:
                 time.sleep(limits.POLL_SECONDS)
             elif problem := self._send(store, batch):
                 if lock.is_in_place:  # otherwise the tasks belong to the next uploader
-                    Tasks(store).put_off_uploads(self.destination, _RETRIES[failures], problem)
+                    pause = _RETRIES[failures]
+                    Tasks(store).put_off_uploads(self.destination, pause, problem, self._owner)
                 self._log.write(WARNING, f"uploader: {problem}")
                 failures += 1
                 self._singly = True  # smallest first, so an entry that is too large blocks no other

@@ -152,14 +152,43 @@ def test_an_upload_that_will_never_arrive_says_so_once(another, nginx, place):
     assert machine.stats("entries", "uploads") == (3, 3)
 
 
-def test_a_corrected_password_works_at_once(another, nginx):
+def app_while_the_old_uploader_fails_again():
+    from progcache.store.queue import Tasks
+
+    def hurry_and_stand_still(tasks, keys):
+        Tasks.hurry = hurry
+        hurry(tasks, keys)
+        (kind,) = set().union(*tasks.kinds_by_key().values())
+        wait_until(lambda: all(task.due > 0 for task in tasks.of_kind(kind)))
+
+    hurry, Tasks.hurry = Tasks.hurry, hurry_and_stand_still
+    return app()
+
+
+@pytest.mark.parametrize("corrected", [app, app_while_the_old_uploader_fails_again])
+def test_a_corrected_password_works_at_once(another, nginx, corrected):
     path = nginx.new_path("progcache")
     machine = another(PROGCACHE_REMOTE=nginx.url(path, "writer:wrong"))
     assert machine.call(app) == ([1, 2, 3], False)
     assert "password" in machine.warnings[0]
     machine.env["PROGCACHE_REMOTE"] = nginx.url(path, f"writer:{PASSWORD}")
-    assert machine.call(app) == ([1, 2, 3], True)
+    assert machine.call(corrected) == ([1, 2, 3], True)
     assert len(list((nginx.root / path).glob("*.entry"))) == 3
+
+
+def test_flush_starts_no_second_uploader_while_the_first_is_starting(another, nginx):
+    def app_with_a_slow_start():
+        from progcache.core import launch
+
+        launch.detach = lambda command, *_, **__: started.append(command)
+        started = []
+        build(kernel_of(1))
+        for start in progcache.default_cache()._flow.misses.launcher._starts.values():
+            start.pause._until += 600  # so that a busy machine does not end the pause
+        return progcache.default_cache().flush(0), len(started)
+
+    machine = another(PROGCACHE_REMOTE=nginx.url(nginx.new_path()))
+    assert machine.call(app_with_a_slow_start) == (False, 1)
 
 
 def test_the_manuals_location_is_listed(nginx):

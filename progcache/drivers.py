@@ -86,6 +86,7 @@ class Driver(NamedTuple):
     refuses_at_build: bool = False  # rejects a bad binary at the build, not at program creation
     binary_is_source: bool = False  # the binary only wraps the source, so nothing is cached
     crashes_on_profile: bool = False  # asking a device for its profile may crash; ask the platform
+    is_thread_safe: bool = True  # if not, `submit` and `warm` do their work on the caller's thread
     fatal_in_links: bytes = b""  # a linked kernel whose binary names this cannot be created
     has_ip_version: bool = False  # reports an IP version, which tells apart GPUs of one name
     source_name: str = r"input\.cl"  # a regular expression for what its messages call the source
@@ -374,6 +375,7 @@ OCLGRIND = Driver(
     system_dirs=("include", "/remapped", "/*"),
     rebuild_remembers="nothing",
     may_have_own_cache=False,
+    is_thread_safe=False,  # two builds at once crash it
     variables_show_in="size with constants",
 )
 # Untested. Apple's binary is said to hold the source and options, and to be compiled when loaded.

@@ -129,8 +129,8 @@ class Cache:
         from progcache.api import requests
 
         compiler = requests.for_source(self.registry, context, source, options, devices)
-        threads = min(os.cpu_count() or 1, limits.PARALLEL_BUILDS)
-        return self._pool("submit", threads).submit(partial(requests.obtain, self, compiler))
+        pool = self._pool("submit", min(os.cpu_count() or 1, limits.PARALLEL_BUILDS))
+        return requests.begin(pool, context, partial(requests.obtain, self, compiler))
 
     @as_guest
     def compile(

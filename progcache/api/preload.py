@@ -50,7 +50,9 @@ class _Wanted(NamedTuple):
 def begin(cache: Cache, context: cl.Context, pattern: str | None, pool: Pool) -> Future[Warmed]:
     chosen_among(context, None)  # a wrong argument raises here, and not on the thread
     asker = caller()
-    return pool.submit(lambda: WarmUp(cache, context, asker, pool.stopping).run(pattern))
+    return requests.begin(
+        pool, context, lambda: WarmUp(cache, context, asker, pool.stopping).run(pattern)
+    )
 
 
 class WarmUp:

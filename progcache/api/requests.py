@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from progcache.api.cache import Cache
 from progcache.api.registry import Registered, Registry
 from progcache.api.source import Options, ProgramSource, checked_options, text_bytes
 from progcache.core.build import ARGUMENT_INFO_OPTION, Keys
+from progcache.core.faults import Faults
 from progcache.errors import BadType, BadValue, Error
 from progcache.opencl import internals, patches, prebuilt, programs
 from progcache.opencl.callers import caller
 from progcache.opencl.compiler import PyopenclCompiler
-from progcache.opencl.devices import chosen_among, query
+from progcache.opencl.devices import chosen_among, is_thread_safe, query
 from progcache.opencl.internals import Devices
 from progcache.opencl.prebuilt import check_spir, with_spir_options
 from progcache.opencl.programs import linker
@@ -27,7 +28,13 @@ from progcache.values.entry import digest
 from progcache.values.request import BuildRequest, Files, Step
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     import pyopencl as cl
+
+    from progcache.system.threads import Pool
+
+T = TypeVar("T")
 
 
 def for_source(
@@ -101,6 +108,14 @@ def obtain(cache: Cache, compiler: PyopenclCompiler) -> cl.Program:
     if not cache._settings.disabled:
         patches.apply()
     return programs.obtain(lambda: cache._flow, cache._faults, compiler)
+
+
+def begin(pool: Pool, context: cl.Context, work: Callable[[], T]) -> Future[T]:
+    """Leaves the work to a thread, unless the driver would crash beside the program's own calls."""
+    may_use_thread = True
+    with Faults().guard(quiet=True):  # the build meets the same fault, and reports it
+        may_use_thread = is_thread_safe(context)
+    return pool.submit(work) if may_use_thread else pool.run_here(work)
 
 
 def check_pyopencl() -> None:

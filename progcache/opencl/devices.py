@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from progcache.core.device import Device
 from progcache.core.driver_build import Loaded
+from progcache.drivers import driver_in
 from progcache.errors import BadType
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
@@ -26,11 +27,21 @@ def described(device: cl.Device) -> Device:
 
 @lru_cache(maxsize=64)
 def _described(device: cl.Device, name: str) -> Device:
-    # Without a loader, as on macOS, a driver's objects need not begin with a table of functions.
-    has_table = "cl_khr_icd" in device.platform.extensions
-    loaded = capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
+    loaded = _loaded_driver(device)
     answers = describe_device(partial(capi.ask, [device], 0), 0, loaded.library)
     return Device(answers, loaded, environment.at_start, watch.note_changes)
+
+
+def is_thread_safe(context: cl.Context) -> bool:
+    """Quicker than `described`, since the callers have promised to return at once."""
+    device = context.devices[0]
+    return driver_in(_loaded_driver(device).library, device.platform.name).is_thread_safe
+
+
+def _loaded_driver(device: cl.Device) -> Loaded:
+    # Without a loader, as on macOS, a driver's objects need not begin with a table of functions.
+    has_table = "cl_khr_icd" in device.platform.extensions
+    return capi.loaded_driver(device.int_ptr) if has_table else Loaded("")
 
 
 @cache  # a loader reads its layers once, before there is a device to build for

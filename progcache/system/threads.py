@@ -110,6 +110,15 @@ class Pool(ForkAware):
     def submit(self, work: Callable[[], T]) -> Task[T]:
         return self.submit_all([work])[0]
 
+    def run_here(self, work: Callable[[], T]) -> Task[T]:
+        """As `submit`, but the calling thread does the work, and the task has ended on return."""
+        task: Task[T] = Task()
+        try:
+            task.set_result(work())
+        except Exception as error:
+            task.set_exception(error)
+        return task
+
     def submit_all(self, works: Iterable[Callable[[], T]]) -> list[Task[T]]:
         new: list[tuple[Callable[[], T], Task[T]]] = [(work, Task()) for work in works]
         with self._lock:

@@ -103,7 +103,7 @@ def test_the_key_is_checked_again_when_the_build_comes(machine):
     assert machine.call(app) == (["test/k"], (2, "miss header-changed"))
 
 
-def test_a_build_joins_the_one_under_way_or_jumps_the_queue(machine):
+def test_a_build_joins_the_one_under_way_or_jumps_the_queue(on):
     def app():
         def hold_up_the_warm_up():
             compiles.append(threading.current_thread() is threading.main_thread())
@@ -121,7 +121,7 @@ def test_a_build_joins_the_one_under_way_or_jumps_the_queue(machine):
         joined = seen(cache.build(context(), "test/k", "-DV=1"))[0]
         return jumped, joined, len(future.result().compiled), compiles
 
-    assert machine.call(app) == (3, 1, 2, [False, True, False])
+    assert on("intel", "nvidia").call(app) == (3, 1, 2, [False, True, False])
 
 
 @pytest.mark.parametrize("how", ["bound", "close", "time"])
@@ -148,8 +148,25 @@ def test_what_is_held_is_bounded_and_let_go(machine, how):
     )
 
 
+def test_on_oclgrind_nothing_is_built_beside_the_programs_own_builds(on):
+    def app():
+        cache, threads = cache_with(7, 8), set()
+        before_each_compile(lambda: threads.add(threading.get_ident()))
+        warming = cache.warm(context())
+        submitted = [cache.submit(context(), "test/k", f"-DV={n}") for n in (1, 2, 3, "(")]
+        assert all(each.done() for each in (warming, *submitted))
+        assert threads == {threading.get_ident()} and len(warming.result().compiled) == 2
+        assert "BUILD_PROGRAM_FAILURE" in str(submitted.pop().exception())
+        return [seen(each.result())[0] for each in submitted]
+
+    assert on("oclgrind").call(app) == [1, 2, 3]
+
+
 @pytest.mark.parametrize("how", ["submit", "warm"])
 def test_exit_while_compiling_is_clean(each, how):
+    if each.driver.name == "oclgrind":
+        pytest.skip("on Oclgrind, `submit` and `warm` leave no work to a thread")
+
     def app():
         cache, compiling = cache_with(*range(200)), threading.Event()
         before_each_compile(compiling.set)

@@ -70,7 +70,7 @@ def test_gevent(pocl, door, place, is_patched_first):
     assert not pocl.warnings
 
 
-def test_gevent_waits_for_the_background(machine):
+def test_gevent_waits_for_the_background(on):
     def app():
         from concurrent.futures import wait
 
@@ -81,7 +81,7 @@ def test_gevent_waits_for_the_background(machine):
         loaded = cache.warm(context(), "*").result().loaded
         return value(first), value(second.result()), sorted(loaded)
 
-    assert under_gevent(machine, app) == (1, 2, ["m/1", "m/2"])
+    assert under_gevent(on("intel", "nvidia"), app) == (1, 2, ["m/1", "m/2"])
 
 
 @pytest.mark.parametrize("kind", ["http", "postgresql"])

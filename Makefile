@@ -48,8 +48,10 @@ test-dist: drivers dist
 	$(BIN)/python -m tools.prepare dist
 	PROGCACHE_TEST_REQUIRE_ALL=1 $(BIN)/python -m pytest -n 2 tests/dist/check_*.py $(ARGS)
 
-# AMD's ROCm and Mesa's Radeon driver, which need no GPU. Needs root.
-test-gpu-drivers:
+# AMD's ROCm and Mesa's Radeon driver, which need no GPU. Needs root. The layer is compiled first,
+# because one that the Debian folder compiled may need a newer C library than this machine has.
+test-gpu-drivers: $(VENV)/.with-dev
+	$(BIN)/python -c "from progcache import layer; assert layer.library()"
 	tools/gpu-drivers-setup $(GPU_DRIVERS_DIR)
 	PROGCACHE_TEST_REQUIRE_ALL=1 PROGCACHE_TEST_DRIVERS=rocm,radeon $(GPU_DRIVERS_DIR)/python \
 		-m pytest -n 2 -p no:cacheprovider tests/drivers -k "rocm or radeon" $(ARGS)

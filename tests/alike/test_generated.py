@@ -25,7 +25,7 @@ def failure_without(safeguard, driver, seed, *more):
     done = subprocess.run(
         [sys.executable, *command, str(seed), *more], cwd=ROOT, capture_output=True, text=True
     )
-    assert done.returncode == 1 and "1 failures" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 1 and "failures: 1," in done.stdout, done.stdout + done.stderr
     return done.stdout
 
 

@@ -33,7 +33,10 @@ def run_without(safeguard):
         with Path(copy, "progcache", module).open("a") as file:
             print(line, file=file)
         command = [sys.executable, "-m", "tools.alike", *sys.argv[1:], "--without", ""]
-        return subprocess.call(command, cwd=copy, env=os.environ | {"PYTHONPATH": copy})
+        status = subprocess.call(command, cwd=copy, env=os.environ | {"PYTHONPATH": copy})
+    if not status:
+        print(f"No sequence showed that {safeguard!r} was out. Try more, or another driver.")
+    return status
 
 
 def trials_of(driver, options, caches):
@@ -77,7 +80,8 @@ def try_driver(driver, options, caches):
     with ThreadPoolExecutor(options.jobs) as threads:
         for tally in threads.map(lambda each: try_one(*each), trials_of(driver, options, caches)):
             counts += tally
-    words = ", ".join(f"{count} {what}" for what, count in sorted(counts.items()))
+    order = dict.fromkeys(("sequences", "failures", "launches", *sorted(counts)))
+    words = ", ".join(f"{what}: {counts[what]}" for what in order)
     verdict = "DIFFERENT" if counts["failures"] else "alike" if counts["hits"] else "NO HIT"
     print(f"{driver.name}, {perf_counter() - start:.0f} s: {verdict}; {words}", flush=True)
     return verdict == "alike"

@@ -44,7 +44,8 @@ class Difference(NamedTuple):
     cached: object
 
     def __str__(self):
-        return f"{self.run}, {self.where}: {self.cached!r:.600}\n    plain: {self.plain!r:.600}"
+        values = f"    cached: {self.cached!r:.600}\n    plain:  {self.plain!r:.600}"
+        return f"{self.run} run, step {self.where}\n{values}"
 
     @property
     def kind(self):

@@ -88,7 +88,7 @@ class Launcher:
         `show` is told how many of those tasks have ended, and how many there were.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
-        tasks, hurried, total, replacements = self._tasks, False, 0, 0
+        tasks, hurried, replaced, total = self._tasks, False, False, 0
         for start in self._starts.values():
             if start.pause.failures > 1:  # the first pause stays, as that process may be starting
                 start.pause.reset()
@@ -107,9 +107,10 @@ class Launcher:
                 hurried = True
             elif not builds and all(task.due > 0 for task in sending):
                 # Another program's uploader may have failed for a password that we have mended.
-                if sending[0].owner != self._program and replacements < limits.WORKER_STARTS:
+                # Only once, or programs would wait in turn for a server that is down.
+                if sending[0].owner != self._program and not replaced:
                     self._dismiss_uploader()
-                    hurried, replacements = False, replacements + 1
+                    hurried, replaced = False, True
                     continue
                 tasks.check_uploads(self.destination)
             self.start(bool(builds), bool(sending))

@@ -191,6 +191,25 @@ def test_flush_starts_no_second_uploader_while_the_first_is_starting(another, ng
     assert machine.call(app_with_a_slow_start) == (False, 1)
 
 
+def test_flush_tries_only_once_more_if_other_programs_uploads_keep_failing(another, nginx):
+    def app_among_others():
+        from progcache.core import launch
+        from progcache.store.queue import Tasks
+
+        def fail_for_another_program(tasks, keys):
+            tries.append(1)
+            tasks.put_off_uploads(destination, 60, "it is down", os.getppid())
+
+        launch.detach, Tasks.hurry, tries = lambda *_, **__: None, fail_for_another_program, []
+        build(kernel_of(1))
+        destination = progcache.default_cache()._flow.misses.launcher.destination
+        return progcache.default_cache().flush(), len(tries)
+
+    machine = another(PROGCACHE_REMOTE=nginx.url(nginx.new_path()))
+    assert machine.call(app_among_others) == (False, 2)
+    assert "it is down" in machine.warnings[0]
+
+
 def test_the_manuals_location_is_listed(nginx):
     tier = open_tier(nginx.url("progcache", f"writer:{PASSWORD}"))
     tier.upload([ENTRY])

@@ -155,7 +155,7 @@ def test_a_worker_that_cannot_start_is_tried_again_and_flush_ends(pocl):
         miss()
         return progcache.default_cache().flush(), len(starts)
 
-    assert pocl.call(app, env=TWO_DEVICES) == (False, 5)
+    assert pocl.call(app, env=TWO_DEVICES) == (False, 4)  # the build's start, and three more
     assert len(pocl.warnings) == 1 and "worker-failed" in pocl.warnings[0]
 
 

@@ -44,6 +44,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     ) -> None:
         self.request, self.context, self.chosen, self.inputs = request, context, chosen, inputs
         self._loaded_inputs = tuple(loaded_inputs)
+        self._to_link = tuple(raw for raw, _ in inputs)  # a source build may stand in for a hit
         self.devices = chosen or tuple(context.devices)
         self.in_place: Raw = None  # an existing program for `compile` to build
         self.bypass: Verdict | None = None
@@ -101,8 +102,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def compile(self, options: bytes) -> Raw:
         request = self.request
         if request.step == "link":
-            raws = tuple(raw for raw, _ in self.inputs)
-            return internals.raw_class().link(self.context, raws, options, self.chosen)
+            return internals.raw_class().link(self.context, self._to_link, options, self.chosen)
         raw = self.attempted = self.unbuilt() if self.in_place is None else self.in_place
         if request.step == "build":
             internals.build_quietly(raw, options, self.chosen)
@@ -123,9 +123,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             return None
 
     def replace_input(self, place: int, program: Raw) -> None:
-        self.inputs = [
-            (program if at == place else raw, keys) for at, (raw, keys) in enumerate(self.inputs)
-        ]
+        self._to_link = (*self._to_link[:place], program, *self._to_link[place + 1 :])
 
     @past_the_layer()
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:

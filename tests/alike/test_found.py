@@ -91,6 +91,13 @@ def test_an_object_is_built_after_it_was_linked(on, driver, door):
     assert ("-59" in seen_at(played(on(driver), door, steps), 3)) == (driver == "intel2024")
 
 
+@pytest.mark.parametrize("driver", ["intel2024"])
+@through_both_doors
+def test_an_object_that_hit_is_built_after_a_link_that_missed(on, driver, door):
+    steps = [*compiled("p0"), COLD_RUN_ENDS, ["link", "p1", ["p0"], "", False]]
+    assert "-59" in seen_at(played(on(driver), door, [*steps, ["build", "p0", "", False]]), 4)
+
+
 def test_a_link_that_misses_compiles_the_objects_and_libraries_that_hit(on):
     steps = [*compiled("p0", "calling"), *compiled("p1", "function")]
     steps += [["link", "p2", ["p1"], "-create-library", False], COLD_RUN_ENDS]

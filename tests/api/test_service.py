@@ -292,6 +292,20 @@ def test_the_outcome_has_the_key_and_the_files_to_watch(machine):
         assert plain[0] and (plain[1], bypass) == ([], (None, []))
 
 
+def test_a_link_that_misses_has_the_files_of_an_object_that_hit(on):
+    machine = on("intel")  # where the link compiles such an object again
+    header = machine.write("v.h", "#define V 1\n")
+
+    def app(options):
+        cache = progcache.Cache()
+        compiled = cache.compile(context(), ProgramSource("m", "a", INCLUDING), "-I .")
+        linked = progcache.outcome(cache.link(context(), [compiled], options))
+        return progcache.outcome(compiled).status, linked.status, list(linked.files)
+
+    assert machine.call(app, "") == ("miss", "miss", [str(header)])
+    assert machine.call(app, "-cl-fast-relaxed-math") == ("hit", "miss", [str(header)])
+
+
 def test_an_error_names_the_users_file_and_line(each):
     first = each.write("my kernels/é.cl", "\ufeff// one\r\n// two\r\nint f(void);\r\n")
     second = each.write("my kernels/b.cl", '#include "bad.h"\n\nwrong two;\n')

@@ -40,6 +40,8 @@ settings.load_profile("seeded")
 
 LESSER = ("rusticl", "oclgrind")
 EVERY_DRIVER = list(dict.fromkeys(["intel", *["pocl"] * (not WINDOWS), *drivers.present()]))
+# On these, `make test` repeats only the core tests. PoCL is the first driver where Intel is absent.
+FURTHER = (*LESSER, "pocl") if "intel" in drivers.present() else LESSER
 OTHER_VERSIONS = list(drivers.OTHER_VERSIONS)
 # These are tested even if they are absent, so that `make test-gpu-drivers` then fails.
 ASKED_FOR = {"rocm", "radeon"}.intersection(os.getenv("PROGCACHE_TEST_DRIVERS", "").split(","))
@@ -81,8 +83,9 @@ def pytest_collection_modifyitems(config, items):
 
     def is_wanted(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
+        driver = given.get("major" if "workload" in given else "each")
         is_repeat = any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values()) or (
-            given.get("each") in LESSER and not item.get_closest_marker("core")
+            driver in FURTHER and not item.get_closest_marker("core")
         )
         is_chosen = config.getoption("repeats") in ("with", "only" if is_repeat else "without")
         return is_chosen and (is_brief(item) or not config.getoption("brief"))

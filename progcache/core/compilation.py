@@ -86,7 +86,7 @@ class Compilation(Generic[P]):
             ):
                 cause = "it may have program-scope variables, which are not cached on this driver"
                 raise Uncacheable(reasons.UNTRIED, cause)
-        keys = tuple(key._replace(digest_beside="") for key in self.keys)
+        keys = tuple(key._replace(digest=key.first_digest) for key in self.keys)
         with suppress(Uncacheable):
             if self._files_are_unchanged(keys) or self.build.keys() == keys:
                 return

@@ -260,12 +260,12 @@ class Lookup(Generic[P]):
         """A hit needs an entry for every device, since a program cannot mix binaries and source."""
         for key, device in zip(keys, self.build.devices, strict=True):
             if key.first_digest not in self.found:
-                self._find(key._replace(digest_beside=""), device, places)
+                self._find(key._replace(digest=key.first_digest), device, places)
         if all(key.first_digest in self.found for key in keys):
             with self.guard:
                 found = [self.found[key.first_digest] for key in keys]
                 placed = (
-                    key._replace(digest_beside=where.digest_beside)
+                    key._replace(digest=where.digest)
                     for key, (where, _) in zip(keys, found, strict=True)
                 )
                 return self._load(tuple(placed), [entry for _, entry in found])
@@ -292,7 +292,8 @@ class Lookup(Generic[P]):
         self.outdated = self.outdated or outdated
         if outdated is None:
             self.found[key.first_digest] = key, entry
-        if key.digest_beside or (outdated and outdated.reason is not reasons.OLD_ENTRY):
+        is_beside = key.digest != key.first_digest
+        if is_beside or (outdated and outdated.reason is not reasons.OLD_ENTRY):
             self._taken.add(key.first_digest)
             self._make_way()
         return outdated is None

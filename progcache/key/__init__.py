@@ -28,7 +28,8 @@ _PLACE = (
 
 
 class Key(NamedTuple):
-    first_digest: str  # where the entry lies, unless another build of the driver came first
+    digest: str  # where the entry lies
+    first_digest: str  # the same, unless `beside` has made way for another build of the driver
     program: dict[str, str]  # the ingredients from the request and its headers
     identity: Identity
     headers: dict[str, str]  # the part of `program` that comes from headers
@@ -37,16 +38,10 @@ class Key(NamedTuple):
     scan: tuple[bytes, bytes] | None = None  # after a new scan: the name and the scan list to store
     c_library: str = ""  # a digest of the C library's headers; checked, but no part of the key
     is_scanned: bool = True
-    digest_beside: str = ""  # set by `beside`
-
-    @property
-    def digest(self) -> str:
-        return self.digest_beside or self.first_digest
 
     def beside(self, driver_build: str) -> "Key":
         """The key for an entry of this build, if another build's entry has the first place."""
-        moved = key_beside(self.first_digest, driver_build, self.c_library)
-        return self._replace(digest_beside=moved)
+        return self._replace(digest=key_beside(self.first_digest, driver_build, self.c_library))
 
     @property
     def ingredients(self) -> dict[str, str]:
@@ -85,7 +80,8 @@ class Key(NamedTuple):
             "options": parsed.portable,
         }
         _refuse_implicit_headers(identity, parsed, directory)
-        plain = cls(_digest(program, identity), program, identity, {}, ())
+        first = _digest(program, identity)
+        plain = cls(first, first, program, identity, {}, ())
         if request.kind == "objects":
             of_inputs = [key.c_library.encode() for key in inputs if key.c_library]
             return plain._replace(c_library=digest(*of_inputs)[:32] if of_inputs else "")
@@ -117,8 +113,10 @@ class Key(NamedTuple):
 
     def _with(self, found: recall.Found) -> "Key":
         program = self.program | found.ingredients
+        first = _digest(program, self.identity)
         return Key(
-            _digest(program, self.identity),
+            first,
+            first,
             program,
             self.identity,
             found.ingredients,

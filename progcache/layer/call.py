@@ -186,7 +186,10 @@ def _request(plain: dict[str, Any]) -> BuildRequest:
 
 def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
     """Rebuilds enough of an input's key for a link, whose own key uses only these two digests."""
-    return digests and Key(digests[0], {}, device.identity, {}, (), c_library=digests[1])
+    if digests is None:
+        return None
+    first, c_library = digests
+    return Key(first, first, {}, device.identity, {}, (), c_library=c_library)
 
 
 def _device_at(

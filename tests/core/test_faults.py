@@ -25,7 +25,10 @@ ERRORS = (TypeError, KeyError, MemoryError, RecursionError, OSError, sqlite3.Int
 
 
 def traced(action, strike=None, error=None):
-    """The action's result, and the functions that it entered. Entering `strike` raises."""
+    """The action's result, and the functions that it entered. Entering `strike` raises.
+
+    A function counts once for each line outside STRUCK that calls it, since each needs a guard.
+    """
     entered = {}
 
     def trace(frame, *_):
@@ -33,7 +36,10 @@ def traced(action, strike=None, error=None):
         if code.co_filename.endswith(OF_THE_GUARD):
             return
         if code.co_filename.startswith(STRUCK) and frame.f_lasti < 3 and code.co_name[0] != "<":
-            entered[place := (code.co_filename, code.co_firstlineno, code.co_name)] = None
+            place = (code.co_filename, code.co_firstlineno, code.co_name)
+            if not (caller := frame.f_back).f_code.co_filename.startswith(STRUCK):
+                place += (caller.f_code.co_filename, caller.f_lineno)
+            entered[place] = None
             if place == strike:
                 raise error("injected")  # which also ends the tracing
 

@@ -82,7 +82,7 @@ def test_the_version_follows_the_scans_source():
     texts = (" ".join(each).encode() for each in words)
     version = digest(*texts)[:12]
     # A change that finds the same files keeps its version, and is listed here.
-    same_scan = {"7c1cb37d783c": "204a00c1529e"}
+    same_scan = {"2d095e26f254": "204a00c1529e"}
     assert same_scan.get(version, version) == recall.SCAN_VERSION, f"the code is {version!r}"
 
 

@@ -7,7 +7,7 @@ OLDEST ?= 3.10
 NEWEST ?= 3.14
 GPU_DRIVERS_DIR ?= build/gpu-drivers
 
-.PHONY: demo test test-windows test-oldest test-newest test-dist test-gpu-drivers
+.PHONY: demo test test-long test-windows test-oldest test-newest test-dist test-gpu-drivers
 .PHONY: alike dist bench stress pyopencl-suite snapshot drivers
 
 demo: $(VENV)/.with-demo
@@ -20,6 +20,10 @@ test: drivers
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
+
+# Whole applications, frozen apps, installed copies, earlier releases and many kills.
+test-long: drivers
+	$(BIN)/python -m pytest -n 4 --dist worksteal --part long $(ARGS)
 
 # Wine's Python cannot write to a file, so its output goes through a pipe.
 test-windows:
@@ -54,7 +58,7 @@ test-gpu-drivers: $(VENV)/.with-dev
 	$(BIN)/python -c "from progcache import layer; assert layer.library()"
 	tools/gpu-drivers-setup $(GPU_DRIVERS_DIR)
 	PROGCACHE_TEST_REQUIRE_ALL=1 PROGCACHE_TEST_DRIVERS=rocm,radeon $(GPU_DRIVERS_DIR)/python \
-		-m pytest -n 2 -p no:cacheprovider tests/drivers -k "rocm or radeon" $(ARGS)
+		-m pytest -n 2 -p no:cacheprovider --part all tests/drivers -k "rocm or radeon" $(ARGS)
 
 bench: drivers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -66,7 +70,7 @@ alike: drivers
 	$(BIN)/python -m tools.alike $(ARGS)
 ifeq ($(ARGS),)
 	$(BIN)/python -m tools.alike --variables
-	$(BIN)/python -m pytest -n 4 --dist worksteal --repeats only
+	$(BIN)/python -m pytest -n 4 --dist worksteal --part repeats
 	tools/gpu-drivers-setup $(GPU_DRIVERS_DIR)
 	$(GPU_DRIVERS_DIR)/python -m tools.alike --drivers rusticl
 	$(GPU_DRIVERS_DIR)/python -m tools.alike --drivers rusticl --variables

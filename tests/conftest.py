@@ -61,13 +61,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--brief",
         action="store_true",
-        help="for CI: no slow tests, one workload, and fewer tests on the slow and lesser drivers",
+        help="for CI: no slow tests, and fewer tests on the slow and lesser drivers",
     )
     parser.addoption(
-        "--repeats",
-        choices=("without", "only", "with"),
-        default="without",
-        help="the repeats of tests on further drivers, which `make alike` runs",
+        "--part",
+        choices=("main", "repeats", "long", "all"),
+        default="main",
+        help="`make alike` runs the repeats on further drivers, and `make test-long` the long ones",
     )
 
 
@@ -79,15 +79,22 @@ def pytest_collection_modifyitems(config, items):
         repeats_on_pocl = "pocl" in (given.get("each"), given.get("major"))
         if repeats_on_pocl or any(value in LESSER for value in given.values()):
             return item.get_closest_marker("core")
-        return given.get("workload", "loopy") == "loopy"
+        return True
 
-    def is_wanted(item):
+    def part_of(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
         driver = given.get("major" if "workload" in given else "each")
-        is_repeat = any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values()) or (
-            driver in FURTHER and not item.get_closest_marker("core")
-        )
-        is_chosen = config.getoption("repeats") in ("with", "only" if is_repeat else "without")
+        if (
+            item.get_closest_marker("repeat")
+            or any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values())
+            or (driver in FURTHER and not item.get_closest_marker("core"))
+        ):
+            return "repeats"
+        is_long = item.get_closest_marker("long") or given.get("workload", "loopy") != "loopy"
+        return "long" if is_long else "main"
+
+    def is_wanted(item):
+        is_chosen = config.getoption("part") in ("all", part_of(item))
         return is_chosen and (is_brief(item) or not config.getoption("brief"))
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

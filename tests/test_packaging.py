@@ -39,7 +39,7 @@ def repository(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     site, source = pocl.home / "site", f"git+{repository.as_uri()}"
     if way == "wheel":
@@ -59,7 +59,7 @@ def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     assert "0 hits, 0 compiles" in pocl.python("-m", "pytest", "--progcache").stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_oldest_pyopencl_that_we_support(on):
     machine, version = on("intel", "pocl"), ".".join(map(str, OLDEST_VERSION))
     assert f'"pyopencl>={version}"' in (ROOT / "pyproject.toml").read_text()

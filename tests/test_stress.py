@@ -11,12 +11,12 @@ from tools import servers, stress
     [
         ("crowd", 6, ("intel", "oclgrind", "nvidia")),
         ("kills", 12, ("intel", "oclgrind", "nvidia")),
-        pytest.param("kills", 12, ("pocl", "pocl7"), marks=pytest.mark.slow),
+        pytest.param("kills", 12, ("pocl", "pocl7"), marks=pytest.mark.long),
         ("exceptions", 80, ("oclgrind", "intel", "nvidia")),
-        pytest.param("corruptions", 20, ("intel", "oclgrind", "nvidia"), marks=pytest.mark.slow),
+        pytest.param("corruptions", 20, ("intel", "oclgrind", "nvidia"), marks=pytest.mark.long),
         ("shortages", 3, ("oclgrind", "intel", "nvidia")),
-        pytest.param("outages", 5, ("oclgrind", "intel"), marks=pytest.mark.slow),
-        pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.slow),
+        pytest.param("outages", 5, ("oclgrind", "intel"), marks=pytest.mark.long),
+        pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.long),
     ],
 )
 def test_nothing_goes_wrong(on, scenario, amount, drivers):

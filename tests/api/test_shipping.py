@@ -33,7 +33,7 @@ entries: int = cache.export("a.bundle", recipes=True).entries + cache.counts().h
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["--onedir", "--onefile"])
 def test_a_frozen_app_misses_once_and_then_hits(on, form):
     need(find_spec("PyInstaller"), "PyInstaller")
@@ -78,7 +78,7 @@ def test_a_bundle_may_be_package_data(another, place):
     assert "absent.bundle does not exist" in user.warnings[0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_mypy_accepts_package_data_as_a_bundle(on):
     need(find_spec("mypy"), "mypy")
     machine = on(MYPYPATH=ROOT)

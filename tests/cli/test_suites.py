@@ -107,7 +107,7 @@ def test_a_native_program_that_a_test_starts_is_cached(machine, program):
     assert "0 compiles" in run_pytest(machine, "--progcache-require-hits")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_manuals_recipes_for_tox(machine):
     need(find_spec("tox"), "tox")
     manual = (ROOT / "docs" / "testing.md").read_text()

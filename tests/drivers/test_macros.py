@@ -8,6 +8,9 @@ import pytest
 from tests.conftest import EVERY_DRIVER, WITHOUT_GPU
 from tests.inside import context
 
+FIRST, *OTHERS = *EVERY_DRIVER, *WITHOUT_GPU
+REPEATS = [pytest.param(name, marks=pytest.mark.repeat) for name in OTHERS]
+
 
 def macros_that_we_do_not_know():
     """Tests each word in the driver's files with #ifdef, unless the scan already suspects it."""
@@ -36,7 +39,7 @@ def macros_that_we_do_not_know():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("driver", [*EVERY_DRIVER, *WITHOUT_GPU])
+@pytest.mark.parametrize("driver", [FIRST, *REPEATS])
 def test_every_macro_of_a_driver_is_known(on, driver):
     found = on(driver).call(macros_that_we_do_not_know)
     assert found == ["CHAR_MIN"], " ".join(found)  # CHAR_MIN is the control

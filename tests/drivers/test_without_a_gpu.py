@@ -35,10 +35,13 @@ def statuses(machine, *environments):
     return [machine.call(lambda: status(build(kernel_of(1))), env=each) for each in environments]
 
 
-def test_generated_sequences_answer_alike(gpu, request):
+@pytest.mark.parametrize(
+    "seeds", [range(0, 4, 2), pytest.param(range(4, 20, 2), marks=pytest.mark.repeat)]
+)
+def test_generated_sequences_answer_alike(gpu, seeds):
     """Only the layer's door can choose a device that is offline."""
     trial = Trial(gpu.driver)
-    for seed in range(0, 4 if request.config.getoption("brief") else 20, 2):
+    for seed in seeds:
         assert trial.differences(sequences.drawn(seed))[1] == [], seed
     assert trial.counts["hits"]
 

@@ -111,7 +111,7 @@ def test_a_loader_that_is_linked_in(machine, make, listed_first):
     assert counts(machine) == (4, 4, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_lightgbm(on):
     machine = on("intel", "nvidia")
     pytest.importorskip("lightgbm")

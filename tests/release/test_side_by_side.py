@@ -68,7 +68,7 @@ def test_the_last_releases_entries_hit_and_it_reads_todays(on, releases, tmp_pat
     assert machine.call(build_all, 10, env=release) == HITS
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
     machine, release = both(*QUICK, PROGCACHE_STRICT=0)
     machine.call(build_one, 1)
@@ -77,7 +77,7 @@ def test_a_release_refuses_todays_store_and_leaves_it_whole(both):
     assert machine.call(build_one, 1) == (1, "hit")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_releases_bundle_and_shared_store_open_and_take_new_entries(both, on, server):
     machine, release = both(*QUICK)
     remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
@@ -100,7 +100,7 @@ def test_a_releases_bundle_and_shared_store_open_and_take_new_entries(both, on, 
     assert any(hits_on_a_new_machine() for _ in range(3))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_releases_pending_recipe_is_finished(both, shared_caches):
     machine, release = both("pocl", "pocl7", **shared_caches("pocl"))
     with_headers = (0, "pending", programs.INCLUDING, "-I inc -DN=6")
@@ -119,7 +119,7 @@ def test_a_releases_pending_recipe_is_finished(both, shared_caches):
 
 
 @pytest.mark.parametrize("prefix", ["__TI, M, E, __", "__has, _inc, lu, de"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_entry_that_a_releases_scan_should_not_have_allowed_is_not_served(both, prefix):
     machine, release = both(*QUICK)
     use = "#if J4({})(<v.h>)\n#endif\n" if "has" in prefix else "constant char t[] = J4({});\n"

@@ -94,7 +94,7 @@ def test_a_kill_before_every_statement(old_store):
     assert_old_or_new(list(old_store.work.iterdir()), before, after)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_kill_at_every_write_to_the_disk(old_store):
     strace = need(shutil.which("strace"), "strace")
     before, after = dump(old_store.store / "store.sqlite"), migrated(old_store)

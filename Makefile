@@ -41,7 +41,7 @@ test-newest:
 define test-python
 tools/python-setup $(PYTHONS_DIR)/$(1)-$(2) $(1) $(2)
 PROGCACHE_TEST_PREFIX=$(abspath $(VENV)) $(PYTHONS_DIR)/$(1)-$(2)/bin/python -m pytest -n 3 \
-	@tests/pythons.txt $(ARGS)
+	--part all @tests/pythons.txt $(ARGS)
 endef
 
 dist: $(VENV)/.with-dist

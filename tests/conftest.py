@@ -4,9 +4,8 @@ Faked are a wrong clock, a full server (by a trigger), a server's passing faults
 another machine (by an odd name for loopback), a driver that refuses its own binaries, other CPUs,
 network mounts, an old SQLite, a driver of OpenCL 1.1, a PoCL with another memory layout, a driver's
 table that cannot be written, a GPU in exclusive mode, and a driver without a row.
- A container is a real PID namespace,
-without a container engine. A full disk is a small tmpfs, where one may be mounted. `sudo` is root
-with SUDO_UID set.
+A container is a real PID namespace, without a container engine. A full disk is a small tmpfs, where
+one may be mounted. `sudo` is root with SUDO_UID set.
 """
 
 import compileall
@@ -71,28 +70,34 @@ def pytest_addoption(parser):
     )
 
 
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def is_brief(item):
+    given = parameters_of(item)
+    if item.get_closest_marker("slow"):
+        return False
+    repeats_on_pocl = "pocl" in (given.get("each"), given.get("major"))
+    if repeats_on_pocl or any(value in LESSER for value in given.values()):
+        return item.get_closest_marker("core")
+    return True
+
+
+def part_of(item):
+    given = parameters_of(item)
+    driver = given.get("major" if "workload" in given else "each")
+    if (
+        item.get_closest_marker("repeat")
+        or any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values())
+        or (driver in FURTHER and not item.get_closest_marker("core"))
+    ):
+        return "repeats"
+    is_long = item.get_closest_marker("long") or given.get("workload", "loopy") != "loopy"
+    return "long" if is_long else "main"
+
+
 def pytest_collection_modifyitems(config, items):
-    def is_brief(item):
-        given = item.callspec.params if hasattr(item, "callspec") else {}
-        if item.get_closest_marker("slow"):
-            return False
-        repeats_on_pocl = "pocl" in (given.get("each"), given.get("major"))
-        if repeats_on_pocl or any(value in LESSER for value in given.values()):
-            return item.get_closest_marker("core")
-        return True
-
-    def part_of(item):
-        given = item.callspec.params if hasattr(item, "callspec") else {}
-        driver = given.get("major" if "workload" in given else "each")
-        if (
-            item.get_closest_marker("repeat")
-            or any(value in ("pocl7", *OTHER_VERSIONS) for value in given.values())
-            or (driver in FURTHER and not item.get_closest_marker("core"))
-        ):
-            return "repeats"
-        is_long = item.get_closest_marker("long") or given.get("workload", "loopy") != "loopy"
-        return "long" if is_long else "main"
-
     def is_wanted(item):
         is_chosen = config.getoption("part") in ("all", part_of(item))
         return is_chosen and (is_brief(item) or not config.getoption("brief"))

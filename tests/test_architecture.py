@@ -1,4 +1,7 @@
-"""The rules for the source that import-linter cannot check, and their exceptions by reason."""
+"""The rules for the source that import-linter cannot check, and their exceptions by reason.
+
+Each list of exceptions is an upper bound, so a file that no longer needs one fails no test.
+"""
 
 import ast
 import importlib
@@ -78,8 +81,9 @@ def files_with(is_it):
     return {name for name, tree in TREES.items() if any(map(is_it, ast.walk(tree)))}
 
 
-def files_in(reasons):
-    return {file for files in reasons.values() for file in files.split()}
+def assert_within(found, reasons):
+    assert found, "the search finds nothing, so it is broken"
+    assert not found - {file for files in reasons.values() for file in files.split()}
 
 
 def has_text(pattern):
@@ -117,7 +121,7 @@ def test_our_own_modules_are_imported_late_only_for_a_reason():
         is_function = isinstance(node, ast.FunctionDef)
         return is_function and any(name.startswith("progcache") for name in imports_in(node))
 
-    assert files_with(imports_ours) == files_in(IMPORT_LATE)
+    assert_within(files_with(imports_ours), IMPORT_LATE)
 
 
 def test_code_in_the_users_process_has_its_own_copies_of_what_may_be_replaced():
@@ -131,7 +135,7 @@ def test_code_in_the_users_process_has_its_own_copies_of_what_may_be_replaced():
         return any(name.partition(".")[0] in replaceable for name in imports_in(node))
 
     files = {name for name in TREES if name.startswith(of_the_guest) and imports_one(TREES[name])}
-    assert files == files_in(USE_THE_PROGRAMS_MODULES)
+    assert_within(files, USE_THE_PROGRAMS_MODULES)
 
 
 def test_no_private_module_is_imported_and_no_type_checker_is_fooled():
@@ -166,7 +170,7 @@ def catches_ours(file):
 
 
 def test_our_errors_are_caught_only_for_a_reason():
-    assert set(filter(catches_ours, TREES)) == files_in(CATCH_OUR_ERRORS)
+    assert_within(set(filter(catches_ours, TREES)), CATCH_OUR_ERRORS)
 
 
 def test_every_wait_and_size_is_a_named_limit():
@@ -196,7 +200,7 @@ def test_outside_system_only_the_listed_files_ask_which_system_this_is():
     asks = r"\b(sys\.platform\b|os\.name\b|WINDOWS\b|os\.sep [!=]=|hasattr\(os,)"
     asking = (name for name, tree in TREES.items() if re.search(asks, ast.unparse(tree)))
     outside = {name for name in asking if not name.startswith("system/")}
-    assert outside == files_in(ASK_FOR_THE_SYSTEM)
+    assert_within(outside, ASK_FOR_THE_SYSTEM)
 
 
 def test_the_files_that_the_manual_names_exist():

@@ -1,4 +1,4 @@
-"""The modules that a hit imports. Every start pays for each, so no list may grow unnoticed."""
+"""The modules that a hit may import. Every start pays for each, so no list may grow unnoticed."""
 
 import re
 import sys
@@ -58,8 +58,9 @@ def imported_in(log):
     return set(re.findall(r"(?m)^import time: +\d+ \| +\d+ \| +(\S+)$", log))
 
 
-def assert_imports(found, expected, forbidden):
-    assert {name for name in found if name.startswith("progcache")} == expected
+def assert_imports(found, allowed, forbidden):
+    assert "progcache.settings" in found  # or the list of imports was not read
+    assert not {name for name in found if name.startswith("progcache")} - allowed
     assert not found & forbidden
 
 

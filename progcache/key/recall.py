@@ -171,7 +171,8 @@ def _unreadable(path: bytes) -> Uncacheable:
     )
 
 
-# A digest of the scan's own code, checked by a test. Changed code may look for other files.
+# Choose a new version whenever the scan tries other files, or refuses other sources, than before.
+# Every user then pays for one more scan. tests/key/test_scan_version.py notices such a change.
 SCAN_VERSION = "204a00c1529e"
 
 Candidate = tuple[int, bytes, str] | None  # the order in which it was found, home, digest

@@ -2,13 +2,11 @@
 
 import os
 import random
-import re
 import sys
 from pathlib import Path
 
 from progcache.key import Key, recall
 from progcache.store.journal import ScanLists
-from progcache.values.entry import digest
 from progcache.values.request import BuildRequest
 from progcache.values.verdict import Uncacheable
 from tests.inside import INCLUDING, build, seen
@@ -71,19 +69,6 @@ def test_a_list_of_another_version_of_the_scan_is_not_used(monkeypatch):
     assert unscanned.recalled(request, lists.get, "")
     monkeypatch.setattr(recall, "SCAN_VERSION", "another")
     assert unscanned.recalled(request, lists.get, "") is None
-
-
-def test_the_version_follows_the_scans_source():
-    files = sorted(Path(recall.__file__).parent.rglob("*.py"), key=Path.as_posix)
-    files = [path for path in files if path.name != "identity.py"]
-    # Comments and docstrings are left out, since a new version costs every user a scan.
-    not_code = r'(?ms)^SCAN_VERSION = [^\n]*|^ *""".*?"""$|(^ *|  )# [^\n]*'
-    words = (re.sub(not_code, "", path.read_text("utf-8")).split() for path in files)
-    texts = (" ".join(each).encode() for each in words)
-    version = digest(*texts)[:12]
-    # A change that finds the same files keeps its version, and is listed here.
-    same_scan = {"2d095e26f254": "204a00c1529e"}
-    assert same_scan.get(version, version) == recall.SCAN_VERSION, f"the code is {version!r}"
 
 
 def test_the_file_of_lists_is_bounded_and_damage_costs_only_a_list(tmp_path):

@@ -113,12 +113,19 @@ FRAGMENTS = [
 fragments = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=3), max_size=40).map(b"".join)
 
 
-@settings(max_examples=600)
-@given(fragments, fragments)
-def test_any_source_and_options_give_a_steady_key_or_a_bypass(source, build_options):
-    key = key_of(source, build_options)
-    assert key == key_of(source, build_options)
-    assert key is None or key != key_of(source + b" ", build_options)
+def test_any_source_and_options_give_a_steady_key_or_a_bypass():
+    keys = []
+
+    @settings(max_examples=600)
+    @given(fragments, fragments)
+    def check(source, build_options):
+        for given_options in (build_options, b""):
+            keys.append(key := key_of(source, given_options))
+            assert key == key_of(source, given_options)
+            assert key is None or key != key_of(source + b" ", given_options)
+
+    check()
+    assert keys.count(None) < len(keys) / 2  # or the property would hold by bypassing
 
 
 def steps(action):

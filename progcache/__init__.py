@@ -15,9 +15,9 @@ __version__ = "0.2.0"
 _HOMES = {
     "Cache": "api.cache",
     "Counts": "values.verdict",
-    "DeviceInfo": "opencl.device_info",
+    "DeviceInfo": "api.device_info",
     "Error": "errors",
-    "Exported": "remote.transfer",
+    "Exported": "bundles.transfer",
     "Outcome": "values.verdict",
     "ProgramSource": "api.source",
     "Purged": "values.record",

@@ -22,7 +22,7 @@ OF_RUN = ALWAYS | ours("""
     cli cli.run cli.run.python cli.run.target layer layer.compiling layer.loaders
 """)
 OF_A_HIT = ALWAYS | ours("""
-    core core.build core.device core.driver_build core.faults core.hit core.log
+    core core.build key.device key.driver_build core.faults core.flow core.log core.lookup
     core.tally drivers system.confinement system.descriptors
     key key.identity key.options key.recall opencl opencl.queries
     store store.connection store.journal store.location store.read system.forks system.report

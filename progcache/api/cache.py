@@ -1,4 +1,4 @@
-"""`Cache` and the default cache. Their builds go to the flow in `core.hit`."""
+"""`Cache` and the default cache. Their builds go to the flow in `core.flow`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import progcache
 from progcache import limits, settings
 from progcache.core.faults import Faults
-from progcache.core.hit import Flow
+from progcache.core.flow import Flow
 from progcache.core.log import Log
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from progcache.api.preload import Warmed
     from progcache.api.registry import Registry
     from progcache.api.source import Options, ProgramSource
+    from progcache.bundles.transfer import Exported
     from progcache.core.ready import Ready
     from progcache.opencl.internals import Devices
-    from progcache.remote.transfer import Exported
     from progcache.store.upkeep import Stats
     from progcache.store.write import Store
     from progcache.system.threads import Pool
@@ -231,9 +231,9 @@ class Cache:
 
         It first waits for those that are pending. With `recipes`, the bundle has their sources too.
         """
+        from progcache.bundles import transfer
         from progcache.core.launch import Launcher
-        from progcache.remote import transfer
-        from progcache.remote.urls import open_signer
+        from progcache.store.portable import open_signer
         from progcache.store.write import Store
 
         _check_pattern(pattern)

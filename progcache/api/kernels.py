@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.api import requests
+from progcache.api import requests, typed_kernels
 from progcache.api.cache import Cache
 from progcache.api.source import Options, ProgramSource
 from progcache.core.build import ARGUMENT_INFO_OPTION, Build, Keys
-from progcache.core.hit import Flow
+from progcache.core.flow import Flow
 from progcache.core.ready import Address, Ready
 from progcache.key import recall
-from progcache.opencl import internals, kernels, programs
+from progcache.opencl import internals, programs
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import chosen_among
 from progcache.opencl.internals import Devices
@@ -32,7 +32,7 @@ class _Shared(NamedTuple):
     build: Build
     built: Built
     program: cl.Program
-    signatures: dict[str, kernels.Converters]
+    signatures: dict[str, typed_kernels.Converters]
     headers: dict[bytes, object]  # what `_glance` saw at each path where a header may be
 
 
@@ -53,19 +53,19 @@ def obtain(
     handles = PyopenclCompiler(asked, context, chosen).handles
     address = Address(handles, (registered.source, asked.options))
     if shared := _still_right(cache, ready, address, asked):
-        return kernels.typed_kernels(shared.program, shared.signatures)
+        return typed_kernels.new_kernels(shared.program, shared.signatures)
     with ready.turn(address):
         if shared := _still_right(cache, ready, address, asked):  # another thread was first
-            return kernels.typed_kernels(shared.program, shared.signatures)
+            return typed_kernels.new_kernels(shared.program, shared.signatures)
         ready.forget(address)  # PoCL's binary is stored once its program is released
         asked, program = _with_signatures(cache, context, source, options, devices)
-        signatures = kernels.signatures_of(program)
+        signatures = typed_kernels.signatures_of(program)
         with cache._faults.guard(quiet=True):
             built = programs.built_of(program)
             if built and (headers := _headers_if_shared(cache._flow, built)) is not None:
                 build = built.compiler.build()
                 ready.share(address, _Shared(asked, build, built, program, signatures, headers))
-        return kernels.typed_kernels(program, signatures)
+        return typed_kernels.new_kernels(program, signatures)
 
 
 def _still_right(
@@ -115,7 +115,7 @@ def _with_signatures(
     first.equivalents = partial(_equivalents, first.request, second.request)
     program = requests.obtain(cache, first)
     built = programs.built_of(program)
-    if (first is plain or (built and built.entries)) and not kernels.has_signatures(program):
+    if (first is plain or (built and built.entries)) and not typed_kernels.has_signatures(program):
         explicit.equivalents = None
         program = requests.obtain(cache, explicit)
     return plain.request, program

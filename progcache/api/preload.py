@@ -9,18 +9,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache import limits
-from progcache.api import requests
+from progcache.api import requests, typed_kernels
 from progcache.api.cache import Cache
+from progcache.bundles.transfer import catalog_of
 from progcache.core.build import Result
 from progcache.core.log import WARNING
 from progcache.errors import Error
 from progcache.key import options
-from progcache.opencl import kernels, patches, programs
+from progcache.opencl import patches, programs
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.devices import chosen_among, described
 from progcache.opencl.internals import Raw
-from progcache.remote.transfer import catalog_of
 from progcache.store.catalog import Catalog
 from progcache.system.threads import Event, Pool
 from progcache.unpatched import time
@@ -124,7 +124,7 @@ class WarmUp:
             slot.expires = label not in self._registry
             if slot.result and not slot.expires and build.request.executable:
                 with self._flow.faults.guard(quiet=True):
-                    kernels.prepare_for(result.program)
+                    typed_kernels.prepare_for(result.program)
         return True
 
     def _obtain(self, compiler: PyopenclCompiler) -> Result[Raw]:

@@ -9,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from progcache.api import prebuilt
 from progcache.api.cache import Cache
+from progcache.api.prebuilt import check_spir, with_spir_options
 from progcache.api.registry import Registered, Registry
 from progcache.api.source import Options, ProgramSource, checked_options, text_bytes
 from progcache.core.build import ARGUMENT_INFO_OPTION, Keys
 from progcache.core.faults import Faults
 from progcache.errors import BadType, BadValue, Error
-from progcache.opencl import internals, patches, prebuilt, programs
+from progcache.opencl import internals, patches, programs
 from progcache.opencl.callers import caller
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import chosen_among, is_thread_safe, query
 from progcache.opencl.internals import Devices
-from progcache.opencl.prebuilt import check_spir, with_spir_options
 from progcache.opencl.programs import linker
 from progcache.system import staging
 from progcache.values import reasons

@@ -10,12 +10,12 @@ from argparse import Namespace
 
 from progcache import settings
 from progcache.api.cache import Cache
+from progcache.api.device_info import TRIAL_CODE, DeviceInfo, computes_right
 from progcache.api.source import ProgramSource
 from progcache.cli import OK, output, write
 from progcache.core.faults import Faults
 from progcache.errors import Error
 from progcache.opencl import internals, programs
-from progcache.opencl.device_info import TRIAL_CODE, DeviceInfo, computes_right
 from progcache.opencl.devices import all_devices, context_of, described
 from progcache.store.journal import ScanLists
 from progcache.values.entry import digest

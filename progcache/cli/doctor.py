@@ -16,18 +16,19 @@ from tempfile import TemporaryFile
 from typing import Any, Literal, NamedTuple
 
 from progcache import drivers, limits, settings
+from progcache.bundles import transfer
+from progcache.bundles.bundle import Bundle
 from progcache.cli import FAILED, OK, output, switch
 from progcache.cli.common import local_store
 from progcache.cli.run import BOOT, door_variables
 from progcache.errors import Error
 from progcache.layer import loaders
-from progcache.remote import transfer
-from progcache.remote.bundle import Bundle
 from progcache.remote.client import Line
 from progcache.remote.tier import Tier
-from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.remote.urls import destination_of, open_tier
 from progcache.settings.parsers import Trusted
 from progcache.store.catalog import Catalog
+from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
 from progcache.system import scratch
@@ -52,9 +53,7 @@ _MEND_THE_STORE = (
 _MEND_THE_BUNDLE = "Export it again, or take it out of PROGCACHE_BUNDLES."
 _MEND_THE_SERVER = "Check PROGCACHE_REMOTE and the server. Builds go on without it."
 _OTHER_DRIVERS = "PROGCACHE_OTHER_DRIVERS"
-_NATIVE_TRIAL = os.path.join(
-    os.path.dirname(os.path.dirname(__file__)), "opencl", "native_trial.py"
-)
+_NATIVE_TRIAL = os.path.join(os.path.dirname(__file__), "native_trial.py")
 
 
 class Check(NamedTuple):
@@ -322,7 +321,7 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
 
 def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
     """Tries a few signatures. With the wrong key a reader looks healthy, yet never gets a hit."""
-    from progcache.remote import signing
+    from progcache.store import signing
 
     def refusals(tier: Tier) -> list[str]:
         refused = []

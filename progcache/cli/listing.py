@@ -10,9 +10,9 @@ from contextlib import closing
 from typing import Any
 
 from progcache import drivers, limits
+from progcache.bundles.bundle import Bundle
 from progcache.cli import OK, output
 from progcache.cli.common import local_store, nearest_to
-from progcache.remote.bundle import Bundle
 from progcache.settings import parsers
 from progcache.store.catalog import Catalog
 from progcache.values.record import Listed

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import closing
 
+from progcache.bundles import transfer
 from progcache.cli import OK, listing, output
 from progcache.cli.common import (
     age,
@@ -18,11 +19,12 @@ from progcache.cli.common import (
 )
 from progcache.cli.wait import finish_pending
 from progcache.errors import BadValue, Error
-from progcache.remote import transfer, upkeep
+from progcache.remote import upkeep
 from progcache.remote.tier import Tier
-from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.remote.urls import destination_of, open_tier
 from progcache.settings import load, parsers
 from progcache.settings.parsers import absolute
+from progcache.store.portable import open_signer
 from progcache.store.read import FORMAT
 
 
@@ -73,7 +75,7 @@ def merge(arguments: Namespace) -> int:
 
 
 def keygen(arguments: Namespace) -> int:
-    from progcache.remote import signing
+    from progcache.store import signing
 
     path = absolute(arguments.file, "FILE")
     public = signing.make_pair(path)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from progcache import limits, settings
 from progcache.api import requests
 from progcache.api.registry import Registry
+from progcache.bundles.bundle import Bundle
 from progcache.cli import FAILED, INTERRUPTED, OK, output
 from progcache.cli.common import local_store, seconds_in
 from progcache.cli.wait import progress_bar
@@ -24,7 +25,6 @@ from progcache.core.launch import Launcher
 from progcache.core.log import Log
 from progcache.errors import BadValue, Error
 from progcache.opencl import devices
-from progcache.remote.bundle import Bundle
 from progcache.remote.urls import destination_of
 from progcache.values import reasons
 from progcache.values.request import is_excluded

@@ -6,9 +6,9 @@ A door describes a `Build`, supplies a `Compiler` that calls the driver, and get
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from progcache.core.device import Device
 from progcache.drivers import Driver
 from progcache.key import Key
+from progcache.key.device import Device
 from progcache.values import reasons
 from progcache.values.answers import KernelAnswers
 from progcache.values.entry import Entry

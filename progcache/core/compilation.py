@@ -11,9 +11,9 @@ from typing import Generic
 from progcache import drivers, limits
 from progcache.core import pocl
 from progcache.core.build import SALT, Build, Compiler, Keys, P
-from progcache.core.device import Device
-from progcache.core.hit import load_binaries
+from progcache.core.lookup import load_binaries
 from progcache.key import Key, recall
+from progcache.key.device import Device
 from progcache.store.journal import ScanLists
 from progcache.unpatched import time
 from progcache.values import answers, reasons

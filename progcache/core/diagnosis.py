@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from progcache import drivers, limits
+from progcache.bundles.bundle import Bundle
 from progcache.core.build import Build
 from progcache.drivers import VARIABLE
 from progcache.key import Key
-from progcache.remote.bundle import Bundle
 from progcache.store import history
 from progcache.store.catalog import Catalog
 from progcache.store.write import Store

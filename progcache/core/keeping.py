@@ -10,9 +10,9 @@ from typing import Any
 from progcache import drivers, limits
 from progcache.core.build import Build
 from progcache.core.compilation import Compilation
-from progcache.core.device import Device
-from progcache.core.hit import why_outdated
+from progcache.core.lookup import why_outdated
 from progcache.key import Key, options
+from progcache.key.device import Device
 from progcache.store.write import Store
 from progcache.system import report
 from progcache.system.processes import spare_cores

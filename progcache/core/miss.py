@@ -8,17 +8,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
 from progcache import limits
+from progcache.bundles.bundle import Bundle
 from progcache.core import compilation, diagnosis
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.compilation import Compilation, replace_loaded_inputs
-from progcache.core.device import Device
 from progcache.core.faults import Faults
-from progcache.core.hit import HANDS_OFF, Fetch, Lookup
 from progcache.core.keeping import Keeper, own_key, usable_record
 from progcache.core.late import Late, held_programs
 from progcache.core.launch import Launcher
+from progcache.core.lookup import Fetch, Lookup
 from progcache.key import Key
-from progcache.remote.bundle import Bundle
+from progcache.key.device import Device
 from progcache.settings import Settings
 from progcache.store import history, repair
 from progcache.store.queue import Tasks
@@ -36,7 +36,12 @@ if TYPE_CHECKING:
     from progcache.remote.client import Client
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED, reasons.OLD_ENTRY)
-_NO_HISTORY = (*HANDS_OFF, reasons.STORE_UNUSABLE, reasons.STORE_BUSY, *reasons.NOTHING_TO_CACHE)
+_NO_HISTORY = (
+    *reasons.HANDS_OFF,
+    reasons.STORE_UNUSABLE,
+    reasons.STORE_BUSY,
+    *reasons.NOTHING_TO_CACHE,
+)
 _NO_SURPRISE = (reasons.INTERNAL_ERROR, reasons.EXCLUDED)  # warned of already, or asked for
 # Misses that are likely to come again in every run.
 _RECURRING = (

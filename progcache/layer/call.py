@@ -9,9 +9,9 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from progcache.core.build import Build, Result, for_devices
-from progcache.core.device import Device, DeviceAnswers
-from progcache.core.driver_build import Loaded
 from progcache.key import Key
+from progcache.key.device import Device, DeviceAnswers
+from progcache.key.driver_build import Loaded
 from progcache.layer.callers import module_and_file
 from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
 from progcache.layer.messages import KINDS, STEPS, Reader

@@ -19,7 +19,7 @@ from functools import partial
 from progcache import limits, settings
 from progcache.core.build import Build, Finish, Result
 from progcache.core.faults import Faults
-from progcache.core.hit import Flow
+from progcache.core.flow import Flow
 from progcache.core.log import INFO
 from progcache.errors import Error
 from progcache.layer import messages

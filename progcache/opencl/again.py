@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from progcache.core.build import Result
 from progcache.core.faults import Faults
-from progcache.core.hit import miss_path
+from progcache.core.flow import miss_path
 from progcache.opencl import capi, internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import described

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 
 import pyopencl as cl
 
-from progcache.core.driver_build import Loaded
+from progcache.key.driver_build import Loaded
 from progcache.opencl import internals
 from progcache.system import environment
 from progcache.unpatched import current_variables, os

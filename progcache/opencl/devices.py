@@ -7,10 +7,10 @@ from typing import Any
 
 import pyopencl as cl
 
-from progcache.core.device import Device
-from progcache.core.driver_build import Loaded
 from progcache.drivers import driver_in
 from progcache.errors import BadType
+from progcache.key.device import Device
+from progcache.key.driver_build import Loaded
 from progcache.opencl import capi, watch
 from progcache.opencl.queries import describe_device
 from progcache.system import environment

@@ -18,7 +18,7 @@ import pyopencl as cl
 
 from progcache.core.build import Result
 from progcache.core.faults import Faults
-from progcache.core.hit import Flow
+from progcache.core.flow import Flow
 from progcache.errors import BadType, BadValue
 from progcache.opencl import internals
 from progcache.opencl.callers import Caller

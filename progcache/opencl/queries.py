@@ -12,8 +12,8 @@ from typing import Any, Generic
 
 from progcache import drivers
 from progcache.core.build import ARGUMENT_INFO_OPTION, SALT, P
-from progcache.core.device import Device, DeviceAnswers
 from progcache.drivers import Driver
+from progcache.key.device import Device, DeviceAnswers
 from progcache.values import answers
 from progcache.values.answers import (
     ARGUMENT_INFO,

@@ -1,1 +1,1 @@
-"""Where entries come from besides the local store: bundles, and the shared store."""
+"""The shared store, which is a folder, a web server, an S3 bucket or a PostgreSQL database."""

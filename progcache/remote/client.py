@@ -82,7 +82,7 @@ class Client(ForkAware):
         # A signing machine checks too: it may sign a fetched entry only if it knows the signer.
         if trusted is None and not self._settings.signing_key:
             return found
-        from progcache.remote import signing
+        from progcache.store import signing
 
         signer = signing.check(trusted, self.name, key, found.entry, found.signature)
         return found._replace(signer=signer)

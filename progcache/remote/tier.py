@@ -6,20 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from progcache import limits
 from progcache.errors import Error
-from progcache.store import format_1
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance
-from progcache.values.recipe import Recipe
 from progcache.values.record import Listed, Record
 from progcache.values.verdict import Fault
-
-if TYPE_CHECKING:
-    from progcache.remote.signing import Signer
 
 T = TypeVar("T")
 Hints = dict[str, bytes]  # by key
@@ -147,12 +142,3 @@ def persistently(request: Callable[[], T]) -> T:
         return request()
     except Passing as fault:  # raised as a plain Fault, so that no caller retries it again
         raise Fault(fault.reason, fault.detail) from None
-
-
-def portable(record: Record, signer: Signer | None = None) -> Record:
-    """Returns the record without this machine's details, signed if `signer` vouches for it."""
-    signer = signer if signer and signer.vouches_for(record) else None
-    if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
-        recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
-    record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
-    return signer.signed(record) if signer else record

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from progcache import limits
 from progcache.errors import Error
 from progcache.remote import hints
-from progcache.remote.tier import Hints, Summary, Tier, persistently, portable
+from progcache.remote.tier import Hints, Summary, Tier, persistently
+from progcache.store.portable import portable
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.unpatched import time
@@ -18,7 +19,7 @@ from progcache.values.record import Purged, Record, Totals, in_batches, totals_o
 from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
-    from progcache.remote.signing import Signer
+    from progcache.store.signing import Signer
 
 
 class Pushed(NamedTuple):

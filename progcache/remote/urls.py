@@ -7,7 +7,6 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, urlsplit
 
 from progcache.remote.tier import Tier
@@ -18,9 +17,6 @@ from progcache.values import reasons
 from progcache.values.entry import digest
 from progcache.values.recipe import ONLY_READ
 from progcache.values.verdict import Fault
-
-if TYPE_CHECKING:
-    from progcache.remote.signing import Signer
 
 _BY_SCHEME = {
     "": "folder.Folder",
@@ -99,14 +95,6 @@ def has_expiring_token(url: str | None) -> bool:
 def shared_store_variables(chosen: Settings) -> dict[str, str]:
     """Returns the variables that give our processes the same destination from another directory."""
     return _files_named() | as_variables(chosen, "remote", "remote_readonly", "signing_key")
-
-
-def open_signer(chosen: Settings) -> Signer | None:
-    if not chosen.signing_key:
-        return None
-    from progcache.remote.signing import Signer
-
-    return Signer(chosen.signing_key, chosen.trusted_keys)
 
 
 def _files_named() -> dict[str, str]:

@@ -72,6 +72,9 @@ INTERNAL_ERROR = Reason("internal-error", "progcache or one of its libraries fai
 # No cache could spare these builds a compile, so `--require-hits` lets them pass.
 NOTHING_TO_CACHE = (PASS_THROUGH, OWN_BINARY, BUILD_FAILED)
 
+# After a build with one of these reasons, we write nothing into the store's folder.
+HANDS_OFF = (DISABLED, STORE_TOO_NEW, STORE_UNTRUSTED)
+
 BY_NAME = {each.name: each for each in list(globals().values()) if isinstance(each, Reason)}
 
 # Trying again would fail in the same way, so builds of that key are bypasses for a while.

@@ -18,14 +18,13 @@ from progcache.core import compilation
 from progcache.core.build import Result
 from progcache.core.compilation import Compilation
 from progcache.core.faults import Faults
-from progcache.core.hit import Lookup
 from progcache.core.keeping import Keeper, own_key
+from progcache.core.lookup import Lookup
 from progcache.drivers import LIBRARY_VARIABLE
 from progcache.key import options
-from progcache.opencl import devices, nvidia
+from progcache.opencl import devices
 from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.internals import Raw
-from progcache.opencl.nvidia import redirect_cache
 from progcache.remote.client import Client
 from progcache.remote.urls import destination_of
 from progcache.store.queue import Tasks
@@ -35,8 +34,9 @@ from progcache.values.entry import Entry
 from progcache.values.recipe import Recipe
 from progcache.values.text import readable
 from progcache.values.verdict import Reason, Uncacheable
-from progcache.worker import recipes, store_in_arguments
+from progcache.worker import nvidia, recipes, store_in_arguments
 from progcache.worker.jobs import Answer, Finish, Job, Outcome, Rebuild, RunAhead, decode
+from progcache.worker.nvidia import redirect_cache
 
 if TYPE_CHECKING:
     import pyopencl as cl

@@ -7,6 +7,8 @@ from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
+from progcache.bundles.bundle import Bundle
+from progcache.bundles.transfer import catalog_of
 from progcache.core.build import Result, for_devices
 from progcache.core.faults import Faults
 from progcache.drivers import LIBRARY_VARIABLE
@@ -15,8 +17,6 @@ from progcache.opencl import internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import all_devices, described
 from progcache.opencl.internals import Raw
-from progcache.remote.bundle import Bundle
-from progcache.remote.transfer import catalog_of
 from progcache.store import format_1
 from progcache.store.catalog import Catalog
 from progcache.store.queue import Tasks

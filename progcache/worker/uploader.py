@@ -13,8 +13,9 @@ from progcache.core.log import INFO, WARNING, Log
 from progcache.remote import hints, upkeep
 from progcache.remote.client import Line
 from progcache.remote.tier import Denied, Tier, persistently
-from progcache.remote.urls import destination_of, open_signer, open_tier
+from progcache.remote.urls import destination_of, open_tier
 from progcache.settings import Settings
+from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
 from progcache.store.write import Store, upload_kind
 from progcache.system.locks import Lock

@@ -69,7 +69,7 @@ def test_spir_is_cached(on, driver):
 
 
 def test_spir_options_may_choose_the_version():
-    from progcache.opencl.prebuilt import with_spir_options
+    from progcache.api.prebuilt import with_spir_options
 
     assert with_spir_options(["-w"]) == ["-x", "spir", "-spir-std=1.2", "-w"]
     assert with_spir_options(["-spir-std=2.0"]) == ["-x", "spir", "-spir-std=2.0"]

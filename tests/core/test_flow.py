@@ -91,11 +91,11 @@ def test_a_binary_without_the_expected_kernel_is_replaced(machine):
 def test_a_driver_that_keeps_refusing_its_own_binary_is_remembered(machine, at_once):
     def app():
         # No driver here does this, so its refusal is faked.
-        from progcache.core import compilation, hit
+        from progcache.core import compilation, lookup
 
         loads = []
-        # `compilation` loads a binary on trial before storing it; `hit` loads it in later builds.
-        (compilation if at_once else hit).load_binaries = lambda *_: loads.append(1)
+        # `compilation` loads a binary on trial before storing it; `lookup` loads it later.
+        (compilation if at_once else lookup).load_binaries = lambda *_: loads.append(1)
         return [seen(build(kernel_of(4))) for _ in range(5)], len(loads)
 
     results, loads = machine.call(app)

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from progcache import drivers
-from progcache.core.driver_build import SYSTEM_LIBRARIES
+from progcache.key.driver_build import SYSTEM_LIBRARIES
 from tests.drivers import harmless
 from tests.inside import context
 

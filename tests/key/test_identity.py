@@ -31,7 +31,7 @@ def test_another_target_architecture_is_a_miss_and_both_stay(on):
 
 def test_other_cpu_flags_are_a_miss_and_both_stay(on):
     def app(flags):
-        from progcache.core import device
+        from progcache.key import device
 
         if flags:  # there is only one CPU here
             device.host_cpu = lambda: flags

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 import progcache
-from progcache.opencl.nvidia import linker_options
+from progcache.worker.nvidia import linker_options
 from tests.inside import build, context, flush, kernel_of, status, value
 from tools import drivers
 
@@ -78,7 +78,7 @@ def test_machine_code_computes_the_same_bits(gpu, options):
 
 def test_the_compute_mode_is_read_without_a_context(gpu):
     def app():
-        from progcache.opencl import nvidia
+        from progcache.worker import nvidia
 
         name = cl.get_platforms()[0].get_devices()[0].name
         exclusive, active = nvidia.is_exclusive(name), ctypes.c_int(1)
@@ -98,7 +98,7 @@ def test_options_of_the_last_compiler_stage_are_kept(gpu):
         flush()
 
     def from_the_source_build():
-        from progcache.opencl.nvidia import redirect_cache, take_cubin
+        from progcache.worker.nvidia import redirect_cache, take_cubin
 
         redirect_cache("cuda")
         program = cl.Program(context(), SERIES).build("-cl-nv-maxrregcount=24 -cl-kernel-arg-info")
@@ -113,8 +113,9 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
     def app():
         from progcache.core import compilation
         from progcache.core.faults import Faults
-        from progcache.core.hit import Lookup
-        from progcache.opencl import nvidia, programs
+        from progcache.core.lookup import Lookup
+        from progcache.opencl import programs
+        from progcache.worker import nvidia
 
         code = "__kernel void k(__global int *out) { *out = 36 / (long)(*out * 0.0 + 9); }"
         built = programs.built_of(build(code))

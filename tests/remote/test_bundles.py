@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 import progcache
-from progcache.remote import transfer
+from progcache.bundles import transfer
 from tests.harness import WITHOUT_PRIVILEGE
 from tests.inside import build, context, kernel_of, seen
 from tests.store.test_size_cap import filler, store_in

@@ -9,9 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 import progcache
 from progcache import settings
-from progcache.remote import signing, transfer
-from progcache.remote.bundle import Bundle
+from progcache.bundles import transfer
+from progcache.bundles.bundle import Bundle
 from progcache.remote.urls import open_tier
+from progcache.store import signing
 from progcache.store.catalog import Catalog
 from progcache.store.repair import damage_is_proven
 from progcache.values.verdict import Untrusted

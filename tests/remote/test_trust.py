@@ -8,7 +8,7 @@ import pytest
 
 import progcache
 from progcache import settings
-from progcache.remote import signing
+from progcache.store import signing
 from tests.harness import need
 from tests.inside import context, flush, kernel_of, seen
 from tests.remote.test_object_stores import builds, builds_and_flush, record

@@ -40,7 +40,7 @@ class Bundle(Readable):
         self, key: str, entry: Entry, recipe: bytes | None, signature: bytes
     ) -> str | None:
         """Returns the entry's signer. Raises Untrusted if keys are trusted and none signed it."""
-        from progcache.remote import signing
+        from progcache.store import signing
 
         names = self.select("SELECT module, name FROM entries WHERE key = ?", key)
         place = self.path + "".join(f", for {module}/{name}," for module, name in names)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from typing import Protocol
 
 from xxhash import xxh3_128
 
 from progcache import limits
 from progcache.drivers import Driver
 from progcache.errors import raise_if_shortage
-from progcache.store.journal import ScanLists
 from progcache.system import libraries
 from progcache.unpatched import open, os
 from progcache.values import reasons
@@ -33,6 +33,14 @@ SYSTEM_LIBRARIES = {
     "the loader": "libOpenCL",
 }
 _SYSTEM = frozenset(" ".join(SYSTEM_LIBRARIES.values()).split())
+
+
+class Memory(Protocol):
+    """Keeps results from one process to the next. The store's file of scan lists is one."""
+
+    def get(self, name: bytes) -> bytes | None: ...
+
+    def put(self, name: bytes, result: bytes, /) -> None: ...
 
 
 class Loaded:
@@ -85,7 +93,7 @@ class DriverBuild:
         self._texts = [path for path in self.own_files if path.endswith((".h", ".cfg"))]
         self._status_of_texts: bytes | None = None
 
-    def digest_for_hit(self, remembered: ScanLists) -> str:
+    def digest_for_hit(self, remembered: Memory) -> str:
         """A quicker `digest`, which checks only the driver's headers and settings for changes.
 
         A loaded library cannot change. An upgrade replaces these text files too, and they are the
@@ -96,7 +104,7 @@ class DriverBuild:
                 return self.known_digest
         return self.digest(remembered)
 
-    def digest(self, remembered: ScanLists) -> str:
+    def digest(self, remembered: Memory) -> str:
         """Hashes the driver's files. Raises Uncacheable if they are not those that were loaded.
 
         Reading Intel's 350 MB is slow, so the result is remembered by the files' sizes and times.
@@ -122,7 +130,7 @@ class DriverBuild:
         self._status_of_texts = of_texts
         return self._digest
 
-    def _contents(self, status: bytes, remembered: ScanLists) -> bytes:
+    def _contents(self, status: bytes, remembered: Memory) -> bytes:
         name = bytes.fromhex(digest(status))
         if (contents := remembered.get(name)) is None:
             each = sorted({*map(_content_digest, self._by_content)})

@@ -76,7 +76,7 @@ def prepare_for(raw: Raw) -> None:
     _kernels_in(cl.Program(raw))
 
 
-def typed_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dict[str, cl.Kernel]:
+def new_kernels(program: cl.Program, signatures: dict[str, Converters]) -> dict[str, cl.Kernel]:
     return {name: TypedKernel(program, name, each) for name, each in signatures.items()}
 
 

@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from progcache import drivers
-from progcache.core.driver_build import Loaded, build_of
 from progcache.drivers import Driver
+from progcache.key.driver_build import Loaded, build_of
 from progcache.key.identity import Identity, Includes, host_cpu
 from progcache.system.environment import Start, without_our_layer
 from progcache.system.files import content_of

@@ -13,14 +13,14 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache import limits
+from progcache.bundles.bundle import APPLICATION_ID, Bundle
 from progcache.errors import Error
-from progcache.remote.bundle import APPLICATION_ID, Bundle
-from progcache.remote.tier import portable
 from progcache.settings.parsers import Trusted
 from progcache.store import format_1
 from progcache.store.catalog import Catalog
 from progcache.store.connection import connect
 from progcache.store.files import snapshot
+from progcache.store.portable import portable
 from progcache.store.upkeep import Imported, Upkeep
 from progcache.store.write import Store, write_record
 from progcache.system import scratch
@@ -32,7 +32,7 @@ from progcache.values.record import Record
 from progcache.values.verdict import Fault, Untrusted
 
 if TYPE_CHECKING:
-    from progcache.remote.signing import Signer
+    from progcache.store.signing import Signer
 
 # A bundle ends with a seal: the SHA-256 of all before it. SQLite ignores bytes after its pages.
 _SEAL_LENGTH = 32

@@ -1,0 +1,1 @@
+"""Bundles: local files of entries, which builds read in place."""

@@ -1,0 +1,30 @@
+"""Prepares a record to leave this machine, for a bundle or a shared store."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from progcache.settings import Settings
+from progcache.store import format_1
+from progcache.values.recipe import Recipe
+from progcache.values.record import Record
+
+if TYPE_CHECKING:
+    from progcache.store.signing import Signer
+
+
+def open_signer(chosen: Settings) -> Signer | None:
+    if not chosen.signing_key:
+        return None
+    from progcache.store.signing import Signer
+
+    return Signer(chosen.signing_key, chosen.trusted_keys)
+
+
+def portable(record: Record, signer: Signer | None = None) -> Record:
+    """Returns the record without this machine's details, signed if `signer` vouches for it."""
+    signer = signer if signer and signer.vouches_for(record) else None
+    if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
+        recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
+    record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
+    return signer.signed(record) if signer else record

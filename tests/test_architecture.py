@@ -61,7 +61,7 @@ USE_THE_PROGRAMS_MODULES = {
     "api/source.py",
 }
 ASK_FOR_THE_SYSTEM = {
-    "Windows has no exec and no signals, and finds commands in its own way": "cli/__init__.py "
+    "Windows has no exec and no signals, and finds commands in its own way": "cli/terminal.py "
     "cli/run/__init__.py cli/run/child.py cli/run/python.py cli/run/relay.py cli/run/target.py "
     "worker/builder.py worker/child.py",
     "the layer runs only on Linux": "cli/run/supervise.py layer/compiling.py",

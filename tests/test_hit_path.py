@@ -19,7 +19,7 @@ ALWAYS = ours("""
     system.imports system.libraries unpatched values values.text
 """)
 OF_RUN = ALWAYS | ours("""
-    cli cli.run cli.run.python cli.run.target layer layer.compiling layer.loaders
+    cli cli.run cli.run.python cli.run.target cli.terminal layer layer.compiling layer.loaders
 """)
 OF_A_HIT = ALWAYS | ours("""
     core core.build key.device key.driver_build core.faults core.flow core.log core.lookup

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from progcache import __version__, limits, settings
-from progcache.cli import BAD_USAGE, say
+from progcache.cli.terminal import BAD_USAGE, say
 from progcache.system.files import roots_own_caches
 
 _EPILOG = """\

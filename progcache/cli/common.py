@@ -9,7 +9,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from progcache import settings
-from progcache.cli import FILLING_THE_STORE, OK, output, say
+from progcache.cli import output
+from progcache.cli.terminal import FILLING_THE_STORE, OK, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
 from progcache.settings import parsers

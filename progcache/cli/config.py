@@ -6,7 +6,8 @@ import os
 from argparse import Namespace
 
 from progcache import settings
-from progcache.cli import BAD_USAGE, OK, output, say
+from progcache.cli import output
+from progcache.cli.terminal import BAD_USAGE, OK, say
 from progcache.settings.parsers import without_secrets
 from progcache.settings.table import Plain, Setting, Settings
 from progcache.store.location import default_directory

@@ -6,8 +6,9 @@ from argparse import Namespace
 from typing import Any
 
 from progcache import drivers
-from progcache.cli import OK, output
+from progcache.cli import output
 from progcache.cli.common import as_fields, local_store, say_own_binaries, show_totals
+from progcache.cli.terminal import OK
 from progcache.core.diagnosis import header_names
 from progcache.errors import BadValue, Error
 from progcache.store.catalog import Catalog

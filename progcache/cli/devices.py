@@ -12,7 +12,8 @@ from progcache import settings
 from progcache.api.cache import Cache
 from progcache.api.device_info import TRIAL_CODE, DeviceInfo, computes_right
 from progcache.api.source import ProgramSource
-from progcache.cli import OK, output, write
+from progcache.cli import output
+from progcache.cli.terminal import OK, write
 from progcache.core.faults import Faults
 from progcache.errors import Error
 from progcache.opencl import internals, programs

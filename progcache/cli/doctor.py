@@ -18,9 +18,10 @@ from typing import Any, Literal, NamedTuple
 from progcache import drivers, limits, settings
 from progcache.bundles import transfer
 from progcache.bundles.bundle import Bundle
-from progcache.cli import FAILED, OK, output, switch
+from progcache.cli import output, switch
 from progcache.cli.common import local_store
 from progcache.cli.run import BOOT, door_variables
+from progcache.cli.terminal import FAILED, OK
 from progcache.errors import Error
 from progcache.layer import loaders
 from progcache.remote.client import Line

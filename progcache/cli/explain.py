@@ -12,8 +12,9 @@ from itertools import islice, takewhile
 from typing import Any
 
 from progcache import limits
-from progcache.cli import OK, output
+from progcache.cli import output
 from progcache.cli.common import as_fields, local_store, matching
+from progcache.cli.terminal import OK
 from progcache.key import options
 from progcache.store.history import Event, recorded_events
 from progcache.store.write import Store

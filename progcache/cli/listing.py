@@ -11,8 +11,9 @@ from typing import Any
 
 from progcache import drivers, limits
 from progcache.bundles.bundle import Bundle
-from progcache.cli import OK, output
+from progcache.cli import output
 from progcache.cli.common import local_store, nearest_to
+from progcache.cli.terminal import OK
 from progcache.settings import parsers
 from progcache.store.catalog import Catalog
 from progcache.values.record import Listed

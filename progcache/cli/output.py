@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Console
 
-from progcache.cli import write
+from progcache.cli.terminal import write
 from progcache.values.text import counted, printable
 
 

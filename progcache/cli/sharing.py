@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing
 
 from progcache.bundles import transfer
-from progcache.cli import OK, listing, output
+from progcache.cli import listing, output
 from progcache.cli.common import (
     age,
     local_store,
@@ -17,6 +17,7 @@ from progcache.cli.common import (
     show_purged,
     show_totals,
 )
+from progcache.cli.terminal import OK
 from progcache.cli.wait import finish_pending
 from progcache.errors import BadValue, Error
 from progcache.remote import upkeep

@@ -11,9 +11,10 @@ from argparse import Namespace
 from importlib.util import cache_from_source
 
 from progcache import settings
-from progcache.cli import OK, output, say
+from progcache.cli import output
 from progcache.cli.run import BOOT, door_variables
 from progcache.cli.run.python import other_on_path
+from progcache.cli.terminal import OK, say
 from progcache.errors import BadValue, Error
 from progcache.system.files import Draft, content_of
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from argparse import Namespace
 
 from progcache.api.cache import Cache
-from progcache.cli import FAILED, OK, output
+from progcache.cli import output
 from progcache.cli.common import age, local_store, matching, show_purged
+from progcache.cli.terminal import FAILED, OK
 from progcache.store.upkeep import Upkeep
 
 

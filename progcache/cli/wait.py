@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from progcache import settings
-from progcache.cli import FAILED, OK, say
+from progcache.cli.terminal import FAILED, OK, say
 from progcache.core.faults import Faults
 from progcache.core.launch import Launcher
 from progcache.core.log import Log

@@ -16,8 +16,9 @@ from progcache import limits, settings
 from progcache.api import requests
 from progcache.api.registry import Registry
 from progcache.bundles.bundle import Bundle
-from progcache.cli import FAILED, INTERRUPTED, OK, output
+from progcache.cli import output
 from progcache.cli.common import local_store, seconds_in
+from progcache.cli.terminal import FAILED, INTERRUPTED, OK
 from progcache.cli.wait import progress_bar
 from progcache.core.faults import Faults
 from progcache.core.keeping import recipe_of

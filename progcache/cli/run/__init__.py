@@ -10,8 +10,8 @@ import sys
 
 import progcache
 from progcache import layer, settings
-from progcache.cli import say
 from progcache.cli.run.target import Target, to_be_reset
+from progcache.cli.terminal import say
 from progcache.errors import BadValue
 from progcache.layer import loaders
 from progcache.system.environment import variables_in

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from progcache.cli import say
+from progcache.cli.terminal import say
 
 
 def for_script(words: list[str], shebang: list[str]) -> str:

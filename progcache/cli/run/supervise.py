@@ -11,10 +11,10 @@ from contextlib import suppress
 from importlib import import_module
 
 from progcache import limits
-from progcache.cli import COMPILED, FILLING_THE_STORE, say
 from progcache.cli.run.builds import LOST, Builds
 from progcache.cli.run.child import Child
 from progcache.cli.run.target import Target
+from progcache.cli.terminal import COMPILED, FILLING_THE_STORE, say
 from progcache.system import scratch
 from progcache.values.text import counted
 

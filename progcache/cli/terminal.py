@@ -1,0 +1,41 @@
+"""The exit statuses, and the writing of lines. Unlike `output`, this is quick to import."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from progcache.values.text import printable
+
+OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
+# What to tell the user of a program that loads binaries from a cache of its own.
+FILLING_THE_STORE = (
+    "progcache cannot store those, because it never sees their sources.",
+    "If the store lacks them, run the program once with its own cache empty or off.",
+    "For OpenCV, set OPENCV_OPENCL_CACHE_ENABLE=0. For LightGBM, remove ~/.boost_compute.",
+    "hashcat, darktable and pyopencl keep theirs in ~/.cache, in a folder of their name.",
+)
+
+
+def write(line: str, to_stderr: bool = False) -> None:
+    """Goes on in silence if the reader has gone, as `| head` does. The exit status stays true."""
+    stream = sys.stderr if to_stderr else sys.stdout
+    try:
+        print(line, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python's exit would fail
+        if not to_stderr and not isinstance(error, BrokenPipeError):
+            raise
+
+
+def say(text: str, start: str = "progcache: ") -> None:
+    """Writes to the standard error. A terminal gets wrapped lines, and a pipe whole ones."""
+    if not sys.stderr:
+        return
+    line = start + printable(text)
+    if sys.stderr.isatty() and os.name == "posix":
+        import textwrap
+
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        line = textwrap.fill(line, width, subsequent_indent="    ", break_on_hyphens=False)
+    write(line, to_stderr=True)

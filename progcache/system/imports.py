@@ -25,11 +25,11 @@ def after_import(name: str, function: str) -> None:
         _call(function)
         return
     for finder in sys.meta_path:
-        if isinstance(finder, _Watcher) and finder.name == name:
+        if isinstance(finder, Watcher) and finder.name == name:
             finder.functions.append(function)
             return
     is_first_taken = "pyfakefs" in type(sys.meta_path[0]).__module__  # it ends with a `pop(0)`
-    sys.meta_path.insert(is_first_taken, _Watcher(name, function))
+    sys.meta_path.insert(is_first_taken, Watcher(name, function))
 
 
 def restore_our_modules() -> None:
@@ -72,7 +72,7 @@ def _call(function: str) -> None:
     getattr(import_module(module), name)()
 
 
-class _Watcher:
+class Watcher:
     """An import finder. It lets the other finders find the module, and wraps their loader."""
 
     def __init__(self, name: str, function: str) -> None:
@@ -94,7 +94,7 @@ class _Watcher:
 class _Loader:
     """Stands in for a module's loader until the module has run."""
 
-    def __init__(self, spec: ModuleSpec, watcher: _Watcher) -> None:
+    def __init__(self, spec: ModuleSpec, watcher: Watcher) -> None:
         self._spec, self._loader, self._watcher = spec, spec.loader, watcher
 
     def __getattr__(self, name: str) -> object:

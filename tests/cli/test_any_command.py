@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_run import FLAGS
-from tools.machine import ROOT
+from tools.machine import ROOT, wait_until
 
 WHO = "import sys; print(sys.prefix, sys.argv[1:])\n"
 BUILD = """
@@ -85,7 +85,7 @@ def test_scripts_get_our_python_and_shell_scripts_a_shell(on):
     assert machine.cli("run", "./job", "x").stdout == "from a shell x\n"
 
 
-@pytest.mark.parametrize("lacks", [(), ("sqlalchemy", "xxhash")], ids=["hook", "layer"])
+@pytest.mark.parametrize("lacks", [(), ("xxhash",)], ids=["hook", "layer"])
 def test_a_script_of_another_environment_is_cached(machine, lacks):
     python, _ = environment_without(machine.home / "other", *lacks)
     tool = executable(machine, "bin/tool", f"#!{python}\n{BUILD}\nprint(sys.path)")
@@ -96,6 +96,18 @@ def test_a_script_of_another_environment_is_cached(machine, lacks):
     assert result == f"7 {not lacks}" and repr(str(ROOT)) not in path
     assert sysconfig.get_path("purelib") not in path
     assert (second.stdout, first.stderr, second.stderr) == (first.stdout, "", "")
+    assert machine.stats("hits", "misses") == (1, 1)
+
+
+def test_the_hook_and_the_worker_need_no_package_that_only_commands_use(on):
+    machine = on("pocl", POCL_DEVICES="pthread pthread")  # only the worker can get this binary
+    lacks = ("alembic", "cryptography", "rich", "sqlalchemy")
+    python, _ = environment_without(machine.home / "other", *lacks)
+    variables = {"PYTHONPATH": machine.json("env")["PYTHONPATH"].partition(":")[0]}
+    first = machine.python("-c", BUILD, python=python, env=variables)
+    wait_until(lambda: machine.sql("SELECT 1 FROM binaries"))
+    second = machine.python("-c", BUILD, python=python, env=variables)
+    assert (first.stdout, first.stderr) == (second.stdout, second.stderr) == ("7 True\n", "")
     assert machine.stats("hits", "misses") == (1, 1)
 
 

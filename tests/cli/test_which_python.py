@@ -58,7 +58,7 @@ def test_a_progcache_that_is_named_by_its_path_prefers_its_own_python(on):
 
 def test_a_tool_caches_the_active_pythons_builds_and_enable_says_what_it_changed(machine):
     setup = Setup(machine, "uv-receipt.toml")
-    python, _ = environment_without(machine.home / "full", "sqlalchemy")
+    python, _ = environment_without(machine.home / "full", "xxhash")
     machine.env["PATH"] = f"{python.parent}:{os.defpath}"
     for flag in ("--wait", "--require-hits"):
         assert setup.run(flag, machine.write("app.py", WHO + BUILD)) == python.parents[1]
@@ -68,7 +68,7 @@ def test_a_tool_caches_the_active_pythons_builds_and_enable_says_what_it_changed
 
 
 def test_a_python_that_gets_neither_hook_nor_layer_says_so(machine):
-    python, _ = environment_without(machine.home / "other", "sqlalchemy")
+    python, _ = environment_without(machine.home / "other", "xxhash")
     hook = {"PYTHONPATH": machine.json("env")["PYTHONPATH"].partition(":")[0]}
     done = machine.python("-c", BUILD, python=python, env=hook)
     assert done.stdout == "7 False\n" and f"nothing is cached in {python}" in done.stderr

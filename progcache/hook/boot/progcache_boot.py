@@ -9,7 +9,8 @@ import sys
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _IMPORTS = os.path.join(_PACKAGE, "system", "imports.py")
-_DEPENDENCIES = ("alembic", "platformdirs", "psutil", "sqlalchemy", "xxhash")
+# What a build and the worker import. Only commands, migrations and signing need the others.
+_DEPENDENCIES = ("platformdirs", "psutil", "xxhash")
 _TOML_READER = ("tomli",) if sys.version_info < (3, 11) else ()
 _NOT_CACHED = "progcache: nothing is cached in {}; install progcache with that Python\n"
 
@@ -41,7 +42,7 @@ class _FirstImportOfPyopencl:
         SourceFileLoader(module.__name__, _IMPORTS).exec_module(module)
         sys.meta_path.remove(self)  # type: ignore[arg-type]
         module.after_import(name, __name__ + ":_turn_on")
-        (added,) = (each for each in sys.meta_path if isinstance(each, module._Watcher))
+        (added,) = (each for each in sys.meta_path if isinstance(each, module.Watcher))
         return added.find_spec(name, None)
 
 

@@ -1,4 +1,4 @@
-"""`DeviceInfo`, which describes a device, and the kernel with which `doctor` tests one."""
+"""`DeviceInfo`, which describes a device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
-import numpy as np
 import pyopencl as cl
 
 from progcache.errors import BadType, BadValue, Error
@@ -45,10 +44,10 @@ class _Query(Generic[T]):
         raise AttributeError(f"{self._name} is read-only")
 
 
-def _version_part(place: int) -> Callable[[str], int | None]:
+def _version_part(index: int) -> Callable[[str], int | None]:
     def part(version: str) -> int | None:
         match = re.search(r"(\d+)\.(\d+)", version)
-        return int(match[place]) if match else None
+        return int(match[index]) if match else None
 
     return part
 
@@ -232,16 +231,3 @@ class DeviceInfo:
 
     def __repr__(self) -> str:
         return f"<DeviceInfo {self.name}>"
-
-
-TRIAL_CODE = (
-    "__kernel void probe(__global int *out) { out[get_global_id(0)] = get_global_id(0) * 3; }"
-)
-
-
-def computes_right(context: cl.Context, program: cl.Program) -> bool:
-    queue, values = cl.CommandQueue(context), np.zeros(8, np.int32)
-    buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, values.nbytes)
-    cl.Kernel(program, "probe")(queue, values.shape, None, buffer)
-    cl.enqueue_copy(queue, values, buffer)
-    return list(values) == list(range(0, 24, 3))

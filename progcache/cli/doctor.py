@@ -9,7 +9,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from tempfile import TemporaryFile
@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 from progcache import drivers, limits, settings
 from progcache.bundles import transfer
 from progcache.bundles.bundle import Bundle
-from progcache.cli import output, switch
+from progcache.cli import native_trial, output, switch
 from progcache.cli.common import local_store
 from progcache.cli.run import BOOT, door_variables
 from progcache.cli.terminal import FAILED, OK
@@ -54,7 +54,8 @@ _MEND_THE_STORE = (
 _MEND_THE_BUNDLE = "Export it again, or take it out of PROGCACHE_BUNDLES."
 _MEND_THE_SERVER = "Check PROGCACHE_REMOTE and the server. Builds go on without it."
 _OTHER_DRIVERS = "PROGCACHE_OTHER_DRIVERS"
-_NATIVE_TRIAL = os.path.join(os.path.dirname(__file__), "native_trial.py")
+_PYOPENCL_TRIAL = "progcache.cli.pyopencl_trial"
+_NATIVE_TRIAL = (sys.executable, "-I", "-S", native_trial.__file__)
 
 
 class Check(NamedTuple):
@@ -92,7 +93,7 @@ def doctor(arguments: Namespace) -> int:
 def _how_it_is_on(enabled: bool) -> str:
     if BOOT in os.getenv("PYTHONPATH", "").split(os.pathsep) or is_layer_on(dict(os.environ)):
         return "on for the programs that are started from here, through `env` or `run`"
-    return switch.state(enabled) + "; use `run`, `env` or `enable`" * (not enabled)
+    return switch.state(enabled) + ("" if enabled else "; use `run`, `env` or `enable`")
 
 
 def _show(check: Check) -> None:
@@ -110,7 +111,7 @@ def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Ch
 
 def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
     asked = settings.as_variables(settings.load(), "other_drivers")
-    here = _answer("cannot list the devices", python_command("progcache.cli.devices"), asked)
+    here = _answer("cannot list the devices", python_command(_PYOPENCL_TRIAL), asked)
     identities += [fields for _, fields, _ in here["devices"]]
     if here["unrecognised"]:
         advice = "Upgrade progcache and pyopencl; until then nothing is cached."
@@ -122,27 +123,27 @@ def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
         yield Check("OpenCL", "note", f"only native programs find {name}", advice)
     else:
         advice = "See whether plain pyopencl works on it; if not, repair or remove this driver."
-        for place, (name, fields, is_refused) in enumerate(here["devices"]):
+        for index, (name, fields, is_refused) in enumerate(here["devices"]):
             unasked = fields["platform"].strip() if is_refused else ""
-            yield from _reported(_round_trip(name, place, unasked), name, advice)
+            yield from _reported(_round_trip(name, index, unasked), name, advice)
 
 
 @cache
 def _device_of_native_programs() -> str | None:
     """The system's loader may find drivers that pyopencl's does not, as when that is conda's."""
-    if door_variables()[1] or not (found := loaders.found(loaders.NAMES[0], dict(os.environ))):
+    _, obstacle = door_variables()
+    if obstacle or not (found := loaders.found(loaders.NAMES[0], dict(os.environ))):
         return None
-    program = [sys.executable, "-I", "-S", _NATIVE_TRIAL, found[0]]
-    name: str | None = _answer("the trial failed", program, {})["device"]
+    name: str | None = _answer("the trial failed", [*_NATIVE_TRIAL, found[0]], {})["device"]
     return name
 
 
-def _round_trip(name: str, place: int, unasked_platform: str) -> Iterator[Check]:
+def _round_trip(name: str, index: int, unasked_platform: str) -> Iterator[Check]:
     """`unasked_platform` is set if the driver has no row, and no setting asks to cache on it."""
     asked = ",".join(settings.load().other_drivers)
     variables = {_OTHER_DRIVERS: unasked_platform or asked}
     with scratch.temporary() as work:
-        trial = python_command("progcache.cli.devices", os.path.join(work, "store"), place)
+        trial = python_command(_PYOPENCL_TRIAL, os.path.join(work, "store"), index)
         first, second = (_answer("the trial failed", trial, variables) for _ in range(2))
     if not first["right"] or not second["right"]:
         advice = "Set PROGCACHE_DISABLE=1 when using this device, and report it."
@@ -179,7 +180,7 @@ def _layer(identities: list[dict[str, str]]) -> Iterator[Check]:
     if not found:
         yield Check("layer", "note", f"not tried: there is no {loaders.NAMES[0]}")
         return
-    program = [sys.executable, "-I", "-S", _NATIVE_TRIAL, found[0]]
+    program = [*_NATIVE_TRIAL, found[0]]
     with scratch.temporary() as work:
         # The check of each device has told of any driver without a row.
         platforms = ",".join(identity["platform"] for identity in identities)
@@ -205,11 +206,24 @@ def _under_run(*words: str) -> list[str]:
 
 
 def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
+    """Runs a trial and returns the JSON that it prints. If it gives none, raises an Error."""
     environment = unhooked(os.environ) | variables
-    try:
-        status, said, errors = _output_of(command, environment, limits.PROBE_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise Error(f"{failure}: no answer in {limits.PROBE_SECONDS:.0f} s") from None
+    # The output goes to files. A process that a driver starts would keep a pipe open.
+    with TemporaryFile() as out, TemporaryFile() as err:
+        try:
+            status = subprocess.call(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                timeout=limits.PROBE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise Error(f"{failure}: no answer in {limits.PROBE_SECONDS:.0f} s") from None
+        out.seek(0)
+        err.seek(0)
+        said, errors = (file.read().decode(errors="replace") for file in (out, err))
     answers = [line for line in said.splitlines() if line.startswith("{")]
     if status or not answers:
         errors = errors.partition("Exception ignored")[0]  # drop the follow-up errors at exit
@@ -232,7 +246,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
     store = local_store()
     if store.readonly:
         advice = "Hits are served, but nothing new is kept."
-        why = f": {UNDER_SUDO}" * store.reader.is_sudo_users
+        why = f": {UNDER_SUDO}" if store.reader.is_sudo_users else ""
         yield Check("store", "note", f"{store.directory} is read-only{why}", advice)
     else:
         Upkeep(store).try_writing()
@@ -241,16 +255,17 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         detail = verified.store_damage or f"{output.entries(len(verified.damaged))} damaged"
         yield Check("store", "problem", detail, "Run `progcache verify --repair`.")
     else:
-        where = found.directory + ", this host's own on a network file system" * found.per_host
+        where = found.directory
+        if found.per_host:
+            where += ", this host's own on a network file system"
         yield Check("store", "ok", f"{output.entries(found.entries)} in {where}")
     if found.pending or found.failed:
         detail = f"{found.pending} pending, {found.failed} given up"
         yield Check("store", "note", detail, "`progcache warm` builds them; `list` shows them.")
     if others := Tasks(store).count_uploads(but_to=destination_of(chosen)):
         detail = f"{output.entries(others)} to upload to a shared store other than PROGCACHE_REMOTE"
-        yield Check(
-            "store", "note", detail, "Point PROGCACHE_REMOTE at it and run `progcache remote push`."
-        )
+        advice = "Point PROGCACHE_REMOTE at it and run `progcache remote push`."
+        yield Check("store", "note", detail, advice)
 
 
 def _log_file(chosen: settings.Settings) -> Iterator[Check]:
@@ -306,7 +321,7 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
             raise Error(f"uploads are waiting: {hindrance}")
         rights = "read and write" if writable else "only read"
         held = "it does not list its entries" if count is None else output.entries(count)
-        why = f", as {chosen.named('remote_readonly')} is set" * chosen.remote_readonly
+        why = f", as {chosen.named('remote_readonly')} is set" if chosen.remote_readonly else ""
         yield Check("shared store", "ok", f"{held}; you may {rights}{why}")
         if doubt or count == 0:
             advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
@@ -339,24 +354,3 @@ def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
         detail = f"no trusted key signed the {output.entries(len(refused))} tried: {refused[0]}"
         advice = "Check PROGCACHE_TRUSTED_KEYS here, and PROGCACHE_SIGNING_KEY on the writers."
         yield Check("shared store", "note", detail, advice)
-
-
-def _output_of(
-    command: list[str], environment: Mapping[str, str], seconds: float
-) -> tuple[int, str, str]:
-    """Runs a command and returns its exit status, stdout and stderr. May raise TimeoutExpired.
-
-    The output goes to files. A process that a driver starts would inherit a pipe and keep it open.
-    """
-    with TemporaryFile() as out, TemporaryFile() as errors:
-        status = subprocess.call(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=errors,
-            timeout=seconds,
-        )
-        out.seek(0)
-        errors.seek(0)
-        return status, out.read().decode(errors="replace"), errors.read().decode(errors="replace")

@@ -35,7 +35,7 @@ _PLAIN = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-=."
 _QUOTING = b"\"'\\"
 
 
-class Options(NamedTuple):
+class ParsedOptions(NamedTuple):
     portable: str  # the options as the key has them: without the paths of include directories
     directories: tuple[bytes, ...]
     forced: tuple[bytes, ...]  # names of files to include before the source
@@ -43,10 +43,13 @@ class Options(NamedTuple):
     other_defines: bytes  # other readings of the -D options, as drivers remove different quotes
 
 
+Options = ParsedOptions
+
+
 @lru_cache(maxsize=128)
-def parse(options: bytes, from_variables: bytes = b"") -> Options:
+def parse(options: bytes, from_variables: bytes = b"") -> ParsedOptions:
     ours, theirs = _parse(options), _parse(from_variables, ", which a variable adds,")
-    return Options(
+    return ParsedOptions(
         ours.portable,
         ours.directories + theirs.directories,
         ours.forced + theirs.forced,
@@ -55,7 +58,7 @@ def parse(options: bytes, from_variables: bytes = b"") -> Options:
     )
 
 
-def _parse(options: bytes, origin: str = "") -> Options:
+def _parse(options: bytes, origin: str = "") -> ParsedOptions:
     portable: list[bytes] = []
     directories: list[bytes] = []
     forced: list[bytes] = []
@@ -68,9 +71,9 @@ def _parse(options: bytes, origin: str = "") -> Options:
         word = token[0].lstrip(_QUOTING)
         flag = next((flag for flag in _FLAGS if word.startswith(flag)), b"")
         value = word[len(flag) :]
-        last = token if value or not flag else next(tokens, token)
-        if last is not token:
-            value = last[0]
+        last = token
+        if flag and not value and (following := next(tokens, None)):
+            last, value = following, following[0]
         understood = _is_plain_value(flag, value) if flag else _is_harmless(token[0], before)
         if not understood or (flag != b"-D" and word != token[0]):
             shown = readable(options[token.start() : last.end()][:200])
@@ -90,7 +93,7 @@ def _parse(options: bytes, origin: str = "") -> Options:
             portable += [options[copied : token.start()], flag, b'""' if b'"' in value else b""]
             copied = last.end()
     portable.append(options[copied:])
-    return Options(
+    return ParsedOptions(
         b"".join(portable).decode("utf-8", "surrogateescape"),
         tuple(directories),
         tuple(forced),
@@ -120,8 +123,8 @@ def _is_plain_value(flag: bytes, value: bytes) -> bool:
     if os.sep == "\\" and flag != b"-D" and re.search(rb'\\[\s"]', value):
         return False
     # "-" and "@" begin another option. "=" and "$SYSROOT" begin a path in the compiler's sysroot.
-    odd = value.lstrip(_QUOTING).startswith((b"-", b"@") + (b"=", b"$SYSROOT") * (flag != b"-D"))
-    return not odd and b"\0" not in value
+    odd_starts = (b"-", b"@") if flag == b"-D" else (b"-", b"@", b"=", b"$SYSROOT")
+    return not value.lstrip(_QUOTING).startswith(odd_starts) and b"\0" not in value
 
 
 def _readings(path: bytes) -> list[bytes]:
@@ -143,5 +146,7 @@ def _defines(value: bytes) -> list[bytes]:
     if body.startswith(b'"') and b"(" in body:  # may be a macro call once the quotes are gone
         bodies.add(body[1:-1].replace(b"\\", b""))
     if re.fullmatch(rb'"(<.*>|\w+|\\".*\\")"', body):
-        bodies = {body[1:-1].replace(b"\\", b"")} | (set() if b"\\" in body else bodies)
+        if b"\\" in body:
+            bodies.clear()
+        bodies.add(body[1:-1].replace(b"\\", b""))
     return [b"#define %s %s\n" % (name, each) for each in sorted(bodies)]

@@ -12,7 +12,7 @@ from functools import lru_cache
 from progcache import limits
 from progcache.key import recall
 from progcache.key.identity import Includes
-from progcache.key.options import Options
+from progcache.key.options import ParsedOptions
 from progcache.key.recall import Disk, File, Found
 from progcache.key.scan import assembler, directives, lexing, pasting
 from progcache.key.scan.directives import Scan
@@ -44,7 +44,9 @@ _ESCAPES = {byte: f"\\x{byte:02x}" for byte in (*range(32), *range(127, 256))}
 _ESCAPES |= {9: "\\t", 10: "\\n", 13: "\\r", 92: "\\\\"}
 
 
-class _Text:
+class _Input:
+    """One text that the preprocessor reads: the source, the -D options or a header."""
+
     def __init__(self, label: str, scan: Scan, path: bytes | None, dot: bytes, depth: int) -> None:
         self.label = label
         self.scan = scan
@@ -54,7 +56,7 @@ class _Text:
 
 
 def find_headers(
-    source: bytes, embedded: Files, options: Options, includes: Includes, directory: str
+    source: bytes, embedded: Files, options: ParsedOptions, includes: Includes, directory: str
 ) -> tuple[Found, bytes]:
     """Returns the headers found, and a scan list for `recall`.
 
@@ -90,7 +92,7 @@ def find_headers(
 class _Search:
     def __init__(
         self,
-        options: Options,
+        options: ParsedOptions,
         includes: Includes,
         directory: str,
         follows_c_library: bool,
@@ -102,10 +104,10 @@ class _Search:
         self._follows_c_library = follows_c_library
         self._exact = exact
         self._disk = Disk(directory, skip_folders=exact)
-        self._texts: list[_Text] = []
-        self._at: tuple[_Text, int] | str = _OPTIONS  # the current place, for messages
+        self._texts: list[_Input] = []
+        self._at: tuple[_Input, int] | str = _OPTIONS  # the current place, for messages
         self._files: dict[object, tuple[int, File]] = {}
-        self._places: set[tuple[int, bytes]] = set()
+        self._scanned: set[tuple[int, bytes]] = set()  # each file's number, and its folder
         self.candidates: dict[bytes, recall.Candidate] = {}
         self._paths: list[bytes] = []
         self._looked: set[tuple[bytes | None, bytes]] = set()
@@ -127,7 +129,7 @@ class _Search:
             if content:
                 self._at = label
                 self._disk.count(content)
-                self._add(_Text(label, _scan(label, content, self._exact), None, b"", 0))
+                self._add(_Input(label, _scan(label, content, self._exact), None, b"", 0))
         self._at = _OPTIONS
         for name in self._options.forced:
             self._look_for(name, None)
@@ -160,13 +162,14 @@ class _Search:
             for text in computing:
                 self._look_for_all(self._computed_names(text, definitions), text)
             if followed == len(self._texts):
-                self._refuse_names_of_no_file(definitions)
+                if self._exact:
+                    self._refuse_names_of_no_file(definitions)
                 return
         raise _too_deep()
 
     def _refuse_names_of_no_file(self, definitions: Definitions) -> None:
         """Refuses a computed name that no file has: a macro of the driver may give another name."""
-        for text in self._texts if self._exact else ():
+        for text in self._texts:
             for at, macro in text.scan.computed.items():
                 if at in text.scan.unreal or (macro and definitions.aliased(macro) is not None):
                     continue
@@ -176,7 +179,7 @@ class _Search:
                     cause = f"no header is named {readable(min(names))}, which the macro expands to"
                     raise Uncacheable(reasons.COMPUTED_INCLUDE, cause)
 
-    def _computed_names(self, text: _Text, definitions: Definitions) -> dict[bytes, int]:
+    def _computed_names(self, text: _Input, definitions: Definitions) -> dict[bytes, int]:
         names: dict[bytes, int] = {}
         aliases = set()
         for at, macro in text.scan.computed.items():
@@ -193,7 +196,7 @@ class _Search:
             names |= dict.fromkeys(found or (), at)
         return names
 
-    def _add(self, text: _Text) -> None:
+    def _add(self, text: _Input) -> None:
         if text.depth > limits.INCLUDE_DEPTH:
             raise _too_deep()
         if text.scan.excess is not None:
@@ -205,12 +208,12 @@ class _Search:
             raise Uncacheable(reasons.COMPUTED_INCLUDE, f"cannot follow {readable(lookup)}")
         self._texts.append(text)
 
-    def _look_for_all(self, names: dict[bytes, int], text: _Text) -> None:
+    def _look_for_all(self, names: dict[bytes, int], text: _Input) -> None:
         for name in sorted(names):
             self._at = (text, names[name])
             self._look_for(name, text)
 
-    def _look_for(self, name: bytes, text: _Text | None) -> None:
+    def _look_for(self, name: bytes, text: _Input | None) -> None:
         beside, dot, depth = (text.directory, text.dot, text.depth) if text else (None, b"", 0)
         if (beside, name) in self._looked:
             return
@@ -253,10 +256,10 @@ class _Search:
         number, _ = self._files.setdefault(file.identity, (len(self._files), file))
         # A linked file's includes are searched beside the link, so scan it once for each folder.
         home = file.home
-        if (number, home) not in self._places:
-            self._places.add((number, home))
+        if (number, home) not in self._scanned:
+            self._scanned.add((number, home))
             scan = _scan("", file.content, self._exact, shared=True)
-            self._add(_Text(readable(shown), scan, path, dot, depth))
+            self._add(_Input(readable(shown), scan, path, dot, depth))
         return number, home, file.digest
 
     def _limit_macros(self) -> None:
@@ -277,12 +280,11 @@ class _Search:
             return
         if not any(text.scan.may_begin_assembler_directive for text in self._texts):
             return
-
         self._limit_macros()
-        if place := assembler.file_reading_directive(
-            self._exact_scans(), not self._follows_c_library
-        ):
-            self._at = (self._texts[place[0]], place[1])
+        through_words = not self._follows_c_library
+        if found := assembler.file_reading_directive(self._exact_scans(), through_words):
+            index, at = found
+            self._at = (self._texts[index], at)
             raise Uncacheable(reasons.COMPUTED_INCLUDE, "inline assembly may read a file")
 
     def _uses_paths(self) -> bool:
@@ -299,9 +301,8 @@ class _Search:
             for word in directives.CLOCK_WORDS:
                 self._refuse(word, reasons.CLOCK, f"it uses {readable(word)}")
             for word in sorted(set(pasted).difference(directives.PATH_WORDS)):
-                reason = (
-                    reasons.CLOCK if word in directives.CLOCK_WORDS else reasons.COMPUTED_INCLUDE
-                )
+                is_clock = word in directives.CLOCK_WORDS
+                reason = reasons.CLOCK if is_clock else reasons.COMPUTED_INCLUDE
                 self._refuse(pasted[word], reason, f"## may paste {readable(word)} together")
         return not special.isdisjoint(directives.PATH_WORDS)
 
@@ -319,17 +320,16 @@ class _Search:
             for name in sorted(self._contents)
         }
         order_matters = any(text.scan.searches_on for text in self._texts)
-        layout = _listed(
-            (
-                "b" + _quoted(name.decode("latin-1")),
-                min(found.values())[0]
-                if certain and not order_matters
-                else _listed((_quoted(slot), number) for slot, (number, _) in found.items()),
-            )
-            for name, found, certain in self._layout
-        )
+        layout: list[tuple[str, str | int]] = []
+        for name, found, certain in self._layout:
+            quoted = "b" + _quoted(name.decode("latin-1"))
+            if certain and not order_matters:
+                layout.append((quoted, min(found.values())[0]))
+            else:
+                slots = ((_quoted(slot), number) for slot, (number, _) in found.items())
+                layout.append((quoted, _listed(slots)))
         contents = (file.digest.encode() for _, file in self._files.values())
-        ingredients["header layout"] = digest(layout.encode(), *contents)
+        ingredients["header layout"] = digest(_listed(layout).encode(), *contents)
         if uses_paths:
             paths = [path for path, candidate in self.candidates.items() if candidate]
             ingredients["header paths"] = digest(*paths, *map(self._disk.real, paths))
@@ -337,9 +337,10 @@ class _Search:
 
 
 def _scan(label: str, content: bytes, exact: bool, shared: bool = False) -> Scan:
-    remember = shared and len(content) < limits.REMEMBERED_HEADER_BYTES
-    # Drivers differ in which quotes of an option reach the compiler.
-    return (_remembered_scan if remember else Scan)(content, exact, label != _OPTIONS)
+    trust_quotes = label != _OPTIONS  # drivers differ in which quotes of an option they pass on
+    if shared and len(content) < limits.REMEMBERED_HEADER_BYTES:
+        return _remembered_scan(content, exact, trust_quotes)
+    return Scan(content, exact, trust_quotes)
 
 
 def _listed(pairs: Iterable[tuple[str, str | int]]) -> str:

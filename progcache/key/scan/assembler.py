@@ -45,7 +45,7 @@ def file_reading_directive(scans: list[Scan], through_words: bool) -> tuple[int,
             strings |= {bare[0].lower(): (i, bare.start()) for bare in re.finditer(_BARE, code)}
             words |= lexing.words(re.sub(rb"[#.>][ \t]*include", b"", code).lower())
         pieces = {*strings, *map(bytes.lower, macros.reaching(b"#"))}
-    for directive in (*_READERS, *_MACROS * quoted):
+    for directive in _READERS + _MACROS if quoted else _READERS:
         heads = [directive[:i] for i in _completable(directive, set(strings), pieces, words)]
         for text, place in strings.items():
             if directive in text or text.endswith(tuple(heads)):

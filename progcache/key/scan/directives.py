@@ -143,7 +143,8 @@ def _lookups(lines: bytes) -> Iterator[tuple[bytes, int, int, bytes]]:
         for at in _occurrences(lines, keyword):
             blanks = blanks or lexing.Blanks(lines)
             end = at + len(keyword)
-            end += len(b"_next") * lines.startswith(b"_next", end)
+            if lines.startswith(b"_next", end):
+                end += len(b"_next")
             if lexing.is_word(lines[end : end + 1]):
                 continue  # only the start of a longer word
             start = blanks.skip(end)
@@ -157,9 +158,11 @@ def _lookups(lines: bytes) -> Iterator[tuple[bytes, int, int, bytes]]:
                 if re.search(_TESTED, before[-40:]):
                     continue
                 # In a macro's body, the operand and the place of the lookup are both unknown.
-                direct = first == b"(" and re.match(_CONDITION, before)
-                start = blanks.skip(start + 1) if direct else start
-                yield b"__has_", at, start, _operand(lines, start, blanks) if direct else b""
+                if first != b"(" or not re.match(_CONDITION, before):
+                    yield b"__has_", at, start, b""
+                    continue
+                start = blanks.skip(start + 1)
+                yield b"__has_", at, start, _operand(lines, start, blanks)
             elif _opens_directive(lines, at) and _may_begin_operand(first):
                 yield keyword, at, start, _operand(lines, start, blanks)
 
@@ -173,8 +176,10 @@ def _operand(lines: bytes, start: int, blanks: lexing.Blanks) -> bytes:
     if name := _match(_NAME, lines, start):
         return b"" if name.endswith((b'\\"', b"\\>")) else name
     macro = _match(_IDENTIFIER, lines, start)
-    called = lines.startswith(b"(", blanks.skip(start + len(macro)))
-    return macro + b"(" * called if lexing.is_word(macro) else b""
+    if not lexing.is_word(macro):
+        return b""
+    is_called = lines.startswith(b"(", blanks.skip(start + len(macro)))
+    return macro + b"(" if is_called else macro
 
 
 def _occurrences(lines: bytes, word: bytes) -> Iterator[int]:

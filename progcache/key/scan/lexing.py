@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+NESTING = {b"(": 1, b")": -1}  # what a token adds to the depth of parentheses
+
 _TRIGRAPHS = dict(zip(b"=/'()!<>-", b"#\\^[]|{}~", strict=True))
 _WORD_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 _ONLY_WORDS = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
@@ -104,14 +106,15 @@ def _is_closed(literal: bytes) -> bool:
 
 def line_number(text: bytes, at: int) -> int:
     """Turns an offset into the `lines` of an exact scan into a line number of the original text."""
-    for trigraphs, lines in enumerate(readings(text)):  # noqa: B007
-        stripped = without_comments(lines)
-        if at <= len(stripped):
-            break
+    lines = _logical_lines(text)
+    stripped = without_comments(lines)
+    if at > len(stripped):  # it lies in the second of the `readings`
         at -= len(stripped) + 1
+        text = _with_trigraphs(text)
+        lines = _logical_lines(text)
+        stripped = without_comments(lines)
     if stripped != lines:
         at = _offset_before(LEXEME, lines, at, lambda found: 1 if found[:1] == b"/" else len(found))
-    text = _with_trigraphs(text) if trigraphs else text
     before = text[: _offset_before(_SPLICE, text, at, lambda _: 0)]
     return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")
 

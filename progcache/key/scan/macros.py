@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from progcache import limits
@@ -51,7 +52,9 @@ def unknown(what: bytes) -> Uncacheable:
     )
 
 
-class Budget:
+class StepLimit:
+    """Counts the work of expanding macros, which may be exponential, and ends it at a limit."""
+
     def __init__(self) -> None:
         self._left = limits.MACRO_STEPS
 
@@ -62,12 +65,12 @@ class Budget:
             raise Uncacheable(reasons.OVER_LIMIT, cause)
 
 
-def tokens_at(lines: bytes, at: int, budget: Budget) -> tuple[bytes, ...]:
+def tokens_at(lines: bytes, at: int, limit: StepLimit) -> tuple[bytes, ...]:
     """Returns the tokens from this offset to the end of the line."""
     tokens, match = [], re.compile(_TOKEN).match
     while found := match(lines, at):
         token, at = found[0], found.end()
-        budget.spend(1 + len(token) // 16)
+        limit.spend(1 + len(token) // 16)
         if token.isspace() or token.startswith((b"/*", b"//")):
             token = _BLANK
         elif token[:1] not in b"\"'" and _may_hide_a_blank(token):
@@ -118,12 +121,12 @@ class Expansion:
         self,
         alternatives: Callable[[bytes], list[Macro | None]],
         chosen: dict[bytes, Macro | None],
-        budget: Budget,
+        limit: StepLimit,
     ) -> None:
         self.others: list[dict[bytes, Macro | None]] = []  # the choices that remain to be tried
         self._alternatives = alternatives
         self._chosen = chosen
-        self._budget = budget
+        self._limit = limit
         self._active: set[bytes] = set()
 
     def header_name(self, operand: Sequence[bytes]) -> bytes:
@@ -132,7 +135,7 @@ class Expansion:
         try:
             first = next((token for token in tokens if token != _BLANK), b"")
             if first == b"<":
-                return b"".join(_collapsed(list(iter(lambda: next(tokens, b">"), b">"))))
+                return b"".join(_collapsed(list(takewhile(lambda token: token != b">", tokens))))
         except _Invalid:
             return b""
         return first[1:-1] if first.startswith(b'"') else b""
@@ -155,7 +158,7 @@ class Expansion:
     def _take(self, ahead: list[bytes]) -> bytes:
         while ahead:
             token = ahead.pop()
-            self._budget.spend(1 + len(token) // 16)
+            self._limit.spend(1 + len(token) // 16)
             if not isinstance(token, _End):
                 return _Painted(token) if token in self._active else token
             self._active.discard(token)
@@ -166,14 +169,14 @@ class Expansion:
             first, *rest = self._alternatives(name)
             if first is None:
                 return None
-            self._budget.spend(len(rest) * (1 + len(self._chosen)))
+            self._limit.spend(len(rest) * (1 + len(self._chosen)))
             self.others += [self._chosen | {name: other} for other in rest]
             self._chosen[name] = first
         return self._chosen[name]
 
     def _is_call(self, ahead: list[bytes]) -> bool:
         for token in reversed(ahead):
-            self._budget.spend(1)
+            self._limit.spend(1)
             if token != _BLANK and not isinstance(token, _End):
                 return token == b"("
         return False
@@ -187,7 +190,7 @@ class Expansion:
         while (token := self._take(ahead)) != b")" or depth:
             if not token:
                 raise _Invalid
-            depth += (token == b"(") - (token == b")")
+            depth += lexing.NESTING.get(token, 0)
             if token == b"," and not depth and not (macro.variadic and len(arguments) == count):
                 arguments.append([])
             else:
@@ -200,7 +203,7 @@ class Expansion:
 
     def _substituted(self, macro: Macro, arguments: list[list[bytes]], depth: int) -> list[bytes]:
         parameters = macro.parameters or {}
-        self._budget.spend(len(macro.body))
+        self._limit.spend(len(macro.body))
         solid = [(i, token) for i, token in enumerate(macro.body) if token != _BLANK]
         signs = [b"", *(_DIGRAPHS.get(token, token) for _, token in solid), b""]
         result: list[bytes] = []  # an empty token holds the place of an empty argument
@@ -225,7 +228,7 @@ class Expansion:
                 new = arguments[parameters[token]] or [b""]
             else:
                 new = _trimmed(list(self._expand(arguments[parameters[token]], depth + 1)))
-            self._budget.spend(len(new) + sum(map(len, new)) // 16)
+            self._limit.spend(len(new) + sum(map(len, new)) // 16)
             if pasting and result:
                 new = [*self._pasted(result.pop(), new[0]), *new[1:]]
             result += new
@@ -235,7 +238,7 @@ class Expansion:
         return [token for token in result[first:] if token]
 
     def _pasted(self, left: bytes, right: bytes) -> Sequence[bytes]:
-        return tokens_at(left + right, 0, self._budget) if left and right else [left or right]
+        return tokens_at(left + right, 0, self._limit) if left and right else [left or right]
 
 
 def _stringified(tokens: list[bytes]) -> bytes:
@@ -259,14 +262,14 @@ class Definitions:
     """Every definition of every macro, whatever #if surrounds it."""
 
     def __init__(self, other_readings: bytes, drivers_headers: tuple[str, ...]) -> None:
-        """`other_readings` is `Options.other_defines`: the -D options with other quotes removed."""
+        """`other_readings` is `ParsedOptions.other_defines`."""
         self._drivers_headers = drivers_headers
         self._bodies: dict[bytes, set[bytes | None]] = {}
         self._places: dict[bytes, list[tuple[bytes, int]]] = {}
         self._macros: dict[bytes, list[Macro | None]] = {}
         self._aliased: dict[bytes, set[bytes] | None] = {}
         self._expanded: dict[tuple[bytes, ...], set[bytes]] = {}
-        self._budget = Budget()
+        self._limit = StepLimit()
         for lines in lexing.readings(other_readings):
             for name, after, _ in directives.definitions(lines):
                 self._places.setdefault(name, []).append((lines, after))
@@ -289,7 +292,7 @@ class Definitions:
         names, queue, seen = set(), [first], {first}
         for macro in queue:
             bodies = self._bodies.get(macro, set())
-            self._budget.spend(len(bodies))
+            self._limit.spend(len(bodies))
             # An undefined name with __ may be the driver's macro. Any other names no header.
             if b"" in self._bodies or (not bodies and macro.startswith(b"__")):
                 return None
@@ -316,13 +319,13 @@ class Definitions:
         """The names that the rest of this line may expand to."""
         if b"" in self._places:
             raise unknown(b"a macro whose name is not ASCII")
-        operand = tokens_at(lines, at, self._budget)
+        operand = tokens_at(lines, at, self._limit)
         if operand not in self._expanded:
             names = set()
             # Each run picks one definition for each macro, and queues the other choices.
             choices: list[dict[bytes, Macro | None]] = [{}]
             while choices:
-                run = Expansion(self._alternatives, choices.pop(), self._budget)
+                run = Expansion(self._alternatives, choices.pop(), self._limit)
                 names.add(run.header_name(operand))
                 choices += run.others
             self._expanded[operand] = names - {b""}
@@ -334,7 +337,7 @@ class Definitions:
             if lexing.is_word(name) and self._may_be_the_drivers(name):
                 raise unknown(name + b", which the driver may define")
             places = self._places.get(name, [])
-            bodies = dict.fromkeys(tokens_at(*place, self._budget) for place in places)
+            bodies = dict.fromkeys(tokens_at(*place, self._limit) for place in places)
             self._macros[name] = [*map(Macro.of, bodies), None]
         return self._macros[name]
 

@@ -55,7 +55,7 @@ def may_paste_one(texts: list[bytes]) -> bool:
 
 def first_piece(word: bytes, tokens: set[bytes]) -> bytes:
     """Returns the first of two or more tokens that together spell the word, or b"" if none do."""
-    ends = {len(word)}  # from each of these places, tokens spell the rest
+    ends = {len(word)}  # from each of these offsets, tokens spell the rest
     for start in range(len(word) - 1, 0, -1):
         if any(word[start:end] in tokens for end in ends):
             ends.add(start)
@@ -95,9 +95,9 @@ class Macros:
         for _ in range(limits.MACRO_DEPTH):
             tokens = _closure(tokens, self._bodies)
             # A macro's name may itself be pasted.
-            if not (
-                more := {n for n in self._bodies.keys() - tokens if first_piece(n[:256], tokens)}
-            ):
+            others = self._bodies.keys() - tokens
+            more = {name for name in others if first_piece(name[:256], tokens)}
+            if not more:
                 return tokens
             tokens |= more
         return lexing.words(self.code)
@@ -106,13 +106,14 @@ class Macros:
 def _closure(start: set[bytes], leads_to: dict[bytes, set[bytes]]) -> set[bytes]:
     found, queue = set(start), list(start)
     for word in queue:
-        queue += (new := leads_to.get(word, set()) - found)
+        new = leads_to.get(word, set()) - found
+        queue += new
         found |= new
     return found
 
 
 def _is_balanced(text: bytes) -> bool:
-    depths = [0, *accumulate(1 if sign == b"(" else -1 for sign in re.findall(rb"[()]", text))]
+    depths = [0, *accumulate(lexing.NESTING[sign] for sign in re.findall(rb"[()]", text))]
     return min(depths) == depths[-1] == 0
 
 
@@ -134,5 +135,5 @@ def _outermost(code: bytes, beginning: bytes) -> Iterator[bytes]:
         if not depth and token[0] != b"(":
             yield code[start : token.start()]
             start = token.start()
-        depth = max(depth + (token[0] == b"(") - (token[0] == b")"), 0)
+        depth = max(depth + lexing.NESTING.get(token[0], 0), 0)
     yield code[start:]

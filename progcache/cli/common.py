@@ -61,15 +61,15 @@ def show_totals(
     modules: dict[str, dict[str, int]], devices: dict[str, dict[str, int]], hits: bool = True
 ) -> None:
     for title, totals in (("Module", modules), ("Device", devices)):
-        if totals:
-            rows = [
-                (n, t["entries"], output.size(t["size_bytes"]), t.get("hits"))
-                for n, t in totals.items()
-            ]
-            columns = 3 + hits
-            output.say()
-            header = (title, "Entries", "Size", "Hits")[:columns]
-            output.table(header, (row[:columns] for row in rows), numbers=columns - 1)
+        if not totals:
+            continue
+        header = [title, "Entries", "Size", "Hits"] if hits else [title, "Entries", "Size"]
+        rows = (
+            (name, total["entries"], output.size(total["size_bytes"]), total.get("hits"))
+            for name, total in totals.items()
+        )
+        output.say()
+        output.table(header, (row[: len(header)] for row in rows), numbers=len(header) - 1)
 
 
 def as_fields(site: Site) -> dict[str, str | None]:

@@ -37,7 +37,7 @@ def config(arguments: Namespace) -> int:
         output.table(("Setting", "Value", "From"), in_words)
         output.say()
         for path, exists in files.items():
-            output.say(f"File: {path}" + " (not there)" * (not exists))
+            output.say(f"File: {path}" if exists else f"File: {path} (not there)")
     for problem in problems:
         say(problem)
     if problems:
@@ -63,4 +63,5 @@ def _in_words(setting: Setting, value: Plain) -> str:
         return output.size(value)
     if value == [] and setting.kind == "keys":
         return "(nobody)"
-    return ", ".join(value) or "-" if isinstance(value, list) else value or "-"
+    text = ", ".join(value) if isinstance(value, list) else value
+    return text or "-"

@@ -56,8 +56,8 @@ def one_line_each(rows: Sequence[Sequence[str]], texts: int) -> None:
             widths.pop()
     for row in cells:
         fitted = [
-            cell.rjust(width) if place >= texts else set_cell_size(cut(cell, width), width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=False))
+            cell.rjust(width) if index >= texts else set_cell_size(cut(cell, width), width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=False))
         ]
         write("  ".join(fitted).rstrip())
 
@@ -80,8 +80,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False, show_header=any(header))
-    for place, title in enumerate(header):
-        is_number = place >= len(header) - numbers
+    for index, title in enumerate(header):
+        is_number = index >= len(header) - numbers
         grid.add_column(title, justify="right" if is_number else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(_encodable(printable(str(cell)))) for cell in row))
@@ -101,7 +101,7 @@ def size(count: float) -> str:
 
 def age(amount: float) -> str:
     unit, length = _unit_for(amount)
-    return f"{amount / length:g} {unit}{'s' * (amount != length)}"
+    return f"1 {unit}" if amount == length else f"{amount / length:g} {unit}s"
 
 
 def ago(amount: float) -> str:

@@ -85,7 +85,7 @@ def disable(arguments: Namespace) -> int:
 
 def is_enabled() -> bool:
     """Whether the files name this installation. Those for a moved installation do nothing."""
-    boot = ascii(_boot_file()).encode()
+    boot = ascii(_boot_file()).encode()  # version 0.2 wrote this path into the .pth file
     return any(boot in content_of(path) for path in _existing(_MODULE, _PTH))
 
 
@@ -122,7 +122,7 @@ def _folders() -> list[str]:
     """Where the files may be. `enable` writes to the first, where progcache is installed."""
     folders = [sysconfig.get_path("purelib")]
     if site.ENABLE_USER_SITE and (own := site.getusersitepackages()):
-        folders.insert(0 if BOOT.startswith(own + os.sep) else 1, own)
+        return [own, *folders] if BOOT.startswith(own + os.sep) else [*folders, own]
     return folders
 
 

@@ -102,7 +102,8 @@ def _what_is_wrong(setting: Setting, value: object) -> str:
     if not all(isinstance(each, str) for each in texts):
         if setting.kind == "switch":
             return f"{setting.key} must be true or false"
-        return f"{setting.key} must be text in quotes" + ", or a list of such" * setting.is_list
+        or_list = ", or a list of such" if setting.is_list else ""
+        return f"{setting.key} must be text in quotes{or_list}"
     # TOML reads "C:\temp\new" as text with a tab and a line feed in it.
     if setting.kind != "keys" and any(re.search(r"[\0-\x1f]", str(e).strip()) for e in texts):
         return f"{setting.key} holds a control character; {_BACKSLASHES}"

@@ -167,28 +167,38 @@ def parse_url(given: object, what: str, folder: str = "") -> str | None:
     scheme, has_scheme, rest = url.lower().partition("://")
     if not url or (has_scheme and scheme in _WEB_SCHEMES):
         return url or None
-    if has_scheme and scheme in (*_DATABASE_SCHEMES, "file"):
-        from urllib import parse
+    if has_scheme and scheme in _DATABASE_SCHEMES:
+        return _with_absolute_files(url, folder)
+    if has_scheme and scheme == "file":
+        from urllib.parse import unquote
 
-        if scheme != "file":  # the uploader runs in another folder, so paths must be absolute
-            place, mark, query = url.partition("?")
-            pairs = [list(pair.partition("=")) for pair in query.split("&")]
-            for pair in pairs:
-                if pair[0] in _FILE_PARAMETERS and pair[2] not in ("", "system"):
-                    file = os.path.abspath(os.path.join(folder, parse.unquote(pair[2])))
-                    pair[2] = parse.quote(os.fsencode(file))
-            return place + mark + "&".join(map("".join, pairs))
-        if rest.startswith(("/", "localhost/")):
-            path = parse.unquote(url[url.index("/", len("file://")) :], errors="surrogateescape")
-            has_drive = path[1:2].isalpha() and path[2:3] == ":"
-            return absolute(path[1:] if has_drive else path, what)
-        raise BadValue(f"{what} must have three slashes after file:, as in file:///shared/cache")
+        if not rest.startswith(("/", "localhost/")):
+            raise BadValue(
+                f"{what} must have three slashes after file:, as in file:///shared/cache"
+            )
+        path = unquote(url[url.index("/", len("file://")) :], errors="surrogateescape")
+        has_drive = path[1:2].isalpha() and path[2:3] == ":"
+        return absolute(path[1:] if has_drive else path, what)
     # A mistyped URL must not become a folder, least of all one that is named after a password.
     first_name = url.replace("\\", "/").partition("/")[0]
     lacks_colon = "//" in url and url.lower().partition("//")[0] in _WEB_SCHEMES + _DATABASE_SCHEMES
     if has_scheme or lacks_colon or ":" in first_name[2:] or "password=" in url.lower():
         raise BadValue(f"{what} must be {KINDS_OF_REMOTE}")
     return absolute(url, what, folder)
+
+
+def _with_absolute_files(url: str, folder: str) -> str:
+    """Makes the paths in a database's URL absolute, since the uploader runs in another folder."""
+    from urllib.parse import quote, unquote
+
+    place, mark, query = url.partition("?")
+    pairs = []
+    for pair in query.split("&"):
+        name, equals, value = pair.partition("=")
+        if name in _FILE_PARAMETERS and value not in ("", "system"):
+            value = quote(os.fsencode(os.path.abspath(os.path.join(folder, unquote(value)))))
+        pairs.append(name + equals + value)
+    return place + mark + "&".join(pairs)
 
 
 def without_secrets(url: str) -> str:
@@ -204,7 +214,8 @@ def without_secrets(url: str) -> str:
     if colon or (at and scheme.lower() in _WEB_SCHEMES):  # there, a lone word may be a token
         login = f"{user}:{_HIDDEN}" if colon else _HIDDEN
     pairs = [e if e.partition("=")[0] in _PLAIN_PARAMETERS else _HIDDEN for e in query.split("&")]
-    return f"{scheme}://{login}{at}{place}" + (mark and mark + "&".join(pairs))
+    shown = f"{scheme}://{login}{at}{place}"
+    return f"{shown}?{'&'.join(pairs)}" if mark else shown
 
 
 def _key_path(text: object, what: str, folder: str) -> str | None:
@@ -241,14 +252,12 @@ def _public_key(text: str) -> bytes | None:
     if len(text) > len(digits) == 64 and not digits.strip("0123456789abcdef"):
         return bytes.fromhex(digits)
     bare = text.removeprefix("ssh-ed25519").removeprefix(_PEM_FRAME[0]).partition(_PEM_FRAME[1])[0]
-    for word in bare.split()[:1]:
-        for start, length in _BASE64_KEYS.items():
-            letters = word[:length].replace("+", "").replace("/", "")
-            is_base64 = (
-                letters.isascii() and letters.isalnum() and word[length:] == "=" * (-length % 4)
-            )
-            if word.startswith(start) and len(word) >= length and is_base64:
-                return a2b_base64(word)[-32:]
+    word = next(iter(bare.split()), "")
+    for start, length in _BASE64_KEYS.items():
+        letters = word[:length].replace("+", "").replace("/", "")
+        is_base64 = letters.isascii() and letters.isalnum() and word[length:] == "=" * (-length % 4)
+        if word.startswith(start) and len(word) >= length and is_base64:
+            return a2b_base64(word)[-32:]
     return None
 
 

@@ -107,9 +107,10 @@ def _call_without_descriptors(call: Callable[[], object]) -> bool:
         return False
     import ctypes
 
-    library, ended, results = ctypes.CDLL(None), Lock(), []
+    library, ended, has_called = ctypes.CDLL(None), Lock(), False
 
     def work() -> None:
+        nonlocal has_called
         try:
             # Old kernels lack the first call, and Docker forbids the second.
             is_apart = not library.syscall(_CLOSE_RANGE, 0, _LAST_NUMBER, _AFTER_UNSHARING)
@@ -118,7 +119,7 @@ def _call_without_descriptors(call: Callable[[], object]) -> bool:
                 is_apart = True
             if is_apart:
                 call()
-                results.append(True)
+                has_called = True
         finally:
             ended.release()
 
@@ -132,4 +133,4 @@ def _call_without_descriptors(call: Callable[[], object]) -> bool:
     finally:
         if was_collecting:
             gc.enable()
-    return bool(results)
+    return has_called

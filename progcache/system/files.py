@@ -81,9 +81,10 @@ def replace(source: str, target: str) -> None:
 
 def _may_be_released_soon(start: float) -> bool:
     """Whether to try again. Windows refuses a file that is open elsewhere, but seldom for long."""
-    if WINDOWS:
-        time.sleep(limits.FIRST_POLL_SECONDS)
-    return WINDOWS and time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
+    if not WINDOWS:
+        return False
+    time.sleep(limits.FIRST_POLL_SECONDS)
+    return time.monotonic() < start + limits.WINDOWS_FILE_SECONDS
 
 
 def remove_if_possible(path: str) -> None:
@@ -94,7 +95,8 @@ def remove_if_possible(path: str) -> None:
 
 
 def open_lock_file(path: str, create: bool = True) -> int:
-    flags, start = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | os.O_CREAT * create, time.monotonic()
+    flags = os.O_RDWR | getattr(os, "O_NOFOLLOW", 0) | (os.O_CREAT if create else 0)
+    start = time.monotonic()
     while True:
         try:
             return os.open(path, flags, 0o600)

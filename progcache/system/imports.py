@@ -29,7 +29,7 @@ def after_import(name: str, function: str) -> None:
             finder.functions.append(function)
             return
     is_first_taken = "pyfakefs" in type(sys.meta_path[0]).__module__  # it ends with a `pop(0)`
-    sys.meta_path.insert(is_first_taken, Watcher(name, function))
+    sys.meta_path.insert(1 if is_first_taken else 0, Watcher(name, function))
 
 
 def restore_our_modules() -> None:
@@ -44,7 +44,9 @@ def restore_our_modules() -> None:
         modules = [_PACKAGE]
         for module in modules:
             sys.modules.setdefault(module.__name__, module)
-            for name, member in list(vars(module).items()) if hasattr(module, "__path__") else ():
+            if not hasattr(module, "__path__"):
+                continue
+            for name, member in list(vars(module).items()):
                 if type(member) is ModuleType and member.__name__ == f"{module.__name__}.{name}":
                     modules.append(member)
         _module_count = len(sys.modules)
@@ -56,7 +58,7 @@ def import_path() -> str:
     The standard library is first and the user's folder last, so a user's file shadows no library.
     """
     first = sys.path[:1]  # the script's folder, or the working directory
-    paths = [_ROOT] * (first == [_ROOT]) + [*sys.path[1:], _ROOT, *first]
+    paths = sys.path if first == [_ROOT] else [*sys.path[1:], _ROOT, *first]
     usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))
     return os.pathsep.join(sorted(dict.fromkeys(usable), key=_is_standard, reverse=True))
 

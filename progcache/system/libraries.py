@@ -48,7 +48,8 @@ class Elf:
                 self.linker = _text_at(file, offset)
             elif kind == _PT_NOTE:
                 before, found, after = os.pread(file, size & 0xFFFF, offset).partition(_BUILD_ID)
-                self.build_id = after[: _number(before[-4:], 0, 4)] if found else self.build_id
+                if found:
+                    self.build_id = after[: _number(before[-4:], 0, 4)]
         words = memoryview(dynamic).cast("Q")
         tags = list(zip(words[::2], words[1::2], strict=False))
         texts = dict(tags).get(_DT_STRTAB, 0)

@@ -67,9 +67,10 @@ class Lock(ForkAware):
         with self:
             if not os.path.exists(self._path) or self.acquire():
                 return False
-        if is_stopped := self._holder_is_stopped(limits.STOPPED_SECONDS):
+        if self._holder_is_stopped(limits.STOPPED_SECONDS):
             self.take_away()
-        return not is_stopped
+            return False
+        return True
 
     def _holder_is_stopped(self, silence: float) -> bool:
         with suppress(OSError):
@@ -87,6 +88,10 @@ class Lock(ForkAware):
         with suppress(OSError):
             if _is_empty_file(os.lstat(self._path)):
                 os.unlink(self._path)
+
+    def remove_if_free(self) -> None:
+        with self:
+            self._try()
 
     @property
     def is_in_place(self) -> bool:
@@ -176,5 +181,4 @@ def sweep(
                 is_a_lock = file.name.endswith(".lock") and re.fullmatch(_FILE, file.name)
                 is_wanted = is_a_lock and file.name.startswith(f"progcache-{kinds}")
                 if is_wanted and abs(time.time() - file.stat().st_mtime) >= older_than:
-                    with Lock(file.path) as lock:
-                        lock._try()
+                    Lock(file.path).remove_if_free()

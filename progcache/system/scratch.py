@@ -21,30 +21,30 @@ PREFIX = ".progcache-"
 _MARKER = PREFIX + "held"  # a sweep deletes only folders that have this file
 
 
-class Held(str):
+class HeldFolder(str):
     """The path of a scratch folder. No sweep removes the folder while this object lives."""
 
-    release: weakref.finalize[..., Held]
-    _marker: Descriptor
+    release: weakref.finalize[..., HeldFolder]
+    marker: Descriptor
 
-    def __new__(cls, path: str) -> Held:
+    def __new__(cls, path: str) -> HeldFolder:
         """Creates the folder if needed. Raises BlockingIOError if a sweep is deleting it."""
         os.makedirs(path, 0o700, exist_ok=True)
-        held = super().__new__(cls, path)
-        held._marker = Descriptor(_lock(path, shared=True))
-        held.release = weakref.finalize(held, held._marker.close)
-        return held
+        folder = super().__new__(cls, path)
+        folder.marker = Descriptor(_lock(path, shared=True))
+        folder.release = weakref.finalize(folder, folder.marker.close)
+        return folder
 
     @property
     def is_held(self) -> bool:
         """False once the program has closed our descriptor, or the folder has been deleted."""
-        return self._marker.is_ours and os.path.isdir(self)
+        return self.marker.is_ours and os.path.isdir(self)
 
 
-def new_folder(parent: str | None = None) -> Held:
-    def attempt() -> Held:
+def new_folder(parent: str | None = None) -> HeldFolder:
+    def attempt() -> HeldFolder:
         os.mkdir(path := os.path.join(parent or root(), PREFIX + os.urandom(8).hex()), 0o700)
-        return Held(path)
+        return HeldFolder(path)
 
     for _ in range(2):
         with suppress(BlockingIOError, FileNotFoundError):  # a sweep took it before we locked it
@@ -53,7 +53,7 @@ def new_folder(parent: str | None = None) -> Held:
 
 
 def remove(folder: str) -> None:
-    if isinstance(folder, Held):
+    if isinstance(folder, HeldFolder):
         folder.release()  # Windows cannot delete an open file
     copy_of("shutil").rmtree(folder, ignore_errors=True)
 

@@ -77,7 +77,8 @@ class _Visit:
         except BaseException as error:
             if not self.is_under_way:
                 raise
-            is_second, self.held = self.held is not None, error
+            is_second = self.held is not None
+            self.held = error
             if is_second or any(each.f_code is interruptibly.__code__ for each in _stack()):
                 raise _Interrupted from None
 
@@ -168,7 +169,8 @@ def _stack() -> Iterator[FrameType]:
 def _replace_handler(number: int, handler: Handler) -> bool:
     """Changes only Python's handler. Python would also reset what C code has set for the signal."""
     sigaction, new_action = _from_c()
-    sigaction(number, None, action := new_action())
+    action = new_action()
+    sigaction(number, None, action)
     try:
         _signal.signal(number, handler)
     except ValueError as error:

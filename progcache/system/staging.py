@@ -16,7 +16,8 @@ from progcache.unpatched import os
 from progcache.values.entry import digest
 from progcache.values.request import Files
 
-_held: WeakValueDictionary[str, scratch.Held] = WeakValueDictionary()
+_NEED_QUOTES = set(" \t\n\"'\\") - {os.sep}
+_held: WeakValueDictionary[str, scratch.HeldFolder] = WeakValueDictionary()
 
 
 def directory_of(files: Files) -> str:
@@ -31,11 +32,11 @@ def directory_of(files: Files) -> str:
     except OSError as error:
         with suppress(OSError):  # the disk may be full, so try Linux's folder in memory
             in_memory = os.path.join(scratch.private_root("/dev/shm"), name)
-            return _filled(scratch.Held(in_memory), files)
+            return _filled(scratch.HeldFolder(in_memory), files)
         raise Error(f"cannot write headers for the driver to read: {error}") from None
 
 
-def _filled(directory: scratch.Held, files: Files) -> str:
+def _filled(directory: scratch.HeldFolder, files: Files) -> str:
     for name, text in files:
         if not _holds(path := os.path.join(directory, name), text):
             _write(path, text)
@@ -45,13 +46,12 @@ def _filled(directory: scratch.Held, files: Files) -> str:
 
 def as_option(directory: str) -> str:
     """The directory as an argument of -I. PoCL 3 takes no quotes, so odd paths get a symlink."""
-    odd = " \t\n\"'" + "\\" * (os.sep != "\\")
-    if not any(character in directory for character in odd) and directory.isprintable():
+    if _NEED_QUOTES.isdisjoint(directory) and directory.isprintable():
         return str(directory)
-    with suppress(OSError):
-        # On Windows, making a symlink needs a privilege.
-        directory = directory if os.name == "nt" else _link_to(directory)
-    return f'"{directory}"' if any(character in directory for character in odd) else directory
+    if os.name != "nt":  # on Windows, making a symlink needs a privilege
+        with suppress(OSError):
+            directory = _link_to(directory)
+    return directory if _NEED_QUOTES.isdisjoint(directory) else f'"{directory}"'
 
 
 def sweep() -> None:
@@ -92,11 +92,11 @@ def _write(path: str, text: bytes) -> None:
                 raise
 
 
-def _hold(name: str) -> scratch.Held:
+def _hold(name: str) -> scratch.HeldFolder:
     path = os.path.join(scratch.root(), name)
     if not os.path.isdir(path):
         sweep()
     try:
-        return scratch.Held(path)
+        return scratch.HeldFolder(path)
     except (BlockingIOError, FileNotFoundError):  # another process is sweeping it
-        return scratch.Held(os.path.join(scratch.private_root(), name))
+        return scratch.HeldFolder(os.path.join(scratch.private_root(), name))

@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 def start_thread(function: Callable[..., object], *arguments: object) -> None:
     """Python does not wait for the thread at exit. Raises RuntimeError if none can be started."""
-    (started := Lock()).acquire()
+    started = Lock()
+    started.acquire()
 
     def run() -> None:
         started.release()
@@ -127,9 +128,13 @@ class Pool(ForkAware):
                 task.add_done_callback(self._forget)
                 if self in _awaited:  # the user waits for these tasks
                     _keep_gevent_going(task)
-                task.cancel() if self.stopping.is_set() else self._queue.append((work, task))
+                if self.stopping.is_set():
+                    task.cancel()
+                else:
+                    self._queue.append((work, task))
             for _ in range(min(len(self._queue), self._size - len(self._threads))):
-                start_thread(self._work, ended := Event())
+                ended = Event()
+                start_thread(self._work, ended)
                 self._threads.add(ended)
         return [task for _, task in new]
 
@@ -150,8 +155,9 @@ class Pool(ForkAware):
         for _, task in queued:
             task.cancel()
             task.set_running_or_notify_cancel()
-        for ended in threads if wait else ():
-            ended.wait()
+        if wait:
+            for ended in threads:
+                ended.wait()
 
     def _forget(self, task: Any) -> None:
         self._unfinished.discard(task)

@@ -27,8 +27,11 @@ def may_be_written_by_others(path: str) -> bool:
 def lets_a_crowd_write(access_list: str) -> bool:
     """Whether Windows' list, written in SDDL, lets one of its groups of ordinary users write."""
     for entry in access_list.split("(")[1:]:
-        kind, _, rights, _, _, whom, *_ = *entry.rstrip(")").split(";"), *[""] * 5
-        names = {rights[place : place + 2] for place in range(0, len(rights), 2)}
+        fields = entry.rstrip(")").split(";")
+        if len(fields) < 6:
+            continue
+        kind, rights, whom = fields[0], fields[2], fields[5]
+        names = {rights[index : index + 2] for index in range(0, len(rights), 2)}
         bits = int(rights, 16) if rights.startswith("0x") else 0
         if kind == "A" and whom in _CROWDS and (bits & _WRITING_BITS or names & _WRITING_RIGHTS):
             return True

@@ -59,7 +59,8 @@ class Builds:
                 self.compiled.append(Compiled(text, bool(build["keys"]), *site))
             elif build.get("hit"):
                 self._hits += 1
-                self._first_compiles.update([build["hit"]])
+                key, seconds = build["hit"]
+                self._first_compiles[key] = seconds
 
     @property
     def awaited(self) -> dict[str, set[str]]:
@@ -78,4 +79,6 @@ class Builds:
             clauses.append(
                 f"the hits first took {duration(sum(self._first_compiles.values()))} to compile"
             )
-        return "; ".join(clauses + [LOST] * (not self.is_complete))
+        if not self.is_complete:
+            clauses.append(LOST)
+        return "; ".join(clauses)

@@ -57,7 +57,10 @@ class Report:
             self.path = os.path.join(self._folder, "report")
             open(self.path, "xb").close()
         wanted = [os.getenv(report.WANTS_VARIABLE, "")]  # we may be under another `run`
-        wanted += [report.HITS] * counts_hits + [report.WAIT] * waits
+        if counts_hits:
+            wanted.append(report.HITS)
+        if waits:
+            wanted.append(report.WAIT)
         self.variables = {
             report.REPORT_VARIABLE: self.path,
             report.WANTS_VARIABLE: " ".join(wanted),

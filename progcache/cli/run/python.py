@@ -20,9 +20,13 @@ def for_script(words: list[str], shebang: list[str]) -> str:
     wanted = needs.of_script(words)
     ours_lacks = needs.lacking_here(wanted)
     # Whoever writes `.venv/bin/progcache` or `python -m progcache` has named a Python.
-    if not (_is_a_tool() or os.path.dirname(sys.argv[0]) in filter(None, path_folders())):
+    is_on_path = os.path.dirname(sys.argv[0]) in filter(None, path_folders())
+    if not _is_a_tool() and not is_on_path:
         return theirs if ours_lacks and needs.lacking_in(theirs, wanted) < ours_lacks else ours
-    if ours_lacks == wanted or not ours_lacks < (theirs_lacks := needs.lacking_in(theirs, wanted)):
+    if ours_lacks == wanted:  # theirs cannot lack more, so we need not ask it
+        return theirs
+    theirs_lacks = needs.lacking_in(theirs, wanted)
+    if not ours_lacks < theirs_lacks:
         return theirs
     missing = ", ".join(sorted(theirs_lacks - ours_lacks))
     say(f"{theirs} lacks {missing}, so the script runs in progcache's own Python")

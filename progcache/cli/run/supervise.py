@@ -74,9 +74,9 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
             say(f"--require-hits, but {doubt}")
             status = status or COMPILED
     if "--summary" in flags:
-        bypassed = [each.text for each in builds.compiled if not each.is_cached]
-        for text in dict.fromkeys([] if "--require-hits" in flags else bypassed):
-            say(f"not cached: {text}")
+        if "--require-hits" not in flags:  # which has listed them already
+            for text in dict.fromkeys(each.text for each in builds.compiled if not each.is_cached):
+                say(f"not cached: {text}")
         say(builds.summary())
     if status < 0:
         _die_of(-status)

@@ -31,9 +31,8 @@ class Target:
         found = _on_path(name)
         is_command = is_bare and os.path.isabs(found) and os.access(found, os.X_OK)
         self.is_script = name.startswith("-m") or (not is_command and _is_script(name))
-        self.is_tox = os.path.basename(name) in ("tox", "tox.exe") or any(
-            words[at : at + 2] == ["-m", "tox"] for at in (0, 1)
-        )
+        is_tox_module = ["-m", "tox"] in (words[:2], words[1:3])
+        self.is_tox = is_tox_module or os.path.basename(name) in ("tox", "tox.exe")
         if not (self.is_script or is_command) and python.named_in(_shebang_of(name)):
             found = os.path.join(os.curdir, name) if name == os.path.basename(name) else name
         self.path = python.for_script(words, _shebang_of(name)) if self.is_script else found
@@ -64,8 +63,10 @@ class Target:
             return 126, f"cannot run {self.name}: {cause}"
         if os.path.exists(self.path):
             return 127, f"cannot run {self.name}: its interpreter is missing"
-        hint = f"; to run the file in this folder, use ./{self.name}" * os.path.isfile(self.name)
-        return 127, f"{self.name}: command not found{hint}"
+        message = f"{self.name}: command not found"
+        if os.path.isfile(self.name):
+            message += f"; to run the file in this folder, use ./{self.name}"
+        return 127, message
 
 
 def to_be_reset() -> list[int]:
@@ -76,11 +77,10 @@ def to_be_reset() -> list[int]:
     parent, inherited = f"/proc/{os.getppid()}", 0
     try:
         # A script's process bears the script's name, and only root may see what systemd runs.
-        is_known = content_of(f"{parent}/comm").strip() in _PASS_IT_ON.split()
-        if (
-            is_known
-            or os.path.basename(os.readlink(f"{parent}/exe")).encode() in _PASS_IT_ON.split()
-        ):
+        name = content_of(f"{parent}/comm").strip()
+        if name not in _PASS_IT_ON.split():
+            name = os.fsencode(os.path.basename(os.readlink(f"{parent}/exe")))
+        if name in _PASS_IT_ON.split():
             inherited = int(content_of(f"{parent}/status").partition(b"SigIgn:")[2][:17], 16)
     except (OSError, ValueError):
         pass

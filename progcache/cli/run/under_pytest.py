@@ -81,10 +81,8 @@ class _Run:
             held_programs.finish(everything=True)
         self._reporting.undo()
         self._builds = builds = Builds(self._report.path)
-        if (
-            hasattr(self._config, "workerinput")
-            or session.exitstatus == pytest.ExitCode.INTERRUPTED
-        ):
+        is_xdist_worker = hasattr(self._config, "workerinput")
+        if is_xdist_worker or session.exitstatus == pytest.ExitCode.INTERRUPTED:
             return
         with Faults().guard():
             after_run(builds.awaited, False, None)

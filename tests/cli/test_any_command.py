@@ -100,13 +100,14 @@ def test_a_script_of_another_environment_is_cached(machine, lacks):
 
 
 def test_the_hook_and_the_worker_need_no_package_that_only_commands_use(on):
-    machine = on("pocl", POCL_DEVICES="pthread pthread")  # only the worker can get this binary
+    machine = on("pocl", POCL_DEVICES="pthread pthread")
+    on_both = BUILD.replace("[:1]", "")  # only the worker can get the binary for two devices
     lacks = ("alembic", "cryptography", "rich", "sqlalchemy")
     python, _ = environment_without(machine.home / "other", *lacks)
     variables = {"PYTHONPATH": machine.json("env")["PYTHONPATH"].partition(":")[0]}
-    first = machine.python("-c", BUILD, python=python, env=variables)
+    first = machine.python("-c", on_both, python=python, env=variables)
     wait_until(lambda: machine.sql("SELECT 1 FROM binaries"))
-    second = machine.python("-c", BUILD, python=python, env=variables)
+    second = machine.python("-c", on_both, python=python, env=variables)
     assert (first.stdout, first.stderr) == (second.stdout, second.stderr) == ("7 True\n", "")
     assert machine.stats("hits", "misses") == (1, 1)
 

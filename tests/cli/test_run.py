@@ -46,7 +46,7 @@ def test_a_script_sees_what_it_sees_under_python(on, flags, ending):
 def test_a_signal_reaches_the_script(on, flags, number):
     machine = on()
     script = f"import signal, sys, time\nsignal.signal({int(number)}, lambda *_: sys.exit(42))\n"
-    machine.write("app.py", script + "print(flush=True)\ntime.sleep(200)")
+    machine.write("app.py", script + "print(flush=True)\ntime.sleep(200)")  # until the signal
     process = machine.start("-m", "progcache", "run", *flags, "app.py", start_new_session=True)
     process.stdout.readline()
     process.send_signal(number)

@@ -1,7 +1,6 @@
 """Compile once: processes, threads and forks on one store."""
 
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from tools.machine import wait_until
 
 
 def hold_the_lock():
-    before_each_compile(lambda: (Path("holding").touch(), time.sleep(300)))
+    before_each_compile(lambda: (Path("holding").touch(), wait_for("the test kills us")))
     build(kernel_of(1))
 
 
@@ -93,8 +92,7 @@ def test_sixteen_processes_on_a_new_store_compile_once(on):
 def test_no_queue_where_the_binary_is_not_free(pocl):
     def app():
         def wait_for_all_six():
-            while len(list(Path().glob("compiling-*"))) < 6:
-                time.sleep(0.01)
+            wait_until(lambda: len(list(Path().glob("compiling-*"))) >= 6)
 
         def meet_the_others():
             Path(f"compiling-{os.getpid()}").touch()

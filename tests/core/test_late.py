@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from tests.harness import result_of
 from tests.inside import build, context, flush, hooked, kernel_of, seen, status, value
 from tests.layer import native
 from tests.layer.native import counts, values
+from tools.machine import wait_until
 
 TWO = """__kernel void k(__global int *out) { *out = V; }
 __kernel void other(__global int *out) { *out = V * 10 + get_local_size(0); }"""
@@ -50,9 +50,11 @@ def stored_code(machine):
 def launch(program, name, size):
     queue, result = cl.CommandQueue(program.context), np.zeros(1, np.int32)
     buffer = cl.Buffer(program.context, cl.mem_flags.READ_WRITE, 4)
-    cl.Kernel(program, name)(queue, (size,), (size,), buffer)
+    kernel = cl.Kernel(program, name)
+    kernel(queue, (size,), (size,), buffer)
     cl.enqueue_copy(queue, result, buffer)
-    time.sleep(0.1)  # PoCL lets go of the kernel just after the launch has ended
+    # PoCL lets go of the kernel just after the launch has ended.
+    wait_until(lambda: kernel.reference_count == 1)
     return int(result[0])
 
 

@@ -7,6 +7,7 @@ import time
 import pyopencl as cl
 
 import progcache
+from progcache import limits
 from tests.inside import INCLUDING, build, context, flush, hooked, kernel_of, seen
 from tests.worker.test_worker import NO_WORKER, TWO_DEVICES
 
@@ -14,7 +15,7 @@ from tests.worker.test_worker import NO_WORKER, TWO_DEVICES
 def test_a_slow_bypass_names_its_cause_and_line(machine):
     def app():
         def slowly(*arguments, **options):
-            time.sleep(1)
+            time.sleep(limits.SLOW_BYPASS_SECONDS)  # the slowness is what is tested
             return compile_(*arguments, **options)
 
         compile_, cl._cl._Program._build = cl._cl._Program._build, slowly

@@ -11,6 +11,7 @@ import progcache
 from tests import inside
 from tests.inside import INCLUDING, build, context, flush, hooked, kernel_of
 from tests.remote.conftest import new_remote, nginx  # noqa: F401
+from tools.machine import wait_until
 
 CONTENT = b"the program's own line\n" * 4000
 FILES = 16
@@ -147,7 +148,6 @@ def test_a_bundle_is_opened_again(cpu):
 def test_a_connection_to_the_shared_store(cpu, on, new_remote, kind, is_idle_first):  # noqa: F811
     def app():
         import socket
-        import time
 
         from progcache import limits
 
@@ -158,7 +158,8 @@ def test_a_connection_to_the_shared_store(cpu, on, new_remote, kind, is_idle_fir
         first = seen(build(kernel_of(1)))
         os.closerange(3, 1024)
         pairs = [socket.socketpair() for _ in range(FILES)]
-        time.sleep(is_idle_first)  # the connection is closed in this time
+        if is_idle_first:  # our threads end once they have closed the idle connection
+            wait_until(lambda: len(sys._current_frames()) == 1)
         second = seen(build(kernel_of(2)))
         for one, other in pairs:
             one.send(b"1"), other.send(b"2")

@@ -72,7 +72,7 @@ def test_staged_headers_go_once_nobody_uses_them(machine, scratch):
 def test_an_export_that_is_ended_leaves_no_draft_for_long(machine, name):
     number = getattr(signal, name)
     machine.build(kernel_of(1))
-    # It stops itself just before the draft is renamed.
+    # It stops itself just before the draft is renamed. The signal ends the sleep.
     stop = f"os.fsync = lambda _: (os.kill(os.getpid(), {int(number)}), time.sleep(60))"
     imports = "from progcache.unpatched import os, time; from progcache.cli import main"
     code = f"{imports}; {stop}; main(['export', 'b'])"

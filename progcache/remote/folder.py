@@ -10,8 +10,8 @@ from difflib import get_close_matches
 from functools import partial
 
 from progcache import limits
-from progcache.remote.objects import MARKER, Body, Object, Objects
-from progcache.remote.tier import Denied, Passing
+from progcache.remote.objects import ENTRY, MARKER, Body, Object, Objects
+from progcache.remote.tier import Denied, Fetched, Passing
 from progcache.system.files import Draft
 from progcache.unpatched import open, os, time
 from progcache.values.verdict import Fault
@@ -23,14 +23,14 @@ _NEVER_BLOCK = getattr(os, "O_NONBLOCK", 0)  # opening a named pipe would block
 
 class Folder(Objects):
     def __init__(self, path: str) -> None:
-        super().__init__(f"the shared store at {path}")
+        super().__init__(path)
         self._path = path
 
     def init(self) -> None:
         with self._errors():
             _make_folder(self._path)
         super().init()
-        self._put_marker()
+        self._ensure_marker()
 
     def may_write(self) -> bool:
         """Does not create the folder, because its name may be mistyped."""
@@ -48,7 +48,17 @@ class Folder(Objects):
                 return f"{other} is a shared store too, with a name much like {name}"
         return None if os.path.exists(self._path) else f"{self._path} does not exist yet"
 
-    def _check_marker(self) -> bool:
+    def note_use(self, key: str, found: Fetched) -> None:
+        path = self._at(ENTRY.format(key))
+        with suppress(OSError):  # most readers may not set the time
+            is_stale = abs(time.time() - os.path.getmtime(path)) > limits.TOUCH_SECONDS
+            if is_stale and not self.is_readonly:
+                os.utime(path)
+
+    def close(self) -> None:
+        """A folder has no connection."""
+
+    def has_marker(self) -> bool:
         """Checks only that the marker exists: unlike a server, a folder sends no web page."""
         return os.path.lexists(self._at(MARKER))
 
@@ -83,17 +93,14 @@ class Folder(Objects):
         found = []
         with self._errors():
             self._check_folder()
-            for name in os.listdir(self._path) if os.path.exists(self._path) else ():
+            if not os.path.exists(self._path):
+                return []
+            for name in os.listdir(self._path):
                 with suppress(FileNotFoundError):
                     status = os.lstat(self._at(name))
                     if stat.S_ISREG(status.st_mode):
                         found.append(Object(name, status.st_size, status.st_mtime))
         return found
-
-    def _note_use(self, name: str) -> None:
-        with suppress(OSError):  # most readers may not set the time
-            if abs(time.time() - os.path.getmtime(self._at(name))) > limits.TOUCH_SECONDS:
-                os.utime(self._at(name))
 
     def _check_folder(self) -> None:
         """Raises if the folder is missing and an upload could not create it, as when unmounted."""

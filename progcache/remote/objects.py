@@ -16,12 +16,19 @@ from typing import NamedTuple, TypeVar
 from progcache import limits
 from progcache.remote import hints
 from progcache.remote.entry_object import FIRST_LINE, encode_object, head_of
-from progcache.remote.hints import Ahead, Check
-from progcache.remote.tier import Denied, Fetched, Hints, Passing, Summary, Tier, persistently
+from progcache.remote.tier import (
+    Denied,
+    Fetched,
+    Hints,
+    OnPiece,
+    Passing,
+    Summary,
+    Tier,
+    persistently,
+)
 from progcache.system.files import draft_name
 from progcache.system.threads import Pool
 from progcache.unpatched import time
-from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.record import Listed, Record
 from progcache.values.request import matches
@@ -58,10 +65,9 @@ class CannotList(Fault):
 
 
 class Objects(Tier):
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._is_marked = self._has_written = False
-        self._ahead = Ahead(self._entry)
+    is_parallel = True
+    _is_marked = False  # the marker is known to exist
+    _has_written = False  # a write has worked, which proves the right to write
 
     # Each kind of store implements these methods. Several threads call them at once.
 
@@ -80,34 +86,26 @@ class Objects(Tier):
     @abstractmethod
     def _list(self) -> Sequence[Object]: ...
 
-    def _note_use(self, name: str) -> None:
-        """Records that the object was used, if the store can do so without rewriting it."""
-
-    def read(self, key: str) -> Fetched | None:
-        with self._ahead.claiming(key) as found:
-            if not found:
-                hint = Pool(1).submit(partial(self._hint, key))  # in parallel with the entry
-                if found := self._entry(key):
-                    found = found._replace(hint=hint.result() if hint.has_succeeded() else b"")
-        if found and not self.is_readonly:
-            self._note_use(ENTRY.format(key))
-        return found
-
-    def fetch(self, key: str) -> Entry | None:
-        return found.entry if (found := self._entry(key)) else None
-
-    def read_ahead(self, keys: Sequence[str]) -> None:
-        self._ahead.begin(keys)
+    def read_many(
+        self, keys: list[str], room: int, on_piece: OnPiece | None, with_hints: bool = False
+    ) -> Iterator[tuple[str, Fetched]]:
+        for key in keys:
+            hint = Pool(1).submit(partial(self._hint, key)) if with_hints else None  # in parallel
+            if found := self._entry(key, on_piece):
+                if hint and hint.has_succeeded():
+                    found = found._replace(hint=hint.result())
+                yield key, found
 
     def listing(self, pattern: str) -> Iterator[Listed]:
         def listed(found: Object) -> Listed | None:
             start = self._start(found.name, limits.OBJECT_HEAD_BYTES) or b""
             if not start.startswith(FIRST_LINE):  # a foreign file with a name like an entry's
                 return None
-            head = head_of(start)
-            shown = (head.module, head.name, head.device) if head else ("(damaged)",) * 3
-            size, seconds = (sum(head.sizes), head.compile_seconds) if head else (found.size, 0.0)
             key = _key_of(found.name, "entry")
+            shown, size, seconds = ("(damaged)", "(damaged)", "(damaged)"), found.size, 0.0
+            if head := head_of(start):
+                shown = (head.module, head.name, head.device)
+                size, seconds = sum(head.sizes), head.compile_seconds
             return Listed(key, *shown, "stored", None, size, 0, seconds, found.modified)
 
         entries = [each for each in persistently(self._list) if _key_of(each.name, "entry")]
@@ -119,7 +117,7 @@ class Objects(Tier):
         return [key for each in self._list() if (key := _key_of(each.name, "entry"))][:most]
 
     def count(self) -> int | None:
-        if not self._check_marker() and not self.is_readonly and not self.may_write():
+        if not self.has_marker() and not self.is_readonly and not self.may_write():
             raise self._fault(
                 "nothing has been shared there, and you may not write to it; is it mistyped?"
             )
@@ -127,17 +125,21 @@ class Objects(Tier):
             return sum(bool(_key_of(each.name, "entry")) for each in self._list())
         return None
 
-    def close(self) -> None:
-        """Keeps the entries that were fetched ahead: the next build may come much later."""
+    def has_marker(self) -> bool:
+        """Raises if the server sends other content for the marker."""
+        text = self._start(MARKER, 2 * len(_MARKER_TEXT))
+        if text not in (None, _MARKER_TEXT):
+            raise self._fault("it answers with something else, such as a web page")
+        return text is not None
 
     def may_write(self) -> bool:
         """Finds out by writing, so only commands call this. An upload simply tries."""
         if self.is_readonly:
             return False
         with suppress(Denied):
-            persistently(self._put_marker)
+            persistently(self._ensure_marker)
             if not self._has_written:
-                persistently(self._write_something)
+                persistently(self._try_writing)
         return self._has_written
 
     def init(self) -> None:
@@ -146,7 +148,7 @@ class Objects(Tier):
 
     def upload(self, batch: Sequence[Record]) -> set[str]:
         try:
-            persistently(self._put_marker)
+            persistently(self._ensure_marker)
             # The smallest goes first and alone, so that a reader sends only one entry in vain.
             by_size = sorted(batch, key=lambda record: record.size)
             sent = [*_each(self._send, by_size[:1]), *_each(self._send, by_size[1:])]
@@ -169,10 +171,11 @@ class Objects(Tier):
     def tidy(self) -> None:
         def delete_if_ours(name: str) -> None:
             start = self._start(name, 2 * hints.MOST_BYTES)
-            is_ours = start is not None and start.endswith(hints.ENDING)
-            if start is not None and _DRAFT.fullmatch(name):  # a draft may be cut short
-                firsts = (FIRST_LINE, _MARKER_TEXT)
-                is_ours |= not start or start.startswith(firsts)
+            if start is None:
+                return
+            is_ours = start.endswith(hints.ENDING)
+            if _DRAFT.fullmatch(name):  # a draft may be cut short
+                is_ours |= not start or start.startswith((FIRST_LINE, _MARKER_TEXT))
             if is_ours:
                 self._delete(name)
 
@@ -191,7 +194,7 @@ class Objects(Tier):
             return Summary(bool(entry.machine_code), entry.provenance) if entry else None
 
         with suppress(Denied):
-            persistently(self._put_marker)  # reads need it to tell "denied" from "missing"
+            persistently(self._ensure_marker)  # reads need it to tell "denied" from "missing"
         found = zip(keys, _each(summary, keys), strict=True)
         return {key: each for key, each in found if each}
 
@@ -199,14 +202,13 @@ class Objects(Tier):
         """Returns False if the server keeps another object of that name in place of this one."""
         key, data = record.label.key, encode_object(record)
         try:
-            self._put(ENTRY.format(key), data)
+            self._write(ENTRY.format(key), data)
         except (Denied, Refused):
             if self._start(ENTRY.format(key), 1) is not None:
                 return False
             raise
-        self._has_written = True
         with self._get(ENTRY.format(key), limits.OBJECT_HEAD_BYTES) as body:
-            start = self._take(body, limits.OBJECT_HEAD_BYTES) if body else b""
+            start = self.deadline.take(body.pieces, limits.OBJECT_HEAD_BYTES) if body else b""
             if body and start and body.size == len(data) and data.startswith(start):
                 return True
         if self._whole(key):  # another machine has uploaded the same key
@@ -214,79 +216,65 @@ class Objects(Tier):
         raise self._fault("it does not keep what it is sent", Passing)
 
     def _whole(self, key: str) -> Entry | None:
-        return entry if (entry := self.fetch(key)) and entry.is_whole(key) else None
+        found = self.read(key)
+        return found.entry if found and found.entry.is_whole(key) else None
 
-    def _put_marker(self) -> None:
+    def _ensure_marker(self) -> None:
         """Writes the marker if it is missing. If reading is denied too, raises a plain Fault."""
-        hidden = None
-        try:
-            if self._is_marked or self._check_marker():
-                self._is_marked = True
-                return
-        except Denied as fault:  # some servers deny access to an object that is missing
-            hidden = Fault(fault.reason, fault.detail)
-        try:
-            self._put(MARKER, _MARKER_TEXT)
-        except (Denied, Refused):
-            if hidden:
-                raise hidden from None
-            if not self._check_marker():  # if it exists, another machine wrote it first
-                raise
+        with suppress(Denied):  # some servers deny access to an object that is missing
+            self._is_marked = self._is_marked or self.has_marker()
+        if self._is_marked:
             return
-        self._is_marked = self._has_written = True
-        if not self._check_marker():
-            self._is_marked = False
-            raise self._fault("it does not keep what it is sent")
-
-    def _write_something(self) -> None:
+        failure = self._fault("it does not keep what it is sent")
         try:
-            self._put(MARKER, _MARKER_TEXT)
+            self._write(MARKER, _MARKER_TEXT)
+        except (Denied, Refused) as refusal:  # harmless if another machine wrote it first
+            failure = refusal
+        try:
+            self._is_marked = self.has_marker()
+        except Denied as fault:
+            raise Fault(fault.reason, fault.detail) from None
+        if not self._is_marked:
+            raise failure
+
+    def _try_writing(self) -> None:
+        try:
+            self._write(MARKER, _MARKER_TEXT)
         except (Denied, Refused):  # perhaps only because the server forbids overwriting
-            self._put(draft := draft_name(), _MARKER_TEXT)
+            self._write(draft := draft_name(), _MARKER_TEXT)
             with suppress(Denied):
                 self._delete(draft)
+
+    def _write(self, name: str, data: bytes) -> None:
+        self._put(name, data)
         self._has_written = True
 
-    def _entry(self, key: str, check: Check | None = None) -> Fetched | None:
+    def _entry(self, key: str, on_piece: OnPiece | None) -> Fetched | None:
         with self._get(ENTRY.format(key)) as body:
             if body is None:
                 return None
-            start = self._take(body, limits.OBJECT_HEAD_BYTES, check)
+            pieces = _reported(body, key, on_piece) if on_piece else body.pieces
+            start = self.deadline.take(pieces, limits.OBJECT_HEAD_BYTES)
             head = head_of(start)
             if head and head.key == key and head.object_bytes == body.size <= limits.OBJECT_BYTES:
-                data = start + self._take(body, body.size - len(start), check)
+                data = start + self.deadline.take(pieces, body.size - len(start))
                 return Fetched(head.entry(data), head.signature)
-        self._check_marker()
+        self.has_marker()  # raises if the server answers every request with a web page
         return _DAMAGED
 
     def _hint(self, key: str) -> bytes:
         with self._get(HINT.format(key)) as body:
-            return self._take(body, hints.MOST_BYTES) if body else b""
+            return self.deadline.take(body.pieces, hints.MOST_BYTES) if body else b""
 
     def _start(self, name: str, size: int) -> bytes | None:
         with self._get(name, first=size) as body:
-            return self._take(body, size) if body else None
+            return self.deadline.take(body.pieces, size) if body else None
 
-    def _take(self, body: Body, at_least: int, check: Check | None = None) -> bytes:
-        """Reads `at_least` bytes, or to the end."""
-        pieces = []
-        while at_least > 0 and (piece := next(body.pieces, b"")):
-            if check:
-                check(body.size)
-            pieces.append(piece)
-            at_least -= len(piece)
-            self._progress(len(piece))
-        return b"".join(pieces)
 
-    def _check_marker(self) -> bool:
-        """Returns whether the marker exists. Raises if the server sends other content for it."""
-        with self._get(MARKER, 2 * len(_MARKER_TEXT)) as body:
-            if body and self._take(body, len(_MARKER_TEXT) + 1) != _MARKER_TEXT:
-                raise self._fault("it answers with something else, such as a web page")
-            return body is not None
-
-    def _fault(self, words: str, kind: type[Fault] = Fault) -> Fault:
-        return kind(reasons.REMOTE_DOWN, f"{self.name}: {words}")
+def _reported(body: Body, key: str, on_piece: OnPiece) -> Iterator[bytes]:
+    for piece in body.pieces:
+        on_piece(key, body.size)
+        yield piece
 
 
 def _key_of(name: str, kind: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -15,8 +16,8 @@ import psycopg
 from psycopg import conninfo, pq
 
 from progcache import limits
-from progcache.remote.tier import Fetched, Hints, Passing, Summary, Tier
-from progcache.remote.urls import is_loopback
+from progcache.remote.addresses import is_loopback
+from progcache.remote.tier import Fetched, Hints, OnPiece, Passing, Summary, Tier
 from progcache.store.read import FORMAT
 from progcache.system.descriptors import Descriptor, close_apart
 from progcache.unpatched import os, time
@@ -55,9 +56,12 @@ _RIGHTS = """
            has_table_privilege(to_regclass('hints'), 'UPDATE')"""
 
 
-class _Row(NamedTuple):
-    found: Fetched
-    last_used: float
+class _Rights(NamedTuple):
+    may_write: bool = False
+    is_writable: bool = False  # false on a standby, even for a role that may write
+    sees_signatures: bool = False
+    sees_hints: bool = False
+    writes_hints: bool = False
 
 
 class Postgres(Tier):
@@ -68,24 +72,36 @@ class Postgres(Tier):
     def __init__(self, url: str) -> None:
         self._parameters = where = parameters_of(url)
         port = f":{where['port']}" if where.get("port", "").strip(",") else ""
-        place = where.get("host") or where.get("service", "")
-        self.name = f"the shared store at {place}{port}/{where.get('dbname', '')}"
-        self._rights: tuple[bool, bool] | None = None  # (may write, can write at present)
-        self._writes = self._sees_signatures = self._sees_hints = self._writes_hints = False
-        self._ahead: dict[str, _Row] = {}
-        self._slow = False  # the link is too slow for fetching ahead
+        host = where.get("host") or where.get("service", "")
+        super().__init__(f"{host}{port}/{where.get('dbname', '')}")
+        self._rights = _Rights()  # as the latest connection found them
 
-    def read(self, key: str) -> Fetched | None:
-        row = self._ahead.pop(key, None) or self._select([key], limits.OBJECT_BYTES).get(key)
-        if row and self._writes and abs(time.time() - row.last_used) > limits.TOUCH_SECONDS:
+    def read_many(
+        self, keys: list[str], room: int, on_piece: OnPiece | None, with_hints: bool = False
+    ) -> Iterator[tuple[str, Fetched]]:
+        """Fetches, in one round trip, the stored keys in order until `room` bytes are used up."""
+        arriving: dict[str, list[Any]] = {}
+        with self._connected() as connection:
+            with_signature = self._rights.sees_signatures
+            with_hints = with_hints and self._rights.sees_hints
+            query = _FETCH.format(
+                _BESIDE.format("signature", "signatures") if with_signature else "NULL",
+                _BESIDE.format("used_after", "hints") if with_hints else "NULL",
+            )
+            # A dropped stream reads all its rows first. This name holds it until we have closed.
+            stream = connection.cursor().stream(query, {"keys": keys, "room": room}, binary=True)
+            for row in self.deadline.watch(stream, lambda _: _PIECE):  # a row cannot trickle
+                key, size = row[0], sum(row[2])
+                if on_piece:
+                    on_piece(key, size)
+                arriving.setdefault(key, []).append(row)
+                if len(arriving[key]) * _PIECE >= size:
+                    yield key, _joined(arriving.pop(key))
+
+    def note_use(self, key: str, found: Fetched) -> None:
+        is_stale = abs(time.time() - found.last_used) > limits.TOUCH_SECONDS
+        if is_stale and self._rights.may_write and self._rights.is_writable:
             self._run(f"UPDATE entries SET last_used = {_NOW} WHERE key = %s", key)
-        return row.found if row else None
-
-    def read_ahead(self, keys: Sequence[str]) -> None:
-        room = limits.AHEAD_BYTES - sum(row.found.entry.size for row in self._ahead.values())
-        new = [key for key in keys if key not in self._ahead]
-        if not self._slow:
-            self._ahead |= self._select(new[: limits.USED_TOGETHER - len(self._ahead)], room, True)
 
     def listing(self, pattern: str) -> Iterator[Listed]:
         columns = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
@@ -95,7 +111,7 @@ class Postgres(Tier):
             yield from (each for each in page if matches(pattern, each.module, each.name))
 
     def close(self) -> None:
-        connection, self._connection, self._rights = self._connection, None, None
+        connection, self._connection = self._connection, None
         if connection is None:
             return
         if self._socket and self._socket.is_ours:
@@ -105,11 +121,11 @@ class Postgres(Tier):
 
     def may_write(self) -> bool:
         with self._connected():
-            return bool(self._rights and self._rights[0])
+            return self._rights.may_write
 
     def hindrance(self) -> str | None:
         with self._connected():
-            if self._rights == (True, False):
+            if self._rights.may_write and not self._rights.is_writable:
                 return f"{self.name} is a standby; give the primary's address to write to it"
         return None
 
@@ -146,8 +162,9 @@ class Postgres(Tier):
             ],
         }
         with self._connected() as connection, connection.transaction():
-            for table in filter(tables.get, tables):
-                rows = tables[table]
+            for table, rows in tables.items():
+                if not rows:
+                    continue
                 names = list(rows[0])
                 connection.cursor().executemany(
                     f"INSERT INTO {table} ({', '.join(names)}) "
@@ -160,12 +177,13 @@ class Postgres(Tier):
         return set(keys)
 
     def upload_hints(self, new: Hints) -> None:
-        if new and self._writes_hints:
+        if new and self._rights.writes_hints:
             self._run(
                 "INSERT INTO hints SELECT key, used_after FROM unnest(%s::text[], %s::bytea[]) "
                 "AS new (key, used_after) JOIN entries USING (key) ORDER BY key "
                 "ON CONFLICT (key) DO UPDATE SET used_after = excluded.used_after",
-                *(list(new), list(new.values())),
+                list(new),
+                list(new.values()),
             )
 
     def remove(self, keys: Sequence[str]) -> None:
@@ -194,32 +212,6 @@ class Postgres(Tier):
         renew = f"UPDATE leases SET expires = {_NOW} + %s WHERE key = ANY(%s) AND holder = %s"
         return {key for (key,) in self._run(renew + " RETURNING key", seconds, list(keys), holder)}
 
-    def _select(self, keys: list[str], room: int, ahead: bool = False) -> dict[str, _Row]:
-        """Fetches, in one round trip, the stored keys in order until `room` bytes are used up."""
-        rows: dict[str, list[Any]] = {}
-        with self._connected() as connection:
-            query = _FETCH.format(
-                _BESIDE.format("signature", "signatures") if self._sees_signatures else "NULL",
-                _BESIDE.format("used_after", "hints") if self._sees_hints and not ahead else "NULL",
-            )
-            wanted, start = {"keys": keys, "room": room}, time.monotonic()
-            for key, *row in connection.cursor().stream(query, wanted, binary=True):
-                self.moved = time.monotonic()
-                if ahead and self.moved - start > limits.AHEAD_SECONDS:
-                    self._slow = True
-                    self.close()
-                    rows.pop(key, None)
-                    break
-                rows.setdefault(key, []).append(row)
-        found = {}
-        for key, pieces in rows.items():
-            checksum, sizes, seconds, last_used, signature, hint, _ = pieces[0]
-            whole = b"".join(piece[-1] for piece in pieces)
-            parts = [whole[sum(sizes[:i]) : sum(sizes[: i + 1])] for i in range(len(sizes))]
-            entry = Entry._make([checksum, *parts, seconds])
-            found[key] = _Row(Fetched(entry, signature or b"", hint or b""), last_used)
-        return found
-
     def _run(self, statement: str, *parameters: object) -> list[Any]:
         with self._connected() as connection:
             cursor = connection.execute(statement, parameters)
@@ -232,31 +224,27 @@ class Postgres(Tier):
                 self.close()
                 self._connection = connect(self._parameters)
                 self._socket = Descriptor(self._connection.fileno(), is_socket=True)
-            connection = self._connection
-            if initialised and self._rights is None:
-                self._learn_rights(connection)
-            yield connection
-        except Fault:
-            raise
+                if initialised:
+                    self._learn_rights(self._connection)
+            yield self._connection
         except Exception as error:  # any library's error may quote the password
             self.close()
+            if isinstance(error, Fault):
+                raise
             # A wrong password is not tried again, as that could lock its account.
             is_lasting = isinstance(error, psycopg.errors.ConnectionTimeout) or (
                 "password" in str(error)
             )
             is_passing = isinstance(error, psycopg.OperationalError) and not is_lasting
-            words = f"{self.name}: {self._in_words(error)}"
-            raise (Passing if is_passing else Fault)(reasons.REMOTE_DOWN, words) from None
+            raise self._fault(self._in_words(error), Passing if is_passing else Fault) from None
 
     def _learn_rights(self, connection: psycopg.Connection[Any]) -> None:
         ((needed, privileged, standby, read_only, *sees),) = connection.execute(_RIGHTS)
         if not str(needed).isdecimal() or int(needed) > FORMAT:
             raise Fault(reasons.REMOTE_DOWN, f"{self.name} has format {needed}; upgrade progcache")
-        privileged = privileged and not self.is_readonly
         # A role limited to read-only transactions is a plain reader. A standby is a fault.
-        self._rights = (privileged and (standby or not read_only), not read_only)
-        self._writes = all(self._rights)
-        self._sees_signatures, self._sees_hints, self._writes_hints = map(bool, sees)
+        may_write = privileged and not self.is_readonly and (standby or not read_only)
+        self._rights = _Rights(may_write, not read_only, *map(bool, sees))
 
     def _in_words(self, error: Exception) -> str:
         cause = getattr(error, "orig", None) or error
@@ -266,6 +254,15 @@ class Postgres(Tier):
         for secret in filter(None, map(self._parameters.get, SECRETS)):
             words = words.replace(secret, "***").replace(quote(secret, safe=""), "***")
         return words
+
+
+def _joined(rows: list[Any]) -> Fetched:
+    """Makes an entry of its rows from _FETCH."""
+    _, checksum, sizes, seconds, last_used, signature, hint, _ = rows[0]
+    whole = b"".join(row[-1] for row in rows)
+    parts = [whole[start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
+    entry = Entry._make([checksum, *parts, seconds])
+    return Fetched(entry, signature or b"", hint or b"", last_used)
 
 
 SECRETS = ("password", "sslpassword")

@@ -11,10 +11,10 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
+from progcache.remote.addresses import is_in_clear, parts_of
 from progcache.remote.objects import Object
-from progcache.remote.session import Answer
+from progcache.remote.session import Response
 from progcache.remote.tier import Denied
-from progcache.remote.urls import is_in_clear, parts_of
 from progcache.remote.web import Web
 from progcache.unpatched import Lock, os, time, variable
 from progcache.values import reasons
@@ -26,10 +26,11 @@ class S3(Web):
         form = "s3://bucket/prefix, with the credentials in AWS_ variables"
         parts = parts_of(url, form, with_login=False)
         prefix = unquote(parts.path).strip("/")
-        self._prefix = prefix and f"{prefix}/"
+        self._prefix = f"{prefix}/" if prefix else ""
         self._account = account = Account()
         name = f"s3://{parts.netloc}/{prefix}"
-        endpoint = f"https://s3.{account.region}.amazonaws.com" + ".cn" * account.is_in_china
+        domain = "amazonaws.com.cn" if account.region.startswith("cn-") else "amazonaws.com"
+        endpoint = f"https://s3.{account.region}.{domain}"
         if account.endpoint:
             form = "s3://bucket/prefix, with an endpoint http(s)://host"
             where = parts_of(account.endpoint, form, with_login=False)
@@ -42,8 +43,8 @@ class S3(Web):
         found, query = [], {"delimiter": "/", "list-type": "2", "prefix": self._prefix}
         while True:
             url = f"{self._bucket}?{urlencode(sorted(query.items()), quote_via=quote)}"
-            with self._session.request("GET", url) as answer:
-                page = self._listing_in(answer)
+            with self._session.request("GET", url) as response:
+                page = self._listing_in(response)
             for each in page.findall("{*}Contents"):
                 key, size, modified = (
                     each.findtext(f"{{*}}{field}", "") for field in ("Key", "Size", "LastModified")
@@ -56,25 +57,25 @@ class S3(Web):
                 return found
             query["continuation-token"] = str(token)
 
-    def _is_absence(self, name: str, answer: Answer) -> bool:
+    def _is_absence(self, name: str, response: Response) -> bool:
         codes = ("", "NoSuchKey", "AccessDenied", "InvalidRange")
-        return _field(answer, "Code") in codes and super()._is_absence(name, answer)
+        return _field(response, "Code") in codes and super()._is_absence(name, response)
 
-    def _failure(self, answer: Answer, more: str = "") -> Fault:
-        code = _field(answer, "Code")
-        more = code and f", {code}"
-        region = answer.headers.get("x-amz-bucket-region") or _field(answer, "Region")
+    def _failure(self, response: Response, more: str = "") -> Fault:
+        code = _field(response, "Code")
+        more = f", {code}" if code else ""
+        region = response.headers.get("x-amz-bucket-region") or _field(response, "Region")
         if re.fullmatch(r"[\w-]{1,40}", region) and region != self._account.region:
             more += f"; the bucket is in the region {region}, so set AWS_REGION={region}"
-        fault = super()._failure(answer, more)
+        fault = super()._failure(response, more)
         # A wrong key or an expired token is a fault to report, not a mere lack of write access.
         is_mishap = isinstance(fault, Denied) and code not in ("", "AccessDenied")
         return Fault(fault.reason, fault.detail) if is_mishap else fault
 
 
-def _field(answer: Answer, name: str) -> str:
+def _field(response: Response, name: str) -> str:
     """Returns a field of an XML error if it is one plain word; more might quote the request."""
-    match = re.search(f"<{name}>([A-Za-z0-9-]{{1,40}})</".encode(), answer.start)
+    match = re.search(f"<{name}>([A-Za-z0-9-]{{1,40}})</".encode(), response.start)
     return match[1].decode() if match else ""
 
 
@@ -98,7 +99,6 @@ class Account:
                 self._botocore = botocore.session.Session()
                 profile = self._botocore.get_scoped_config()
         self.region = region or profile.get("region") or "us-east-1"
-        self.is_in_china = self.region.startswith("cn-")
         self.authorities = _variable("CA_BUNDLE") or profile.get("ca_bundle")
         if not given and "services" in profile:  # that section may name another endpoint
             raise _account_fault(
@@ -118,7 +118,8 @@ class Account:
         parts, moment = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time()))
         content = hashlib.sha256(body).hexdigest()
         headers = {"host": parts.netloc, "x-amz-content-sha256": content, "x-amz-date": moment}
-        headers |= {"x-amz-security-token": token} if token else {}
+        if token:
+            headers["x-amz-security-token"] = token
         names, lines = ";".join(headers), "".join(f"{n}:{text}\n" for n, text in headers.items())
         request = "\n".join([method, parts.path, parts.query, lines, names, content])
         scope = f"{moment[:8]}/{self.region}/s3/aws4_request"

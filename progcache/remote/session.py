@@ -9,7 +9,7 @@ from __future__ import annotations
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
@@ -19,9 +19,10 @@ from urllib3 import exceptions
 
 from progcache import limits
 from progcache.remote import sockets
+from progcache.remote.addresses import is_loopback, origin_of
+from progcache.remote.deadline import Deadline
 from progcache.remote.tier import Passing
-from progcache.remote.urls import is_loopback, origin_of
-from progcache.unpatched import Lock, copy_of, os, time
+from progcache.unpatched import Lock, copy_of, os
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
@@ -33,11 +34,12 @@ _KEEPING_THE_METHOD = (301, 307, 308)  # after 302 or 303, an upload would go to
 _REDIRECTS = (*_KEEPING_THE_METHOD, 302, 303)
 
 
-class Answer:
-    def __init__(self, response: urllib3.BaseHTTPResponse, elsewhere: str) -> None:
-        self.status, self.headers = response.status, response.headers
+class Response:
+    def __init__(self, raw: urllib3.BaseHTTPResponse, store_name: str, elsewhere: str) -> None:
+        self.status, self.headers = raw.status, raw.headers
+        self.pieces = iter(partial(raw.read1, 8 * _PIECE), b"")
         self.elsewhere = elsewhere  # the origin that answered, if a redirect led to another
-        self._response = response
+        self._raw, self._store_name = raw, store_name
 
     @property
     def is_success(self) -> bool:
@@ -48,36 +50,24 @@ class Answer:
         phrase = ""
         with suppress(ValueError):
             phrase = f" {HTTPStatus(self.status).phrase}"
-        who = f"it redirects to {self.elsewhere}, which gets no credentials and"
-        return f"{who if self.elsewhere else 'it'} answered {self.status}{phrase}"
-
-    def pieces(self) -> Iterator[bytes]:
-        deadline = time.monotonic() + limits.REMOTE_TRANSFER_SECONDS
-        while piece := self._response.read1(8 * _PIECE):
-            if time.monotonic() > (deadline := deadline + len(piece) / _PIECE):
-                raise exceptions.TimeoutError  # the data arrives too slowly
-            yield piece
+        answered = f"answered {self.status}{phrase}"
+        if self.elsewhere:
+            return f"it redirects to {self.elsewhere}, which gets no credentials and {answered}"
+        return f"it {answered}"
 
     @cached_property
     def start(self) -> bytes:
         """The first bytes of the body, enough to hold a whole error message."""
-        return self.body(limits.OBJECT_HEAD_BYTES)
-
-    def body(self, most: int) -> bytes:
-        data = bytearray()
-        for piece in self.pieces():
-            data += piece
-            if len(data) >= most:
-                break
-        return bytes(data)
+        # An error message is no progress, so it must not move the tier's own deadline.
+        return Deadline(self._store_name).take(self.pieces, limits.OBJECT_HEAD_BYTES)
 
     def close(self) -> None:
         """Keeps the connection for the next request, unless much of the body is still unread."""
-        left = self._response.length_remaining
+        left = self._raw.length_remaining
         if left is not None and left <= limits.OBJECT_HEAD_BYTES:
-            self._response.drain_conn()
-        self._response.close()
-        self._response.release_conn()
+            self._raw.drain_conn()
+        self._raw.close()
+        self._raw.release_conn()
 
 
 class Session:
@@ -98,19 +88,19 @@ class Session:
         body: bytes = b"",
         headers: Mapping[str, str] | None = None,
         seconds: float = limits.REMOTE_TRANSFER_SECONDS,
-    ) -> Iterator[Answer]:
+    ) -> Iterator[Response]:
         """`seconds` is the longest that the server may stay silent at a time."""
         try:
             for _ in range(limits.REDIRECTS + 1):
-                answer = self._send(method, url, body, dict(headers or {}), seconds)
+                response = self._send(method, url, body, dict(headers or {}), seconds)
                 try:
                     followed = _REDIRECTS if method == "GET" else _KEEPING_THE_METHOD
-                    if answer.status not in followed or "Location" not in answer.headers:
-                        yield answer
+                    if response.status not in followed or "Location" not in response.headers:
+                        yield response
                         return
                 finally:
-                    answer.close()
-                url = self._redirected(url, answer.headers["Location"])
+                    response.close()
+                url = self._redirected(url, response.headers["Location"])
             raise self._fault("it redirects too many times")
         except (exceptions.HTTPError, ValueError) as error:
             raise self._fault(*_in_words(error)) from None
@@ -121,7 +111,7 @@ class Session:
 
     def _send(
         self, method: str, url: str, body: bytes, headers: dict[str, str], seconds: float
-    ) -> Answer:
+    ) -> Response:
         elsewhere = "" if (origin := origin_of(url)) == self._origin else origin
         if not elsewhere:
             headers |= self._authorize(method, url, body)
@@ -130,7 +120,7 @@ class Session:
         # While it sends a body, urllib3 applies the connect timeout to each piece.
         connect = seconds if body else limits.REMOTE_CONNECT_SECONDS
         pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
-        response = self._manager(origin, url).urlopen(
+        raw = self._manager(origin, url).urlopen(
             method,
             url,
             body=pieces if body else None,
@@ -141,7 +131,7 @@ class Session:
             preload_content=False,
             decode_content=False,
         )
-        return Answer(response, elsewhere)
+        return Response(raw, self._name, elsewhere)
 
     def _redirected(self, url: str, location: str) -> str:
         target = urljoin(url, location)

@@ -18,7 +18,7 @@ from progcache.unpatched import copy_of
 _socket, _select = copy_of("socket"), copy_of("select")
 
 
-class _Http(HTTPConnection):
+class _Connection(HTTPConnection):
     _descriptor: Descriptor | None = None
 
     def _new_conn(self) -> Any:
@@ -54,16 +54,16 @@ class _Http(HTTPConnection):
         return self._descriptor is not None and not self._descriptor.is_ours
 
 
-class _Https(_Http, HTTPSConnection):
+class _TlsConnection(_Connection, HTTPSConnection):
     pass
 
 
-class _HttpPool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Http
+class _ConnectionPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _Connection
 
 
-class _HttpsPool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _Https
+class _TlsConnectionPool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _TlsConnection
 
 
-POOLS = {"http": _HttpPool, "https": _HttpsPool}
+POOLS = {"http": _ConnectionPool, "https": _TlsConnectionPool}

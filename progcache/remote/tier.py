@@ -1,15 +1,15 @@
-"""`Tier`, the interface to every kind of shared store; retries; and preparing records to share."""
+"""`Tier` is the interface to every kind of shared store. Its faults tell whether to try again."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from progcache import limits
-from progcache.errors import Error
+from progcache.remote.deadline import Deadline
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance
@@ -18,6 +18,7 @@ from progcache.values.verdict import Fault
 
 T = TypeVar("T")
 Hints = dict[str, bytes]  # by key
+OnPiece = Callable[[str, int], None]  # takes an entry's key and its whole size
 
 
 class Denied(Fault):
@@ -34,6 +35,7 @@ class Fetched(NamedTuple):
     entry: Entry
     signature: bytes = b""
     hint: bytes = b""
+    last_used: float = 0.0  # set only by a tier whose `note_use` needs it
     signer: str | None = None  # set once the signature has been verified
 
 
@@ -45,14 +47,28 @@ class Summary(NamedTuple):
 class Tier(ABC):
     """A shared store. Every failure is raised as a Fault whose text holds no password."""
 
-    name: str
     has_leases = False
+    is_parallel = False  # whether several threads may read at once
     is_readonly = False  # by the user's wish: then no read and no probe writes anything
-    moved = 0.0  # the monotonic time at which a transfer last made progress
-    _unnoted = 0  # bytes that have arrived since `moved` was set
+
+    def __init__(self, location: str) -> None:
+        self.name = f"the shared store at {location}"
+        self.deadline = Deadline(self.name)  # every entry's pieces must pass through it
+
+    def read(self, key: str, with_hint: bool = False) -> Fetched | None:
+        return dict(self.read_many([key], limits.OBJECT_BYTES, None, with_hint)).get(key)
 
     @abstractmethod
-    def read(self, key: str) -> Fetched | None: ...
+    def read_many(
+        self, keys: list[str], room: int, on_piece: OnPiece | None, with_hints: bool = False
+    ) -> Iterator[tuple[str, Fetched]]:
+        """Yields each stored entry with its key. `on_piece` ends the transfer by raising.
+
+        The tier may leave out the entries that follow the first `room` bytes.
+        """
+
+    def note_use(self, key: str, found: Fetched) -> None:  # noqa: B027
+        """Records that a build used the entry, if the store can do so without rewriting it."""
 
     @abstractmethod
     def listing(self, pattern: str) -> Iterable[Listed]: ...
@@ -62,10 +78,8 @@ class Tier(ABC):
         """Closes any connection. The next request opens it again."""
 
     def fetch(self, key: str) -> Entry | None:
+        """Only benchmarks/probes.py calls this."""
         return found.entry if (found := self.read(key)) else None
-
-    def read_ahead(self, keys: Sequence[str]) -> None:  # noqa: B027
-        """Fetches as many of the entries as the limits allow, and holds them for `read`."""
 
     def count(self) -> int | None:
         """Returns the number of entries, or None if the store cannot list them."""
@@ -122,13 +136,10 @@ class Tier(ABC):
         """Sets the leases to end in `seconds`, and returns the keys that `holder` still holds."""
         return set()
 
-    def _progress(self, size: int) -> None:
-        """Advances `moved` only once enough bytes have come, so a trickle counts as silence."""
-        self._unnoted += size
-        if self._unnoted >= limits.REMOTE_BYTES_A_SECOND // 4:
-            self.moved, self._unnoted = time.monotonic(), 0
+    def _fault(self, words: str, kind: type[Fault] = Fault) -> Fault:
+        return kind(reasons.REMOTE_DOWN, f"{self.name}: {words}")
 
-    def _read_only(self) -> Error:
+    def _read_only(self) -> Denied:
         return Denied(reasons.REMOTE_DOWN, f"you may only read {self.name}, not write to it")
 
 

@@ -42,7 +42,7 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)
     whole = {}
-    for own_key, record, there in _places(tier, [each for each in batch if each.is_whole]):
+    for own_key, record, there in _offers(tier, [each for each in batch if each.is_whole]):
         record, key = portable(record, signer), record.label.key
         # An unsigned entry must not replace a signed one: readers that check would lose it.
         found = persistently(partial(tier.read, key)) if there and not record.signature else None
@@ -53,7 +53,7 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -
     return {own_key for own_key, record in whole.items() if record.label.key in written}
 
 
-def _places(tier: Tier, batch: list[Record]) -> list[tuple[str, Record, Summary | None]]:
+def _offers(tier: Tier, batch: list[Record]) -> list[tuple[str, Record, Summary | None]]:
     """For each record: its key here, the record as the tier must take it, and what is there."""
     held = tier.summaries([record.label.key for record in batch])
     placed = {}
@@ -74,12 +74,13 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
             return False
         if not signer or not signer.vouches_for(record):
             return True
-        found = persistently(partial(tier.read, key := record.label.key))
+        key = record.label.key
+        found = persistently(partial(tier.read, key))
         return bool(found and signer.has_signed(key, found.entry, found.signature))
 
     def send(batch: list[Record]) -> tuple[set[str], list[Record]]:
         keys = [record.label.key for record in batch]
-        new = [record for _, record, there in _places(tier, batch) if not is_there(record, there)]
+        new = [record for _, record, there in _offers(tier, batch) if not is_there(record, there)]
         sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
         return sent, [record for record in new if record.is_whole and record.label.key not in sent]
 

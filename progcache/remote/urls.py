@@ -1,15 +1,12 @@
-"""The shared store's settings: opening it from its URL, naming it, and keeping secrets safe."""
+"""Opens the shared store that the settings give, and names it without its secrets."""
 
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from ipaddress import ip_address
-from urllib.parse import SplitResult, urlsplit
+from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.remote.tier import Tier
 from progcache.settings import Settings, as_variables
 from progcache.system.files import is_sudo_users
 from progcache.unpatched import os, variable
@@ -18,31 +15,50 @@ from progcache.values.entry import digest
 from progcache.values.recipe import ONLY_READ
 from progcache.values.verdict import Fault
 
-_BY_SCHEME = {
-    "": "folder.Folder",
-    "http": "web.Http",
-    "https": "web.Http",
-    "s3": "s3.S3",
-    "postgres": "postgres.Postgres",
-    "postgresql": "postgres.Postgres",
-}
+if TYPE_CHECKING:
+    from progcache.remote.tier import Tier
+
 _DATABASE_SECRETS = r"(?i)(?<=://)([^:/?@]*):(?:[^/]*|[^?]*)@|(password=)[^&]*"
 _WEB_SECRETS = r"(?s)(?<=://)(?:([^:/@]*):)?.*(@)|[?#].*"
-# The variables that, besides the URL, select a shared store or the account used for it.
-_WHERE = {
-    "postgres.Postgres": ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"),
-    "s3.S3": (
+
+
+class _Kind(NamedTuple):
+    module: str  # imported only when used: its libraries are slow to load, and may be missing
+    tier_class: str
+    secrets: str  # a pattern for those in its URL
+    where: tuple[str, ...] = ()  # the variables that, besides the URL, select a store or an account
+    # These count only when set, so that uploads queued by earlier releases keep their destination.
+    where_if_set: tuple[str, ...] = ()
+
+
+_FOLDER = _Kind("folder", "Folder", _DATABASE_SECRETS)
+_HTTP = _Kind("web", "Http", _WEB_SECRETS)
+_S3 = _Kind(
+    module="s3",
+    tier_class="S3",
+    secrets=_WEB_SECRETS,
+    where=(
         *("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
         *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID"),
     ),
-}
-# These count only when set, so that uploads queued by earlier releases keep their destination.
-_WHERE_IF_SET = {
-    "postgres.Postgres": ("PGSERVICEFILE", "PGSYSCONFDIR", "PGOPTIONS", "PGTARGETSESSIONATTRS"),
-    "s3.S3": (
+    where_if_set=(
         *("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SKIP_SIGNATURE"),
         *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
     ),
+)
+_POSTGRES = _Kind(
+    module="postgres",
+    tier_class="Postgres",
+    secrets=_DATABASE_SECRETS,
+    where=("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"),
+    where_if_set=("PGSERVICEFILE", "PGSYSCONFDIR", "PGOPTIONS", "PGTARGETSESSIONATTRS"),
+)
+_SCHEMES = {
+    "http": _HTTP,
+    "https": _HTTP,
+    "s3": _S3,
+    "postgres": _POSTGRES,
+    "postgresql": _POSTGRES,
 }
 _FILE_VARIABLES = (
     *("PGPASSFILE", "PGSERVICEFILE", "PGSYSCONFDIR"),
@@ -54,16 +70,16 @@ _FILE_VARIABLES = (
 
 def open_tier(url: str, readonly: bool = False) -> Tier:
     """Returns the tier for this URL. It does not connect until it is used."""
-    module, name = _kind_of(url).split(".")
-    if module in ("web", "s3") and (spec := find_spec("http")) and spec.parent != "http":
+    kind = _kind_of(url)
+    if kind in (_HTTP, _S3) and (spec := find_spec("http")) and spec.parent != "http":
         raise Fault(reasons.REMOTE_DOWN, f"{spec.origin} hides Python's own `http`; rename it")
     try:
-        tier: Tier = getattr(import_module(f"progcache.remote.{module}"), name)(url)
+        tier: Tier = getattr(import_module(f"progcache.remote.{kind.module}"), kind.tier_class)(url)
     except ImportError as error:
-        extra = "postgres" if module == "postgres" else "cloud"
+        extra = "postgres" if kind is _POSTGRES else "cloud"
         words = f"the shared store needs {error.name or 'its library'}: install progcache[{extra}]"
         raise Fault(reasons.REMOTE_DOWN, words) from None
-    tier.is_readonly = readonly or (module == "folder" and is_sudo_users(url))
+    tier.is_readonly = readonly or (kind is _FOLDER and is_sudo_users(url))
     return tier
 
 
@@ -75,21 +91,20 @@ def destination_of(chosen: Settings) -> str:
     if not (url := chosen.remote):
         return ""
     kind = _kind_of(url)
-    where = {name: variable(name) for name in _WHERE.get(kind, ())}
+    where = {name: variable(name) for name in kind.where}
     if has_expiring_token(url):  # the key id will change, which would strand its upload tasks
         where.pop("AWS_ACCESS_KEY_ID", None)
-    for name in filter(variable, _WHERE_IF_SET.get(kind, ())):
+    for name in filter(variable, kind.where_if_set):
         where[name] = f"{name}={_files_named().get(name, variable(name))}"
-    shown = re.sub(
-        _DATABASE_SECRETS if kind.startswith(("post", "folder")) else _WEB_SECRETS, r"\1\2", url
-    )
+    shown = re.sub(kind.secrets, r"\1\2", url)
     parts = (shown, *where.values(), *filter(None, [chosen.signing_key]))
-    only_reads = chosen.remote_readonly or (kind == "folder.Folder" and is_sudo_users(url))
-    return ONLY_READ * only_reads + digest(*map(os.fsencode, parts))[:16]
+    only_reads = chosen.remote_readonly or (kind is _FOLDER and is_sudo_users(url))
+    destination = digest(*map(os.fsencode, parts))[:16]
+    return ONLY_READ + destination if only_reads else destination
 
 
 def has_expiring_token(url: str | None) -> bool:
-    return bool(url and _kind_of(url) == "s3.S3" and variable("AWS_SESSION_TOKEN"))
+    return bool(url and _kind_of(url) is _S3 and variable("AWS_SESSION_TOKEN"))
 
 
 def shared_store_variables(chosen: Settings) -> dict[str, str]:
@@ -102,38 +117,5 @@ def _files_named() -> dict[str, str]:
     return {name: os.path.abspath(path) for name, path in files.items() if os.path.exists(path)}
 
 
-def _kind_of(url: str) -> str:
-    return _BY_SCHEME["" if os.path.isabs(url) else url.partition(":")[0].lower()]
-
-
-def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return ip_address(host or "").is_loopback
-    return (host or "").lower() == "localhost"
-
-
-def is_in_clear(url: str) -> bool:
-    """Whether others on the network could read a request to this URL."""
-    parts = urlsplit(url)
-    return parts.scheme != "https" and not is_loopback(parts.hostname)
-
-
-def origin_of(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.hostname}:{parts.port or (443, 80)[parts.scheme == 'http']}"
-
-
-def parts_of(url: str, form: str, with_login: bool = True) -> SplitResult:
-    """Splits the URL, or raises if an unescaped character may have put a secret in host or path."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        place = parts.netloc.rpartition("@")[2] if with_login else parts.netloc
-        if re.fullmatch(r"[\w.:\[\]-]+", place) and parts.hostname and parts.port != 0:
-            astray = re.search(r"[?#]", url) or re.search(r"(?i)@|(password|token)=", parts.path)
-            if parts.scheme in ("http", "https", "s3") and not astray:
-                return parts
-    raise Fault(
-        reasons.REMOTE_DOWN,
-        f"the shared store's URL is malformed; write it as {form}; leave out any query, "
-        "and write @, /, ? and # within a password or name as %40, %2F, %3F and %23",
-    )
+def _kind_of(url: str) -> _Kind:
+    return _FOLDER if not url or os.path.isabs(url) else _SCHEMES[url.partition(":")[0].lower()]

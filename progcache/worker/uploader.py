@@ -11,7 +11,7 @@ from progcache.core import launch
 from progcache.core.faults import Faults
 from progcache.core.log import INFO, WARNING, Log
 from progcache.remote import hints, upkeep
-from progcache.remote.client import Line
+from progcache.remote.client import Requester
 from progcache.remote.tier import Denied, Tier, persistently
 from progcache.remote.urls import destination_of, open_tier
 from progcache.settings import Settings
@@ -37,7 +37,7 @@ class Uploader:
         self.destination = destination_of(chosen)
         self._log, self._owner = Log(chosen), owner
         self._url = chosen.remote or ""
-        self._line: Line | None = None
+        self._requester: Requester | None = None
         self._singly = False
 
     def serve(self, store: Store, lock: Lock) -> None:
@@ -83,7 +83,7 @@ class Uploader:
         with Faults().guard(quiet=True) as guard:
             signer = open_signer(store.settings)
             new = hints.with_upload(store.catalog, (r.label.key for r in batch), self.destination)
-            line, self._line = self._line or Line(open_tier(self._url)), None
-            line.call(upload, seconds)
-            self._line = line  # reused only after success: a failure may leave its thread stuck
+            requester, self._requester = self._requester or Requester(open_tier(self._url)), None
+            requester.call(upload, seconds)
+            self._requester = requester  # reused only after success: a failure may leave it stuck
         return guard.problem

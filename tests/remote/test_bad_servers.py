@@ -63,7 +63,8 @@ def playing(answer):
 
 
 def ok(length):
-    return b"HTTP/1.1 200 OK\r\n" + b"Content-Length: %d\r\n" % length * bool(length) + b"\r\n"
+    header = b"Content-Length: %d\r\n" % length if length else b""
+    return b"HTTP/1.1 200 OK\r\n" + header + b"\r\n"
 
 
 def endless(length):
@@ -75,7 +76,7 @@ def endless(length):
 def trickle():
     yield ok(len(WHOLE))
     for byte in WHOLE:
-        time.sleep(0.01)
+        time.sleep(0.01)  # this slowness is what is tested
         yield bytes([byte])
 
 
@@ -96,15 +97,20 @@ def test_a_broken_answer_is_given_up_and_named(answer, words):
         fetch(url)
 
 
-@pytest.mark.parametrize("place", ["403", "429", "500", "loop", "page"])
-def test_a_refusal_is_named(nginx, place):
-    with pytest.raises(Error, match={"loop": "redirects", "page": "web page"}.get(place, place)):
-        open_tier(nginx.url(place)).read(KEY)
+@pytest.mark.parametrize("location", ["403", "429", "500", "loop", "page"])
+def test_a_refusal_is_named(nginx, location):
+    with pytest.raises(
+        Error, match={"loop": "redirects", "page": "web page"}.get(location, location)
+    ):
+        open_tier(nginx.url(location)).read(KEY)
 
 
 def test_a_store_that_is_not_there_is_named(minio, monkeypatch, tmp_path):
     for name, value in minio.variables().items():
-        monkeypatch.setenv(name, f"{value}\r") if value else monkeypatch.delenv(name)
+        if value:
+            monkeypatch.setenv(name, f"{value}\r")
+        else:
+            monkeypatch.delenv(name)
     for url, words in {
         "s3://absent/a": "NoSuchBucket",
         f"http://127.0.0.1:{free_port()}": "refused",
@@ -123,7 +129,7 @@ def test_a_certificate_is_checked(nginx, monkeypatch):
         open_tier(url).read(KEY)
     monkeypatch.setenv("SSL_CERT_FILE", str(nginx.certificate))
     open_tier(url).upload([ENTRY])
-    assert open_tier(url).fetch(KEY) == ENTRY.entry
+    assert open_tier(url).read(KEY).entry == ENTRY.entry
 
 
 def test_a_large_entry_arrives_over_a_slow_link(nginx):
@@ -134,7 +140,7 @@ def test_a_large_entry_arrives_over_a_slow_link(nginx):
 
 def test_a_pipe_in_a_folder_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / f"1-{KEY}.entry")
-    assert not open_tier(str(tmp_path)).fetch(KEY).is_whole(KEY)
+    assert not open_tier(str(tmp_path)).read(KEY).entry.is_whole(KEY)
 
 
 def test_a_mute_server_costs_one_warning_and_holds_up_no_exit(another):
@@ -144,9 +150,9 @@ def test_a_mute_server_costs_one_warning_and_holds_up_no_exit(another):
     assert len(machine.warnings) == 1 and "remote-down" in machine.warnings[0]
 
 
-@pytest.mark.parametrize("place", ["page", "404", "full", "forgetful", "progcache"])
-def test_an_upload_that_will_never_arrive_says_so_once(another, nginx, place):
-    machine = another(PROGCACHE_REMOTE=nginx.url(place, "writer:wrong"))
+@pytest.mark.parametrize("location", ["page", "404", "full", "forgetful", "progcache"])
+def test_an_upload_that_will_never_arrive_says_so_once(another, nginx, location):
+    machine = another(PROGCACHE_REMOTE=nginx.url(location, "writer:wrong"))
     assert machine.call(app) == ([1, 2, 3], False)
     assert len(machine.warnings) == 1 and "remote-down" in machine.warnings[0]
     assert machine.stats("entries", "uploads") == (3, 3)

@@ -35,7 +35,7 @@ def test_no_credential_follows_a_redirect_to_another_origin(nginx, use_minio, ca
     ):
         use_minio(AWS_ENDPOINT_URL=url, AWS_SESSION_TOKEN="t0ken-Pa55")
         given = "s3://bucket" if kind == "s3" else url.replace("//", "//:t0ken-Pa55@")
-        assert open_tier(given).fetch(KEY) == ENTRY.entry
+        assert open_tier(given).read(KEY).entry == ENTRY.entry
     (request,) = elsewhere.requests
     assert b"Pa55" not in request and b"uthorization" not in request
     assert "GET" in caplog.text and "Pa55" not in caplog.text
@@ -51,9 +51,9 @@ def test_no_credential_goes_in_clear_off_loopback(nginx, use_minio, monkeypatch)
         # A proxy gets no credential either: it is used for other machines, never for loopback.
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{link.port}")
         monkeypatch.setenv("no_proxy", "")
-        assert open_tier(nginx.url("open", f"me:{PASSWORD}")).fetch(KEY) is None
+        assert open_tier(nginx.url("open", f"me:{PASSWORD}")).read(KEY) is None
         assert link.requests == []
-        assert open_tier(f"http://127.1:{nginx.port}/open").fetch(KEY) is None
+        assert open_tier(f"http://127.1:{nginx.port}/open").read(KEY) is None
         assert len(link.requests) == 1
 
 
@@ -118,7 +118,7 @@ def test_the_instances_metadata_is_asked_only_if_allowed(nginx, use_minio, disab
             AWS_EC2_METADATA_SERVICE_ENDPOINT=f"http://127.0.0.1:{stand_in.port}",
         )
         with pytest.raises(Error, match="no credentials"):
-            open_tier("s3://bucket").fetch(KEY)
+            open_tier("s3://bucket").read(KEY)
     assert bool(stand_in.requests) == (disabled == "false")
 
 

@@ -1,15 +1,20 @@
 """The shared store in a folder, on a real nginx and in a real S3 server."""
 
+import gc
 import os
 import shutil
 import sys
 import time
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import progcache
 from progcache import limits, settings
+from progcache.remote import deadline
+from progcache.remote.ahead import Ahead
 from progcache.remote.urls import destination_of, open_tier
 from progcache.values.entry import Entry
 from progcache.values.record import Label, Record
@@ -25,6 +30,11 @@ def builds(*numbers):
 
 def builds_and_flush(*numbers):
     return builds(*numbers), flush()
+
+
+def pauses_are_over():
+    """Whether every shared store or bundle that has failed in this process is tried again."""
+    return all(each.is_over for each in gc.get_objects() if type(each) is limits.Backoff)
 
 
 def pushed(uploaded, present):
@@ -72,7 +82,7 @@ def test_what_was_used_together_is_fetched_together(another, new_remote, nginx, 
             read_ahead(client, *hint),
         )
         first = builds(0)
-        clients[0]._line().call(lambda tier: None, 100)  # queues behind the reading ahead
+        clients[0]._requester().call(lambda tier: None, 100)  # queues behind the reading ahead
         Path("asked").touch()
         wait_for("emptied")
         return first + builds(1, 2, 3, 4, 5)
@@ -96,11 +106,26 @@ def test_reading_ahead_is_bounded(new_remote, monkeypatch, kind, bound):
     monkeypatch.setattr(limits, *bound)
     tier = open_tier(new_remote(kind)["PROGCACHE_REMOTE"])
     tier.upload(records := [record(number, 10_000) for number in range(8)])
-    tier.read_ahead(keys := [each.label.key for each in records])
-    if kind == "folder":
-        wait_until(lambda: all(each.done() for each in tier._ahead._transfers.values()))
+    ahead = Ahead(tier)
+    ahead.begin(keys := [each.label.key for each in records])
+    wait_until(lambda: all(each.done() for each in ahead._transfers.values()))
     tier.remove(keys)
-    assert sum(tier.read(key) is not None for key in keys) == 3
+    assert sum(ahead.read(key) is not None for key in keys) == 3
+    tier.close()
+
+
+@pytest.mark.parametrize("kind", ["folder", "postgres"])
+def test_what_found_no_room_is_fetched_on_the_next_hint(new_remote, monkeypatch, kind):
+    monkeypatch.setattr(limits, "AHEAD_BYTES", 15_000)
+    monkeypatch.setattr(limits, "REMOTE_REQUESTS", 1)
+    tier = open_tier(new_remote(kind)["PROGCACHE_REMOTE"])
+    tier.upload(records := [record(number, 10_000) for number in range(2)])
+    ahead, keys = Ahead(tier), [each.label.key for each in records]
+    for key in keys:
+        ahead.begin(keys)
+        wait_until(lambda: all(each.done() for each in ahead._transfers.values()))
+        tier.remove([key])
+        assert ahead.read(key)
     tier.close()
 
 
@@ -108,19 +133,33 @@ def test_on_a_slow_link_reading_ahead_gives_way(nginx, monkeypatch):
     monkeypatch.setattr(limits, "AHEAD_SECONDS", 0.0)
     path, wanted, other = nginx.new_path(), record(1, 150_000), record(2, 3_000_000)
     open_tier(nginx.url(path)).upload([wanted, other])
-    tier = open_tier(nginx.url(path.replace("open", "slow")))
-    tier.read_ahead([other.label.key, wanted.label.key])
-    assert tier.read(wanted.label.key).entry == wanted.entry
-    assert tier._ahead._transfers[other.label.key].exception()
+    ahead = Ahead(open_tier(nginx.url(path.replace("open", "slow"))))
+    ahead.begin([other.label.key, wanted.label.key])
+    assert ahead.read(wanted.label.key).entry == wanted.entry
+    assert ahead._transfers[other.label.key].exception()
 
 
 def test_on_a_slow_link_postgresql_stops_reading_ahead(new_remote, monkeypatch):
     monkeypatch.setattr(limits, "AHEAD_SECONDS", 0.0)
     tier = open_tier(new_remote("postgres")["PROGCACHE_REMOTE"])
     tier.upload([first := record(1, 3_000_000), second := record(2)])
-    tier.read_ahead([first.label.key, second.label.key])
+    ahead = Ahead(tier)
+    ahead.begin([first.label.key, second.label.key])
     tier.remove([second.label.key])
-    assert (tier.fetch(first.label.key), tier.fetch(second.label.key)) == (first.entry, None)
+    assert ahead.read(first.label.key).entry == first.entry
+    assert ahead.read(second.label.key) is None
+    tier.close()
+
+
+@pytest.mark.parametrize("kind", ["folder", "http", "postgres"])
+def test_a_transfer_that_is_too_slow_ends_though_nobody_waits(new_remote, monkeypatch, kind):
+    tier = open_tier(new_remote(kind)["PROGCACHE_REMOTE"])
+    tier.upload([large := record(1, 100_000)])
+    with monkeypatch.context() as patch, pytest.raises(progcache.Error, match="in time"):
+        clock = count(step=2 * limits.REMOTE_TRANSFER_SECONDS)
+        patch.setattr(deadline, "time", SimpleNamespace(monotonic=clock.__next__))
+        tier.read(large.label.key)
+    assert tier.read(large.label.key).entry == large.entry
     tier.close()
 
 
@@ -208,7 +247,11 @@ def test_purging_a_folder_goes_by_use_and_takes_only_what_is_ours(on, tmp_path):
         (tmp_path / name).touch()
     for path in tmp_path.iterdir():
         os.utime(path, (time.time() - 9 * 86400,) * 2)
-    tier.read(used.label.key)
+    from progcache.remote.client import Client  # late, as other tests watch for this import
+
+    assert Client(settings.Settings(remote=str(tmp_path))).fetch(
+        used.label.key, False, False, print
+    )
     assert on(PROGCACHE_REMOTE=tmp_path).json("remote", "purge", "--older-than", "2d")["entries"]
     kept = f"1-{used.label.key}.entry"
     assert set(os.listdir(tmp_path)) == {kept, "progcache-1", "notes.txt", "1-notes.entry"}

@@ -38,23 +38,23 @@ def impatient(monkeypatch):
 
 @pytest.fixture
 def url_of(request, nginx, use_minio):
-    def url(server, place):
+    def url(server, location):
         if server == "minio":  # whose anonymous role may read and write, but not list
             minio = request.getfixturevalue("minio")
             use_minio(AWS_SKIP_SIGNATURE="true")
             return f"s3://{minio.new_bucket(anyone_may=['s3:GetObject', 's3:PutObject'])}"
         if server == "nginx":
-            return nginx.url(nginx.new_path(place))
-        open_tier(made := request.getfixturevalue("apache").url(f"{place}/a/b")).init()
+            return nginx.url(nginx.new_path(location))
+        open_tier(made := request.getfixturevalue("apache").url(f"{location}/a/b")).init()
         return made
 
     return url
 
 
 @pytest.mark.parametrize(
-    ("server", "place", "overwrites", "lists"),
+    ("server", "location", "overwrites", "lists"),
     [
-        *(("nginx", place, False, True) for place in ("once403", "once400", "once409")),
+        *(("nginx", location, False, True) for location in ("once403", "once400", "once409")),
         ("nginx", "hidden", True, False),
         ("nginx", "moved", True, True),
         ("nginx", "whole", True, True),
@@ -65,24 +65,25 @@ def url_of(request, nginx, use_minio):
         ("minio", "", True, False),
     ],
 )
-def test_entries_arrive_and_are_found(url_of, server, place, overwrites, lists):
-    url = url_of(server, place)
+def test_entries_arrive_and_are_found(url_of, server, location, overwrites, lists):
+    url = url_of(server, location)
     assert open_tier(url).upload([FIRST]) == {FIRST.label.key}
     assert open_tier(url).read(SECOND.label.key) is None
     assert len(open_tier(url).upload([FIRST, SECOND])) == 1 + overwrites
     assert open_tier(url).may_write()
     tier = open_tier(url)
-    assert [tier.fetch(each.label.key) for each in (FIRST, SECOND)] == [FIRST.entry, SECOND.entry]
+    for each in (FIRST, SECOND):
+        assert tier.read(each.label.key).entry == each.entry
     assert tier.count() == (2 if lists else None)
     if lists:
         tier.remove([FIRST.label.key])
         assert [listed.name for listed in tier.listing("*")] == ["2"]
 
 
-@pytest.mark.parametrize("place", ["once403", "once409"])
+@pytest.mark.parametrize("location", ["once403", "once409"])
 @pytest.mark.slow
-def test_an_entry_that_cannot_be_mended_holds_up_no_other(another, nginx, place):
-    url = nginx.url(path := nginx.new_path(place))
+def test_an_entry_that_cannot_be_mended_holds_up_no_other(another, nginx, location):
+    url = nginx.url(path := nginx.new_path(location))
     another(PROGCACHE_REMOTE=url).call(builds_and_flush, 1)
     os.truncate(next((nginx.root / path).glob("*.entry")), 300)
     second = another(PROGCACHE_REMOTE=url, PROGCACHE_BACKGROUND=0)  # so they go in one batch
@@ -91,10 +92,10 @@ def test_an_entry_that_cannot_be_mended_holds_up_no_other(another, nginx, place)
     assert second.json("remote", "push")["not_replaced"] == ["test/1"]
 
 
-@pytest.mark.parametrize(("place", "words"), [("login", "303"), ("loses", "does not keep")])
-def test_an_upload_that_the_server_does_not_have_has_failed(nginx, place, words):
+@pytest.mark.parametrize(("location", "words"), [("login", "303"), ("loses", "does not keep")])
+def test_an_upload_that_the_server_does_not_have_has_failed(nginx, location, words):
     with pytest.raises(Error, match=words):
-        open_tier(nginx.url(nginx.new_path(place))).upload([FIRST])
+        open_tier(nginx.url(nginx.new_path(location))).upload([FIRST])
 
 
 def test_apache_without_the_folder_says_how_to_make_it(apache):

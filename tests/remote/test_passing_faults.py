@@ -1,6 +1,5 @@
 """A shared store that failed is tried again, and an upload is retried until the server has it."""
 
-import time
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -10,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from progcache import Error, limits
-from progcache.remote import client
-from progcache.remote.client import Line
+from progcache.remote import client, deadline
+from progcache.remote.client import Requester
 from progcache.settings import Settings
 from tests.inside import wait_for
 from tests.remote.test_bad_servers import KEY
-from tests.remote.test_object_stores import builds, builds_and_flush, pushed
+from tests.remote.test_object_stores import builds, builds_and_flush, pauses_are_over, pushed
 from tools import relay
 from tools.machine import finish, wait_until
 
@@ -28,7 +27,7 @@ def test_a_service_fetches_again_after_each_kind_of_fault(another, nginx):
         for turn in range(len(faults)):
             wait_for(f"go{turn}")
             outcomes += builds(2 * turn)
-            time.sleep(0.5)
+            wait_until(pauses_are_over)
             outcomes += builds(2 * turn + 1)
             Path(f"done{turn}").touch()
         return [outcome.split()[0] for _, outcome in outcomes]
@@ -62,7 +61,10 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
 
     def send(self, request):
         answer = Future()
-        answer.set_result(("entry", False)) if clock.is_back else clock.unanswered.append(answer)
+        if clock.is_back:
+            answer.set_result(("entry", False))
+        else:
+            clock.unanswered.append(answer)
         answer.ends, answer.ended = clock.now + 5, SimpleNamespace(wait=partial(wait, answer))
         return answer
 
@@ -73,9 +75,9 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
         with suppress(Error):
             return ours.fetch(KEY, False, False, print)
 
-    for module in (limits, client):
+    for module in (limits, client, deadline):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(Line, "send", send)
+    monkeypatch.setattr(Requester, "send", send)
     ours = client.Client(Settings(remote="/nowhere"))
     while clock.now < 1600:
         assert one_build() is None

@@ -21,12 +21,15 @@ def unreliable(port, only=(b"GET ", b"PUT ")):
 
     def lets_through(source, data):
         line = data.partition(b"\r\n")[0]
-        link.requests += [data] * line.endswith(b" HTTP/1.1")
-        if line.endswith(b" HTTP/1.1") and any(part in line for part in only):
+        if not line.endswith(b" HTTP/1.1"):
+            return True
+        link.requests.append(data)
+        if any(part in line for part in only):
             with suppress(IndexError):
                 fault = link.faults.popleft()
                 time.sleep({"late": 1.5, "mute": 8}.get(fault, 0))
-                source.sendall(_UNAVAILABLE * (fault == "503"))
+                if fault == "503":
+                    source.sendall(_UNAVAILABLE)
                 return fault == "late"
         return True
 

@@ -73,7 +73,7 @@ class Nginx(_Server):
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (self.directory / "nginx.conf").write_text(f"""
             load_module {LISTING_MODULE};
-            daemon off; master_process off; pid pid; {"user root;" * (os.geteuid() == 0)}
+            daemon off; master_process off; pid pid; {"user root;" if os.geteuid() == 0 else ""}
             events {{}}
             http {{
                 {" ".join(f"{kind}_temp_path temporary;" for kind in kinds)}
@@ -93,7 +93,8 @@ class Nginx(_Server):
         return f"{location}/{next(self._numbers)}"
 
     def url(self, path, login="", port=None):
-        return f"http://{login}{'@' * bool(login)}127.0.0.1:{port or self.port}/{path}"
+        host = f"{login}@127.0.0.1" if login else "127.0.0.1"
+        return f"http://{host}:{port or self.port}/{path}"
 
     def requests(self):
         return (self.directory / "requests").read_text()
@@ -107,8 +108,9 @@ class Apache(_Server):
         self.root = self.directory / "root"
         self.root.mkdir()
         user = "nobody" if os.geteuid() == 0 else None  # it refuses to serve as root
-        for folder in (self.directory, self.root) if user else ():
-            shutil.chown(folder, user)
+        if user:
+            shutil.chown(self.directory, user)
+            shutil.chown(self.root, user)
         modules = ("mpm_event", "authz_core", "dav", "dav_fs", "rewrite")
         loads = "".join(f"LoadModule {m}_module {APACHE_MODULES}/mod_{m}.so\n" for m in modules)
         (self.directory / "apache.conf").write_text(f"""{loads}
@@ -133,7 +135,8 @@ class Minio(_Server):
         super().__init__()
         self._region = region or "us-east-1"
         settings = {"ROOT_USER": "owner", "ROOT_PASSWORD": PASSWORD, "CI_CD": "on"}
-        settings |= {"SITE_REGION": region} if region else {}
+        if region:
+            settings["SITE_REGION"] = region
         settings |= dict.fromkeys(("UPDATE", "BROWSER", "CALLHOME_ENABLE"), "off")
         environment = {f"MINIO_{name}": value for name, value in settings.items()}
         self._start(

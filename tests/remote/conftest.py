@@ -67,9 +67,10 @@ def use_minio(minio, monkeypatch):
 
     def use(**variables):
         for name, value in (minio.variables() | variables).items():
-            monkeypatch.delenv(name, False) if value is None else monkeypatch.setenv(
-                name, str(value)
-            )
+            if value is None:
+                monkeypatch.delenv(name, raising=False)
+            else:
+                monkeypatch.setenv(name, str(value))
 
     return use
 

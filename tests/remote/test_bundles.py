@@ -1,7 +1,6 @@
 import os
 import shutil
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -12,7 +11,9 @@ import progcache
 from progcache.bundles import transfer
 from tests.harness import WITHOUT_PRIVILEGE
 from tests.inside import build, context, kernel_of, seen
+from tests.remote.test_object_stores import pauses_are_over
 from tests.store.test_size_cap import filler, store_in
+from tools.machine import wait_until
 
 
 def miss():
@@ -161,7 +162,7 @@ def test_a_bundle_that_comes_late_is_used(bundle, another):
     def app():
         first = seen(build(kernel_of(2)))
         shutil.copy(bundle, "late")
-        time.sleep(1)
+        wait_until(pauses_are_over)
         return first, miss()
 
     new = another(PROGCACHE_BUNDLES="late")

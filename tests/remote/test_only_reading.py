@@ -28,8 +28,9 @@ def test_it_fetches_and_never_writes(another, new_remote, request, kind):
     if kind == "postgres":  # a writer notes the use of an old entry
         with psycopg.connect(url) as database:
             database.execute("UPDATE entries SET last_used = 1")
-    for each in os.scandir(url) if kind == "folder" else ():
-        os.utime(each, (1, 1))
+    if kind == "folder":
+        for each in os.scandir(url):
+            os.utime(each, (1, 1))
     before, reader = state(), another(**remote, **ONLY_READ)
     assert reader.call(builds_and_flush, 1, 2)[0] == [(1, "hit"), (2, "miss first-seen")]
     assert reader.stats("uploads") == (0,) and not reader.warnings

@@ -107,7 +107,7 @@ def test_machines_that_start_together_compile_once(node):
 
 def test_a_holder_that_dies_blocks_no_one_for_long(node):
     def holder():
-        before_each_compile(lambda: (Path("holding").touch(), time.sleep(300)))
+        before_each_compile(lambda: (Path("holding").touch(), wait_for("never")))
         builds(1)
 
     def waiter():
@@ -145,7 +145,7 @@ def relay(port, allowed, pause=0):
             while data := source.recv(4096):
                 target.sendall(data[: max(left, 0)])
                 left -= len(data)
-                time.sleep(pause)
+                time.sleep(pause)  # makes the link slow
                 if left < 0 and allowed < 0:
                     target.shutdown(socket.SHUT_RDWR)
 
@@ -316,17 +316,17 @@ def test_a_database_with_no_encoding(another, server):
 
 
 @pytest.mark.parametrize(
-    "place",
+    "address",
     [
         "/{name}?host=127.0.0.1,127.0.0.1&port={port}",
         "127.0.0.1:{closed},127.0.0.1:{port}/{name}",
         "{socket}:{port}/{name}",
     ],
 )
-def test_urls_as_libpq_takes_them(server, database, place):
+def test_urls_as_libpq_takes_them(server, database, address):
     where = {"port": server.port, "closed": postgres.free_port(), "name": database}
-    place = place.format(socket=quote(str(server.directory), safe=""), **where)
-    with closing(open_tier(f"postgresql://owner:{postgres.PASSWORD}@{place}")) as tier:
+    address = address.format(socket=quote(str(server.directory), safe=""), **where)
+    with closing(open_tier(f"postgresql://owner:{postgres.PASSWORD}@{address}")) as tier:
         assert tier.may_write()
 
 

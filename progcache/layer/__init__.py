@@ -1,4 +1,8 @@
-"""Caching for any OpenCL program: a layer in C, and a helper process that runs the cache for it."""
+"""Caching for any OpenCL program: a layer in C, and a helper process that runs the cache for it.
+
+In c/, attach/ gets into the drivers' tables, calls/ replaces their functions, helper/ talks to the
+helper, and pocl/ has PoCL's quick export. Each uses only those after it, and the files beside them.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ def variables(environment: dict[str, str]) -> dict[str, str]:
     if path is None or os.pathsep in path or not sys.executable:
         return {}
     libraries = users_libraries(environment)
-    is_usual = os.uname().machine in ("x86_64", "aarch64")  # see c/imports.h
+    is_usual = os.uname().machine in ("x86_64", "aarch64")  # see c/patching.h
     # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {
         name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])

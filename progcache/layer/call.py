@@ -1,20 +1,19 @@
-"""Reads the build, compile or link call that c/request.c sends, and turns it into a Build."""
+"""Reads the build, compile or link call that c/helper/request.c sends, as a Build."""
 
 import marshal
 import os
 import struct
 import sys
-from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from progcache.core.build import Build, Result, for_devices
+from progcache.core.build import Build, Keys, for_devices
 from progcache.key import Key
 from progcache.key.device import Device, DeviceAnswers
 from progcache.key.driver_build import Loaded
 from progcache.layer.callers import module_and_file
 from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
-from progcache.layer.messages import KINDS, STEPS, Reader
+from progcache.layer.messages import BEGIN, CALLERS, KINDS, STEPS, Channel, Fields
 from progcache.opencl.queries import describe_device
 from progcache.system.environment import Start, variables_in
 from progcache.values import reasons
@@ -57,30 +56,39 @@ _loaded: dict[int, Loaded] = {}  # each driver, by the address of one of its fun
 
 
 class Call:
-    def __init__(self, message: bytes, stack: Callable[[], list[str]]) -> None:
-        reader = Reader(message)
-        self.purpose, ticket = reader.number(), reader.sized()
-        executable = reader.sized().removesuffix(b" (deleted)").decode("utf-8", "replace")
-        module, file = module_and_file(executable, list if ticket else stack)
-        self.directory = os.fsdecode(reader.sized())
-        view = reader.sized()
-        self._environments = Environments._make(reader.sized() for _ in Environments._fields)
+    def __init__(self, channel: Channel) -> None:
+        fields = Fields(channel.receive(BEGIN))
+        self.purpose, ticket = fields.number(), fields.sized()
+        executable = fields.sized().removesuffix(b" (deleted)").decode("utf-8", "replace")
+
+        def stack() -> list[str]:
+            if ticket:  # this talk is about an earlier build, whose callers have returned
+                return []
+            paths = Fields(channel.order(CALLERS)).each(Fields.sized)
+            return [path.decode("utf-8", "replace") for path in paths]
+
+        module, file = module_and_file(executable, stack)
+        self.directory = os.fsdecode(fields.sized())
+        view = fields.sized()
+        self._environments = Environments._make(fields.sized() for _ in Environments._fields)
         _, _, test = (b"\0" + self._environments.variables).partition(_TEST)
         self.site = Site.at(file, os.fsdecode(test.partition(b"\0")[0]))
-        self._alone = reader.number() == 1
-        devices = [(reader.sized(), reader.sized()) for _ in range(reader.number())]
+        self._alone = fields.number() == 1
+        devices = [(fields.sized(), fields.sized()) for _ in range(fields.number())]
         self._handles = [handle for handle, _ in devices]
         self._addresses = [int.from_bytes(address, sys.byteorder) for _, address in devices]
-        step, kind = STEPS[reader.number()], KINDS[reader.number()]
-        has_options = reader.number()
-        options, code = reader.sized(), reader.sized()
+        step, kind = STEPS[fields.number()], KINDS[fields.number()]
+        has_options = fields.number()
+        options, code = fields.sized(), fields.sized()
         code = _without_random_line(code) if kind == "text" else code
-        constants = dict(Reader(reader.sized()).each(lambda r: (r.number() % (1 << 32), r.sized())))
-        headers = Reader(reader.sized()).each(lambda r: (os.fsdecode(r.sized()[:-1]), r.sized()))
-        self._bypass = self.obstacle = _OBSTACLES[reader.number()]
+        constants = dict(Fields(fields.sized()).each(lambda f: (f.number() % (1 << 32), f.sized())))
+        headers = Fields(fields.sized()).each(lambda f: (os.fsdecode(f.sized()[:-1]), f.sized()))
+        self._bypass = self.obstacle = _OBSTACLES[fields.number()]
         if self.purpose == TO_COUNT and b"-x spir" in options:
             self.obstacle = reasons.UNSEEN.bypass("the binary is SPIR, which the driver compiles")
-        texts = [code] * (kind == "text") + [text for _, text in headers]
+        texts = [text for _, text in headers]
+        if kind == "text":
+            texts.append(code)
         # A driver may take a NUL as the end of one string, or of the whole source.
         if any(b"\0" in text.rstrip(b"\0") for text in texts):
             self._bypass = reasons.COMPUTED_INCLUDE.bypass("there is a NUL inside its source")
@@ -89,16 +97,19 @@ class Call:
         elif view != _view_from(self.directory):
             cause = "the program has changed its user, root or mounts, so it may see other files"
             self._bypass = reasons.UNREADABLE_HEADER.bypass(cause)
-        receipts = reader.each(Reader.sized)
 
-        inputs: list[tuple[Any, Any, bool]] = [
-            marshal.loads(receipt) if receipt else (None, {}, False) for receipt in receipts
-        ]
-        self._input_keys: list[dict[bytes, tuple[str, str]]] = [keys for _, keys, _ in inputs]
-        requests = tuple(_request(plain) for plain, _, _ in inputs if plain)
-        self._loaded_inputs = tuple(
-            (place, _request(plain)) for place, (plain, _, was_hit) in enumerate(inputs) if was_hit
-        )
+        self._input_keys: list[dict[bytes, tuple[str, str]]] = []
+        self._loaded_inputs: list[tuple[int, BuildRequest]] = []
+        requests = []
+        for index, receipt in enumerate(fields.each(Fields.sized)):
+            if not receipt:  # the cache does not know this input of the link
+                self._input_keys.append({})
+                continue
+            plain, keys, was_hit = marshal.loads(receipt)
+            self._input_keys.append(keys)
+            requests.append(_request(plain))
+            if was_hit:
+                self._loaded_inputs.append((index, requests[-1]))
         names = [request.name for request in requests] or [
             first_kernel(code) if kind == "text" else first_entry_point(code)
         ]
@@ -111,7 +122,7 @@ class Call:
             options,
             constants=tuple(sorted(constants.items())),
             headers=tuple(headers),
-            inputs=requests,
+            inputs=tuple(requests),
             caller=module,
             null_options=not has_options,
         )
@@ -123,8 +134,8 @@ class Call:
 
     def build(self, compiler: LayerCompiler) -> Build:
         devices = tuple(
-            _device_at(place, address, compiler, self._environments)
-            for place, address in enumerate(self._addresses)
+            _device_at(index, address, compiler, self._environments)
+            for index, address in enumerate(self._addresses)
         )
         input_keys = tuple(
             [
@@ -138,24 +149,24 @@ class Call:
             devices,
             self._alone,
             input_keys,
-            self._loaded_inputs,
+            tuple(self._loaded_inputs),
             self.directory,
             bypass=self._bypass,
             site=self.site,
         )
 
-    def ticket(self, result: Result[int], name: bytes) -> bytes:
+    def ticket(self, keys: Keys, name: bytes) -> bytes:
         """What a later call about this program's binary needs. `name` leads to its `Finish`."""
-        return marshal.dumps((_plain(self.request), [key.digest for key in result.keys], name))
+        return marshal.dumps((_plain(self.request), [key.digest for key in keys], name))
 
-    def receipt(self, result: Result[int]) -> bytes:
+    def receipt(self, keys: Keys, was_hit: bool) -> bytes:
         """What a later link needs to know about this object or library. The layer keeps it with
         the OpenCL program, so the helper remembers nothing and can be restarted."""
-        if self.request.executable or not result.keys:
+        if self.request.executable or not keys:
             return b""
-        pairs = zip(self._handles, result.keys, strict=True)
-        keys = {handle: (key.first_digest, key.c_library) for handle, key in pairs}
-        return marshal.dumps((_plain(self.request), keys, bool(result.entries)))
+        pairs = zip(self._handles, keys, strict=True)
+        digests = {handle: (key.first_digest, key.c_library) for handle, key in pairs}
+        return marshal.dumps((_plain(self.request), digests, was_hit))
 
 
 def _without_random_line(code: bytes) -> bytes:
@@ -165,7 +176,7 @@ def _without_random_line(code: bytes) -> bytes:
 
 
 def _view_from(directory: str) -> bytes:
-    """Mirrors `put_view` in c/request.c. If both agree, a path names one file in both processes."""
+    """As `put_view` in c/helper/request.c. If they agree, a path names the same file for both."""
     numbers = [os.geteuid()]
     for path in (directory, "/", "/proc/self/ns/mnt"):
         try:
@@ -193,19 +204,19 @@ def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
 
 
 def _device_at(
-    place: int, address: int, compiler: LayerCompiler, environments: Environments
+    index: int, address: int, compiler: LayerCompiler, environments: Environments
 ) -> Device:
     """Queries the device at every build, because a driver may reuse a sub-device's handle."""
     # The memory map is empty if the program had no descriptor left to read it.
     if address not in _loaded or not _loaded[address].memory_map:
         _loaded[address] = Loaded.at(address, compiler.memory_map())
-    answers = describe_device(partial(compiler.ask, FROM_SOURCE), place, _loaded[address].library)
+    answers = describe_device(partial(compiler.ask, FROM_SOURCE), index, _loaded[address].library)
     return _device(answers, _loaded[address], environments)
 
 
 @lru_cache(maxsize=64)
 def _device(answers: DeviceAnswers, loaded: Loaded, environments: Environments) -> Device:
-    settings = Reader(environments.first_settings).each(lambda r: (r.sized().decode(), r.sized()))
+    settings = Fields(environments.first_settings).each(lambda f: (f.sized().decode(), f.sized()))
     at_start = Start(variables_in(environments.first_variables), dict(settings))
     at_start.changed = set(os.fsdecode(environments.changed).split("\0")[:-1])
     now = variables_in(environments.variables)

@@ -22,14 +22,13 @@ def module_and_file(executable: str, stack: Callable[[], list[str]]) -> tuple[st
         return name or "program", executable
     frames = dropwhile(lambda path: _name_of(path) in ("OpenCL", _name_of(LAYER_LIBRARY)), stack())
     libraries = takewhile(lambda path: path and not _name_of(path).startswith(interpreter), frames)
-    named = [(_package_of(path), _name_of(path), path) for path in libraries]
-    named = [each for each in named if (each[0] or each[1]) not in _GO_BETWEENS]
+    callers = [p for p in libraries if (_package_of(p) or _name_of(p)) not in _GO_BETWEENS]
     # A Python package may call through other libraries, as dpnp does through SYCL's runtime.
-    for package, _, path in reversed(named):
-        if package:
+    for path in reversed(callers):
+        if package := _package_of(path):
             return package, path
-    if named:
-        return named[-1][1:]
+    if callers:
+        return _name_of(callers[-1]), callers[-1]
     return ANY_CALLER if interpreter.startswith("py") else name, ""
 
 

@@ -16,13 +16,14 @@ LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete")
 
 
 def files(suffix: str = "") -> list[str]:
-    return sorted(entry.path for entry in os.scandir(SOURCES) if entry.name.endswith(suffix))
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(SOURCES) for name in names)
+    return sorted(path for path in paths if path.endswith(suffix))
 
 
 def flags(**other_limits: float) -> list[str]:
     values = vars(limits) | other_limits
     defined = [f"-D{name}={value}" for name, value in values.items() if name.startswith("LAYER_")]
-    return ["-std=c11", "-D_GNU_SOURCE", "-pthread", *defined]
+    return ["-std=c11", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", *defined]
 
 
 def refresh(target: str) -> str | None:

@@ -12,9 +12,9 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import partial
+from typing import NamedTuple
 
 from progcache import limits, settings
 from progcache.core.build import Build, Finish, Result
@@ -24,9 +24,9 @@ from progcache.core.log import INFO
 from progcache.errors import Error
 from progcache.layer import messages
 from progcache.layer.call import FOR_A_TWIN, TO_BUILD, TO_COUNT, TO_FINISH, Call
-from progcache.layer.compiler import FROM_SOURCE, CompileError, LayerCompiler
+from progcache.layer.compiler import FROM_SOURCE, BuildFailed, LayerCompiler
 from progcache.layer.log import ProgramsLog
-from progcache.layer.messages import Broken, Channel, Reader, numbers, section, sized, text
+from progcache.layer.messages import Broken, Channel, numbers, section, sized, text
 from progcache.opencl.queries import without_salt
 from progcache.system import report
 from progcache.values.answers import (
@@ -36,10 +36,8 @@ from progcache.values.answers import (
     Question,
     Replay,
     is_quick,
-    text_of,
 )
 from progcache.values.entry import Entry
-from progcache.values.verdict import HIT
 
 _channels: set[Channel] = set()
 
@@ -54,13 +52,13 @@ def main() -> None:
     control = socket.socket(fileno=0)
     credentials = control.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
     door = Door(program=int.from_bytes(credentials, sys.byteorder))
-    # c/helper.c turned the collector off, since imports make no garbage and the program is waiting.
+    # c/helper/helper.c turned the collector off: imports make no garbage, and the program waits.
     gc.freeze()
     gc.enable()
     threading.Thread(target=_pulse, daemon=True).start()
     while channel := _accept(control):
         _channels.add(channel)
-        threading.Thread(target=_serve_build, args=(door.serve, channel)).start()
+        threading.Thread(target=_serve_build, args=(door, channel)).start()
 
 
 def _accept(control: socket.socket) -> Channel | None:
@@ -72,10 +70,10 @@ def _accept(control: socket.socket) -> Channel | None:
             return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder))
 
 
-def _serve_build(serve: Callable[[Channel], None], channel: Channel) -> None:
+def _serve_build(door: Door, channel: Channel) -> None:
     with closing(channel), suppress(Broken):
         try:
-            serve(channel)
+            door.serve(channel)
         finally:
             _channels.remove(channel)
 
@@ -104,7 +102,7 @@ class Door:
             self._log.complain(complaint)
 
     def serve(self, channel: Channel) -> None:
-        call = Call(channel.receive(messages.BEGIN), partial(_stack, channel))
+        call = Call(channel)
         compiler = LayerCompiler(channel, call.request.executable, call.directory)
         done = b""
         if call.purpose == TO_BUILD:
@@ -134,28 +132,39 @@ class Door:
         return self._flow
 
     def _build(self, call: Call, compiler: LayerCompiler, channel: Channel) -> bytes:
-        request, build, result = call.request, None, Result(FROM_SOURCE, HIT)
+        build = result = None
         try:
-            result = self._working_flow().obtain(build := call.build(compiler), compiler)
-        except CompileError:
+            flow = self._working_flow()
+            build = call.build(compiler)
+            result = flow.obtain(build, compiler)
+        except BuildFailed:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
             self._tell_of(error, call)
             if compiler.compiled_with is None:
-                channel.order(messages.COMPILE, text(request.options))
-        entries, answers = result.entries, b""
-        has_other_options = compiler.compiled_with not in (None, request.options)
+                channel.order(messages.COMPILE, text(call.request.options))
+        return self._done(call, compiler, build, result)
+
+    def _done(
+        self, call: Call, compiler: LayerCompiler, build: Build | None, result: Result[int] | None
+    ) -> bytes:
+        """The body of DONE, which `conclude` in c/helper/conversation.c reads."""
+        keys = result.keys if result else ()
+        entries = result.entries if result else ()
+        options, answers = call.request.options, b""
+        has_other_options = compiler.compiled_with not in (None, options)
         if build and (entries or has_other_options or compiler.has_failed):
-            answers = _answers(request.options, build, compiler, result.program, entries)
-        name, has_quick_binary = os.urandom(8), any(map(is_quick, entries))
-        is_late = bool(compiler.finish and result.keys)
-        if compiler.finish and is_late:
-            self._unfinished[name] = compiler.finish
-        may_need_twin = entries and request.step != "build"
-        ticket = call.ticket(result, name) if is_late or has_quick_binary or may_need_twin else b""
-        next_build = _of_next_build(build, compiler, entries) if build else (False,) * 4
-        flags = bool(entries), *next_build, is_late, has_quick_binary
-        return numbers(*flags) + sized(call.receipt(result)) + sized(ticket) + answers
+            program = result.program if result else FROM_SOURCE
+            answers = _answers(options, build, compiler, program, entries)
+        name, is_late = os.urandom(8), False
+        if compiler.finish and keys:
+            self._unfinished[name], is_late = compiler.finish, True
+        was_hit, has_quick_binary = bool(entries), any(map(is_quick, entries))
+        may_need_twin = was_hit and call.request.step != "build"
+        ticket = call.ticket(keys, name) if is_late or has_quick_binary or may_need_twin else b""
+        next_build = _next_build(build, compiler, entries) if build else _NextBuild()
+        flags = numbers(was_hit, *next_build, is_late, has_quick_binary)
+        return flags + sized(call.receipt(keys, was_hit)) + sized(ticket) + answers
 
     def _resume(self, call: Call, compiler: LayerCompiler) -> bytes:
         """A helper that was restarted knows no `Finish`, and leaves that binary to the worker."""
@@ -171,27 +180,29 @@ class Door:
         return b""
 
 
-def _stack(channel: Channel) -> list[str]:
-    paths = Reader(channel.order(messages.CALLERS)).each(Reader.sized)
-    return [path.decode("utf-8", "replace") for path in paths]
+class _NextBuild(NamedTuple):
+    """How the driver will treat the handle's next build. See `struct result` in c/records.h."""
+
+    keeps_equal_build: bool = False
+    compiles_with_kernels: bool = False
+    keeps_errors: bool = False
+    leaves_no_trace: bool = False
 
 
-def _of_next_build(
-    build: Build, compiler: LayerCompiler, entries: Sequence[Entry]
-) -> tuple[bool, ...]:
-    """The flags of `struct result` in c/records.h, from `keeps_equal_build` on."""
+def _next_build(build: Build, compiler: LayerCompiler, entries: Sequence[Entry]) -> _NextBuild:
     rows = [device.driver for device in build.devices]
     remembered = {row.rebuild_remembers for row in rows}
     keeps_errors = remembered != {"nothing"}
-    compiles_with_kernels = all(row.compiles_with_kernels for row in rows)
-    if compiler.has_failed:
-        return False, compiles_with_kernels, keeps_errors, not keeps_errors
-    leaves_a_trace = "kernels" in remembered or (
-        "logs" in remembered
-        and any(map(bytes.strip, [entry.log for entry in entries] or compiler.logs(len(rows))))
+    leaves_a_trace = keeps_errors if compiler.has_failed else "kernels" in remembered
+    if "logs" in remembered and not leaves_a_trace:
+        logs = [entry.log for entry in entries] or compiler.logs(len(rows))
+        leaves_a_trace = any(log.rstrip(b"\0").strip() for log in logs)
+    return _NextBuild(
+        keeps_equal_build=not compiler.has_failed and all(row.keeps_equal_build for row in rows),
+        compiles_with_kernels=all(row.compiles_with_kernels for row in rows),
+        keeps_errors=keeps_errors,
+        leaves_no_trace=not leaves_a_trace,
     )
-    keeps_equal_build = all(row.keeps_equal_build for row in rows)
-    return keeps_equal_build, compiles_with_kernels, keeps_errors, not leaves_a_trace
 
 
 def _answers(
@@ -203,13 +214,13 @@ def _answers(
     if compiler.has_failed:  # Mesa then reports the options of the last good build
         stored = compiler.options_read_back(program)
     options = compiler.options_seen(program, given, driver, stored) + b"\0"
-    places = range(len(build.devices))
-    of_options = {Question(BUILD_INFO, BUILD_OPTIONS, place): options for place in places}
+    devices = len(build.devices)
+    ours = {Question(BUILD_INFO, BUILD_OPTIONS, index): options for index in range(devices)}
     if replay is None:
-        logs = [Question(BUILD_INFO, BUILD_LOG, place) for place in places]
-        of_logs = zip(logs, map(text_of, compiler.ask(program, logs)), strict=True)
-        salted = {q: without_salt(log) + b"\0" for q, log in of_logs if without_salt(log) != log}
-        return section(b"", of_options | salted)
+        for index, log in enumerate(compiler.logs(devices)):
+            if without_salt(log) != log:
+                ours[Question(BUILD_INFO, BUILD_LOG, index)] = without_salt(log) + b"\0"
+        return section(b"", ours)
     names = replay.kernel_names or ()
     kernels = (section(name, replay.of_kernel(name.decode("utf-8", "replace"))) for name in names)
-    return b"".join([section(b"", replay.of_program() | of_options), *kernels])
+    return b"".join([section(b"", replay.of_program() | ours), *kernels])

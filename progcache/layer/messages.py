@@ -1,4 +1,4 @@
-"""The messages between the helper and the layer. c/message.h is the other end.
+"""The messages between the helper and the layer. c/helper/channel.h is the other end.
 
 Each build has a socket of its own. A message is three 32-bit numbers (the protocol, the kind and
 the body's size) and a body of numbers and sized strings. The layer sends BEGIN, which describes
@@ -41,7 +41,6 @@ COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT, HAS_ROOM = range(9, 15)
 STEPS: tuple[Step, ...] = ("build", "compile", "link")
 KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
 
-
 _HEADER = struct.Struct("III")
 _NUMBER = struct.Struct("i")
 
@@ -66,15 +65,17 @@ def question(asked: Question) -> bytes:
     return numbers(asked.call, asked.device, asked.argument, asked.query)
 
 
-def answer(value: bytes | int) -> bytes:
+def answer(value: Answer) -> bytes:
     return numbers(value, 0) if isinstance(value, int) else numbers(0, len(value)) + value
 
 
-class Reader:
+class Fields:
+    """Reads the body of a message, one field after another."""
+
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
 
-    def each(self, read: Callable[[Reader], T]) -> list[T]:
+    def each(self, read: Callable[[Fields], T]) -> list[T]:
         """Calls `read` until no data is left, and returns the results."""
         items = []
         while self._at < len(self._data):
@@ -88,7 +89,7 @@ class Reader:
     def sized(self) -> bytes:
         return self._take(self.number())
 
-    def answer(self) -> bytes | int:
+    def answer(self) -> Answer:
         status, value = self.number(), self.sized()
         return status or value
 

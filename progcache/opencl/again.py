@@ -1,4 +1,4 @@
-"""A second build or compile of a pyopencl Program. layer/c/builds.c does the same for the layer.
+"""A second build or compile of a pyopencl Program. layer/c/calls/builds.c does the same in C.
 
 The driver decides about such a call, as it would without the cache. A hit has another handle than
 a source build would, so it is first swapped for one.

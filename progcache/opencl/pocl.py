@@ -1,4 +1,4 @@
-"""PoCL's quick export, which skips its compile of every kernel. layer/c/pocl.c does the same.
+"""PoCL's quick export, which skips its compile of every kernel. layer/c/pocl/quick.c does it too.
 
 That compile is the device operation `build_poclbinary`. It lies in PoCL's private memory, so we
 replace it only if we find it beyond doubt, and only during an export.

@@ -7,7 +7,7 @@ from progcache.unpatched import copy_of, os
 
 
 def has_own_filter() -> bool:
-    """Whether the program has a seccomp filter that its parent lacks, as layer/c/confined.c asks.
+    """Whether the program has a seccomp filter that its parent lacks. layer/c/helper asks too.
 
     A filter may kill the process at a fork or any unusual call. One that the parent has too has
     allowed a fork already.

@@ -35,10 +35,10 @@ def outcomes(machine, tests, files, variables):
     finish(machine.start(*pytest, cwd=tests, env=variables), status=None, timeout=None)
     kinds = ("failure", "error", "skipped")
     return {
-        f"{case.get('classname')}.{case.get('name').partition(' at 0x')[0]} #{place}": next(
+        f"{case.get('classname')}.{case.get('name').partition(' at 0x')[0]} #{index}": next(
             (child.tag for child in case if child.tag in kinds), "passed"
         )
-        for place, case in enumerate(ElementTree.parse(report).iter("testcase"))
+        for index, case in enumerate(ElementTree.parse(report).iter("testcase"))
     }
 
 

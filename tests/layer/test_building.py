@@ -62,6 +62,6 @@ def test_a_checkout_never_offers_a_layer_that_is_older_than_its_c(checkout, mach
     library = checkout / "progcache" / "layer" / LAYER_LIBRARY
     library.write_bytes(b"up to date")
     assert offered(CC="false") == str(library)
-    os.utime(library.with_name("c") / "job.h", (library.stat().st_mtime + 1,) * 2)
+    os.utime(library.with_name("c") / "calls" / "late.h", (library.stat().st_mtime + 1,) * 2)
     assert offered(CC="false") is None
     assert offered() == str(library) and library.read_bytes().startswith(b"\x7fELF")

@@ -9,7 +9,6 @@ import time
 import psutil
 import pytest
 
-from progcache import limits
 from progcache.layer import messages
 from progcache.settings import Settings
 from progcache.store.write import Store
@@ -118,14 +117,14 @@ def next_value(process):
 
 
 def test_a_stopped_helper_is_not_waited_for_and_is_replaced(machine, habits, variant):
-    patient = str(variant("patient", LAYER_SILENCE_SECONDS=1e6))  # so a wait would hang the test
+    # A wait would hang the test, and the next helper may start at once.
+    patient = str(variant("patient", LAYER_SILENCE_SECONDS=1e6, LAYER_FIRST_PAUSE_SECONDS=0.0))
     situations = ("one", "pause_here", "two", "pause_here", "one")
     process = paused(machine, habits, *situations, OPENCL_LAYERS=patient)
     (helper,) = helpers_of(machine)
     helper.send_signal(signal.SIGSTOP)
     try:
         assert next_value(process) == 2
-        time.sleep(limits.LAYER_FIRST_PAUSE_SECONDS)
         assert values(finish(process).stdout) == [1]
     finally:
         helper.send_signal(signal.SIGCONT)
@@ -139,10 +138,11 @@ def test_a_program_that_was_frozen_with_its_helper_goes_on_with_the_cache(
 ):
     process, lock = waiting_for_a_compile(machine, habits, OPENCL_LAYERS=impatient)
     both = [psutil.Process(process.pid), *helpers_of(machine)]
-    for number in (signal.SIGSTOP, signal.SIGCONT):
-        for each in both:
-            each.send_signal(number)
-        time.sleep(2.5 * (number == signal.SIGSTOP))
+    for each in both:
+        each.suspend()
+    time.sleep(2.5)  # the freeze is what is tested: it outlasts this layer's patience
+    for each in both:
+        each.resume()
     lock.release()
     assert values(finish(process).stdout) == [1]
     assert machine.stats("entries") == (1,)
@@ -179,7 +179,7 @@ def waiting_for_a_compile(machine, habits, **variables):
 
 def test_a_helper_that_waits_for_another_compile_is_not_given_up(machine, habits, impatient):
     process, lock = waiting_for_a_compile(machine, habits, OPENCL_LAYERS=impatient)
-    time.sleep(3)
+    time.sleep(3)  # the wait is what is tested: it outlasts this layer's patience
     assert process.poll() is None
     lock.release()
     assert values(finish(process).stdout) == [1]

@@ -1,8 +1,10 @@
 """The C itself: its checks, its declarations, the sanitizers and the fuzzer."""
 
+import os
 import re
 import shutil
 import subprocess
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from tools.alike import sequences
 from tools.alike.trial import Trial
 
 FUZZ_ROUNDS = 20000
+FOLDERS = ("attach", "calls", "helper", "pocl", "")  # each may use only those after it
 
 
 def output_of(*command, **options):
@@ -38,6 +41,33 @@ def test_static_checks():
     output_of("cc", "-fsyntax-only", *strict, *compiling.flags(), *compiling.files(".c"))
     quick = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000")
     output_of(tool, "--quiet", *compiling.files(".c"), "--", *compiling.flags(), *quick)
+
+
+def unit_of(path):
+    """A C file and its header are one unit, such as "calls/late"."""
+    return Path(path).relative_to(compiling.SOURCES).with_suffix("").as_posix()
+
+
+def test_includes_and_calls_run_only_down_the_folders_and_in_no_circle(tmp_path):
+    uses = {unit_of(path): set() for path in compiling.files()}
+    for path in compiling.files():
+        uses[unit_of(path)].update(re.findall(r'#include "(.*)\.h"', Path(path).read_text()))
+    homes, needs = {}, {}
+    for path in compiling.files(".c"):
+        compiled, unit = tmp_path / "unit.o", unit_of(path)
+        output_of("cc", "-c", *compiling.flags(), path, "-o", compiled)
+        symbols = ("nm", "--extern-only", "--format=just-symbols", compiled)
+        homes |= dict.fromkeys(output_of(*symbols, "--defined-only").split(), unit)
+        needs[unit] = output_of(*symbols, "--undefined-only").split()
+    for unit, names in needs.items():
+        uses[unit].update(homes[name] for name in names if name in homes)
+
+    assert "calls/builds" in uses["attach/attach"]  # only the symbols show this use
+    for unit, others in uses.items():
+        others.discard(unit)
+        allowed = FOLDERS[FOLDERS.index(os.path.dirname(unit)) :]
+        assert not [other for other in others if os.path.dirname(other) not in allowed], unit
+    TopologicalSorter(uses).prepare()  # raises CycleError, which names the circle
 
 
 def test_it_needs_only_libc_and_exports_only_the_entry_points():
@@ -161,9 +191,9 @@ def test_damaged_conversations(make):
     )
     miss += message(messages.DONE, numbers(0, 0, 0, 0, 0, 1, 0) + sized(b"") + sized(b"ticket"))
 
-    faked = ("attach", "entry", "extensions", "helper", "lookups", "steering", "tables")
-    real = [path for path in compiling.files(".c") if Path(path).stem not in faked]
-    flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{compiling.SOURCES}")
+    faked = ("attach/", "calls/extensions", "helper/helper", "steering", "tables")
+    real = [path for path in compiling.files(".c") if not unit_of(path).startswith(faked)]
+    flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     fuzz = make("fuzz", *compiling.flags(LAYER_MESSAGE_BYTES=1 << 16), *flags, "fuzz.c", *real)
     assert 0 < int(output_of(fuzz, str(FUZZ_ROUNDS), input=hit)) < FUZZ_ROUNDS
     assert int(output_of(fuzz, str(FUZZ_ROUNDS), input=miss)) == 0

@@ -2,14 +2,14 @@
 // from a binary would answer differently. The helper decides which queries those are.
 #pragma once
 
-#include "message.h"
+#include "buffer.h"
 #include "opencl.h"
 
 #define ANY_INDEX UINT32_MAX
 
 struct question {
     uint32_t call;   // the query function's position in the dispatch table
-    uint32_t device; // the device's place among the build's devices
+    uint32_t device; // the device's index among the build's devices
     uint32_t index;  // which argument of a kernel, or ANY_INDEX
     uint32_t query;
 };

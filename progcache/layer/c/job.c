@@ -1,32 +1,29 @@
 #include "job.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "steering.h"
 
-cl_uint device_count(const struct job *job) {
-    return (cl_uint)(job->devices.size / sizeof(cl_device_id));
-}
-
-cl_device_id device_at(const struct job *job, uint32_t place) {
-    return place < device_count(job) ? ((cl_device_id *)job->devices.data)[place] : NULL;
-}
-
-static size_t occurrences(cl_device_id device, const cl_device_id *devices, size_t count) {
-    size_t found = 0;
-    for (size_t place = 0; place < count; place++)
-        found += devices[place] == device;
-    return found;
-}
-
-size_t list_devices_of(cl_context context, struct buffer *devices) {
+static size_t list_devices_of(cl_context context, struct buffer *devices) {
     size_t size = 0;
     bool is_listed =
         !NEXT(clGetContextInfo, context, CL_CONTEXT_DEVICES, 0, NULL, &size) &&
         extend(devices, size) &&
         !NEXT(clGetContextInfo, context, CL_CONTEXT_DEVICES, size, devices->data, NULL);
-    return is_listed ? size / sizeof(cl_device_id) : 0;
+    return is_listed ? item_count(devices) : 0;
+}
+
+clCreateProgramWithIL_call *from_il_function(cl_context context) {
+    struct buffer devices = {0};
+    cl_platform_id platform = NULL;
+    if (list_devices_of(context, &devices))
+        NEXT(clGetDeviceInfo, item_at(&devices, 0), CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
+             &platform, NULL);
+    discard(&devices);
+    void *found =
+        platform ? NEXT(clGetExtensionFunctionAddressForPlatform, platform, FROM_IL_NAME) : NULL;
+    return (clCreateProgramWithIL_call *)(found ? as_function(found)
+                                                : next_call(context, clCreateProgramWithIL_at));
 }
 
 bool has_device(cl_program program, cl_device_id device) {
@@ -39,12 +36,11 @@ bool has_device(cl_program program, cl_device_id device) {
 // context does not list. Returns the listed device that the driver will build for, or NULL.
 static cl_device_id as_listed(const struct job *job, cl_device_id device,
                               const struct buffer *all) {
-    const cl_device_id *listed = (const cl_device_id *)all->data;
-    if (occurrences(device, listed, job->context_device_count))
+    if (index_of(all, device) >= 0)
         return device;
     if (!device || !has_device(job->step == STEP_LINK ? job->parts[0] : job->handle, device))
         return NULL;
-    while (device && !occurrences(device, listed, job->context_device_count))
+    while (device && index_of(all, device) < 0)
         if (NEXT(clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE, sizeof(cl_device_id), &device,
                  NULL))
             return NULL;
@@ -57,11 +53,13 @@ bool find_devices(struct job *job) {
     bool is_usual = job->context_device_count;
     if (is_usual && !job->chosen_count)
         append(&job->devices, all.data, all.size);
-    for (cl_uint place = 0; is_usual && place < job->chosen_count; place++) {
-        cl_device_id device = as_listed(job, job->chosen[place], &all);
-        is_usual = device && !occurrences(job->chosen[place], job->chosen, place);
-        if (!occurrences(device, (cl_device_id *)job->devices.data, device_count(job)))
-            append(&job->devices, &device, sizeof(cl_device_id));
+    for (cl_uint index = 0; is_usual && index < job->chosen_count; index++) {
+        cl_device_id device = as_listed(job, job->chosen[index], &all);
+        is_usual = device;
+        for (cl_uint earlier = 0; earlier < index; earlier++)
+            is_usual &= job->chosen[earlier] != job->chosen[index];
+        if (index_of(&job->devices, device) < 0)
+            add_item(&job->devices, device);
     }
     discard(&all);
     return is_usual && !job->devices.failed;
@@ -70,13 +68,11 @@ bool find_devices(struct job *job) {
 // The driver sees an input that was a hit as unbuilt, so its loaded program is linked instead.
 static void link_loaded(struct job *job, const char *options, notify_call notify, void *user_data) {
     struct buffer inputs = {0};
-    for (cl_uint place = 0; job->parts && place < job->part_count; place++) {
-        struct result *result = find_result(job->parts[place]);
-        cl_program input = code_of(result, job->parts[place]);
-        if (job->replaced_inputs.size && ((cl_program *)job->replaced_inputs.data)[place])
-            input = ((cl_program *)job->replaced_inputs.data)[place];
-        append(&inputs, &input, sizeof(cl_program));
-        drop_result(result);
+    for (cl_uint index = 0; job->parts && index < job->part_count; index++) {
+        struct origin input = origin_in(job->parts[index]);
+        cl_program replacement = item_at(&job->replaced_inputs, index);
+        add_item(&inputs, replacement ? replacement : code_of(input.result, job->parts[index]));
+        drop_origin(input);
     }
     job->status = CL_OUT_OF_HOST_MEMORY;
     if (!inputs.failed)
@@ -87,7 +83,6 @@ static void link_loaded(struct job *job, const char *options, notify_call notify
 }
 
 static void make_call(struct job *job, const char *options, notify_call notify, void *user_data) {
-    catch_up(job);
     job->was_compiled = true;
     note_changes();
     if (job->step == STEP_BUILD)
@@ -113,9 +108,9 @@ static void count_callback(cl_program program, void *counter) {
 }
 
 static bool has_state(const struct job *job, cl_int wanted) {
-    for (cl_uint place = 0; place < device_count(job); place++) {
+    for (cl_uint index = 0; index < item_count(&job->devices); index++) {
         cl_int state = 0;
-        if (!NEXT(clGetProgramBuildInfo, job->handle, device_at(job, place),
+        if (!NEXT(clGetProgramBuildInfo, job->handle, item_at(&job->devices, index),
                   CL_PROGRAM_BUILD_STATUS, sizeof state, &state, NULL) &&
             state == wanted)
             return true;
@@ -141,11 +136,4 @@ void call_driver(struct job *job, const char *options) {
     job->fails_quietly = !job->status && has_state(job, CL_BUILD_ERROR);
     if (job->fails_quietly)
         job->status = CL_BUILD_PROGRAM_FAILURE;
-}
-
-void call_driver_on(cl_program other, struct job *job) {
-    cl_program own = job->handle;
-    job->handle = other;
-    call_driver(job, job->options);
-    job->handle = own;
 }

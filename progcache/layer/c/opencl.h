@@ -24,7 +24,6 @@ enum {
     CL_COMPILE_PROGRAM_FAILURE = -15,
     CL_LINK_PROGRAM_FAILURE = -17,
     CL_INVALID_VALUE = -30,
-    CL_INVALID_DEVICE = -33,
     CL_INVALID_OPERATION = -59,
     CL_PLATFORM_VERSION = 0x0901,
     CL_DEVICE_PLATFORM = 0x1031,
@@ -47,6 +46,8 @@ enum {
     CL_LAYER_NAME = 0x4241,
     CL_LAYER_API_VERSION_100 = 100,
 };
+
+#define FROM_IL_NAME "clCreateProgramWithILKHR"
 
 // The last parameters of every query function: the query's name, and where the answer goes.
 #define QUERY cl_uint, size_t, void *, size_t *
@@ -103,20 +104,20 @@ CALLS_ONLY_MADE(DECLARE)
 CALLS_WATCHED(DECLARE)
 CALLS_REPLACED(DECLARE)
 
-#define DECLARE_OURS(position, name, ...) name##_call our_##name;
-CALLS_REPLACED(DECLARE_OURS)
-
 enum { TABLE_ENTRIES = clSetProgramSpecializationConstant_at + 1 };
 
 typedef void (*table_entry)(void);
+
+// POSIX allows these two casts, though ISO C does not.
+static inline void *as_address(table_entry function) {
+    return __extension__(void *) function;
+}
+
+static inline table_entry as_function(const void *address) {
+    return __extension__(table_entry) address;
+}
 
 // Every OpenCL object begins with a pointer to its driver's dispatch table.
 static inline table_entry *dispatch_of(const void *handle) {
     return *(table_entry *const *)handle;
 }
-
-// NEXT(name, handle, ...) makes a call as the program would without us. tables.c finds the
-// function.
-table_entry next_call(const void *handle, int position);
-#define FIRST(first, ...) (first)
-#define NEXT(name, ...) ((name##_call *)next_call(FIRST(__VA_ARGS__, 0), name##_at))(__VA_ARGS__)

@@ -1,12 +1,13 @@
 #include "patching.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "message.h"
+#include "buffer.h"
 
 int protection_at(const void *address) {
     struct buffer maps = {0};
@@ -17,7 +18,8 @@ int protection_at(const void *address) {
         char *rest = NULL;
         uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
         if (start <= (uintptr_t)address && (uintptr_t)address < end && rest[1] == 'r')
-            protection = PROT_READ | (rest[2] == 'w') * PROT_WRITE | (rest[3] == 'x') * PROT_EXEC;
+            protection =
+                PROT_READ | (rest[2] == 'w' ? PROT_WRITE : 0) | (rest[3] == 'x' ? PROT_EXEC : 0);
     }
     discard(&maps);
     return protection;
@@ -31,34 +33,83 @@ bool overwrite(table_entry *table, const table_entry *changes, int entries) {
     bool is_locked = !(protection & PROT_WRITE);
     if (protection == NOT_MAPPED || (is_locked && mprotect(pages, size, protection | PROT_WRITE)))
         return false;
-    for (int place = 0; place < entries; place++)
-        if (changes[place])
-            __atomic_store_n(&table[place], changes[place], __ATOMIC_RELEASE);
+    for (int index = 0; index < entries; index++)
+        if (changes[index])
+            __atomic_store_n(&table[index], changes[index], __ATOMIC_RELEASE);
     if (is_locked)
         mprotect(pages, size, protection);
     return true;
 }
 
-void pin_library_of(table_entry function) {
-    Dl_info library;
-    if (dladdr(as_address(function), &library) &&
-        !dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
-        dlerror(); // it is the executable. The program must not find our error here.
+struct library {
+    uintptr_t inside, base; // an address by which to find it, and where it was loaded
+    const Elf64_Dyn *dynamic;
+    const char *path;
+};
+
+static void *pointer(uintptr_t address) {
+    return (void *)address; // NOLINT(performance-no-int-to-ptr): the dynamic linker gives numbers
 }
 
-const void *library_of(table_entry function) {
-    Dl_info library;
-    return dladdr(as_address(function), &library) ? library.dli_fbase : NULL;
+static int find_library(struct dl_phdr_info *loaded, size_t size, void *argument) {
+    (void)size;
+    struct library *library = argument;
+    bool is_it = false;
+    const Elf64_Dyn *dynamic = NULL;
+    for (int index = 0; index < loaded->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &loaded->dlpi_phdr[index];
+        uintptr_t start = loaded->dlpi_addr + segment->p_vaddr;
+        is_it |= segment->p_type == PT_LOAD && library->inside - start < segment->p_memsz;
+        dynamic = segment->p_type == PT_DYNAMIC ? pointer(start) : dynamic;
+    }
+    if (is_it)
+        *library = (struct library){library->inside, loaded->dlpi_addr, dynamic, loaded->dlpi_name};
+    return is_it;
 }
 
-void *as_address(table_entry function) {
-    void *address = NULL;
-    memcpy(&address, &function, sizeof address);
-    return address;
+// `dladdr` would also search the library's symbols, which takes a millisecond in a large one.
+const char *library_at(const void *inside) {
+    struct library library = {.inside = (uintptr_t)inside};
+    dl_iterate_phdr(find_library, &library);
+    return library.path;
 }
 
-table_entry as_function(const void *address) {
-    table_entry function = NULL;
-    memcpy(&function, &address, sizeof function);
-    return function;
+void pin_library_at(const void *inside) {
+    const char *path = library_at(inside);
+    if (path && *path && !dlopen(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+        dlerror(); // the program must not find our error here
+}
+
+static uintptr_t number_of(const struct library *library, int tag) {
+    const Elf64_Dyn *entry = library->dynamic;
+    while (entry->d_tag && entry->d_tag != tag)
+        entry++;
+    return entry->d_tag ? entry->d_un.d_val : 0;
+}
+
+// Some dynamic linkers add the library's base to these addresses, and some do not.
+static const void *address_of(const struct library *library, int tag) {
+    uintptr_t address = number_of(library, tag);
+    return pointer(address < library->base ? library->base + address : address);
+}
+
+// A relocation names a function that the library calls, and the place that holds its address.
+static void replace_in(const struct library *library, int list_tag, int size_tag, const char *name,
+                       table_entry ours) {
+    const Elf64_Rela *relocations = address_of(library, list_tag);
+    const Elf64_Sym *symbols = address_of(library, DT_SYMTAB);
+    const char *names = address_of(library, DT_STRTAB);
+    for (size_t index = 0; index < number_of(library, size_tag) / sizeof *relocations; index++) {
+        size_t symbol = ELF64_R_SYM(relocations[index].r_info);
+        if (symbol && !strcmp(names + symbols[symbol].st_name, name))
+            overwrite(pointer(library->base + relocations[index].r_offset), &ours, 1);
+    }
+}
+
+void replace_import(const void *inside, const char *name, table_entry ours) {
+    struct library library = {.inside = (uintptr_t)inside};
+    if (dl_iterate_phdr(find_library, &library) && library.dynamic) {
+        replace_in(&library, DT_JMPREL, DT_PLTRELSZ, name, ours);
+        replace_in(&library, DT_RELA, DT_RELASZ, name, ours);
+    }
 }

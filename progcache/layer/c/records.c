@@ -4,27 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "locks.h"
+
 struct kernel {
     cl_kernel handle; // must come first: the tables compare records by it
     struct origin origin;
     unsigned references;
 };
 
-// This lock is never held during a driver call that may run the user's callback.
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+// RECORDS_LOCK guards these. It is never held during a driver call that may run a user's callback.
 static void *programs, *kernels;
-
-static void take_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void give_lock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void prepare(void) {
-    pthread_atfork(take_lock, give_lock, give_lock);
-}
 
 static int by_handle(const void *one, const void *other) {
     return memcmp(one, other, sizeof(void *));
@@ -37,16 +26,10 @@ static void *look_up(void **table, const void *handle) {
 
 // Adds a record. It replaces any older one whose handle was released where the layer could not see.
 static bool enlist(void **table, void *record) {
-    void **place = tsearch(record, table, by_handle);
-    if (place)
-        *place = record;
-    return place;
-}
-
-static struct program *hold(struct program *program) {
-    if (program)
-        program->holds++;
-    return program;
+    void **node = tsearch(record, table, by_handle);
+    if (node)
+        *node = record;
+    return node;
 }
 
 // A released program stays listed while it has kernels, if we answer for it: CL_KERNEL_PROGRAM can
@@ -72,9 +55,9 @@ struct program *add_program(cl_program handle, cl_context context, enum kind kin
                                 .holds = 2,
                                 .references = 1,
                                 .is_listed = true};
-    take_lock();
+    take_lock(RECORDS_LOCK);
     bool added = enlist(&programs, program);
-    give_lock();
+    give_lock(RECORDS_LOCK);
     if (added)
         return program;
     free(program);
@@ -86,23 +69,20 @@ struct program *find_program(cl_program handle) {
 }
 
 struct program *count_program(cl_program handle, int change) {
-    take_lock();
-    struct program *program = hold(look_up(&programs, handle));
+    take_lock(RECORDS_LOCK);
+    struct program *program = look_up(&programs, handle);
+    if (program)
+        program->holds++;
     if (program && (program->references || change > 0)) {
         program->references += (unsigned)change;
         unlist_if_unused(program);
     }
-    give_lock();
+    give_lock(RECORDS_LOCK);
     return program;
 }
 
 void drop_program(struct program *program) {
-    if (!program)
-        return;
-    take_lock();
-    bool is_last = !--program->holds;
-    give_lock();
-    if (is_last) {
+    if (program && !--program->holds) {
         drop_result(program->result);
         discard(&program->code);
         discard(&program->constants);
@@ -111,46 +91,37 @@ void drop_program(struct program *program) {
     }
 }
 
-unsigned references_of(struct program *program) {
-    take_lock();
-    unsigned references = program->references;
-    give_lock();
-    return references;
-}
-
-bool has_kernels(struct program *program) {
-    take_lock();
-    bool has = program->kernels;
-    give_lock();
-    return has;
-}
-
-static struct result *hold_result(struct result *result) {
-    if (result)
-        result->holds++;
-    return result;
+static struct origin hold_origin(struct origin origin) {
+    origin.program->holds++;
+    if (origin.result)
+        origin.result->holds++;
+    return origin;
 }
 
 struct result *result_of(struct program *program) {
-    take_lock();
-    struct result *result = program ? hold_result(program->result) : NULL;
-    give_lock();
+    take_lock(RECORDS_LOCK);
+    struct result *result = program->result;
+    if (result)
+        result->holds++;
+    give_lock(RECORDS_LOCK);
     return result;
 }
 
-struct result *find_result(cl_program handle) {
-    take_lock();
+struct origin origin_in(cl_program handle) {
+    take_lock(RECORDS_LOCK);
     struct program *program = look_up(&programs, handle);
-    struct result *result = program ? hold_result(program->result) : NULL;
-    give_lock();
-    return result;
+    struct origin origin = {0};
+    if (program)
+        origin = hold_origin((struct origin){.program = program, .result = program->result});
+    give_lock(RECORDS_LOCK);
+    return origin;
 }
 
 void set_result(struct program *program, struct result *result) {
-    take_lock();
+    take_lock(RECORDS_LOCK);
     struct result *old = program->result;
     program->result = result;
-    give_lock();
+    give_lock(RECORDS_LOCK);
     drop_result(old);
 }
 
@@ -184,33 +155,19 @@ cl_program code_of(const struct result *result, cl_program handle) {
 }
 
 void replace_hits(void **words, size_t count) {
-    take_lock();
-    for (size_t place = 0; place < count; place++) {
-        const struct program *program = words[place] ? look_up(&programs, words[place]) : NULL;
+    take_lock(RECORDS_LOCK);
+    for (size_t index = 0; index < count; index++) {
+        const struct program *program = words[index] ? look_up(&programs, words[index]) : NULL;
         if (program)
-            words[place] = code_of(program->result, program->handle);
+            words[index] = code_of(program->result, program->handle);
     }
-    give_lock();
+    give_lock(RECORDS_LOCK);
 }
 
 // A device that the driver accepts but the build did not name is a sub-device, or a parent.
-uint32_t place_of(const struct result *result, cl_device_id device) {
-    const cl_device_id *devices = (const cl_device_id *)result->devices.data;
-    for (uint32_t place = 0; place < result->devices.size / sizeof(cl_device_id); place++)
-        if (devices[place] == device)
-            return place;
-    return 0;
-}
-
-struct origin origin_in(cl_program handle) {
-    struct program *program = find_program(handle);
-    return (struct origin){.program = program, .result = result_of(program)};
-}
-
-static struct origin hold_origin(struct origin origin) {
-    origin.program->holds++;
-    hold_result(origin.result);
-    return origin;
+uint32_t device_index(const struct result *result, cl_device_id device) {
+    int index = index_of(&result->devices, device);
+    return index < 0 ? 0 : (uint32_t)index;
 }
 
 void drop_origin(struct origin origin) {
@@ -223,11 +180,13 @@ bool add_kernel(cl_kernel handle, struct origin origin) {
     if (!kernel)
         return false;
     *kernel = (struct kernel){handle, origin, 1};
-    take_lock();
+    take_lock(RECORDS_LOCK);
     bool added = enlist(&kernels, kernel);
-    if (added)
-        hold_origin(origin).program->kernels++;
-    give_lock();
+    if (added) {
+        hold_origin(origin);
+        origin.program->kernels++;
+    }
+    give_lock(RECORDS_LOCK);
     if (!added)
         free(kernel);
     return added;
@@ -239,7 +198,7 @@ struct origin find_kernel(cl_kernel handle) {
 
 struct origin count_kernel(cl_kernel handle, int change) {
     struct origin origin = {0};
-    take_lock();
+    take_lock(RECORDS_LOCK);
     struct kernel *kernel = look_up(&kernels, handle);
     if (kernel)
         kernel->references += (unsigned)change;
@@ -252,7 +211,7 @@ struct origin count_kernel(cl_kernel handle, int change) {
         origin.program->kernels--;
         unlist_if_unused(origin.program);
     }
-    give_lock();
+    give_lock(RECORDS_LOCK);
     return origin;
 }
 
@@ -261,9 +220,8 @@ static struct use counted; // guarded by the lock; glibc 2.17's `twalk` passes n
 static void count_use(const void *node, VISIT order, int depth) {
     (void)depth;
     const struct kernel *kernel = *(const struct kernel *const *)node;
-    // Every object begins with the address of its driver's table.
-    if ((order != postorder && order != leaf) ||
-        memcmp(kernel->handle, counted.code, sizeof(void *)) != 0)
+    bool is_of_this_driver = dispatch_of(kernel->handle) == dispatch_of(counted.code);
+    if ((order != postorder && order != leaf) || !is_of_this_driver)
         return;
     cl_uint references = 0;
     NEXT(clGetKernelInfo, kernel->handle, CL_KERNEL_REFERENCE_COUNT, sizeof references, &references,
@@ -274,11 +232,11 @@ static void count_use(const void *node, VISIT order, int depth) {
 }
 
 struct use use_of(cl_program code) {
-    take_lock();
+    take_lock(RECORDS_LOCK);
     const struct program *program = look_up(&programs, code);
     counted = (struct use){code, program ? program->references : 0, false};
     twalk(kernels, count_use);
     struct use use = counted;
-    give_lock();
+    give_lock(RECORDS_LOCK);
     return use;
 }

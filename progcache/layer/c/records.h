@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "message.h"
-#include "opencl.h"
+#include "buffer.h"
+#include "tables.h"
 
 enum step { STEP_BUILD, STEP_COMPILE, STEP_LINK };
 enum kind { KIND_TEXT, KIND_IL, KIND_OBJECTS, KIND_BINARY, KIND_BUILT_IN };
@@ -21,7 +21,7 @@ struct result {
     bool compiles_with_kernels; // though it refuses a build then
     bool keeps_errors;          // a build that fails may spoil the handle's later builds
     bool leaves_no_trace;       // the handle's next build will be like a new handle's
-    _Atomic(cl_program) twin;   // of a compile or link that hit; see `twin_of`
+    _Atomic(cl_program) twin;   // of a compile or link that hit; see calls/twins.h
     atomic_bool is_rebuilt;     // the user has built this link, so the twin answers for it
     char *options;
     struct buffer devices, headers;
@@ -31,6 +31,8 @@ struct result {
     struct reader ticket;  // goes back to the helper for a later talk about this build
 
     cl_context context;
+    size_t context_device_count;
+    bool is_late;          // its binary is taken later; see calls/late.h
     bool is_at_exit;       // its binary is being taken as the process exits
     atomic_bool is_quick;  // PoCL would hand out a quick binary
     bool has_given_binary; // the program's `building` lock guards this field and the next
@@ -48,8 +50,8 @@ struct program {
     bool was_built;
     atomic_bool was_linked; // it was an input of a link, which the driver may not have seen
 
-    // Only records.c uses these fields, under its lock.
-    unsigned holds, references, kernels;
+    // Only records.c changes these fields. The last two may be read only under its lock.
+    atomic_uint holds, references, kernels;
     bool is_listed;
     struct result *result;
 };
@@ -59,17 +61,14 @@ struct program *add_program(cl_program handle, cl_context context, enum kind kin
 struct program *find_program(cl_program handle);
 struct program *count_program(cl_program handle, int change);
 void drop_program(struct program *program);
-unsigned references_of(struct program *program);
-bool has_kernels(struct program *program);
 
 struct result *result_of(struct program *program);
-struct result *find_result(cl_program handle);
 void set_result(struct program *program, struct result *result); // takes over the caller's hold
 void drop_result(struct result *result);
 bool is_hit(const struct result *result);
 cl_program code_of(const struct result *result, cl_program handle); // the program with the code
 void replace_hits(void **words, size_t count); // swaps each hit's handle for its loaded program
-uint32_t place_of(const struct result *result, cl_device_id device);
+uint32_t device_index(const struct result *result, cl_device_id device);
 
 // The program and the build that a kernel came from. The build is kept too, because some drivers
 // let a program be built again while it has kernels.
@@ -79,7 +78,7 @@ struct origin {
     struct reader answers; // this kernel's section of the result's answers
 };
 
-struct origin origin_in(cl_program handle); // the origin of a kernel made from this program now
+struct origin origin_in(cl_program handle); // the program's record and its latest result
 bool add_kernel(cl_kernel handle, struct origin origin);
 struct origin find_kernel(cl_kernel handle);
 struct origin count_kernel(cl_kernel handle, int change);

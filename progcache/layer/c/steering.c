@@ -1,28 +1,20 @@
 #include "steering.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "locks.h"
+
 // The same list as SETTINGS_FILES in system/environment.py.
 static const char *const files[] = {"cl.cfg", "igdrcl.config", "neo.config"};
 enum { FILES = sizeof files / sizeof *files };
 
 static struct buffer first_variables, first_files[FILES];
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer changed; // names, each with a NUL
-
-static void take_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void give_lock(void) {
-    pthread_mutex_unlock(&lock);
-}
 
 static struct buffer variables_now(void) {
     struct buffer copy = {0};
@@ -46,9 +38,8 @@ static struct buffer file_now(const char *name) {
 
 const struct buffer *prepare_steering(void) {
     first_variables = variables_now();
-    for (int place = 0; place < FILES; place++)
-        first_files[place] = file_now(files[place]);
-    pthread_atfork(take_lock, give_lock, give_lock);
+    for (int index = 0; index < FILES; index++)
+        first_files[index] = file_now(files[index]);
     return &first_variables;
 }
 
@@ -82,17 +73,17 @@ static void note_missing(const struct buffer *these, const struct buffer *others
 }
 
 static void compare_with_first(const struct buffer *variables) {
-    take_lock();
+    take_lock(STEERING_LOCK);
     changed.failed |= variables->failed;
     note_missing(variables, &first_variables);
     note_missing(&first_variables, variables);
-    give_lock();
-    for (int place = 0; place < FILES; place++) {
-        struct buffer now = file_now(files[place]), *first = &first_files[place];
+    give_lock(STEERING_LOCK);
+    for (int index = 0; index < FILES; index++) {
+        struct buffer now = file_now(files[index]), *first = &first_files[index];
         if (now.size != first->size || (now.size && memcmp(now.data, first->data, now.size) != 0)) {
-            take_lock();
-            note(files[place], strlen(files[place]));
-            give_lock();
+            take_lock(STEERING_LOCK);
+            note(files[index], strlen(files[index]));
+            give_lock(STEERING_LOCK);
         }
         discard(&now);
     }
@@ -107,15 +98,15 @@ void note_changes(void) {
 void put_environments(struct buffer *message) {
     struct buffer variables = variables_now(), settings = {0};
     compare_with_first(&variables);
-    for (int place = 0; place < FILES; place++) {
-        append(&settings, first_files[place].data, first_files[place].size);
-        settings.failed |= first_files[place].failed;
+    for (int index = 0; index < FILES; index++) {
+        append(&settings, first_files[index].data, first_files[index].size);
+        settings.failed |= first_files[index].failed;
     }
     put_buffer(message, &first_variables);
     put_buffer(message, &settings);
-    take_lock();
+    take_lock(STEERING_LOCK);
     put_buffer(message, &changed);
-    give_lock();
+    give_lock(STEERING_LOCK);
     put_buffer(message, &variables);
     discard(&variables);
     discard(&settings);

@@ -2,7 +2,7 @@
 // in the working directory. A driver may keep what it read once, so even an undone change counts.
 #pragma once
 
-#include "message.h"
+#include "buffer.h"
 
 // Records the variables and files at the first use of OpenCL. Returns the variables, NUL-separated.
 const struct buffer *prepare_steering(void);

@@ -1,5 +1,7 @@
 #include "common.h"
 
+#include <unistd.h>
+
 const char *const plain_source = "__kernel void k(__global int *out) { *out = V; }";
 cl_context context;
 cl_device_id devices[2], device;
@@ -12,10 +14,10 @@ static void open_offline_device(cl_platform_id platform, const char *wanted) {
     cl_device_id all[512] = {NULL};
     cl_context of_all = clCreateContextFromType(offline, CL_DEVICE_TYPE_ALL, NULL, NULL, NULL);
     clGetContextInfo(of_all, CL_CONTEXT_DEVICES, sizeof all, all, NULL);
-    for (size_t place = 0; place < COUNT(all) && all[place] && !device; place++) {
+    for (size_t index = 0; index < COUNT(all) && all[index] && !device; index++) {
         char name[64] = "";
-        clGetDeviceInfo(all[place], CL_DEVICE_NAME, sizeof name, name, NULL);
-        device = devices[0] = strcmp(name, wanted) ? NULL : all[place];
+        clGetDeviceInfo(all[index], CL_DEVICE_NAME, sizeof name, name, NULL);
+        device = devices[0] = strcmp(name, wanted) ? NULL : all[index];
     }
     device_count = 1;
     context = clCreateContext(offline, 1, devices, NULL, NULL, NULL);
@@ -87,6 +89,14 @@ int value_of(const char *options) {
     return value;
 }
 
+void wait_until(bool (*condition)(void *), void *subject) {
+    for (int looks = 0; !condition(subject); looks++) {
+        if (looks == 60000)
+            abort();
+        usleep(1000);
+    }
+}
+
 char *read_file(const char *path, size_t *size) {
     FILE *file = fopen(path, "rb");
     if (!file)
@@ -103,13 +113,13 @@ char *read_file(const char *path, size_t *size) {
 int run_situations(char **names, const struct situation *all, size_t count) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (; *names; names++) {
-        size_t place = 0;
-        while (place < count && strcmp(all[place].name, *names) != 0)
-            place++;
-        if (place == count)
+        size_t index = 0;
+        while (index < count && strcmp(all[index].name, *names) != 0)
+            index++;
+        if (index == count)
             return 2;
         printf("== %s\n", *names);
-        all[place].run();
+        all[index].run();
     }
     return 0;
 }

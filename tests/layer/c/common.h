@@ -5,6 +5,7 @@
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
 #include <CL/cl.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,5 +33,7 @@ cl_program built(const char *source, const char *options);
 int launch(cl_kernel kernel, cl_device_id on);
 int value_on(cl_program program, cl_device_id on); // what `k` writes, or the error
 int value_of(const char *options);                 // builds and runs plain_source
+// Aborts if the condition does not come true within a minute.
+void wait_until(bool (*condition)(void *), void *subject);
 char *read_file(const char *path, size_t *size);
 int run_situations(char **names, const struct situation *all, size_t count);

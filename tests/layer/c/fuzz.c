@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "answers.h"
-#include "helper.h"
-#include "job.h"
+#include "calls/calls.h"
+#include "helper/helper.h"
 #include "steering.h"
 #include "tables.h"
 
@@ -107,10 +107,6 @@ bool sees_call(const void *handle, int position) {
     return handle && position;
 }
 
-bool is_standing_aside(void) {
-    return false;
-}
-
 bool is_conversing(void) {
     return false;
 }
@@ -126,7 +122,7 @@ void put_environments(struct buffer *message) {
     put_text(message, "");
 }
 
-table_entry driver_function(const void *device) {
+const void *driver_function(const void *device) {
     (void)device;
     return NULL;
 }

@@ -60,11 +60,18 @@ static void launching_a_released_kernel(void) {
     clReleaseKernel(left_launching());
 }
 
+// PoCL lets go of a launch's kernel just after the launch has ended.
+static bool has_only_our_two_references(void *kernel) {
+    cl_uint count = 0;
+    clGetKernelInfo(kernel, CL_KERNEL_REFERENCE_COUNT, sizeof count, &count, NULL);
+    return count == 2;
+}
+
 static void keeping_a_kernel(void) {
     cl_kernel kernel = clCreateKernel(built(plain_source, "-DV=1"), "k", NULL);
     clRetainKernel(kernel);
     SHOW(launch(kernel, device));
-    usleep(200000); // PoCL lets go of a launch's kernel just after the launch has ended
+    wait_until(has_only_our_two_references, kernel);
 }
 
 static pthread_barrier_t together;
@@ -80,10 +87,10 @@ static void side_by_side(void) {
     pthread_t started[COUNT(options)];
     open_driver();
     pthread_barrier_init(&together, NULL, COUNT(options));
-    for (size_t place = 0; place < COUNT(options); place++)
-        pthread_create(&started[place], NULL, build_a_number, options[place]);
-    for (size_t place = 0; place < COUNT(options); place++)
-        pthread_join(started[place], NULL);
+    for (size_t index = 0; index < COUNT(options); index++)
+        pthread_create(&started[index], NULL, build_a_number, options[index]);
+    for (size_t index = 0; index < COUNT(options); index++)
+        pthread_join(started[index], NULL);
 }
 
 int main(int count, char **words) {

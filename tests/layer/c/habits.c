@@ -48,13 +48,13 @@ static void threads(void) {
     pthread_t started[6];
     int numbers[COUNT(started)];
     shared_program = built(plain_source, "-DV=1");
-    for (size_t place = 0; place < COUNT(started); place++) {
-        numbers[place] = (int)place;
-        pthread_create(&started[place], NULL, build_in_thread, &numbers[place]);
+    for (size_t index = 0; index < COUNT(started); index++) {
+        numbers[index] = (int)index;
+        pthread_create(&started[index], NULL, build_in_thread, &numbers[index]);
     }
-    for (size_t place = 0; place < COUNT(started); place++) {
-        pthread_join(started[place], NULL);
-        SHOW(numbers[place]);
+    for (size_t index = 0; index < COUNT(started); index++) {
+        pthread_join(started[index], NULL);
+        SHOW(numbers[index]);
     }
     clReleaseProgram(shared_program);
 }
@@ -145,8 +145,8 @@ static void changing_directory(void) {
     const char *source = "#include \"v.h\"\n__kernel void k(__global int *out) { *out = V; }";
     const char *directories[] = {"first", "../zweites Verzeichnis é"};
     open_driver();
-    for (size_t place = 0; place < COUNT(directories); place++) {
-        SHOW(chdir(directories[place]));
+    for (size_t index = 0; index < COUNT(directories); index++) {
+        SHOW(chdir(directories[index]));
         cl_program program = built(source, "-I include");
         SHOW(value_on(program, device));
         clReleaseProgram(program);
@@ -204,13 +204,13 @@ static void crowding(void) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256});
     while (dup(STDIN_FILENO) < 243) {
     }
-    for (size_t place = 0; place < COUNT(started); place++) {
-        numbers[place] = (int)place;
-        pthread_create(&started[place], NULL, build_with_a_header, &numbers[place]);
+    for (size_t index = 0; index < COUNT(started); index++) {
+        numbers[index] = (int)index;
+        pthread_create(&started[index], NULL, build_with_a_header, &numbers[index]);
     }
-    for (size_t place = 0; place < COUNT(started); place++) {
-        pthread_join(started[place], NULL);
-        failures += numbers[place] != CL_SUCCESS;
+    for (size_t index = 0; index < COUNT(started); index++) {
+        pthread_join(started[index], NULL);
+        failures += numbers[index] != CL_SUCCESS;
     }
     SHOW(failures);
 }

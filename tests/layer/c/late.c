@@ -11,13 +11,14 @@ static const char *const source =
 static cl_command_queue queue;
 static cl_mem out;
 
-static void enqueue(cl_program program, const char *name, size_t size, cl_event after) {
+static void enqueue(cl_program program, const char *name, size_t size, cl_event after,
+                    cl_event *launch) {
     queue = queue ? queue : clCreateCommandQueue(context, device, 0, NULL);
     out = out ? out : clCreateBuffer(context, CL_MEM_READ_WRITE, sizeof(int), NULL, NULL);
     cl_kernel kernel = clCreateKernel(program, name, NULL);
     clSetKernelArg(kernel, 0, sizeof(cl_mem), &out);
     clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &size, &size, !!after, after ? &after : NULL,
-                           NULL);
+                           launch);
     clReleaseKernel(kernel);
 }
 
@@ -29,7 +30,7 @@ static void show_value(void) {
 
 static cl_program launched(const char *name, size_t size) {
     cl_program program = built(source, "-DV=1");
-    enqueue(program, name, size, NULL);
+    enqueue(program, name, size, NULL, NULL);
     show_value();
     return program;
 }
@@ -38,47 +39,63 @@ static void keeping(void) {
     launched("k", 1);
 }
 
+// PoCL lets go of a launch's kernel just after the launch has ended, and then of its event.
+static bool has_no_kernel(void *program) {
+    cl_uint count = 0;
+    clGetProgramInfo(program, CL_PROGRAM_REFERENCE_COUNT, sizeof count, &count, NULL);
+    return count == 1;
+}
+
+static bool is_ours_alone(void *event) {
+    cl_uint count = 0;
+    clGetEventInfo(event, CL_EVENT_REFERENCE_COUNT, sizeof count, &count, NULL);
+    return count == 1;
+}
+
 static void releasing(void) {
-    clReleaseProgram(launched("k", 1));
-    usleep(100000); // PoCL lets go of a launch's kernel just after the launch has ended
+    cl_program program = launched("k", 1);
+    wait_until(has_no_kernel, program);
+    clReleaseProgram(program);
 }
 
 static void others(void) {
     clReleaseProgram(launched("other", 4));
 }
 
-static _Atomic int is_gone;
+static bool is_set(void *flag) {
+    return *(_Atomic bool *)flag;
+}
 
-static void CL_CALLBACK say_gone(cl_context gone, void *unused) {
+static void CL_CALLBACK say_gone(cl_context gone, void *flag) {
     (void)gone;
-    (void)unused;
     puts("the context is gone");
-    is_gone = 1;
+    *(_Atomic bool *)flag = true;
 }
 
 static void releasing_before_the_launch(void) {
     cl_program program = built(source, "-DV=1");
-    cl_event gate = clCreateUserEvent(context, NULL);
-    clSetContextDestructorCallback(context, say_gone, NULL);
-    enqueue(program, "k", 1, gate);
+    static _Atomic bool is_gone;
+    cl_event gate = clCreateUserEvent(context, NULL), launch = NULL;
+    clSetContextDestructorCallback(context, say_gone, &is_gone);
+    enqueue(program, "k", 1, gate, &launch);
     clReleaseProgram(program);
     clSetUserEventStatus(gate, CL_COMPLETE);
     show_value();
-    usleep(100000);
+    wait_until(is_ours_alone, launch);
+    clReleaseEvent(launch);
     clReleaseEvent(gate);
     clReleaseMemObject(out);
     clReleaseCommandQueue(queue);
     clReleaseContext(context);
-    for (int waits = 0; !is_gone && waits < 500; waits++) // PoCL's thread may let go last
-        usleep(10000);
+    wait_until(is_set, &is_gone); // PoCL's thread may let go last
 }
 
 static void rebuilding(void) {
     cl_program program = launched("k", 1);
     clFinish(queue);
-    usleep(100000);
+    wait_until(has_no_kernel, program);
     SHOW(clBuildProgram(program, 0, NULL, "-DV=2", NULL, NULL));
-    enqueue(program, "k", 1, NULL);
+    enqueue(program, "k", 1, NULL, NULL);
     show_value();
 }
 
@@ -91,7 +108,7 @@ static void save_and_launch(cl_program program) {
     fwrite(binary, 1, size, file);
     fclose(file);
     free(binary);
-    enqueue(program, "k", 1, NULL);
+    enqueue(program, "k", 1, NULL, NULL);
     show_value();
 }
 
@@ -106,7 +123,7 @@ static cl_program linked(void) {
 }
 
 static void linking(void) {
-    enqueue(linked(), "k", 1, NULL);
+    enqueue(linked(), "k", 1, NULL, NULL);
     show_value();
 }
 

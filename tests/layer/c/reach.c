@@ -32,19 +32,19 @@ static void every_platform(void) {
     cl_device_id firsts[8];
     cl_uint count = 0;
     SHOW(clGetPlatformIDs(COUNT(platforms), platforms, &count));
-    for (cl_uint place = 0; place < count; place++) {
+    for (cl_uint index = 0; index < count; index++) {
         char name[128] = "";
-        clGetPlatformInfo(platforms[place], CL_PLATFORM_NAME, sizeof name, name, NULL);
-        printf("platform %u: %s\n", place, name);
-        show_protection(*(void **)platforms[place]);
-        clGetDeviceIDs(platforms[place], CL_DEVICE_TYPE_ALL, 1, &firsts[place], NULL);
-        context = contexts[place] = clCreateContext(NULL, 1, &firsts[place], NULL, NULL, NULL);
-        programs[place] = built(plain_source, "-DV=31");
+        clGetPlatformInfo(platforms[index], CL_PLATFORM_NAME, sizeof name, name, NULL);
+        printf("platform %u: %s\n", index, name);
+        show_protection(*(void **)platforms[index]);
+        clGetDeviceIDs(platforms[index], CL_DEVICE_TYPE_ALL, 1, &firsts[index], NULL);
+        context = contexts[index] = clCreateContext(NULL, 1, &firsts[index], NULL, NULL, NULL);
+        programs[index] = built(plain_source, "-DV=31");
     }
-    for (cl_uint place = 0; place < count; place++) {
-        context = contexts[place];
-        printf("value: %d\n", value_on(programs[place], firsts[place]));
-        clReleaseProgram(programs[place]);
+    for (cl_uint index = 0; index < count; index++) {
+        context = contexts[index];
+        printf("value: %d\n", value_on(programs[index], firsts[index]));
+        clReleaseProgram(programs[index]);
         clReleaseContext(context);
     }
     context = NULL;
@@ -76,10 +76,10 @@ static void *list_platforms(void *function) {
 static void starting_both_at_once(void) {
     void *functions[] = {clGetPlatformIDs, dlsym(second_loader(), "clGetPlatformIDs")};
     pthread_t threads[4];
-    for (size_t place = 0; place < COUNT(threads); place++)
-        pthread_create(&threads[place], NULL, list_platforms, functions[place % 2]);
-    for (size_t place = 0; place < COUNT(threads); place++)
-        pthread_join(threads[place], NULL);
+    for (size_t index = 0; index < COUNT(threads); index++)
+        pthread_create(&threads[index], NULL, list_platforms, functions[index % 2]);
+    for (size_t index = 0; index < COUNT(threads); index++)
+        pthread_join(threads[index], NULL);
 }
 
 // No system here seals a library's pages, so this stands in for one. Only the layer's calls fail.

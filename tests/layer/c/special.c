@@ -120,14 +120,14 @@ static void global_variables(void) {
 }
 
 // Saves the binary to a file, as a program with a cache of its own would.
-static void save_binary(cl_program program, cl_uint place) {
+static void save_binary(cl_program program, cl_uint index) {
     size_t sizes[2] = {0, 0}, size = 0;
     SHOW(clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, &size));
     printf("%zu bytes of sizes: %d %d\n", size, sizes[0] > 0, sizes[1] > 0);
     unsigned char *binaries[2] = {malloc(sizes[0] + 1), malloc(sizes[1] + 1)};
     SHOW(clGetProgramInfo(program, CL_PROGRAM_BINARIES, size, binaries, NULL));
     FILE *file = fopen("saved.bin", "wb");
-    fwrite(binaries[place], 1, sizes[place], file);
+    fwrite(binaries[index], 1, sizes[index], file);
     fclose(file);
     free(binaries[0]);
     free(binaries[1]);

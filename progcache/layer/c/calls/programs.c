@@ -1,20 +1,17 @@
 // Records what each OpenCL program is made from, and counts its references.
-#include "programs.h"
-
 #include <string.h>
 
+#include "calls/calls.h"
+#include "calls/late.h"
 #include "job.h"
-#include "late.h"
-#include "patching.h"
-#include "tables.h"
 
 cl_program our_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                          const size_t *lengths, cl_int *status) {
     cl_program handle = NEXT(clCreateProgramWithSource, context, count, strings, lengths, status);
     struct program *program = add_program(handle, context, KIND_TEXT);
-    for (cl_uint place = 0; program && place < count; place++) {
-        size_t size = lengths && lengths[place] ? lengths[place] : strlen(strings[place]);
-        append(&program->code, strings[place], size);
+    for (cl_uint index = 0; program && index < count; index++) {
+        size_t size = lengths && lengths[index] ? lengths[index] : strlen(strings[index]);
+        append(&program->code, strings[index], size);
     }
     drop_program(program);
     return handle;
@@ -33,19 +30,6 @@ static cl_program noted_il(cl_program handle, cl_context context, const void *il
 cl_program our_clCreateProgramWithIL(cl_context context, const void *il, size_t size,
                                      cl_int *status) {
     return noted_il(NEXT(clCreateProgramWithIL, context, il, size, status), context, il, size);
-}
-
-clCreateProgramWithIL_call *from_il_function(cl_context context) {
-    struct buffer devices = {0};
-    cl_platform_id platform = NULL;
-    if (list_devices_of(context, &devices))
-        NEXT(clGetDeviceInfo, *(cl_device_id *)devices.data, CL_DEVICE_PLATFORM,
-             sizeof(cl_platform_id), &platform, NULL);
-    discard(&devices);
-    void *found =
-        platform ? NEXT(clGetExtensionFunctionAddressForPlatform, platform, FROM_IL_NAME) : NULL;
-    return (clCreateProgramWithIL_call *)(found ? as_function(found)
-                                                : next_call(context, clCreateProgramWithIL_at));
 }
 
 cl_program our_clCreateProgramWithILKHR(cl_context context, const void *il, size_t size,

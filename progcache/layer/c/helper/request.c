@@ -1,17 +1,16 @@
-// Writes the BEGIN message, which describes a build to the helper. call.py reads it.
+#include "helper/request.h"
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "job.h"
 #include "steering.h"
-#include "tables.h"
 
-static void note_header(struct job *job, cl_uint place) {
-    struct program *header = find_program(job->parts[place]);
-    const char *name = job->part_names[place];
+static void note_header(struct job *job, cl_uint index) {
+    struct program *header = find_program(job->parts[index]);
+    const char *name = job->part_names[index];
     if (name && header && header->kind == KIND_TEXT && header->context == job->context) {
         put_bytes(&job->headers, name, strlen(name) + 1);
         put_buffer(&job->headers, &header->code);
@@ -21,13 +20,13 @@ static void note_header(struct job *job, cl_uint place) {
     drop_program(header);
 }
 
-static void put_input(struct buffer *message, const struct job *job, cl_uint place) {
-    struct program *input = find_program(job->parts[place]);
-    struct result *result = input && input->context == job->context ? result_of(input) : NULL;
-    struct reader receipt = result && !result->is_rebuilt ? result->receipt : (struct reader){0};
+static void put_input(struct buffer *message, const struct job *job, cl_uint index) {
+    struct origin input = origin_in(job->parts[index]);
+    bool is_known =
+        input.result && !input.result->is_rebuilt && input.program->context == job->context;
+    struct reader receipt = is_known ? input.result->receipt : (struct reader){0};
     put_bytes(message, receipt.data, receipt.size);
-    drop_result(result);
-    drop_program(input);
+    drop_origin(input);
 }
 
 static void put_executable(struct buffer *message) {
@@ -47,11 +46,11 @@ void put_directory(struct buffer *message) {
 static void put_view(struct buffer *message) {
     static const char *const paths[] = {".", "/", "/proc/self/ns/mnt"};
     uint64_t numbers[7] = {geteuid()};
-    for (int place = 0; place < 3; place++) {
+    for (int index = 0; index < 3; index++) {
         struct stat found;
-        if (!stat(paths[place], &found)) {
-            numbers[1 + 2 * place] = found.st_dev;
-            numbers[2 + 2 * place] = found.st_ino;
+        if (!stat(paths[index], &found)) {
+            numbers[1 + 2 * index] = found.st_dev;
+            numbers[2 + 2 * index] = found.st_ino;
         }
     }
     put_bytes(message, numbers, sizeof numbers);
@@ -67,11 +66,12 @@ void put_request(struct buffer *message, struct job *job, const struct program *
     put_environments(message);
 
     put_number(message, job->context_device_count);
-    put_number(message, device_count(job));
-    for (cl_uint place = 0; place < device_count(job); place++) {
-        cl_device_id device = device_at(job, place);
+    put_number(message, item_count(&job->devices));
+    for (cl_uint index = 0; index < item_count(&job->devices); index++) {
+        cl_device_id device = item_at(&job->devices, index);
+        const void *driver = driver_function(device);
         put_bytes(message, &device, sizeof(cl_device_id));
-        put_bytes(message, &(table_entry){driver_function(device)}, sizeof(table_entry));
+        put_bytes(message, &driver, sizeof driver);
     }
 
     put_number(message, job->step);
@@ -80,10 +80,10 @@ void put_request(struct buffer *message, struct job *job, const struct program *
     put_text(message, job->options);
     put_buffer(message, program ? &program->code : &nothing);
     put_buffer(message, program ? &program->constants : &nothing);
-    for (cl_uint place = 0; job->step == STEP_COMPILE && place < job->part_count; place++)
-        note_header(job, place);
+    for (cl_uint index = 0; job->step == STEP_COMPILE && index < job->part_count; index++)
+        note_header(job, index);
     put_buffer(message, &job->headers);
     put_number(message, job->obstacle);
-    for (cl_uint place = 0; job->step == STEP_LINK && place < job->part_count; place++)
-        put_input(message, job, place);
+    for (cl_uint index = 0; job->step == STEP_LINK && index < job->part_count; index++)
+        put_input(message, job, index);
 }

@@ -11,5 +11,5 @@ bool attach_platforms(clGetPlatformIDs_call *list);
 bool attach_platform(cl_platform_id platform);
 
 // Returns the calls to give a loader, so that we work as its layer. `next` is the table beneath,
-// and `loader` one of the loader's functions. Returns NULL if that would not be sound.
-const table_entry *become_layer(const table_entry *next, table_entry loader);
+// and `loader` an address in its code. Returns NULL if that would not be sound.
+const table_entry *become_layer(const table_entry *next, const void *loader);

@@ -1,4 +1,4 @@
-#include "confined.h"
+#include "helper/confined.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "message.h"
+#include "buffer.h"
 
 bool is_turned_off(void) {
     static const char *const yes[] = {"1", "yes", "y", "true", "on"}; // as in settings/parsers.py
@@ -17,8 +17,8 @@ bool is_turned_off(void) {
     char word[8], more = 0;
     if (!value || sscanf(value, "%7s %c", word, &more) != 1)
         return false;
-    for (size_t place = 0; place < sizeof yes / sizeof *yes; place++)
-        if (!strcasecmp(word, yes[place]))
+    for (size_t index = 0; index < sizeof yes / sizeof *yes; index++)
+        if (!strcasecmp(word, yes[index]))
             return true;
     return false;
 }

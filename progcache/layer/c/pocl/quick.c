@@ -1,6 +1,6 @@
 // The compile of every kernel is the device operation `build_poclbinary`. It lies in PoCL's private
 // memory, so we replace it only if we find it beyond doubt, and only during an export.
-#include "pocl.h"
+#include "pocl/quick.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -37,13 +37,11 @@ static int stand_in(cl_program program, cl_uint device) {
 }
 
 static bool find_operation(cl_device_id device) {
-    void *address = as_address(driver_function(device));
-    Dl_info driver;
-    void *library =
-        dladdr(address, &driver) ? dlopen(driver.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    const char *path = library_at(driver_function(device));
+    void *library = path && *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!library)
         return false;
-    address = dlsym(library, "pocl_driver_build_poclbinary");
+    void *address = dlsym(library, "pocl_driver_build_poclbinary");
     dlclose(library);
     operation *found = (operation *)as_function(address), *known = NULL;
     return found && (atomic_compare_exchange_strong(&compile_all, &known, found) || known == found);
@@ -70,15 +68,15 @@ static operation *_Atomic *find_slot(cl_device_id device) {
     operation *_Atomic *words[DEVICE_WORDS] = {0}, *_Atomic *table = NULL, *_Atomic *slot = NULL;
     operation *operations[TABLE_WORDS] = {0};
     peek(memory, device, words, sizeof words);
-    for (int place = 0; !table && place < DEVICE_WORDS; place++)
-        table = is_table_of_a_cpu(memory, words[place]) ? words[place] : NULL;
+    for (int index = 0; !table && index < DEVICE_WORDS; index++)
+        table = is_table_of_a_cpu(memory, words[index]) ? words[index] : NULL;
     if (table)
         peek(memory, table, operations, sizeof operations);
     close(memory);
     int found = 0;
-    for (int place = 0; place < TABLE_WORDS; place++) {
-        if (operations[place] == compile_all || operations[place] == stand_in) {
-            slot = &table[place];
+    for (int index = 0; index < TABLE_WORDS; index++) {
+        if (operations[index] == compile_all || operations[index] == stand_in) {
+            slot = &table[index];
             found++;
         }
     }

@@ -1,29 +1,9 @@
-// The messages between the layer and the helper. messages.py is the other end.
+// Bytes that are written or read as the fields of a message, or that hold a list of pointers.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/types.h>
-
-enum { PROTOCOL = 0x70630007 }; // "pc", and the version
-
-enum message_kind {
-    BEGIN = 1,
-    REPLY,
-    WAIT,
-    COMPILE,
-    LOAD,
-    ASK,
-    EXPORT,
-    DONE,
-    COMPILE_INPUT,
-    MEMORY_MAP,
-    FIND_SLOT,
-    CALLERS,
-    PRINT,
-    HAS_ROOM
-};
 
 // Bytes being written. `failed` stays set after any failure, so one check at the end is enough.
 struct buffer {
@@ -48,31 +28,14 @@ void put_buffer(struct buffer *buffer, const struct buffer *part);
 void append_file(struct buffer *buffer, const char *path); // as much as can be read
 void discard(struct buffer *buffer);
 
+void add_item(struct buffer *list, const void *item);
+uint32_t item_count(const struct buffer *list);
+void *item_at(const struct buffer *list, uint32_t index);  // NULL past the end
+int index_of(const struct buffer *list, const void *item); // -1 if it is not there
+
 struct reader reader_of(const struct buffer *buffer);
 uint32_t take_number(struct reader *reader);
 struct reader take_bytes(struct reader *reader);
 const char *take_text(struct reader *reader); // sent with its NUL; never NULL
 bool has_more(const struct reader *reader);
 bool is_finished(const struct reader *reader);
-
-// A socket of ours. The program may close it, and its number may then be another file's.
-struct socket {
-    int number;
-    ino_t inode; // the kernel gives no other socket this one for a long time
-};
-
-struct socket own_socket(int number);
-bool is_ours(struct socket socket);
-
-struct channel {
-    struct socket socket;
-    pid_t helper; // 0 if unknown
-    bool timed_out, has_answered;
-    double waited; // seconds spent on the current message, less any time this process was frozen
-};
-
-double now(void); // monotonic, in seconds
-
-bool send_message(struct channel *channel, enum message_kind kind, const struct buffer *body);
-// Skips WAIT messages. Returns the kind of the next other message, or 0 on failure.
-uint32_t receive_message(struct channel *channel, struct buffer *body);

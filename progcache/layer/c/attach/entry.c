@@ -3,11 +3,10 @@
 #include <string.h>
 
 #include "answers.h"
-#include "attach.h"
-#include "extensions.h"
-#include "helper.h"
-#include "job.h"
-#include "lookups.h"
+#include "attach/attach.h"
+#include "attach/lookups.h"
+#include "calls/calls.h"
+#include "helper/helper.h"
 #include "patching.h"
 #include "steering.h"
 
@@ -18,12 +17,6 @@
 // themselves. They pass a size of 1 before the build, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
 
-static _Thread_local unsigned stands_aside; // these calls may be nested
-
-bool is_standing_aside(void) {
-    return stands_aside;
-}
-
 EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *size_needed) {
     struct destination to = {size, value, size_needed};
     switch (query) {
@@ -33,7 +26,7 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
         return give(to, "progcache", sizeof "progcache");
     case STAND_ASIDE:
         start_helper_only_for_builds();
-        stands_aside = size ? stands_aside + 1 : stands_aside - (stands_aside > 0);
+        stand_aside(size != 0);
         return CL_SUCCESS;
     default:
         return CL_INVALID_VALUE;
@@ -41,7 +34,7 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
 }
 
 static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_entries,
-                         const table_entry **ours, table_entry loader) {
+                         const table_entry **ours, const void *loader) {
     // A loader copies our table, and fills its empty entries from `next`.
     static _Thread_local table_entry calls[TABLE_ENTRIES];
     restore_layers_variable();
@@ -50,11 +43,11 @@ static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_
     if (!prepare_helper())
         return CL_INVALID_OPERATION;
     start_helper_early();
-    pin_library_of(loader); // a program may unload it, as hwloc does, and we keep its tables
+    pin_library_at(loader); // a program may unload it, as hwloc does, and we keep its tables
     bool sees_all = attach_platforms((clGetPlatformIDs_call *)next[clGetPlatformIDs_at]);
     const table_entry *as_layer = sees_all ? NULL : become_layer(next, loader);
-    for (int place = 0; place < TABLE_ENTRIES; place++)
-        calls[place] = as_layer ? as_layer[place] : NULL;
+    for (int index = 0; index < TABLE_ENTRIES; index++)
+        calls[index] = as_layer ? as_layer[index] : NULL;
     // This call has no handle, so it never goes through a driver's table.
     calls[clGetExtensionFunctionAddress_at] =
         finder_in_place_of(next[clGetExtensionFunctionAddress_at]);
@@ -65,7 +58,7 @@ static cl_int initialise(cl_uint entries, const table_entry *next, cl_uint *our_
 
 EXPORTED cl_int clInitLayer(cl_uint entries, const table_entry *next, cl_uint *our_entries,
                             const table_entry **ours) {
-    return initialise(entries, next, our_entries, ours, as_function(CALLER));
+    return initialise(entries, next, our_entries, ours, CALLER);
 }
 
 // Newer loaders skip a layer that lacks the next two functions.
@@ -73,7 +66,7 @@ EXPORTED cl_int clInitLayerWithProperties(cl_uint entries, const table_entry *ne
                                           cl_uint *our_entries, const table_entry **ours,
                                           const void *properties) {
     (void)properties;
-    return initialise(entries, next, our_entries, ours, as_function(CALLER));
+    return initialise(entries, next, our_entries, ours, CALLER);
 }
 
 EXPORTED cl_int clDeinitLayer(void) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "imports.h"
+#include "patching.h"
 
 static const char *vendor_file;
 

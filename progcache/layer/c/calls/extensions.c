@@ -1,14 +1,8 @@
-// The program calls an extension function past every table, so one that is given a hit's handle
-// would see an unbuilt program. The layer hands out a wrapper instead, which swaps in the loaded
-// program. The wrapper does not need to know the function's signature.
-#include "extensions.h"
+#include "calls/extensions.h"
 
 #include <string.h>
 
-#include "attach.h"
-#include "helper.h"
-#include "patching.h"
-#include "programs.h"
+#include "calls/calls.h"
 #include "records.h"
 
 typedef void *word;
@@ -39,9 +33,6 @@ __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int
 }
 
 // clang-format off
-#define SIXTEEN(X, high) \
-    X(high##0) X(high##1) X(high##2) X(high##3) X(high##4) X(high##5) X(high##6) X(high##7) \
-    X(high##8) X(high##9) X(high##A) X(high##B) X(high##C) X(high##D) X(high##E) X(high##F)
 #define EVERY_SLOT(X) \
     SIXTEEN(X, 0x0) SIXTEEN(X, 0x1) SIXTEEN(X, 0x2) SIXTEEN(X, 0x3) \
     SIXTEEN(X, 0x4) SIXTEEN(X, 0x5) SIXTEEN(X, 0x6) SIXTEEN(X, 0x7) \
@@ -56,8 +47,7 @@ __attribute__((noinline)) static void *pass_on(WORDS(A_WORD), REALS(A_REAL), int
 EVERY_SLOT(DEFINE_STAND_IN)
 static const table_entry stand_ins[SLOTS] = {EVERY_SLOT(STAND_IN)};
 
-// Puts the function into a free slot, unless it has one. Returns the slot, or -1 if all are taken.
-static int slot_of(table_entry function, _Atomic table_entry *slots, int count) {
+int slot_of(table_entry function, _Atomic table_entry *slots, int count) {
     for (int slot = 0; slot < count; slot++) {
         table_entry held = NULL;
         if (atomic_compare_exchange_strong(&slots[slot], &held, function) || held == function)
@@ -76,7 +66,7 @@ static table_entry our_function(const char *name) {
     return strcmp(name, FROM_IL_NAME) ? NULL : (table_entry)our_clCreateProgramWithILKHR;
 }
 
-static void *in_place_of(const char *name, void *function) {
+void *in_place_of(const char *name, void *function) {
     if (!function)
         return NULL;
     if (our_function(name))
@@ -87,45 +77,4 @@ static void *in_place_of(const char *name, void *function) {
 
 void *our_clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name) {
     return in_place_of(name, NEXT(clGetExtensionFunctionAddressForPlatform, platform, name));
-}
-
-// A loader calls this function of a driver right after it has looked it up, once for each platform.
-typedef cl_int set_data_call(cl_platform_id, void *);
-static _Thread_local set_data_call *set_data;
-
-// The data is the loader's own table of calls: see `table_kept_by_loader` in attach.c.
-static cl_int set_data_and_attach(cl_platform_id platform, void *data) {
-    cl_int status = set_data(platform, data);
-    attach_platform(platform);
-    return status;
-}
-
-enum { FINDERS = 32 };
-static _Atomic table_entry finders[FINDERS]; // the function behind each of ours
-
-static void *find(int slot, const char *name) {
-    void *found = ((clGetExtensionFunctionAddress_call *)finders[slot])(name);
-    if (!found || strncmp(name, "clIcd", strlen("clIcd")) != 0)
-        return in_place_of(name, found);
-    if (!strcmp(name, "clIcdSetPlatformDispatchDataKHR")) {
-        set_data = (set_data_call *)as_function(found);
-        return as_address((table_entry)set_data_and_attach);
-    }
-    if (!strcmp(name, LISTER_NAME)) {
-        start_helper_early();
-        attach_platforms((clGetPlatformIDs_call *)as_function(found));
-    }
-    return found;
-}
-
-#define EVERY_FINDER(X) SIXTEEN(X, 0x0) SIXTEEN(X, 0x1)
-#define DEFINE_FINDER(slot) \
-    static void *finder_##slot(const char *name) { return find(slot, name); }
-#define FINDER(slot) (table_entry) finder_##slot,
-EVERY_FINDER(DEFINE_FINDER)
-static const table_entry our_finders[FINDERS] = {EVERY_FINDER(FINDER)};
-
-table_entry finder_in_place_of(table_entry finder) {
-    int slot = finder ? slot_of(finder, finders, FINDERS) : -1;
-    return slot < 0 ? finder : our_finders[slot];
 }

@@ -1,4 +1,4 @@
-#include "unseen.h"
+#include "helper/unseen.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -16,7 +16,7 @@
 #include <gnu/libc-version.h>
 #endif
 
-#include "message.h"
+#include "buffer.h"
 
 enum { STACK_BYTES = 256 * 1024, USUAL_DESCRIPTORS = 1024, RANGES = 4096 };
 
@@ -131,7 +131,7 @@ static bool can_share_memory(void) {
 #endif
 }
 
-// An old posix_spawn fails if it is asked to reset any other.
+// An old posix_spawn fails if it is asked to reset a signal that is not among these.
 static sigset_t resettable_signals(void) {
     sigset_t signals;
     sigemptyset(&signals);

@@ -1,8 +1,9 @@
 // Kernel calls. A hit's kernels are ordinary kernels of the driver, made from the loaded program,
 // so setting their arguments and launching them never passes through the layer.
 #include "answers.h"
-#include "job.h"
-#include "late.h"
+#include "calls/calls.h"
+#include "calls/late.h"
+#include "calls/twins.h"
 
 static cl_kernel noted(cl_kernel kernel, struct origin origin, cl_int *status) {
     if (!kernel || !origin.program || add_kernel(kernel, origin))
@@ -29,14 +30,18 @@ static cl_int create_all(const struct result *hit, cl_uint room, cl_kernel *kern
                          cl_uint *count) {
     cl_int status = CL_SUCCESS;
     *count = 0;
-    for (struct reader answers = hit->answers; !status && has_more(&answers);
-         take_bytes(&answers)) {
+    struct reader answers = hit->answers;
+    while (!status && has_more(&answers)) {
         const char *name = take_text(&answers);
-        if (*name && kernels && *count == room)
+        take_bytes(&answers);
+        if (!*name) // the program's own section
+            continue;
+        if (kernels && *count == room)
             status = CL_INVALID_VALUE;
-        else if (*name && kernels)
+        else if (kernels)
             kernels[*count] = our_clCreateKernel(hit->handle, name, &status);
-        *count += *name && !status;
+        if (!status)
+            ++*count;
     }
     while (status && *count)
         our_clReleaseKernel(kernels[--*count]);
@@ -56,8 +61,8 @@ cl_int our_clCreateKernelsInProgram(cl_program handle, cl_uint room, cl_kernel *
         status = create_all(origin.result, room, kernels, &count);
     } else {
         status = NEXT(clCreateKernelsInProgram, code, room, kernels, &count);
-        for (cl_uint place = 0; !status && kernels && place < count && place < room; place++)
-            kernels[place] = noted(kernels[place], origin, &status);
+        for (cl_uint index = 0; !status && kernels && index < count && index < room; index++)
+            kernels[index] = noted(kernels[index], origin, &status);
     }
     if (count_made && (count || !status))
         *count_made = count;
@@ -99,7 +104,7 @@ static bool stored(cl_kernel kernel, cl_device_id device, struct question questi
             (struct answer){.value = {(const char *)&result->handle, sizeof(cl_program), false}};
         is_found = true;
     } else if (is_hit(result)) {
-        question.device = place_of(result, device);
+        question.device = device_index(result, device);
         is_found = find_answer(origin.answers, question, answer);
     }
     drop_origin(origin);

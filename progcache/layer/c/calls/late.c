@@ -1,12 +1,13 @@
-#include "late.h"
+#include "calls/late.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "helper.h"
-#include "job.h"
+#include "helper/conversation.h"
+#include "helper/helper.h"
+#include "locks.h"
 
 struct held {
     struct result *result;
@@ -14,33 +15,23 @@ struct held {
     bool has_lost_its_context; // the user has released that, perhaps for the last time
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct held all[LAYER_HELD_PROGRAMS]; // the oldest first
 static atomic_uint count, finished;
 static atomic_bool has_given_up;
 
-static void take_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void give_lock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
 static void begin_as_child(void) {
     count = 0; // the parent finishes its own programs
-    give_lock();
 }
 
 __attribute__((constructor)) static void prepare(void) {
-    pthread_atfork(take_lock, give_lock, begin_as_child);
+    pthread_atfork(NULL, NULL, begin_as_child);
 }
 
 static cl_uint references_of_others(struct held held) {
     cl_uint references = 0;
     NEXT(clGetProgramInfo, held.code, CL_PROGRAM_REFERENCE_COUNT, sizeof references, &references,
          NULL);
-    return references - 1U - is_hit(held.result);
+    return references - (is_hit(held.result) ? 2 : 1); // a hit's result has one, besides ours
 }
 
 // A queued launch has a reference too, and PoCL may not have compiled its kernel yet. But no later
@@ -49,9 +40,9 @@ static bool is_released(struct held held) {
     return held.result->holds == 1 && (held.has_lost_its_context || !references_of_others(held));
 }
 
-static struct held take_out(unsigned place) {
-    struct held held = all[place];
-    memmove(&all[place], &all[place + 1], (--count - place) * sizeof held);
+static struct held take_out(unsigned index) {
+    struct held held = all[index];
+    memmove(&all[index], &all[index + 1], (--count - index) * sizeof held);
     return held;
 }
 
@@ -69,12 +60,12 @@ static void finish(struct held held) {
 // Finishes the held programs for which `is_due` is true, and the one that has this result.
 static void finish_each(bool (*is_due)(struct held), const struct result *result) {
     while (count && !has_given_up) {
-        take_lock();
-        unsigned place = 0;
-        while (place < count && all[place].result != result && !is_due(all[place]))
-            place++;
-        struct held held = place < count ? take_out(place) : (struct held){0};
-        give_lock();
+        take_lock(LATE_LOCK);
+        unsigned index = 0;
+        while (index < count && all[index].result != result && !is_due(all[index]))
+            index++;
+        struct held held = index < count ? take_out(index) : (struct held){0};
+        give_lock(LATE_LOCK);
         if (!held.result)
             return;
         finish(held);
@@ -86,10 +77,10 @@ void finish_released(void) {
 }
 
 void finish_released_in(cl_context context) {
-    take_lock();
-    for (unsigned place = 0; place < count; place++)
-        all[place].has_lost_its_context |= all[place].result->context == context;
-    give_lock();
+    take_lock(LATE_LOCK);
+    for (unsigned index = 0; index < count; index++)
+        all[index].has_lost_its_context |= all[index].result->context == context;
+    give_lock(LATE_LOCK);
     finish_released();
 }
 
@@ -104,12 +95,12 @@ static bool is_due_at_exit(struct held held) {
 
 static bool have_launches_ended(void) {
     bool have_ended = true;
-    take_lock();
-    for (unsigned place = 0; have_ended && place < count; place++) {
-        struct use use = use_of(all[place].code);
-        have_ended = !use.has_launches && references_of_others(all[place]) <= use.references;
+    take_lock(LATE_LOCK);
+    for (unsigned index = 0; have_ended && index < count; index++) {
+        struct use use = use_of(all[index].code);
+        have_ended = !use.has_launches && references_of_others(all[index]) <= use.references;
     }
-    give_lock();
+    give_lock(LATE_LOCK);
     return have_ended;
 }
 
@@ -129,10 +120,10 @@ static void finish_at_exit(void) {
     pthread_sigmask(SIG_SETMASK, &every, &before);
     bool is_running = count && !is_conversing() && !pthread_create(&thread, NULL, finish_all, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    for (unsigned seen = ~finished; is_running && seen != finished;) {
-        seen = finished;
+    while (is_running) {
+        unsigned finished_before = finished;
         struct timespec deadline = {time(NULL) + LAYER_EXIT_SECONDS, 0};
-        is_running = pthread_timedjoin_np(thread, NULL, &deadline);
+        is_running = pthread_timedjoin_np(thread, NULL, &deadline) && finished != finished_before;
     }
     if (count) // the driver's compiler is about to be torn down, so the worker must do the rest
         has_given_up = true;
@@ -141,10 +132,10 @@ static void finish_at_exit(void) {
 void hold_late(struct result *result, cl_program code) {
     NEXT(clRetainProgram, code);
     result->holds++;
-    take_lock();
+    take_lock(LATE_LOCK);
     struct held oldest = count == LAYER_HELD_PROGRAMS ? take_out(0) : (struct held){0};
     all[count++] = (struct held){result, code, false};
-    give_lock();
+    give_lock(LATE_LOCK);
     if (oldest.result)
         finish(oldest);
     // The last handler runs first, and so before those of all that the driver has set up by now.
@@ -154,10 +145,10 @@ void hold_late(struct result *result, cl_program code) {
 
 unsigned late_references(cl_program code) {
     unsigned references = 0;
-    take_lock();
-    for (unsigned place = 0; place < count; place++)
-        references += all[place].code == code;
-    give_lock();
+    take_lock(LATE_LOCK);
+    for (unsigned index = 0; index < count; index++)
+        references += all[index].code == code;
+    give_lock(LATE_LOCK);
     return references;
 }
 

@@ -2,8 +2,20 @@
 #include <string.h>
 
 #include "answers.h"
-#include "job.h"
-#include "late.h"
+#include "calls/calls.h"
+#include "calls/late.h"
+#include "calls/twins.h"
+#include "helper/conversation.h"
+#include "spared.h"
+
+static _Thread_local unsigned stands_aside; // such builds may be nested
+
+void stand_aside(bool begins) {
+    if (begins)
+        stands_aside++;
+    else if (stands_aside)
+        stands_aside--;
+}
 
 static bool is_malformed(const struct job *job) {
     return !job->chosen != !job->chosen_count || (job->user_data && !job->notify) ||
@@ -17,16 +29,27 @@ static bool reached_the_compiler(cl_int status) {
            status == CL_COMPILE_PROGRAM_FAILURE || status == CL_LINK_PROGRAM_FAILURE;
 }
 
+static struct result *put_to_helper(struct job *job, const struct program *program) {
+    finish_released(); // this build may then be a hit
+    job->was_put_to_helper = true;
+    struct result *result = converse(job, program);
+    if (result && result->is_late && !job->status)
+        hold_late(result, code_of(result, job->handle));
+    return result;
+}
+
 // Makes the call if that is still to do, runs the callback, counts the build and frees the job.
 // No lock may be held, because the callback may do anything with the program.
 static void finish(struct job *job, const struct program *program, bool is_settled) {
-    if (!is_settled)
+    if (!is_settled) {
+        catch_up(job);
         pass_to_driver(job);
-    else if (job->notify && !job->lacks_callback)
+    } else if (job->notify && !job->lacks_callback) {
         job->notify(job->handle, job->user_data);
-    if (!job->was_put_to_helper && reached_the_compiler(job->status) && !is_standing_aside())
+    }
+    if (!job->was_put_to_helper && reached_the_compiler(job->status) && !stands_aside)
         count_bypass(job, program);
-    release_compiled_inputs(job);
+    release_programs(&job->compiled_inputs);
     discard(&job->replaced_inputs);
     discard(&job->devices);
     discard(&job->headers);
@@ -65,7 +88,7 @@ static void settle_in_use(struct job *job, struct program *program, struct resul
     job->obstacle = is_linked ? NOTHING_TO_COMPILE : BUILT_BEFORE;
     if (!is_malformed(job))
         find_devices(job);
-    bool has_own_kernels = is_hit(before) && !before->is_rebuilt && has_kernels(program);
+    bool has_own_kernels = is_hit(before) && !before->is_rebuilt && program->kernels;
     if (has_own_kernels && *first_kernel(before->answers) &&
         refuses_because_of_kernels(job, before)) {
         call_driver_on(before->loaded, job);
@@ -73,6 +96,7 @@ static void settle_in_use(struct job *job, struct program *program, struct resul
         call_on_linked_hit(job, before);
     } else if (!(has_own_kernels && is_refused_by_twin(job, before))) {
         job->earlier_hit = is_hit(before) ? before : NULL;
+        catch_up(job);
         call_driver(job, job->options);
         if (reached_the_compiler(job->status))
             set_result(program, NULL);
@@ -87,11 +111,11 @@ static bool settle(struct job *job, struct program *program, struct result *befo
         job->obstacle = program->kind == KIND_BINARY ? OWN_BINARY : NOTHING_TO_COMPILE;
         return false;
     }
-    if (program->kind == KIND_OBJECTS || has_kernels(program)) {
+    if (program->kind == KIND_OBJECTS || program->kernels) {
         settle_in_use(job, program, before);
         return true;
     }
-    bool is_usual = !is_malformed(job) && !is_standing_aside() && find_devices(job);
+    bool is_usual = !is_malformed(job) && !stands_aside && find_devices(job);
     if (is_usual && does_nothing(job, before)) {
         job->obstacle = NOTHING_TO_COMPILE;
         return is_hit(before);
@@ -105,7 +129,7 @@ static bool settle(struct job *job, struct program *program, struct result *befo
     // ROCm compiles no program that has a second reference, as the handle of a hit has from us.
     if (is_hit(before))
         NEXT(clReleaseProgram, job->handle);
-    struct result *result = is_usual ? converse(job, program) : NULL;
+    struct result *result = is_usual ? put_to_helper(job, program) : NULL;
     if (is_hit(before))
         NEXT(clRetainProgram, job->handle);
     bool is_settled = result || job->was_compiled;
@@ -174,12 +198,12 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
                       .parts = inputs,
                       .notify = notify,
                       .user_data = user_data};
-    bool is_ours = !is_malformed(&job) && !is_standing_aside() && find_devices(&job);
-    job.obstacle = is_ours ? NO_OBSTACLE : UNUSUAL_CALL;
-    struct result *result = is_ours ? converse(&job, NULL) : NULL;
+    bool is_usual = !is_malformed(&job) && !stands_aside && find_devices(&job);
+    job.obstacle = is_usual ? NO_OBSTACLE : UNUSUAL_CALL;
+    struct result *result = is_usual ? put_to_helper(&job, NULL) : NULL;
     bool is_settled = result || job.was_compiled;
-    for (cl_uint place = 0; result && !job.status && place < input_count; place++) {
-        struct program *input = find_program(inputs[place]);
+    for (cl_uint index = 0; result && !job.status && index < input_count; index++) {
+        struct program *input = find_program(inputs[index]);
         if (input)
             input->was_linked = true;
         drop_program(input);

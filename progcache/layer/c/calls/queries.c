@@ -1,8 +1,9 @@
 // Queries about a program. On a hit, the user's handle answers about the source, the loaded program
 // answers about the code, and the stored answers supply what neither knows.
 #include "answers.h"
-#include "job.h"
-#include "late.h"
+#include "calls/calls.h"
+#include "calls/late.h"
+#include "calls/twins.h"
 
 static cl_int forward(cl_program program, cl_uint query, struct destination to) {
     return NEXT(clGetProgramInfo, program, query, to.size, to.value, to.size_needed);
@@ -17,7 +18,7 @@ static cl_int reference_count(struct program *program, const struct result *resu
                             (struct destination){sizeof count, &count, NULL});
     count -= late_references(counted);
     if (is_hit(result))
-        count += (counted == handle ? 0 : references_of(program)) - 1;
+        count += (counted == handle ? 0 : program->references) - 1;
     return status ? status : give(to, &count, sizeof count);
 }
 
@@ -27,16 +28,15 @@ static size_t list_devices(cl_program program, struct buffer *devices) {
     bool is_listed =
         extend(devices, size) &&
         !forward(program, CL_PROGRAM_DEVICES, (struct destination){size, devices->data, NULL});
-    return is_listed ? size / sizeof(cl_device_id) : 0;
+    return is_listed ? item_count(devices) : 0;
 }
 
 // `from` and `to` each have one value per device. Copies the values of the devices that both have.
 static void copy_matching(const struct buffer *from_devices, const size_t *from,
                           const struct buffer *to_devices, size_t *to) {
-    for (size_t source = 0; source < from_devices->size / sizeof(cl_device_id); source++)
-        for (size_t target = 0; target < to_devices->size / sizeof(cl_device_id); target++)
-            if (((cl_device_id *)from_devices->data)[source] ==
-                ((cl_device_id *)to_devices->data)[target])
+    for (uint32_t source = 0; source < item_count(from_devices); source++)
+        for (uint32_t target = 0; target < item_count(to_devices); target++)
+            if (item_at(from_devices, source) == item_at(to_devices, target))
                 to[target] = from[source];
 }
 
@@ -101,32 +101,33 @@ static cl_int program_info(struct result *hit, cl_uint query, struct destination
 cl_int our_clGetProgramInfo(cl_program handle, cl_uint query, size_t size, void *value,
                             size_t *size_needed) {
     struct destination to = {size, value, size_needed};
-    struct program *program = find_program(handle);
-    struct result *result = result_of(program);
+    struct origin origin = origin_in(handle);
+    struct result *result = origin.result;
     bool wants_binary = query == CL_PROGRAM_BINARY_SIZES || query == CL_PROGRAM_BINARIES;
-    cl_program in_full = wants_binary ? program_in_full(program, result) : NULL;
+    cl_program in_full = wants_binary ? program_in_full(origin.program, result) : NULL;
     cl_int status = CL_SUCCESS;
-    if (query == CL_PROGRAM_REFERENCE_COUNT && program)
-        status = reference_count(program, result, handle, to);
+    if (query == CL_PROGRAM_REFERENCE_COUNT && origin.program)
+        status = reference_count(origin.program, result, handle, to);
     else if (is_hit(result) && !in_full)
         status = program_info(result, query, to);
     else
         status = forward(in_full ? in_full : handle, query, to);
-    drop_result(result);
-    drop_program(program);
+    drop_origin(origin);
     return status;
 }
 
 cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint query, size_t size,
                                  void *value, size_t *size_needed) {
-    struct result *result = find_result(handle);
+    struct origin origin = origin_in(handle);
+    const struct result *result = origin.result;
     cl_program built = code_of(result, handle);
     struct answer answer;
     bool is_stored = false;
     if (result && result->is_rebuilt) {
         built = result->twin;
     } else if (result && has_device(built, device)) {
-        struct question question = {clGetProgramBuildInfo_at, place_of(result, device), 0, query};
+        struct question question = {clGetProgramBuildInfo_at, device_index(result, device), 0,
+                                    query};
         is_stored = find_answer(section_of(result->answers, ""), question, &answer);
     } else {
         built = handle;
@@ -134,6 +135,6 @@ cl_int our_clGetProgramBuildInfo(cl_program handle, cl_device_id device, cl_uint
     cl_int status =
         is_stored ? give_answer((struct destination){size, value, size_needed}, answer)
                   : NEXT(clGetProgramBuildInfo, built, device, query, size, value, size_needed);
-    drop_result(result);
+    drop_origin(origin);
     return status;
 }

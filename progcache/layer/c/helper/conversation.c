@@ -1,5 +1,5 @@
-// One build's conversation: the helper runs the cache and gives orders, and the layer calls the
-// driver. Each function that obeys an order returns false, and does no harm, if it is invalid.
+#include "helper/conversation.h"
+
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
@@ -10,26 +10,27 @@
 #include <unistd.h>
 
 #include "answers.h"
-#include "helper.h"
-#include "imports.h"
-#include "job.h"
-#include "late.h"
-#include "pocl.h"
+#include "helper/helper.h"
+#include "helper/request.h"
+#include "patching.h"
+#include "pocl/quick.h"
+#include "spared.h"
 
 static bool compile(struct job *job, struct reader *order, struct buffer *reply) {
     const char *options = take_text(order);
     const char *own = job->options ? job->options : "";
     while (has_more(order) && job->step == STEP_LINK) {
-        uint32_t place = take_number(order);
-        cl_program input = compiled_input(job, take_number(order));
+        uint32_t index = take_number(order);
+        cl_program input = item_at(&job->compiled_inputs, take_number(order));
         bool has_room = job->replaced_inputs.size ||
                         extend(&job->replaced_inputs, job->part_count * sizeof(cl_program));
-        order->failed |= !input || place >= job->part_count || !has_room;
+        order->failed |= !input || index >= job->part_count || !has_room;
         if (!order->failed)
-            ((cl_program *)job->replaced_inputs.data)[place] = input;
+            ((void **)job->replaced_inputs.data)[index] = input;
     }
     if (!is_finished(order) || job->was_compiled || strncmp(options, own, strlen(own)) != 0)
         return false;
+    catch_up(job);
     call_driver(job, *options ? options : job->options);
     put_number(reply, (uint32_t)job->status);
     put_directory(reply);
@@ -46,16 +47,16 @@ static bool load(struct job *job, struct reader *order, struct buffer *reply) {
     bool is_executable = take_number(order);
     const char *options = take_text(order);
     struct buffer sizes = {0}, binaries = {0};
-    for (cl_uint place = 0; place < device_count(job); place++) {
+    for (cl_uint index = 0; index < item_count(&job->devices); index++) {
         struct reader binary = take_bytes(order);
         append(&sizes, &binary.size, sizeof binary.size);
-        append(&binaries, &binary.data, sizeof binary.data);
+        add_item(&binaries, binary.data);
     }
     bool makes_sense = is_finished(order) && !sizes.failed && !binaries.failed;
     if (makes_sense) {
         cl_int status = CL_SUCCESS;
         release_loaded(job);
-        job->loaded = NEXT(clCreateProgramWithBinary, job->context, device_count(job),
+        job->loaded = NEXT(clCreateProgramWithBinary, job->context, item_count(&job->devices),
                            (cl_device_id *)job->devices.data, (size_t *)sizes.data,
                            (const unsigned char **)binaries.data, NULL, &status);
         if (!status && is_executable)
@@ -114,7 +115,7 @@ static void put_answer(struct buffer *reply, struct subject of, struct question 
 static cl_program take_program(const struct job *job, struct reader *order) {
     int32_t number = (int32_t)take_number(order);
     if (number < 0)
-        return compiled_input(job, ~(uint32_t)number);
+        return item_at(&job->compiled_inputs, ~(uint32_t)number);
     return number ? job->loaded : job->handle;
 }
 
@@ -127,7 +128,7 @@ static bool ask(const struct job *job, struct reader *order, struct buffer *repl
     put_number(reply, (uint32_t)status);
     while (has_more(order)) {
         struct question asked = take_question(order);
-        of.device = device_at(job, asked.device);
+        of.device = item_at(&job->devices, asked.device);
         order->failed |= !of.device;
         if (!order->failed)
             put_answer(reply, of, asked);
@@ -143,7 +144,7 @@ static bool export_binary(const struct job *job, struct reader *order, struct bu
     if (!is_finished(order) || !program || !job->was_compiled || job->status ||
         job->context_device_count != 1)
         return false;
-    if (is_quick && !begin_quick_export(device_at(job, 0)))
+    if (is_quick && !begin_quick_export(item_at(&job->devices, 0)))
         return true;
     size_t size = 0;
     if (NEXT(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))
@@ -157,11 +158,6 @@ static bool export_binary(const struct job *job, struct reader *order, struct bu
     return true;
 }
 
-static bool tell_of_slot(const struct job *job, struct buffer *reply) {
-    put_number(reply, has_quick_export(device_at(job, 0)));
-    return true;
-}
-
 // No page is touched, so this only asks the process's limits.
 static bool tell_of_room(struct reader *order, struct buffer *reply) {
     size_t size = take_number(order);
@@ -170,21 +166,15 @@ static bool tell_of_room(struct reader *order, struct buffer *reply) {
     return is_finished(order);
 }
 
-static bool tell_memory_map(struct buffer *reply) {
-    append_file(reply, "/proc/self/maps");
-    return true;
-}
-
 // Names the library of each frame of the stack, the innermost first.
-static bool tell_callers(struct buffer *reply) {
+static void tell_callers(struct buffer *reply) {
     void *frames[LAYER_STACK_FRAMES];
     int count = backtrace(frames, LAYER_STACK_FRAMES);
-    for (int place = 0; place < count; place++) {
-        const char *library = library_at(frames[place]);
+    for (int index = 0; index < count; index++) {
+        const char *library = library_at(frames[index]);
         if (library)
             put_text(reply, library);
     }
-    return true;
 }
 
 // Writes the helper's log to one of the program's streams. A pipe without a reader raises SIGPIPE,
@@ -193,8 +183,8 @@ static bool print(struct reader *order) {
     int stream = take_number(order) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
     bool only_to_terminal = take_number(order);
     struct reader lines = take_bytes(order);
-    bool is_a_stream =
-        !fcntl(stream, F_GETFD); // a file that has taken its number mostly has a flag
+    // If the stream was closed, a file with its number mostly has the flag FD_CLOEXEC.
+    bool is_a_stream = !fcntl(stream, F_GETFD);
     if (!is_finished(order) || !is_a_stream || (only_to_terminal && !isatty(stream)))
         return is_finished(order);
     sigset_t broken_pipe, before;
@@ -207,48 +197,68 @@ static bool print(struct reader *order) {
     return true;
 }
 
+// Returns false, and does no harm, if the message is not a valid order.
 static bool obey(struct job *job, uint32_t kind, struct reader order, struct buffer *reply) {
     discard(reply);
-    return (kind == COMPILE && compile(job, &order, reply)) ||
-           (kind == LOAD && load(job, &order, reply)) || (kind == ASK && ask(job, &order, reply)) ||
-           (kind == EXPORT && export_binary(job, &order, reply)) ||
-           (kind == COMPILE_INPUT && compile_input(job, &order, reply)) ||
-           (kind == MEMORY_MAP && tell_memory_map(reply)) ||
-           (kind == FIND_SLOT && tell_of_slot(job, reply)) ||
-           (kind == HAS_ROOM && tell_of_room(&order, reply)) ||
-           (kind == CALLERS && tell_callers(reply)) || (kind == PRINT && print(&order));
+    switch (kind) {
+    case COMPILE:
+        return compile(job, &order, reply);
+    case LOAD:
+        return load(job, &order, reply);
+    case ASK:
+        return ask(job, &order, reply);
+    case EXPORT:
+        return export_binary(job, &order, reply);
+    case COMPILE_INPUT:
+        return compile_input(job, &order, reply);
+    case HAS_ROOM:
+        return tell_of_room(&order, reply);
+    case PRINT:
+        return print(&order);
+    case MEMORY_MAP:
+        append_file(reply, "/proc/self/maps");
+        return true;
+    case FIND_SLOT:
+        put_number(reply, has_quick_export(item_at(&job->devices, 0)));
+        return true;
+    case CALLERS:
+        tell_callers(reply);
+        return true;
+    default:
+        return false;
+    }
 }
 
+// Makes the result from the helper's DONE message, which it takes over.
 static struct result *conclude(struct job *job, struct buffer *message) {
-    struct reader order = reader_of(message);
-    bool was_hit = take_number(&order), keeps_equal_build = take_number(&order);
-    bool compiles_with_kernels = take_number(&order), keeps_errors = take_number(&order);
-    // What an earlier build has left in the handle may outlast this one.
-    bool leaves_no_trace = take_number(&order) && job->obstacle == NO_OBSTACLE;
-    bool is_late = take_number(&order), is_quick = take_number(&order);
-    struct reader receipt = take_bytes(&order), ticket = take_bytes(&order);
-    if (!answers_are_whole(order) || was_hit == job->was_compiled || (was_hit && !job->loaded))
-        return NULL;
     struct result *result = malloc(sizeof *result);
     if (!result)
         return NULL;
     *result = (struct result){.holds = 1,
                               .step = job->step,
-                              .keeps_equal_build = keeps_equal_build,
-                              .compiles_with_kernels = compiles_with_kernels,
-                              .keeps_errors = keeps_errors,
-                              .leaves_no_trace = leaves_no_trace,
                               .options = job->options ? strdup(job->options) : NULL,
+                              .headers = job->headers,
                               .message = *message,
-                              .receipt = receipt,
-                              .ticket = ticket,
                               .context = job->context,
-                              .is_quick = is_quick,
-                              .answers = order};
-    result->headers = job->headers;
+                              .context_device_count = job->context_device_count};
     *message = job->headers = (struct buffer){0};
     append(&result->devices, job->devices.data, job->devices.size);
-    if (result->devices.failed || !result->options != !job->options) {
+
+    struct reader done = reader_of(&result->message);
+    bool was_hit = take_number(&done);
+    result->keeps_equal_build = take_number(&done);
+    result->compiles_with_kernels = take_number(&done);
+    result->keeps_errors = take_number(&done);
+    // What an earlier build has left in the handle may outlast this one.
+    result->leaves_no_trace = take_number(&done) && job->obstacle == NO_OBSTACLE;
+    result->is_late = take_number(&done);
+    result->is_quick = take_number(&done) != 0;
+    result->receipt = take_bytes(&done);
+    result->ticket = take_bytes(&done);
+    result->answers = done;
+    bool has_one_program = was_hit ? job->loaded && !job->was_compiled : job->was_compiled;
+    bool lacks_memory = result->devices.failed || (job->options && !result->options);
+    if (!answers_are_whole(done) || !has_one_program || lacks_memory) {
         drop_result(result);
         return NULL;
     }
@@ -260,8 +270,6 @@ static struct result *conclude(struct job *job, struct buffer *message) {
         result->loaded = job->loaded;
         job->loaded = NULL;
     }
-    if (is_late && !job->status)
-        hold_late(result, code_of(result, job->handle));
     return result;
 }
 
@@ -294,8 +302,6 @@ void count_bypass(const struct job *job, const struct program *program) {
 }
 
 struct result *converse(struct job *job, const struct program *program) {
-    finish_released(); // this build may then be a hit
-    job->was_put_to_helper = true;
     struct buffer received = {0};
     struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
     if (!result)
@@ -307,9 +313,7 @@ struct result *converse(struct job *job, const struct program *program) {
 
 cl_program resume(const struct result *result, cl_program code, enum purpose purpose) {
     struct job job = job_for(result->step, result->context, &result->devices);
-    size_t size = 0;
-    NEXT(clGetContextInfo, job.context, CL_CONTEXT_DEVICES, 0, NULL, &size);
-    job.context_device_count = size / sizeof(cl_device_id);
+    job.context_device_count = result->context_device_count;
     job.purpose = purpose;
     job.ticket = result->ticket;
     job.handle = code;
@@ -318,14 +322,14 @@ cl_program resume(const struct result *result, cl_program code, enum purpose pur
     job.was_compiled = true;
     struct buffer received = {0};
     cl_program kept = NULL;
-    if (talk(&job, NULL, &received) && purpose != TO_FINISH && received.size) {
+    if (talk(&job, NULL, &received) && purpose != TO_FINISH) {
         struct reader order = reader_of(&received);
-        kept = compiled_input(&job, ~take_number(&order));
+        kept = item_at(&job.compiled_inputs, ~take_number(&order));
     }
     if (kept)
         NEXT(clRetainProgram, kept);
     release_loaded(&job);
-    release_compiled_inputs(&job);
+    release_programs(&job.compiled_inputs);
     discard(&received);
     return kept;
 }

@@ -1,4 +1,4 @@
-#include "helper.h"
+#include "helper/helper.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "confined.h"
+#include "helper/confined.h"
+#include "helper/unseen.h"
+#include "locks.h"
 #include "steering.h"
-#include "unseen.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct buffer *first_variables;
 static char *python, *imports, *libraries, *report;
 static atomic_bool waits_for_a_build;
@@ -27,17 +27,8 @@ static double pause_seconds, paused_until; // before the next helper is started
 static atomic_uint channels;
 static bool descriptors_are_short;
 
-static void take_lock(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void give_lock(void) {
-    pthread_mutex_unlock(&lock);
-}
-
 static void begin_as_child(void) {
     channels = 0; // the open channels belong to threads that the child does not have
-    give_lock();
 }
 
 static char *setting(const char *name) {
@@ -56,7 +47,7 @@ static void prepare(void) {
         return;
     }
     first_variables = prepare_steering();
-    pthread_atfork(take_lock, give_lock, begin_as_child);
+    pthread_atfork(NULL, NULL, begin_as_child);
 }
 
 bool prepare_helper(void) {
@@ -130,10 +121,10 @@ static bool ensure_helper(void) {
 }
 
 void start_helper_early(void) {
-    take_lock();
+    take_lock(HELPER_LOCK);
     if (!waits_for_a_build)
         ensure_helper();
-    give_lock();
+    give_lock(HELPER_LOCK);
 }
 
 void start_helper_only_for_builds(void) {
@@ -180,7 +171,8 @@ static bool is_among_the_last(int descriptor) {
 bool open_channel(struct channel *channel) {
     int pair[2];
     bool open = false;
-    take_lock(); // also blocks a fork, whose copy of the helper's end would hide its death
+    take_lock(
+        HELPER_LOCK); // also blocks a fork, whose copy of the helper's end would hide its death
     if (!(channels && descriptors_are_short) && make_pair(SOCK_STREAM, pair)) {
         descriptors_are_short = is_among_the_last(pair[1]); // the driver needs the rest
         while (!open && ensure_helper()) {
@@ -193,10 +185,11 @@ bool open_channel(struct channel *channel) {
         close(pair[1]);
         if (!open)
             close(pair[0]);
-        channels += open;
+        else
+            channels++;
         *channel = (struct channel){.socket = own_socket(pair[0]), .helper = helper};
     }
-    give_lock();
+    give_lock(HELPER_LOCK);
     return open;
 }
 
@@ -205,13 +198,14 @@ void close_channel(struct channel *channel) {
         shutdown(channel->socket.number, SHUT_RDWR); // a forked process may have a copy
         close(channel->socket.number);
     }
-    take_lock();
-    channels -= channels > 0;
+    take_lock(HELPER_LOCK);
+    if (channels) // a fork has set it to 0
+        channels--;
     if (channel->timed_out && channel->helper == helper && control.inode)
         give_helper_up(true);
     else if (channel->has_answered)
         pause_seconds = 0;
-    give_lock();
+    give_lock(HELPER_LOCK);
 }
 
 bool is_conversing(void) {

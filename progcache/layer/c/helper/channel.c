@@ -1,118 +1,18 @@
-#include "message.h"
+#include "helper/channel.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { STEP_MILLISECONDS = 100 };
 
 struct header {
     uint32_t protocol, kind, size;
 };
-
-void *extend(struct buffer *buffer, size_t size) {
-    buffer->failed |= size > LAYER_MESSAGE_BYTES - buffer->size;
-    if (!buffer->failed && buffer->size + size >= buffer->capacity) {
-        size_t capacity = 2 * buffer->size + size + 64;
-        char *data = realloc(buffer->data, capacity);
-        buffer->failed = !data;
-        if (data) {
-            buffer->data = data;
-            buffer->capacity = capacity;
-        }
-    }
-    if (buffer->failed)
-        return NULL;
-    buffer->size += size;
-    return memset(buffer->data + buffer->size - size, 0, size);
-}
-
-void append(struct buffer *buffer, const void *data, size_t size) {
-    void *room = extend(buffer, size);
-    if (room && size)
-        memcpy(room, data, size);
-}
-
-void put_number(struct buffer *buffer, size_t number) {
-    uint32_t narrow = (uint32_t)number;
-    append(buffer, &narrow, sizeof narrow);
-}
-
-void put_bytes(struct buffer *buffer, const void *data, size_t size) {
-    put_number(buffer, size);
-    append(buffer, data, size);
-}
-
-void put_text(struct buffer *buffer, const char *text) {
-    put_bytes(buffer, text, text ? strlen(text) : 0);
-}
-
-void put_buffer(struct buffer *buffer, const struct buffer *part) {
-    buffer->failed |= part->failed;
-    put_bytes(buffer, part->data, part->size);
-}
-
-void append_file(struct buffer *buffer, const char *path) {
-    char block[4096];
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = file >= 0;
-    while (size > 0 && !buffer->failed) {
-        size = TEMP_FAILURE_RETRY(read(file, block, sizeof block));
-        append(buffer, block, size > 0 ? (size_t)size : 0);
-    }
-    if (file >= 0)
-        close(file);
-}
-
-void discard(struct buffer *buffer) {
-    free(buffer->data);
-    *buffer = (struct buffer){0};
-}
-
-struct reader reader_of(const struct buffer *buffer) {
-    return (struct reader){buffer->data, buffer->size, buffer->failed};
-}
-
-static struct reader take(struct reader *reader, size_t size) {
-    reader->failed |= size > reader->size;
-    if (reader->failed || !size)
-        return (struct reader){"", 0, reader->failed};
-    reader->data += size;
-    reader->size -= size;
-    return (struct reader){reader->data - size, size, false};
-}
-
-uint32_t take_number(struct reader *reader) {
-    uint32_t number = 0;
-    struct reader bytes = take(reader, sizeof number);
-    memcpy(&number, bytes.data, bytes.size);
-    return number;
-}
-
-struct reader take_bytes(struct reader *reader) {
-    return take(reader, take_number(reader));
-}
-
-const char *take_text(struct reader *reader) {
-    struct reader bytes = take_bytes(reader);
-    reader->failed |= !bytes.size || bytes.data[bytes.size - 1];
-    return reader->failed ? "" : bytes.data;
-}
-
-bool has_more(const struct reader *reader) {
-    return reader->size && !reader->failed;
-}
-
-bool is_finished(const struct reader *reader) {
-    return !reader->size && !reader->failed;
-}
 
 double now(void) {
     struct timespec time;

@@ -1,7 +1,7 @@
 // Starts the helper process, and opens channels to it.
 #pragma once
 
-#include "message.h"
+#include "helper/channel.h"
 
 // Records the environment as the drivers saw it. Returns false if it names no Python for a helper.
 bool prepare_helper(void);

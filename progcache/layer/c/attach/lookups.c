@@ -1,0 +1,80 @@
+#include "attach/lookups.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "attach/attach.h"
+#include "calls/extensions.h"
+#include "helper/helper.h"
+#include "patching.h"
+
+// A loader calls this function of a driver right after it has looked it up, once for each platform.
+typedef cl_int set_data_call(cl_platform_id, void *);
+static _Thread_local set_data_call *set_data;
+
+// The data is the loader's own table of calls: see `table_kept_by_loader` in attach.c.
+static cl_int set_data_and_attach(cl_platform_id platform, void *data) {
+    cl_int status = set_data(platform, data);
+    attach_platform(platform);
+    return status;
+}
+
+static void *find(table_entry finder, const char *name) {
+    void *found = ((clGetExtensionFunctionAddress_call *)finder)(name);
+    if (!found || strncmp(name, "clIcd", strlen("clIcd")) != 0)
+        return in_place_of(name, found);
+    if (!strcmp(name, "clIcdSetPlatformDispatchDataKHR")) {
+        set_data = (set_data_call *)as_function(found);
+        return as_address((table_entry)set_data_and_attach);
+    }
+    if (!strcmp(name, LISTER_NAME)) {
+        start_helper_early();
+        attach_platforms((clGetPlatformIDs_call *)as_function(found));
+    }
+    return found;
+}
+
+enum { FINDERS = 32 };
+static _Atomic table_entry finders[FINDERS]; // the function behind each of ours
+
+#define EVERY_FINDER(X) SIXTEEN(X, 0x0) SIXTEEN(X, 0x1)
+#define DEFINE_FINDER(slot) \
+    static void *finder_##slot(const char *name) { return find(finders[slot], name); }
+#define FINDER(slot) (table_entry) finder_##slot,
+EVERY_FINDER(DEFINE_FINDER)
+static const table_entry our_finders[FINDERS] = {EVERY_FINDER(FINDER)};
+
+table_entry finder_in_place_of(table_entry finder) {
+    int slot = finder ? slot_of(finder, finders, FINDERS) : -1;
+    return slot < 0 ? finder : our_finders[slot];
+}
+
+static const char finder_name[] = "clGetExtensionFunctionAddress";
+
+static void *our_dlsym(void *library, const char *name) {
+    if (library != RTLD_DEFAULT && library != RTLD_NEXT && !strcmp(name, finder_name))
+        return as_address(finder_in_place_of(as_function(dlsym(library, name))));
+    // The compiler makes this call a jump, so dlsym still sees who has called. A test checks that.
+    return dlsym(library, name);
+}
+
+// A script may have put drivers before us in the list. The loader has loaded those already.
+static void attach_earlier_drivers(void) {
+    const char *listed = secure_getenv("OCL_ICD_FILENAMES");
+    char *names = listed ? strdup(listed) : NULL, *rest = names;
+    for (const char *name = NULL; (name = strsep(&rest, ":")) && !strstr(name, "libprogcache_");) {
+        void *driver = *name ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        void *finder = driver ? dlsym(driver, finder_name) : NULL;
+        if (finder)
+            find(as_function(finder), LISTER_NAME);
+        if (driver)
+            dlclose(driver);
+    }
+    free(names);
+}
+
+void follow_loader(const void *loader) {
+    replace_import(loader, "dlsym", (table_entry)our_dlsym);
+    attach_earlier_drivers();
+}

@@ -1,0 +1,15 @@
+// Finds drivers by watching which functions a loader looks up in them.
+#pragma once
+
+#include "opencl.h"
+
+#define LISTER_NAME "clIcdGetPlatformIDsKHR" // by which a loader gets a driver's platforms
+
+// Takes a driver's or a loader's clGetExtensionFunctionAddress, and returns ours for it.
+// When a loader asks ours for LISTER_NAME, we attach to that driver.
+table_entry finder_in_place_of(table_entry finder);
+
+// A loader without layers loads us as a driver, from OCL_ICD_FILENAMES. It then loads the real
+// drivers by rules that we could only guess, and looks up one function in each. So we replace dlsym
+// for that loader's library alone. `loader` is an address in its code.
+void follow_loader(const void *loader);

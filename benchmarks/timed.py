@@ -42,7 +42,8 @@ def timed_build(program, options=None, devices=None, cache_dir=None):
         built = program._source.built
         statuses.append(progcache.outcome(program).status)
         if mode == "record" and built.entries:
-            entry = progcache.default_cache()._flow.reader.fetch(built.keys.popitem()[1].digest)
+            reader = progcache.default_cache().backend.flow().reader
+            entry = reader.fetch(built.keys.popitem()[1].digest)
             binaries[name_of(program, options)] = (entry.machine_code or entry.binary).hex()
     return program
 

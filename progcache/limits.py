@@ -13,7 +13,6 @@ MACRO_STEPS = 250_000  # the most tokens handled while expanding all of a progra
 MACROS = 20_000  # the most #defines, if the scan must follow them for a name or a pasted word
 MACRO_DEPTH = 64  # how deep macro calls may nest in the arguments of other calls
 REMEMBERED_HEADER_BYTES = MIB // 8  # a process remembers the scan of a header below this size
-LIKELY_INCLUDES_BYTES = MIB // 32  # how far to search for "include"; a later one costs a lookup
 BINARY_BYTES = 256 * MIB  # the largest binary that is stored
 
 LOCK_WAIT_SECONDS = 45.0  # a build's wait while another process or machine compiles its program

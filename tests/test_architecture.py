@@ -26,6 +26,7 @@ IMPORT_LATE = {
     "what PoCL needs with its cache off": "core/lookup.py",
     "the client of the shared store, if one is set": "core/miss.py",
     "the header scan": "key/__init__.py",
+    "threads and ready programs, which a hooked build does not need": "api/backend.py",
     "what only a miss on PoCL, or a folder that others may enter, needs": "opencl/compiler.py "
     "store/location.py",
     "the command or method that was called": "cli/__init__.py api/cache.py cli/wait.py",

@@ -30,7 +30,7 @@ OF_A_HIT = ALWAYS | ours("""
     values.answers values.entry values.reasons values.request values.verdict
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
-    api api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
+    api api.backend api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
     opencl.again opencl.internals opencl.patches opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""

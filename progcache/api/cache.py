@@ -1,4 +1,4 @@
-"""`Cache` and the default cache. Their builds go to the flow in `core.flow`."""
+"""`Cache` and the default cache. They check the arguments, and leave the work to a `Backend`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import progcache
 from progcache import limits, settings
+from progcache.api.backend import Backend
 from progcache.core.faults import Faults
-from progcache.core.flow import Flow
-from progcache.core.log import Log
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike
@@ -29,11 +28,9 @@ if TYPE_CHECKING:
     from progcache.api.registry import Registry
     from progcache.api.source import Options, ProgramSource
     from progcache.bundles.transfer import Exported
-    from progcache.core.ready import Ready
     from progcache.opencl.internals import Devices
     from progcache.store.upkeep import Stats
     from progcache.store.write import Store
-    from progcache.system.threads import Pool
     from progcache.values.record import Purged
     from progcache.values.verdict import Counts
 
@@ -73,7 +70,7 @@ class Cache:
             raise BadType("registry", "a Registry", registry)
         self._unpacked: list[str] = []  # scratch folders, which last as long as these objects
         given = bundles if isinstance(bundles, list | tuple) else [bundles]
-        self._settings = chosen = settings.load(
+        chosen = settings.load(
             directory,
             max_size=max_size,
             readonly=readonly,
@@ -82,13 +79,8 @@ class Cache:
             remote=remote,
             for_builds=True,
         )
-        self._faults = Faults(chosen.strict, Log(chosen))
-        for complaint in settings.new_warnings(chosen):
-            self._faults.warn_once(complaint, complaint)
-        self._registry = registry
-        self._lock = RLock()
-        self._made_flow: Flow | None = None
-        self._pools: dict[str, Pool] = {}
+        self.backend = Backend(chosen)  # for progcache's own use
+        self._registry, self._lock = registry, RLock()
 
     @property
     def registry(self) -> Registry:
@@ -110,11 +102,10 @@ class Cache:
         `source` is a ProgramSource, or the "module/name" of one in the registry. `devices` defaults
         to all of the context's devices.
         """
-
         from progcache.api import requests
 
         compiler = requests.for_source(self.registry, context, source, options, devices)
-        return requests.obtain(self, compiler)
+        return requests.obtain(self.backend, compiler)
 
     @as_guest
     def submit(
@@ -125,12 +116,11 @@ class Cache:
         devices: Devices = None,
     ) -> Future[cl.Program]:
         """Runs `build` on a thread. Bad arguments raise at once; the Future gets compile errors."""
-
         from progcache.api import requests
 
         compiler = requests.for_source(self.registry, context, source, options, devices)
-        pool = self._pool("submit", min(os.cpu_count() or 1, limits.PARALLEL_BUILDS))
-        return requests.begin(pool, context, partial(requests.obtain, self, compiler))
+        pool = self.backend.pool("submit", min(os.cpu_count() or 1, limits.PARALLEL_BUILDS))
+        return requests.begin(pool, context, partial(requests.obtain, self.backend, compiler))
 
     @as_guest
     def compile(
@@ -143,15 +133,12 @@ class Cache:
         headers: Mapping[str, str | bytes] | None = None,
     ) -> cl.Program:
         """Compiles an object for `link`. `headers` maps each embedded header's name to its text."""
-
         from progcache.api import requests
 
-        return requests.obtain(
-            self,
-            requests.for_source(
-                self.registry, context, source, options, devices, "compile", headers
-            ),
+        compiler = requests.for_source(
+            self.registry, context, source, options, devices, "compile", headers
         )
+        return requests.obtain(self.backend, compiler)
 
     @as_guest
     def link(
@@ -162,10 +149,9 @@ class Cache:
         devices: Devices = None,
     ) -> cl.Program:
         """Links objects and libraries into an executable, or a library with -create-library."""
-
         from progcache.api import requests
 
-        return requests.obtain(self, requests.for_link(context, programs, options, devices))
+        return requests.obtain(self.backend, requests.for_link(context, programs, options, devices))
 
     @as_guest
     def kernels(
@@ -179,10 +165,9 @@ class Cache:
 
         The program is built once for a context, and again when one of its files has changed.
         """
-
         from progcache.api import kernels
 
-        return kernels.obtain(self, context, source, options, devices)
+        return kernels.obtain(self.backend, self.registry, context, source, options, devices)
 
     @as_guest
     def warm(self, context: cl.Context, pattern: str | None = None) -> Future[Warmed]:
@@ -195,7 +180,7 @@ class Cache:
         from progcache.api import preload
 
         _check_pattern("*" if pattern is None else pattern)
-        return preload.begin(self, context, pattern, self._pool("warm", 1))
+        return preload.begin(self.backend, self.registry, context, pattern)
 
     @as_guest
     def flush(self, timeout: float | None = None) -> bool:
@@ -210,20 +195,20 @@ class Cache:
         def left() -> float | None:
             return None if timeout is None else timeout - (time.monotonic() - start)
 
-        if not all(pool.wait(left()) for pool in list(self._pools.values())):
+        if not all(pool.wait(left()) for pool in self.backend.pools()):
             return False
-        return self._made_flow is None or self._made_flow.flush(left())
+        return self.backend.flow().flush(left())
 
     def counts(self) -> Counts:
         """Returns this cache's hits, misses and bypasses in this process. It reads no file."""
-        return self._flow.tally.counts()
+        return self.backend.flow().tally.counts()
 
     @as_guest
     def stats(self) -> Stats:
         """Returns the store's counters and size: the fields of `progcache stats --json`."""
         from progcache.store.upkeep import Upkeep
 
-        return Upkeep(self._caught_up(self._flow.misses.store)).stats()
+        return Upkeep(self._caught_up(self.backend.flow().misses.store)).stats()
 
     @as_guest
     def export(self, file: PathLike, pattern: str = "*", *, recipes: bool = False) -> Exported:
@@ -238,14 +223,14 @@ class Cache:
 
         _check_pattern(pattern)
         self._check_settings()
-        path, signer = parsers.absolute(file, "file"), open_signer(self._settings)
-        for pool in list(self._pools.values()):
+        path, signer = parsers.absolute(file, "file"), open_signer(self.backend.settings)
+        for pool in self.backend.pools():
             pool.wait(None)
-        self._flow.finish_held_programs(everything=True)
-        with closing(Store(self._settings, patient=True)) as store:
+        self.backend.flow().finish_held_programs(everything=True)
+        with closing(Store(self.backend.settings, patient=True)) as store:
             keys = {listed.key for listed in store.catalog.listing(pattern)}
             if not keys and pattern != "*":
-                self._faults.warn_once(pattern, f"export: nothing matches {pattern}")
+                self.backend.faults.warn_once(pattern, f"export: nothing matches {pattern}")
             Launcher(store).flush(keys, None, uploads=False)
             return interruptibly(transfer.export, store, path, pattern, recipes, signer)
 
@@ -269,7 +254,7 @@ class Cache:
         _check_pattern(pattern)
         age = None if older_than is None else parsers.parse_duration(older_than, "older_than")
         # Builds give up on a busy store, but a purge must not.
-        with closing(Store(self._settings, patient=True)) as store:
+        with closing(Store(self.backend.settings, patient=True)) as store:
             upkeep, among = Upkeep(self._caught_up(store)), None
             if stale:
                 import_module("pyopencl")  # first, since that may install the hook
@@ -281,12 +266,7 @@ class Cache:
     @as_guest
     def close(self) -> None:
         """Cancels queued builds, and releases ready programs and files. The cache stays usable."""
-        with self._lock:
-            pools, self._pools = self._pools, {}
-        for pool in pools.values():
-            pool.close()
-        if self._made_flow:
-            self._made_flow.close()
+        self.backend.close()
 
     def __enter__(self) -> Cache:
         return self
@@ -295,24 +275,7 @@ class Cache:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<progcache.Cache in {self._flow.reader.directory}>"
-
-    @property
-    def _flow(self) -> Flow:
-        if self._made_flow is None:
-            flow = Flow(self._settings, self._faults)
-            with self._lock:
-                self._made_flow = self._made_flow or flow
-        return self._made_flow
-
-    @property
-    def _ready(self) -> Ready:
-        if (flow := self._flow).ready is None:
-            from progcache.core.ready import Ready
-
-            with self._lock:
-                flow.ready = flow.ready or Ready()
-        return flow.ready
+        return f"<progcache.Cache in {self.backend.flow().reader.directory}>"
 
     def _on_disk(self, bundle: object) -> object:
         """SQLite reads only real files, so a bundle in an archive is copied to a scratch folder."""
@@ -327,22 +290,14 @@ class Cache:
 
     def _check_settings(self) -> None:
         """After a mistake in config.toml, the store may not be the one that the user meant."""
-        for mistake in self._settings.mistakes:
-            raise BadValue(mistake)
+        if mistakes := self.backend.settings.mistakes:
+            raise BadValue(mistakes[0])
 
     def _caught_up(self, store: Store) -> Store:
         self._check_settings()
-        with self._faults.guard(quiet=True):
+        with self.backend.faults.guard(quiet=True):
             store.catch_up()
         return store
-
-    def _pool(self, purpose: str, size: int) -> Pool:
-        from progcache.system.threads import Pool
-
-        with self._lock:
-            if purpose not in self._pools:
-                self._pools[purpose] = Pool(size, awaited_at_exit=True)
-            return self._pools[purpose]
 
 
 _default: list[Cache] = []

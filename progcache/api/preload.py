@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from progcache import limits
 from progcache.api import requests, typed_kernels
-from progcache.api.cache import Cache
+from progcache.api.backend import Backend
+from progcache.api.registry import Registry
 from progcache.bundles.transfer import catalog_of
 from progcache.core.build import Result
 from progcache.core.log import WARNING
@@ -22,7 +23,7 @@ from progcache.opencl.compiler import CompileError, PyopenclCompiler
 from progcache.opencl.devices import chosen_among, described
 from progcache.opencl.internals import Raw
 from progcache.store.catalog import Catalog
-from progcache.system.threads import Event, Pool
+from progcache.system.threads import Event
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.request import BuildRequest, is_excluded, matches
@@ -47,18 +48,29 @@ class _Wanted(NamedTuple):
     is_remembered: bool = False
 
 
-def begin(cache: Cache, context: cl.Context, pattern: str | None, pool: Pool) -> Future[Warmed]:
+def begin(
+    backend: Backend, registry: Registry, context: cl.Context, pattern: str | None
+) -> Future[Warmed]:
     chosen_among(context, None)  # a wrong argument raises here, and not on the thread
-    asker = caller()
-    return requests.begin(
-        pool, context, lambda: WarmUp(cache, context, asker, pool.stopping).run(pattern)
-    )
+    asker, pool = caller(), backend.pool("warm", 1)
+
+    def run() -> Warmed:
+        return WarmUp(backend, registry, context, asker, pool.stopping).run(pattern)
+
+    return requests.begin(pool, context, run)
 
 
 class WarmUp:
-    def __init__(self, cache: Cache, context: cl.Context, asker: Caller, stopping: Event) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        registry: Registry,
+        context: cl.Context,
+        asker: Caller,
+        stopping: Event,
+    ) -> None:
         requests.check_pyopencl()
-        self._flow, self._registry, self._ready = cache._flow, cache.registry, cache._ready
+        self._flow, self._registry, self._ready = backend.flow(), registry, backend.ready()
         self._context, self._asker, self._stopping = context, asker, stopping
         self._warmed = Warmed([], [], {})
         self._seen: set[tuple[str, ...]] = set()
@@ -70,7 +82,7 @@ class WarmUp:
         patches.apply()
         import_module("progcache.api.kernels")  # or the app's first request would wait for that
         with self._ready.warming():
-            modules = self._registry._modules() if pattern is None else ()
+            modules = self._registry.contents.modules() if pattern is None else ()
             pattern = "*" if pattern is None else pattern
             wanted = [*self._remembered(pattern, modules), *self._registered(pattern)]
             if not wanted and pattern != "*":
@@ -111,8 +123,8 @@ class WarmUp:
             return True
         self._seen.add(digests)
         keep = not self._ready.is_full_of_unclaimed  # if not, the program is only stored
-        with self._ready.filling(build, keys) as slot:
-            if slot is None:
+        with self._ready.filling(build, keys) as holder:
+            if holder is None:
                 return True
             result = (
                 self._obtain(compiler) if may_compile else self._flow.load(build, compiler, keys)
@@ -120,9 +132,9 @@ class WarmUp:
             if result is None:
                 return False
             (self._warmed.loaded if result.entries else self._warmed.compiled).append(label)
-            slot.result = result if keep and result.keys else None
-            slot.expires = label not in self._registry
-            if slot.result and not slot.expires and build.request.executable:
+            holder.result = result if keep and result.keys else None
+            holder.expires = label not in self._registry
+            if holder.result and not holder.expires and build.request.executable:
                 with self._flow.faults.guard(quiet=True):
                     typed_kernels.prepare_for(result.program)
         return True
@@ -139,7 +151,7 @@ class WarmUp:
         compiler = partial(requests.for_source, self._registry, self._context)
         return [
             _Wanted(label, partial(compiler, label, variant, None))
-            for label, variant in self._registry._variants(pattern)
+            for label, variant in self._registry.contents.variants(pattern)
         ]
 
     def _remembered(self, pattern: str, modules: Collection[str]) -> list[_Wanted]:
@@ -167,7 +179,7 @@ class WarmUp:
             if today.request.code != request.code:
                 return None
             request = _in_todays_folders(request, today.request)
-        elif self._registry._has_lost(request.label):
+        elif self._registry.contents.has_lost(request.label):
             return None
         return recipes.compiler_of(request, self._context, self._obtain)
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from progcache.api import prebuilt
-from progcache.api.cache import Cache
+from progcache.api.backend import Backend
 from progcache.api.prebuilt import check_spir, with_spir_options
-from progcache.api.registry import Registered, Registry
+from progcache.api.registered import Registered
+from progcache.api.registry import Registry
 from progcache.api.source import Options, ProgramSource, checked_options, text_bytes
-from progcache.core.build import ARGUMENT_INFO_OPTION, Keys
+from progcache.core.build import ARGUMENT_INFO_OPTION
 from progcache.core.faults import Faults
 from progcache.errors import BadType, BadValue, Error
 from progcache.opencl import internals, patches, programs
@@ -25,7 +25,6 @@ from progcache.opencl.internals import Devices
 from progcache.opencl.programs import linker
 from progcache.system import staging
 from progcache.values import reasons
-from progcache.values.entry import digest
 from progcache.values.request import BuildRequest, Files, Step
 
 if TYPE_CHECKING:
@@ -48,24 +47,8 @@ def for_source(
     headers: Mapping[str, str | bytes] | None = None,
 ) -> PyopenclCompiler:
     check_pyopencl()
-    registered, chosen = registered_as(registry, source), chosen_among(context, devices)
-    request = request_for(registry, context, registered, options, chosen, step, headers)
-    compiler = PyopenclCompiler(request, context, chosen, caller=caller())
-    if (request.kind, step) == ("text", "build"):
-        compiler.equivalents = partial(without_unused_headers, request)
-    return _for_kind(compiler, registered.source)
-
-
-def request_for(
-    registry: Registry,
-    context: cl.Context,
-    registered: Registered,
-    options: Options,
-    chosen: tuple[cl.Device, ...] | None,
-    step: Step = "build",
-    headers: Mapping[str, str | bytes] | None = None,
-) -> BuildRequest:
-    source, content = registered.source, registered.source._content
+    registered, chosen = _registered_as(registry, source), chosen_among(context, devices)
+    source, content = registered.source, registered.source.content
     words = split(content.options) + split(options)
     if not isinstance(headers, Mapping | None):
         raise BadType("headers", "a mapping from name to text", headers)
@@ -75,13 +58,13 @@ def request_for(
     if content.kind == "text":
         text = _text(registry, registered)
     else:
-        text = _Text(b"".join(part for part in content.parts if isinstance(part, bytes)))
+        text = _Code(b"".join(part for part in content.parts if isinstance(part, bytes)))
     words += text.includes
     if content.kind == "spir":
         check_spir(f"{source.module}/{source.name}", text.code, chosen or context.devices)
         words = with_spir_options(words)
     whole_text = (content.kind, step) == ("text", "build")
-    return BuildRequest(
+    request = BuildRequest(
         source.module,
         source.name,
         step,
@@ -96,6 +79,7 @@ def request_for(
         argument_info=whole_text and ARGUMENT_INFO_OPTION not in words,
         parts=text.parts,
     )
+    return _for_kind(PyopenclCompiler(request, context, chosen, caller=caller()), source)
 
 
 def for_link(
@@ -105,10 +89,10 @@ def for_link(
     return linker(context, programs, split(options), chosen_among(context, devices), caller())
 
 
-def obtain(cache: Cache, compiler: PyopenclCompiler) -> cl.Program:
-    if not cache._settings.disabled:
+def obtain(backend: Backend, compiler: PyopenclCompiler) -> cl.Program:
+    if not backend.settings.disabled:
         patches.apply()
-    return programs.obtain(lambda: cache._flow, cache._faults, compiler)
+    return programs.obtain(backend.flow, backend.faults, compiler)
 
 
 def begin(pool: Pool, context: cl.Context, work: Callable[[], T]) -> Future[T]:
@@ -124,15 +108,6 @@ def check_pyopencl() -> None:
         raise Error(f"progcache cannot work with this pyopencl: {problem}")
 
 
-def without_unused_headers(request: BuildRequest, keys: Keys) -> Iterator[BuildRequest]:
-    """Yields the request without the -I for in-memory headers, if the source reads none of them."""
-    read = " ".join(contents for key in keys for contents in key.headers.values())
-    for directory, files in request.staged[:1]:
-        if not any(digest(text) in read for _, text in files):
-            option = b"-I " + os.fsencode(staging.as_option(directory)) + b" "
-            yield request._replace(options=request.options.replace(option, b"", 1))
-
-
 def split(options: Options) -> list[str]:
     if options is None or options == ():
         return []
@@ -143,51 +118,52 @@ def split(options: Options) -> list[str]:
         raise BadValue(f"cannot split the options {options!r}: {error}") from None
 
 
-def registered_as(registry: Registry, source: ProgramSource | str) -> Registered:
+def _registered_as(registry: Registry, source: ProgramSource | str) -> Registered:
     if isinstance(source, str):
         if "\n" in source or "{" in source:
             raise BadValue(
                 'a str names a registered source, as "module/name"; '
                 "for OpenCL C, pass ProgramSource(module, name, code)"
             )
-        return registry._registered(source)
+        return registry.contents.registered(source)
     if not isinstance(source, ProgramSource):
         raise BadType("source", 'a ProgramSource or "module/name"', source)
-    known = registry._sources.get(f"{source.module}/{source.name}")
+    known = registry.contents.sources.get(f"{source.module}/{source.name}")
     return known if known and known.source == source else Registered(source)
 
 
-class _Text(NamedTuple):
+class _Code(NamedTuple):
     code: bytes
     parts: tuple[tuple[str, int], ...] = ()  # as in BuildRequest
     includes: tuple[str, ...] = ()  # the -I options that go with the code
     staged: tuple[tuple[str, Files], ...] = ()  # the directories written for those
 
 
-def _text(registry: Registry, registered: Registered) -> _Text:
-    in_memory = tuple(sorted(registry._headers.items()))
+def _text(registry: Registry, registered: Registered) -> _Code:
+    in_memory = tuple(sorted(registry.contents.headers.items()))
+    include_dirs = registry.contents.include_dirs
     staged = {
         staging.directory_of(files): files for files in (in_memory, registered.unpacked) if files
     }
     texts, parts, line = [], [], 1
-    for part in registered.source._content.parts:
-        file = "" if isinstance(part, bytes) else _located(str(part), registry._include_dirs)
+    for part in registered.source.content.parts:
+        file = "" if isinstance(part, bytes) else _located(str(part), include_dirs)
         text = part if isinstance(part, bytes) else _read(file)
         texts.append(text.removeprefix(BOM_UTF8))  # compilers skip that only at the very start
         parts.append((file, line))
-        if len(texts) < len(registered.source._content.parts):
+        if len(texts) < len(registered.source.content.parts):
             line += len((text + b"\n").splitlines())
     folders = [os.path.dirname(file) for file, _ in parts if file]
-    if not (folders or in_memory or registry._include_dirs):
-        return _Text(b"\n".join(texts))
+    if not (folders or in_memory or include_dirs):
+        return _Code(b"\n".join(texts))
     directories = [
         *(directory for directory, files in staged.items() if files is in_memory),
         *folders,
         *filter(None, [registered.root]),
-        *registry._include_dirs,
+        *include_dirs,
     ]
     words = (w for each in dict.fromkeys(directories) for w in ("-I", staging.as_option(each)))
-    return _Text(b"\n".join(texts), tuple(parts), tuple(words), tuple(staged.items()))
+    return _Code(b"\n".join(texts), tuple(parts), tuple(words), tuple(staged.items()))
 
 
 def _located(path: str, include_dirs: list[str]) -> str:
@@ -207,7 +183,7 @@ def _read(path: str) -> bytes:
 
 
 def _for_kind(compiler: PyopenclCompiler, source: ProgramSource) -> PyopenclCompiler:
-    request, context, content = compiler.request, compiler.context, source._content
+    request, context, content = compiler.request, compiler.context, source.content
     if request.kind == "spirv":
         for device in compiler.devices:
             if "SPIR-V" not in str(query(device, "il_version")):

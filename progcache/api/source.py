@@ -106,7 +106,7 @@ class ProgramSource:
     def _describe(self, module: str, name: str, content: Content) -> None:
         check_module(module)
         _check_name("name", name)
-        self._module, self._name, self._content = module, name, content
+        self._module, self._name, self.content = module, name, content
 
     @property
     def module(self) -> str:
@@ -120,10 +120,10 @@ class ProgramSource:
         return isinstance(other, ProgramSource) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
-        return hash((self._module, self._name, self._content))
+        return hash((self._module, self._name, self.content))
 
     def __repr__(self) -> str:
-        return f"<ProgramSource {self._module}/{self._name} ({self._content.kind})>"
+        return f"<ProgramSource {self._module}/{self._name} ({self.content.kind})>"
 
 
 def check_module(module: str) -> None:

@@ -116,7 +116,7 @@ def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[
         build = requests.for_source(registry, context, label, options, None).build()
         return Rebuild(recipe_of(build, build.devices[0], 0, destination), place)
 
-    variants = list(registry._variants(pattern))
+    variants = list(registry.contents.variants(pattern))
     for place, device in recipes.distinct_devices().items() if variants else ():
         context, name = devices.context_of(device), devices.described(device).identity.description
         for label, options in variants:

@@ -17,8 +17,6 @@ from progcache.values.verdict import Place, Uncacheable, Verdict
 
 P = TypeVar("P")  # a door's handle of a program
 Keys = tuple[Key, ...]  # one for each device
-# Takes a request's keys, and returns other requests whose entries would serve it too.
-Equivalents = Callable[[Keys], Iterable[BuildRequest]]
 
 # progcache may append these two options to a build's own, in this order.
 ARGUMENT_INFO_OPTION = "-cl-kernel-arg-info"
@@ -35,7 +33,6 @@ class Build(NamedTuple):
     local_options: bytes = b""  # the options that pyopencl adds for one installation
     bypass: Verdict | None = None
     handles: tuple[int, ...] = ()  # of the context and then the devices, to find a ready program
-    equivalents: Equivalents | None = None
     site: Site = Site()
     exclude: tuple[str, ...] = ()  # the patterns of that setting
 
@@ -55,11 +52,11 @@ class Build(NamedTuple):
         by_identity: dict[str, Key] = {}
         for place, device in enumerate(self.devices):
             _check_tried(self.request, device.driver)
-            inputs, identity = self.input_keys and self._inputs(place), device.identity
+            inputs, identity = self._inputs(place), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
                 by_identity[identity.digest] = Key.of(
-                    self.request, identity, inputs or (), scan, self.directory
+                    self.request, identity, inputs, scan, self.directory
                 )
             keys.append(by_identity[identity.digest])
         return tuple(keys)
@@ -69,15 +66,16 @@ class Build(NamedTuple):
         if self.exclude and is_excluded(self.exclude, self.request.label_given(kernels)):
             raise Uncacheable(reasons.EXCLUDED)
 
-    def check_again(self) -> None:
-        """Raises Uncacheable if `keys` now would, apart from the source and its headers."""
-        for device in self.devices:
-            device.check(self.directory)
-            if device.identity.includes.implicit:  # a file may have appeared in place of one
-                self.keys(scan=False)
+    def keys_without_scan(self, scan_lists: Callable[[bytes], bytes | None]) -> Keys:
+        """The keys as the last scan left them, if every file that it tried is still the same.
+
+        Otherwise they are the keys of a source that looks for no file. See `Key.of`.
+        """
+        keys = self.keys(scan=False)
+        return tuple(key.recalled(self.request, scan_lists, self.directory) or key for key in keys)
 
     def keys_like(self, digests: Sequence[str]) -> Keys:
-        """Like `keys`, but a key lies beside its first place if `digests` has it there."""
+        """Like `keys`, but takes the key beside each one if that is among `digests`."""
         pairs = zip(self.keys(), self.devices, strict=True)
         both = ((key, key.beside(device.build.known_digest)) for key, device in pairs)
         return tuple(beside if beside.digest in digests else key for key, beside in both)
@@ -110,7 +108,7 @@ def for_devices(request: BuildRequest, devices: Iterable[Device]) -> BuildReques
     if not request.null_options or not request.executable:
         return request
     null_counts = any(device.driver.null_options_show_arguments for device in devices)
-    return request._replace(options=ARGUMENT_INFO_OPTION.encode() * null_counts)
+    return request._replace(options=ARGUMENT_INFO_OPTION.encode() if null_counts else b"")
 
 
 class Result(Generic[P]):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
 from typing import Generic
 
 from progcache import drivers, limits
@@ -55,17 +54,7 @@ class Compilation(Generic[P]):
         start = time.perf_counter()
         for device in build.devices:
             device.build.digest(remembered)
-
-        def are_the_same(keys: Keys) -> bool:
-            others = build.equivalents(keys) if build.equivalents else ()
-            return any(
-                [key.digest for key in each] == list(digests)
-                for each in chain(
-                    [keys], (build._replace(request=r).keys_like(digests) for r in others)
-                )
-            )
-
-        program, keys = _from_source(build.request, build, compiler, are_the_same, digests)
+        program, keys = _from_source(build.request, build, compiler, digests)
         return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
 
     @cached_property
@@ -87,17 +76,13 @@ class Compilation(Generic[P]):
                 cause = "it may have program-scope variables, which are not cached on this driver"
                 raise Uncacheable(reasons.UNTRIED, cause)
         keys = tuple(key._replace(digest=key.first_digest) for key in self.keys)
+        scan_lists = dict(key.scan for key in keys if key.scan)
         with suppress(Uncacheable):
-            if self._files_are_unchanged(keys) or self.build.keys() == keys:
+            # Reading the headers again, as a hit does, is quicker than a second scan.
+            recalled = self.build.keys_without_scan(scan_lists.get)
+            if recalled == tuple(k._replace(scan=None) for k in keys) or self.build.keys() == keys:
                 return
         raise Uncacheable(reasons.INPUT_CHANGED)
-
-    def _files_are_unchanged(self, keys: Keys) -> bool:
-        """Reads the headers again as a hit does, which is quicker than a second scan."""
-        build, lists = self.build, dict(key.scan for key in keys if key.scan)
-        unscanned = build.keys(scan=False) if lists else ()
-        again = [key.recalled(build.request, lists.get, build.directory) for key in unscanned]
-        return again == [key._replace(scan=None) for key in keys]
 
     def to_export(self) -> Compilation[P]:
         """Once a library or an object of IL has given its binary, PoCL builds it wrongly."""
@@ -171,7 +156,7 @@ def salt_of(build: Build, keys: Keys) -> bytes:
 
 def lock_name(keys: Keys) -> str:
     """Names the lock that a process holds while it compiles this program."""
-    return digest(*sorted({key.digest.encode() for key in keys}))[:32]
+    return digest(*sorted({key.first_digest.encode() for key in keys}))[:32]
 
 
 def binary_is_free(build: Build) -> bool:
@@ -241,29 +226,25 @@ def replace_loaded_inputs(
             for key, device in zip(link.input_keys[place], link.devices, strict=True)
         ):
             continue
-        is_as_then = partial(_is_as_then, link.input_keys[place])
-        compiler.replace_input(place, _from_source(request, link, compiler, is_as_then)[0])
-
-
-def _is_as_then(earlier: Sequence[Key | None], keys: Keys) -> bool:
-    return all(
-        then and then.first_digest == key.first_digest and then.c_library == key.c_library
-        for key, then in zip(keys, earlier, strict=True)
-    )
+        program, keys = _from_source(request, link, compiler)
+        for key, then in zip(keys, link.input_keys[place], strict=True):
+            if not then or (then.first_digest, then.c_library) != (key.first_digest, key.c_library):
+                raise _changed(request)
+        compiler.replace_input(place, program)
 
 
 def _from_source(
-    request: BuildRequest,
-    like: Build,
-    compiler: Compiler[P],
-    accepts: Callable[[Keys], bool] = bool,
-    digests: Sequence[str] = (),
+    request: BuildRequest, like: Build, compiler: Compiler[P], digests: Sequence[str] = ()
 ) -> tuple[P, Keys]:
-    """Builds the request, and its inputs, for the devices and in the directory of `like`."""
+    """Builds the request, and its inputs, for the devices and in the directory of `like`.
+
+    If `digests` are given, the build must have those keys.
+    """
     inputs = [_from_source(each, like, compiler) for each in request.inputs]
     input_keys = tuple(keys for _, keys in inputs)
     build = Build(request, like.devices, input_keys=input_keys, directory=like.directory)
-    if not accepts(keys := build.keys_like(digests)):
+    keys = build.keys_like(digests)
+    if digests and [key.digest for key in keys] != list(digests):
         raise _changed(request)
     options = build.options + salt_of(build, keys)
     program = compiler.compile_input(request, options, [program for program, _ in inputs])

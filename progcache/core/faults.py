@@ -63,12 +63,13 @@ class Guard:
                 Untrusted, f"{error}; carrying on without that entry", error.reason
             )
         elif not self._quiet and isinstance(error, Fault):
-            self._survive(error, None)
+            self.survive(error)
         elif not self._quiet:
-            self._survive(Fault(reasons.INTERNAL_ERROR, self.problem), error)
+            self.survive(Fault(reasons.INTERNAL_ERROR, self.problem), error)
         return True
 
-    def _survive(self, fault: Fault, cause: Exception | None) -> None:
+    def survive(self, fault: Fault, cause: Exception | None = None) -> None:
+        """Logs the fault, and lets it decide the build's verdict. In strict mode it raises."""
         reason, faults = fault.reason, self._faults
         if faults.strict:
             raise fault from cause or fault.__cause__
@@ -76,8 +77,10 @@ class Guard:
         if reason in _OF_A_TIER:
             faults.of_tiers.append(reason)
             subject = fault.detail if reason is reasons.BAD_BUNDLE else reason
+        elif reason in _MENDED:
+            self.decide(reason.miss(fault.detail))
         else:
-            self.decide((reason.miss if reason in _MENDED else reason.bypass)(fault.detail))
+            self.decide(reason.bypass(fault.detail))
         faults.warn_once(subject, f"{fault}; carrying on without it", reason)
         if cause:
             faults.log.write(DEBUG, "traceback of the internal error", cause)

@@ -1,8 +1,8 @@
-"""The hit path. Every build starts here: its keys are made, its entries loaded, its result counted.
+"""The flow, which conducts every build: the lookup, a miss if that fails, and the counting.
 
-What this file imports only reads the database. It reaches the code that writes through `miss_path`.
-A hit does that only to fold in a full journal, to restart overdue work, to store PoCL's released
-programs, or to diagnose a store that cannot be read.
+What this file imports at its top only reads the database. It reaches the code that writes through
+`miss_path`. A hit does that only to fold in a full journal, to restart overdue work, to store
+PoCL's released programs, or to diagnose a store that cannot be read.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.faults import Faults
 from progcache.core.lookup import Fetch, Lookup
 from progcache.core.tally import Tally
-from progcache.key import may_read_files
 from progcache.settings import Settings
 from progcache.store import location
 from progcache.store.journal import scan_lists_of
@@ -30,6 +29,12 @@ if TYPE_CHECKING:
     from progcache.bundles.bundle import Bundle
     from progcache.core.miss import Misses
     from progcache.core.ready import Ready
+
+
+_NO_HISTORY = (
+    *(*reasons.HANDS_OFF, *reasons.NOTHING_TO_CACHE),
+    *(reasons.STORE_UNUSABLE, reasons.STORE_BUSY),
+)
 
 
 def miss_path() -> type[Misses]:
@@ -59,7 +64,7 @@ class Flow:
         self.building_threads: set[int] = set()  # `Cache.warm` pauses while these threads build
         self._awaited: set[str] = set()  # the keys that `flush` waits for
         self._misses: Misses | None = None
-        self._next_look_at_tasks = float("-inf" if settings.background else "inf")
+        self._next_look_at_tasks = float("-inf")
 
     @property
     def misses(self) -> Misses:
@@ -86,7 +91,7 @@ class Flow:
         if result.entries and self._misses:
             with self.faults.guard():
                 self._misses.late.follow_hit(build, compiler, result)
-        if result.entries and time.monotonic() >= self._next_look_at_tasks:
+        if result.entries and self.settings.background:
             self._restart_overdue_tasks()
         self._spare_descriptors()
         return result
@@ -96,9 +101,7 @@ class Flow:
         result = Result(None, reasons.DISABLED.bypass() if self.settings.disabled else verdict)
         with self.faults.guard() as opening:
             if result.verdict.reason not in reasons.HANDS_OFF:
-                self.reader.has_tasks("")  # raises if we must leave the store alone
-                if verdict.reason not in reasons.NOTHING_TO_CACHE:
-                    _ = self.misses  # it writes the history
+                self.reader.check()
         if opening.verdict:
             self._tell(request, site, result, set())
         else:
@@ -144,9 +147,8 @@ class Flow:
             if not build.bypass and (refusal := device.refusal(self.settings.other_drivers)):
                 build = build._replace(bypass=refusal)
         lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
-        for keys in lookup.candidates():
-            if hit := (ready and ready.take(build, keys)) or lookup.search(keys, self.local):
-                return hit
+        if hit := lookup.run(ready, self.local):
+            return hit
         with self.faults.guard() as crossing:
             misses = self.misses
         if crossing.problem:
@@ -164,14 +166,14 @@ class Flow:
             with self.faults.guard(quiet=True):
                 if self.tally.add_to_journal(result) and not self.reader.readonly:
                     self.misses.store.fold_journal(wait=False, evict=True)
-                for key in result.keys if awaited else ():
+                for key in result.keys:
                     # A source without includes needs no scan list, unless its entry was found only
                     # after a scan, as happens when another version of the scan made its key.
-                    if key.scan and (key.headers or result.entries or may_read_files(request)):
+                    if key.scan and (key.headers or result.entries):
                         self.scans.put(*key.scan)
-        if verdict.reason and self._misses:
+        if verdict.reason and verdict.reason not in _NO_HISTORY:
             with self.faults.guard():
-                self._misses.add_to_history(request, site, result)
+                self.misses.add_to_history(request, site, result)
         self._tell(request, site, result, awaited)
 
     def _tell(
@@ -184,6 +186,8 @@ class Flow:
 
     def _restart_overdue_tasks(self) -> None:
         """Tasks are overdue if their worker was killed, or the shared store was down for long."""
+        if time.monotonic() < self._next_look_at_tasks:
+            return
         self._next_look_at_tasks = time.monotonic() + limits.RESUME_SECONDS
         with self.faults.guard(quiet=True):
             kinds = self.reader.overdue_tasks()

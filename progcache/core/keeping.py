@@ -97,11 +97,13 @@ class Keeper:
 
 def own_key(store: Store, key: Key, device: Device) -> Key:
     """The key as this store has it, or will, for this build of the driver."""
-    beside = key.beside(device.build.known_digest)
+    first, beside = key._replace(digest=key.first_digest), key.beside(device.build.known_digest)
     made = Provenance(device.build.known_digest, key.c_library, "", device.driver.revision)
     if there := store.catalog.provenance(key.first_digest):
-        return beside if clashes(made, there) else key
-    return beside if store.catalog.progress(beside.digest) else key
+        # A damaged or untrusted entry is replaced, whatever it says of itself.
+        is_taken = clashes(made, there) and store.catalog.whole_entry(key.first_digest)
+        return beside if is_taken else first
+    return beside if store.catalog.progress(beside.digest) else first
 
 
 def usable_record(store: Store, key: Key, device: Device) -> Record | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Generic
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple
 
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.faults import Guard
-from progcache.key import Key, may_read_files, recall, with_todays_paths
+from progcache.key import Key, recall, with_todays_paths
 from progcache.key.device import Device
 from progcache.store.journal import ScanLists
 from progcache.unpatched import os
@@ -15,7 +15,18 @@ from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.verdict import HIT, PLACES, Place, Verdict
 
+if TYPE_CHECKING:
+    from progcache.core.ready import Ready
+
 Fetch = tuple[Place, Callable[[str], Entry | None]]  # looks up a key in one store or bundle
+
+
+class Match(NamedTuple):
+    """An entry that may serve one device, and the key and the place at which it lies."""
+
+    entry: Entry
+    key: Key
+    place: Place
 
 
 class Lookup(Generic[P]):
@@ -24,99 +35,60 @@ class Lookup(Generic[P]):
     def __init__(
         self, build: Build, compiler: Compiler[P], guard: Guard, remembered: ScanLists
     ) -> None:
-        self.build = build
-        self.compiler = compiler
-        self.guard = guard
-        self.remembered = remembered
-        self.keys: Keys = ()  # the final keys, under which a miss is stored; empty for a bypass
-        self.found: dict[str, tuple[Key, Entry]] = {}  # by the key's first digest
-        self._taken: set[str] = set()  # first digests that hold another build's entry
-        self._places: dict[str, Place] = {}  # by checksum: where each entry was read first
+        self.build, self.compiler, self.guard, self.remembered = build, compiler, guard, remembered
+        self.keys: Keys = ()  # the scanned keys; empty if the build has no sound key
+        self.matches: dict[str, Match] = {}  # by the key's first digest
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
-        self._unproven: dict[str, Entry] = {}  # by key; usable once a scan confirms the key
         self.outdated: Verdict | None = None  # why an entry that was found could not be used
 
-    def candidates(self) -> Iterator[Keys]:
-        """The keys under which the program may be stored, the cheapest first."""
+    def run(self, ready: Ready | None, places: Sequence[Fetch]) -> Result[P] | None:
+        """Tries the keys that need no header scan, and then the scanned keys."""
+        build = self.build
         with self.guard:
-            yield from self._keys()
-
-    def _keys(self) -> Iterator[Keys]:
-        build, request = self.build, self.build.request
-        unscanned = build.keys(scan=False)
-        if not may_read_files(request):
-            yield unscanned
-        recalled = [
-            key.recalled(request, self.remembered.get, build.directory) for key in unscanned
-        ]
-        if all(recalled):
-            yield tuple(filter(None, recalled))
-        for device in build.devices:
-            device.build.digest(self.remembered)  # raises before the scan if nothing can be stored
-        self.keys = build.keys()
-        self._make_way()
-        yield self.keys
-        for other in build.equivalents(self.keys) if build.equivalents else ():
-            yield build._replace(request=other).keys()
-
-    def search(self, keys: Keys, places: Iterable[Fetch]) -> Result[P] | None:
-        """A hit needs an entry for every device, since a program cannot mix binaries and source."""
-        for key, device in zip(keys, self.build.devices, strict=True):
-            if key.first_digest not in self.found:
-                self._find(key._replace(digest=key.first_digest), device, places)
-        if all(key.first_digest in self.found for key in keys):
-            with self.guard:
-                found = [self.found[key.first_digest] for key in keys]
-                placed = (
-                    key._replace(digest=where.digest)
-                    for key, (where, _) in zip(keys, found, strict=True)
-                )
-                return self._load(tuple(placed), [entry for _, entry in found])
+            keys = build.keys_without_scan(self.remembered.get)
+            if hit := (ready and ready.take(build, keys)) or self.search(keys, places):
+                return hit
+            for device in build.devices:  # raises before the scan if nothing could be stored
+                device.build.digest(self.remembered)
+            self.keys = keys = build.keys()
+            return (ready and ready.take(build, keys)) or self.search(keys, places)
         return None
 
-    def _find(self, key: Key, device: Device, places: Iterable[Fetch]) -> None:
-        """Looks beside the key too. The entry that came first may since have been evicted."""
-        if not self._fetch(key, device, places):
+    def search(self, keys: Keys, places: Sequence[Fetch]) -> Result[P] | None:
+        """A hit needs an entry for every device, since a program cannot mix binaries and source."""
+        for key, device in zip(keys, self.build.devices, strict=True):
+            if key.first_digest not in self.matches and (match := self._find(key, device, places)):
+                self.matches[key.first_digest] = match
+        if all(key.first_digest in self.matches for key in keys):
             with self.guard:
-                beside = key.beside(device.build.digest_for_hit(self.remembered))
-                self._fetch(beside, device, places)
+                return self._load(keys, [self.matches[key.first_digest] for key in keys])
+        return None
 
-    def _make_way(self) -> None:
-        """Moves each final key that another build has taken, so that a miss replaces nothing."""
-        self.keys = tuple(
-            key.beside(device.build.known_digest) if key.first_digest in self._taken else key
-            for key, device in zip(self.keys, self.build.devices, strict=False)
-        )
+    def _find(self, key: Key, device: Device, places: Iterable[Fetch]) -> Match | None:
+        """Looks beside the key even if the key itself is free: its entry may have been purged."""
+        if match := self._fetch(key._replace(digest=key.first_digest), device, places):
+            return match
+        with self.guard:
+            beside = key.beside(device.build.digest_for_hit(self.remembered))
+            return self._fetch(beside, device, places)
+        return None
+
+    def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> Match | None:
+        for place, fetch in places:
+            with self.guard:
+                if (entry := fetch(key.digest)) and self._serves(entry, key, device):
+                    return Match(entry, key, place)
+        return None
 
     def _serves(self, entry: Entry, key: Key, device: Device) -> bool:
-        if entry.checksum in self.refused or not (key.is_scanned or proves_scan(entry)):
+        if entry.checksum in self.refused or not (key.is_scanned or _proves_scan(entry)):
             return False
         outdated = why_outdated(entry, device, key, self.remembered)
         self.outdated = self.outdated or outdated
-        if outdated is None:
-            self.found[key.first_digest] = key, entry
-        is_beside = key.digest != key.first_digest
-        if is_beside or (outdated and outdated.reason is not reasons.OLD_ENTRY):
-            self._taken.add(key.first_digest)
-            self._make_way()
         return outdated is None
 
-    def _fetch(self, key: Key, device: Device, places: Iterable[Fetch]) -> bool:
-        with self.guard:
-            if (entry := self._unproven.pop(key.digest, None)) and self._serves(entry, key, device):
-                return True
-        for place, fetch in places:
-            with self.guard:
-                if not (entry := fetch(key.digest)):
-                    continue
-                self._places.setdefault(entry.checksum, place)
-                if self._serves(entry, key, device):
-                    return True
-                if not key.is_scanned:
-                    self._unproven.setdefault(key.digest, entry)
-        return False
-
-    def _load(self, keys: Keys, entries: list[Entry]) -> Result[P] | None:
+    def _load(self, keys: Keys, matches: list[Match]) -> Result[P] | None:
+        entries = [match.entry for match in matches]
         self.build.check_name(entries[0].kernels)
         best = [entry.machine_code or entry.binary for entry in entries]
         program = load_binaries(self.build, self.compiler, entries, best)
@@ -124,10 +96,12 @@ class Lookup(Generic[P]):
             program = load_binaries(self.build, self.compiler, entries, [e.binary for e in entries])
         if program is None:
             self.refused.update(entry.checksum for entry in entries)
-            self.found.clear()
+            self.matches.clear()
             return None
+        pairs = zip(keys, matches, strict=True)
+        keys = tuple(key._replace(digest=match.key.digest) for key, match in pairs)
         hit = Result(program, HIT, keys, list(map(_as_answers, entries, keys)))
-        hit.found_in = max((self._places[entry.checksum] for entry in entries), key=PLACES.index)
+        hit.found_in = max((match.place for match in matches), key=PLACES.index)
         return hit
 
 
@@ -171,6 +145,6 @@ def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) 
     return None
 
 
-def proves_scan(entry: Entry) -> bool:
+def _proves_scan(entry: Entry) -> bool:
     """Whether the entry's key was made by the current version of the header scan."""
     return (made := entry.provenance) is not None and made.scan == recall.SCAN_VERSION

@@ -36,12 +36,6 @@ if TYPE_CHECKING:
     from progcache.remote.client import Client
 
 _INVALIDATIONS = (reasons.DRIVER_CHANGED, reasons.HEADER_CHANGED, reasons.OLD_ENTRY)
-_NO_HISTORY = (
-    *reasons.HANDS_OFF,
-    reasons.STORE_UNUSABLE,
-    reasons.STORE_BUSY,
-    *reasons.NOTHING_TO_CACHE,
-)
 _NO_SURPRISE = (reasons.INTERNAL_ERROR, reasons.EXCLUDED)  # warned of already, or asked for
 # Misses that are likely to come again in every run.
 _RECURRING = (
@@ -94,8 +88,6 @@ class Misses:
 
     def add_to_history(self, request: BuildRequest, site: Site, result: Result[Any]) -> None:
         verdict = result.verdict
-        if verdict.reason in _NO_HISTORY:
-            return
         module, name = request.shown_module, request.shown_name(result.kernels)
         # A bypass also skips pyopencl's own cache, so it may be slower than without progcache.
         slow = verdict.status == "bypass" and result.compile_seconds >= limits.SLOW_BYPASS_SECONDS
@@ -131,8 +123,8 @@ class Miss(Generic[P]):
 
         A build waits only once. If that compile leaves no binary, the waiters compile in parallel.
         """
-        keys = self._lookup.keys
         with self._guard:
+            keys = self._choose_keys()
             if not self._can_write() or descriptors_are_short():
                 return
             progress = (self._store.catalog.progress(key.digest) for key in keys)
@@ -143,15 +135,22 @@ class Miss(Generic[P]):
                     self._has_queued = True
                     lock.acquire(limits.LOCK_WAIT_SECONDS, limits.COMPILER_STOPPED_SECONDS)
                     lock.release()
+                    self._choose_keys()  # the holder may have had another build of the driver
+
+    def _choose_keys(self) -> Keys:
+        """Moves each key that another build of the driver has taken, so as to replace nothing."""
+        lookup = self._lookup
+        lookup.keys = tuple(map(partial(own_key, self._store), lookup.keys, self._build.devices))
+        return lookup.keys
 
     def ask_the_shared_store(self) -> Result[P] | None:
         if self._shared is None:
             return None
         lookup, fetch = self._lookup, partial(self._fetch, self._shared)
-        missing = self._missing(lookup.keys)
+        missing = self._missing() if self._can_write() else []
         if hit := lookup.search(lookup.keys, [("remote", fetch)]):
             with self._faults.guard():
-                for place in missing if self._can_write() else ():
+                for place in missing:
                     self._keep_fetched(place, lookup.keys[place])
             hit.keys = lookup.keys  # the shared store may have had an entry under its other key
         return hit
@@ -175,12 +174,12 @@ class Miss(Generic[P]):
             if self._lookup.refused:
                 self._guard.decide(reasons.REFUSED.miss())
             if self._guard.verdict is None:
-                key = self._lookup.keys[self._missing(self._lookup.keys)[0]]
+                key = self._lookup.keys[self._missing()[0]]
                 known = diagnosis.by_own_past(key, self._store, self._lookup.outdated)
                 self._guard.decide(known or self._compare(None))
 
     def _compare(self, kernels: bytes | None) -> Verdict:
-        key, build = self._lookup.keys[self._missing(self._lookup.keys)[0]], self._build
+        key, build = self._lookup.keys[self._missing()[0]], self._build
         self._compared = diagnosis.by_versions(key, build, kernels, self._store, self._bundles)
         return self._compared
 
@@ -221,10 +220,10 @@ class Miss(Generic[P]):
                 compiled.check()
                 keys = sound_keys
                 if lookup.refused:  # the source compiled, so the refused binary was at fault
-                    with self._guard:
-                        raise Fault(reasons.REFUSED)
-                for place in self._missing(keys) if self._can_write() else ():
-                    self._keep_compiled(compiled, place)
+                    self._guard.survive(Fault(reasons.REFUSED))
+                if self._can_write():
+                    for place in self._missing():
+                        self._keep_compiled(compiled, place)
         result = Result(compiled.program, self._guard.verdict or reasons.FIRST_SEEN.miss(), keys)
         result.kernels, result.compile_seconds = kernels, compiled.seconds
         return result
@@ -256,7 +255,7 @@ class Miss(Generic[P]):
     def _keep_fetched(self, place: int, key: Key) -> None:
         keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
         keeper.upload_to = ""
-        fetched, entry = self._lookup.found[key.first_digest]
+        entry, fetched, _ = self._lookup.matches[key.first_digest]
         entry = entry if fetched.digest == key.digest else entry.sealed(key.digest)
         signer = self._signers[fetched.digest]
         self._keep(keeper, key, entry, partial(keeper.keep_entry, entry, "fetched", signer))
@@ -265,7 +264,8 @@ class Miss(Generic[P]):
         key, refused = compiled.keys[place], bool(self._lookup.refused)
         keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
         progress = self._store.catalog.progress(key.digest)
-        keeper.refusals = (progress.refusals if progress else 0) + refused
+        failures_before = progress.refusals if progress else 0
+        keeper.refusals = failures_before + 1 if refused else failures_before
         made: Entry | Reason | None = None
         if refused and keeper.refusals >= limits.REFUSALS:
             made = reasons.KEEPS_REFUSING
@@ -275,7 +275,7 @@ class Miss(Generic[P]):
             made = compiled.to_export().export(place)
 
         if isinstance(made, Reason):
-            keeper.refusals += not refused
+            keeper.refusals = failures_before + 1
             keeper.keep_failure(made, compiled)
             raise Uncacheable(made)
         if made:
@@ -317,11 +317,10 @@ class Miss(Generic[P]):
                     self._leases.discard(key.digest)
                     Tasks(self._store).check_uploads(keeper.upload_to)
 
-    def _missing(self, keys: Keys) -> list[int]:
+    def _missing(self) -> list[int]:
         """Device indexes, one for each distinct key that has no entry."""
-        found = self._lookup.found
-        places = {key.first_digest: place for place, key in enumerate(keys)}
-        return [place for digest, place in places.items() if digest not in found]
+        indexes = {key.first_digest: index for index, key in enumerate(self._lookup.keys)}
+        return [index for digest, index in indexes.items() if digest not in self._lookup.matches]
 
     def _can_write(self) -> bool:
         verdict = self._guard.verdict

@@ -54,7 +54,8 @@ class _Installer:
 
 
 def _arguments_of(cache: Cache) -> dict[str, Any]:
-    chosen, names = cache._settings, ("directory", "max_size", "readonly", "strict", "bundles")
+    chosen = cache.backend.settings
+    names = ("directory", "max_size", "readonly", "strict", "bundles")
     return {name: getattr(chosen, name) for name in names} | {"remote": chosen.remote or ""}
 
 

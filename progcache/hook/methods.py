@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import pyopencl as cl
 
-from progcache.api.cache import Cache
+from progcache.api.backend import Backend
 from progcache.hook import installed
 from progcache.opencl import again, internals, patches
 from progcache.opencl.callers import Caller, caller
 from progcache.opencl.capi import past_the_layer
 from progcache.opencl.compiler import PyopenclCompiler
+from progcache.opencl.devices import described
 from progcache.opencl.patches import Method, wrap
 from progcache.opencl.programs import (
+    Built,
     adopt,
     built_of,
     by_handle,
@@ -39,29 +42,28 @@ from progcache.values.request import (
 
 _IL = "_progcache_il"
 
-_caches: list[Cache] = []
+_backends: list[Backend] = []
 _replaced: dict[tuple[Any, str], tuple[Method, Method]] = {}  # (pyopencl's method, our wrapper)
 
 
 def apply() -> None:
     """Replaces or restores pyopencl's methods, as `install` and `uninstall` have last asked."""
-    if not installed:
+    backend = installed[0].backend if installed else None
+    if backend is None:
         _take_out()
-    elif installed[0]._settings.disabled:
+    elif backend.settings.disabled:
         _take_out()
-        report.step_aside(installed[0]._settings.why_disabled)
-    elif problem := _put_in(installed[0]):
+        report.step_aside(backend.settings.why_disabled)
+    elif problem := _put_in(backend):
         report.step_aside(problem)
-        installed[0]._faults.warn_once(
-            problem, f"{problem}, so programs are built without the cache"
-        )
+        backend.faults.warn_once(problem, f"{problem}, so programs are built without the cache")
 
 
-def _put_in(cache: Cache) -> str | None:
+def _put_in(backend: Backend) -> str | None:
     """Wraps pyopencl's methods. Returns None, or the reason why this pyopencl is not supported."""
     if problem := patches.apply():
         return problem
-    _caches[:] = [cache]
+    _backends[:] = [backend]
     stand_ins: dict[tuple[Any, str], Method] = {
         (cl.Program, "build"): _build,
         (cl.Program, "compile"): _compile,
@@ -75,7 +77,7 @@ def _put_in(cache: Cache) -> str | None:
 
 
 def _take_out() -> None:
-    _caches.clear()
+    _backends.clear()
     for (owner, name), (original, ours) in list(_replaced.items()):
         # If another library has wrapped our wrapper, ours stays and only passes calls on.
         if getattr(owner, name) is ours:
@@ -93,21 +95,21 @@ def _build(
     done = _through_the_cache(self, "build", options, devices, (), cache_dir)
     if done:
         return self
-    if not _caches or not internals.is_from_binary(self):
+    if not _backends or not internals.is_from_binary(self):
         return original(self, options, devices, cache_dir)
-    cache = _caches[0]
+    backend = _backends[0]
     with past_the_layer():
         built = original(self, options, devices, cache_dir)
-    _count_own_binary(cache)
+    _count_own_binary(backend)
     return built
 
 
 @as_guest
-def _count_own_binary(cache: Cache) -> None:
-    with cache._faults.guard():
+def _count_own_binary(backend: Backend) -> None:
+    with backend.faults.guard():
         package, site = caller()
         request = BuildRequest(ANY_CALLER, NO_KERNEL, "build", "text", b"", b"", caller=package)
-        cache._flow.count_bypass(request, site, reasons.OWN_BINARY.bypass())
+        backend.flow().count_bypass(request, site, reasons.OWN_BINARY.bypass())
 
 
 def _compile(
@@ -128,8 +130,8 @@ def _link(
     original: Method, context: Any, programs: Any, options: Any = None, devices: Any = None
 ) -> Any:
     programs = list(programs)
-    if _caches and programs and isinstance(context, cl.Context) and _are(cl.Program, programs):
-        linked = _link_through_the_cache(_caches[0], context, programs, options, devices)
+    if _backends and programs and isinstance(context, cl.Context) and _are(cl.Program, programs):
+        linked = _link_through_the_cache(_backends[0], context, programs, options, devices)
         if linked is not None:
             return linked
     return original(context, programs, options, devices)
@@ -137,16 +139,16 @@ def _link(
 
 @as_guest
 def _link_through_the_cache(
-    cache: Cache, context: cl.Context, programs: list[cl.Program], options: Any, devices: Any
+    backend: Backend, context: cl.Context, programs: list[cl.Program], options: Any, devices: Any
 ) -> cl.Program | None:
     compiler, words = None, internals.split_options(options)
-    with cache._faults.guard():
+    with backend.faults.guard():
         compiler = linker(context, programs, words, _chosen(devices), caller(), is_hooked=True)
     if compiler is None:
         return None
     if internals.caching_is_off(context, None):
         compiler.bypass = reasons.DISABLED.bypass()
-    return obtain(lambda: cache._flow, cache._faults, compiler)
+    return obtain(backend.flow, backend.faults, compiler)
 
 
 def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
@@ -162,17 +164,17 @@ def _through_the_cache(
     """Returns False if pyopencl must make the call: for binaries, links, and calls that fail."""
     context, chosen = internals.context_of(program), _chosen(devices)
     if (
-        not _caches
+        not _backends
         or not isinstance(context, cl.Context)
         or (chosen and not _are(cl.Device, chosen))
     ):
         return False
-    cache, before, compiler, unchanged = _caches[0], built_of(program), None, None
+    backend, before, compiler, unchanged = _backends[0], built_of(program), None, None
     words = internals.build_options(context, options, type(program))
-    with cache._faults.guard():
+    with backend.faults.guard():
         request = _request(program, step, words, headers)
         if request and not (before and again.is_refused(before, step)):
-            if before and again.does_nothing(before, request, chosen or context.devices):
+            if before and _does_nothing(before, request, chosen or context.devices):
                 unchanged = before
             else:
                 compiler = _compiler(program, request, context, chosen, caller())
@@ -184,7 +186,7 @@ def _through_the_cache(
     if internals.caching_is_off(context, cache_dir):
         compiler.bypass = reasons.DISABLED.bypass()
     try:
-        obtain(lambda: cache._flow, cache._faults, compiler, program)
+        obtain(backend.flow, backend.faults, compiler, program)
     except cl.Error:
         if not before or compiler.in_place is not None:
             raise
@@ -220,7 +222,7 @@ def _compiler(
     request = request._replace(caller=asker.package)
     compiler = PyopenclCompiler(request, context, chosen, caller=asker)
     has_handle = internals.raw_of(program) is not None
-    if has_handle and not again.may_get_another_handle(program, compiler):
+    if has_handle and not _may_get_another_handle(program, compiler):
         again.give_up_binary(program, request.step)
         compiler.in_place = internals.raw_of(program)
         compiler.bypass = reasons.HANDLE_IN_USE.bypass()
@@ -245,3 +247,28 @@ def _text_of(program: object) -> bytes | None:
         with suppress(UnicodeEncodeError):
             return source.encode()
     return source if isinstance(source, bytes) else None
+
+
+def _may_get_another_handle(program: cl.Program, compiler: PyopenclCompiler) -> bool:
+    """Not if other code may hold this one, or if an earlier build of it would show in the next."""
+    if not (before := built_of(program)):  # pyopencl makes a text's handle only on demand
+        return compiler.request.kind != "text" and program.reference_count == 1
+    rows = [described(device).driver for device in compiler.devices]
+    return (
+        not again.has_kernels(before)
+        and program.reference_count == 1
+        and before.compiler.in_place is None
+        and before.request.step == compiler.request.step == "build"
+        and set(before.compiler.devices) <= set(compiler.devices)
+        and all(row.rebuild_remembers == "nothing" for row in rows)
+    )
+
+
+def _does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device]) -> bool:
+    """Some drivers ignore a second build with the same options, even if a header has changed."""
+    return (
+        hit.request.step == request.step == "build"
+        and hit.request.options == request.options
+        and hit.entries.keys() == set(devices)
+        and all(described(device).driver.keeps_equal_build for device in hit.entries)
+    )

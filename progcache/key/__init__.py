@@ -4,7 +4,7 @@ Also corrects the headers' paths in a stored build log, since a key leaves those
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from operator import eq
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Key(NamedTuple):
     is_scanned: bool = True
 
     def beside(self, driver_build: str) -> "Key":
-        """The key for an entry of this build, if another build's entry has the first place."""
+        """The key for an entry of this build, if another build's entry has the key itself."""
         return self._replace(digest=key_beside(self.first_digest, driver_build, self.c_library))
 
     @property
@@ -127,16 +127,13 @@ class Key(NamedTuple):
         )
 
 
+def essence_of(keys: Iterable[Key]) -> frozenset[tuple[str, str]]:
+    """A value that is equal for the keys of one program, wherever its entries and headers lie."""
+    return frozenset((key.first_digest, key.c_library) for key in keys)
+
+
 def _digest(program: dict[str, str], identity: Identity) -> str:
     return digest_named(program | {"identity": identity.digest})
-
-
-def may_read_files(request: BuildRequest) -> bool:
-    """Guesses quickly whether the source has includes, so that a key without a scan would miss."""
-    return (
-        request.kind == "text"
-        and request.code.find(b"include", 0, limits.LIKELY_INCLUDES_BYTES) >= 0
-    )
 
 
 def _refuse_implicit_headers(identity: Identity, parsed: options.Options, directory: str) -> None:

@@ -4,7 +4,6 @@ The driver decides about such a call, as it would without the cache. A hit has a
 a source build would, so it is first swapped for one.
 """
 
-from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 
@@ -22,40 +21,15 @@ from progcache.system.signals import as_guest
 from progcache.unpatched import Lock
 from progcache.values import reasons
 from progcache.values.answers import KERNEL_INFO
-from progcache.values.request import BuildRequest, Step
+from progcache.values.request import Step
 
 # A search holds every kernel for a moment, also one that another thread has just let go of.
 _searching = Lock()
 
 
-def may_get_another_handle(program: cl.Program, compiler: PyopenclCompiler) -> bool:
-    """Not if other code may hold this one, or if an earlier build of it would show in the next."""
-    if not (before := built_of(program)):  # pyopencl makes a text's handle only on demand
-        return compiler.request.kind != "text" and program.reference_count == 1
-    rows = [described(device).driver for device in compiler.devices]
-    return (
-        not _has_kernels(before)
-        and program.reference_count == 1
-        and before.compiler.in_place is None
-        and before.request.step == compiler.request.step == "build"
-        and set(before.compiler.devices) <= set(compiler.devices)
-        and all(row.rebuild_remembers == "nothing" for row in rows)
-    )
-
-
-def does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device]) -> bool:
-    """Some drivers ignore a second build with the same options, even if a header has changed."""
-    return (
-        hit.request.step == request.step == "build"
-        and hit.request.options == request.options
-        and hit.entries.keys() == set(devices)
-        and all(described(device).driver.keeps_equal_build for device in hit.entries)
-    )
-
-
 def is_refused(hit: Built, step: Step) -> bool:
     """Most drivers refuse to build a program that has kernels, but not all, and not for clones."""
-    if not (_has_kernels(hit) and hit.entries and hit.request.executable):
+    if not (has_kernels(hit) and hit.entries and hit.request.executable):
         return False
     if step == "compile" and all(described(d).driver.compiles_with_kernels for d in hit.entries):
         return False
@@ -105,7 +79,7 @@ def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
     return raw
 
 
-def _has_kernels(built: Built) -> bool:
+def has_kernels(built: Built) -> bool:
     """NVIDIA and Intel do not count a program's kernels among its references."""
     with _searching:
         return built.raw.int_ptr in [

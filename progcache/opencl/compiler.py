@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyopencl as cl
 
-from progcache.core.build import Build, Equivalents, Finish, Held
+from progcache.core.build import Build, Finish, Held
 from progcache.key import Key
 from progcache.opencl import capi, internals
 from progcache.opencl.callers import Caller
@@ -20,10 +20,10 @@ from progcache.system import confinement
 from progcache.values.answers import Answer, Question
 from progcache.values.request import BuildRequest
 from progcache.values.text import printable
+from progcache.values.verdict import Verdict
 
 if TYPE_CHECKING:
     from progcache.opencl.pocl import Slot
-from progcache.values.verdict import Verdict
 
 CompileError = cl.Error
 
@@ -48,7 +48,6 @@ class PyopenclCompiler(ProgramQueries[Raw]):
         self.devices = chosen or tuple(context.devices)
         self.in_place: Raw = None  # an existing program for `compile` to build
         self.bypass: Verdict | None = None
-        self.equivalents: Equivalents | None = None
         self.caller = caller or Caller()
         self.attempted: Raw = None  # the program that `compile` tried; it has the log of an error
 
@@ -63,7 +62,6 @@ class PyopenclCompiler(ProgramQueries[Raw]):
             local_options=internals.local_options(present[0]),
             bypass=self.bypass or under_another_layer(),
             handles=self.handles,
-            equivalents=self.equivalents,
             site=self.caller.site,
         )
 
@@ -171,7 +169,6 @@ class PyopenclCompiler(ProgramQueries[Raw]):
     def hold(self, program: Raw, finish: Finish[Raw]) -> HeldProgram:
         # A compiler of its own, since this one refers to the program and to a link's inputs.
         compiler = PyopenclCompiler(self.request, self.context, self.chosen)
-        compiler.equivalents = self.equivalents
         return HeldProgram(program, lambda own: finish(compiler.build(), compiler, own))
 
 
@@ -182,6 +179,7 @@ class HeldProgram:
 
     def __init__(self, program: Raw, finish: Callable[[Raw], None]) -> None:
         self.was_exported = False  # PoCL then has only the quick binary to give
+        self.handle: int = program.int_ptr
         self._kept = [(internals.raw_class().from_int_ptr(program.int_ptr), finish)]
         setattr(program, self._ATTRIBUTE, self)
 
@@ -201,8 +199,8 @@ class HeldProgram:
     def are_at_rest(held: Sequence[Held]) -> bool:
         from progcache.opencl import launches
 
-        kept = (each._kept for each in held if isinstance(each, HeldProgram))
-        return launches.have_ended({program.int_ptr for each in kept for program, _ in each})
+        ours = (each for each in held if isinstance(each, HeldProgram))
+        return launches.have_ended({each.handle for each in ours if each.references})
 
     def finish(self, let_go: bool) -> None:
         program, finish = self._kept.pop() if let_go else self._kept[0]

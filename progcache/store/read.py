@@ -131,6 +131,11 @@ class Reader(Readable):
             raise Fault(reasons.DAMAGED_ENTRY, f"the entry {key[:12]} is damaged")
         return entry
 
+    def check(self) -> None:
+        """Raises a Fault if there is a store that we cannot use, or must leave alone."""
+        with self.reading():
+            pass
+
     def has_tasks(self, key: str) -> bool:
         return bool(self.select("SELECT 1 FROM tasks WHERE key = ?", key))
 

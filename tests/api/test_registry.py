@@ -89,22 +89,19 @@ def test_a_file_name_is_not_taken_for_code():
         progcache.ProgramSource("m", "n", "blur.cl")
 
 
-def test_a_header_in_memory_costs_no_compile_until_it_is_used(machine):
-    machine.write("inc/v.h", "#define V 1\n")
-
+def test_a_header_in_memory_costs_a_compile_only_to_the_sources_that_use_it(machine):
     def app():
         cache, results = progcache.Cache(), []
-        cache.registry.add_include_dir("inc")
-        for header in (None, "unused.h", "v.h"):
-            if header:
-                cache.registry.add_header(header, "#define V 2\n")
-            sources = (ProgramSource("m", "n", code) for code in (kernel_of(3), INCLUDING))
+        cache.registry.add_header("v.h", "#define V 1\n")
+        for header in ("v.h", "unused.h", "v.h"):
+            cache.registry.add_header(header, f"#define V {len(results) + 1}\n")
+            sources = (ProgramSource("m", "n", code) for code in (kernel_of(5), INCLUDING))
             results.append([seen(cache.build(context(), source)) for source in sources])
         return results
 
-    _, unused, used = machine.call(app)
-    assert unused == [(3, "hit"), (1, "hit")]
-    assert used[0] == (3, "hit") and used[1][0] == 2
+    _, unused, used = machine.call(app, env={"PROGCACHE_BACKGROUND": 0})
+    assert unused == [(5, "hit"), (1, "hit")]
+    assert used == [(5, "hit"), (3, "miss header-changed")]
 
 
 def test_a_cell_that_is_run_again_replaces_its_source(machine):

@@ -137,7 +137,7 @@ def test_what_is_held_is_bounded_and_let_go(machine, how):
         cache.warm(context()).result()
         if how == "close":
             cache.close()
-        while how == "time" and len(cache._ready._slots) != 1:
+        while how == "time" and len(cache.backend.ready()._holders) != 1:
             time.sleep(0.01)
         calls = count_driver_work()
         return [seen(build(KERNEL, f"-DV={n}")) for n in (1, 2, 3)], calls

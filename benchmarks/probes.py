@@ -147,12 +147,12 @@ def remote_rate():
     from progcache.remote.urls import open_tier
 
     store = progcache.default_cache().backend.flow().misses.store
-    keys = [each.key for each in store.catalog.listing()]
+    keys = [each.key for each in store.catalog.queries.listing()]
     shared = open_tier(os.environ["PROGCACHE_REMOTE"])
-    size = sum(shared.fetch(key).size for key in keys)
+    size = sum(shared.read(key).entry.size for key in keys)
     start = perf_counter()
     for key in keys * 20:
-        shared.fetch(key)
+        shared.read(key)
     rate = len(keys) * 20 / (perf_counter() - start)
     start = perf_counter()
     for key in keys:

@@ -99,7 +99,7 @@ class Driver(NamedTuple):
         return f"{self.variables} {self.option_variables} {self.opaque_variables}".split()
 
     def code_variables(
-        self, environment: Mapping[str, str], is_in_library: Callable[[str], bool] = bool
+        self, environment: Mapping[str, str], is_in_library: Callable[[str], bool] = lambda _: True
     ) -> dict[str, str]:
         """Returns the variables that may change the compiled code."""
         named, harmless = _as_spelled(self.named_variables), _as_spelled(self.harmless.split())

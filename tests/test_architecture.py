@@ -7,6 +7,7 @@ import ast
 import importlib
 import re
 import subprocess
+from graphlib import TopologicalSorter
 
 import progcache
 from progcache import Error
@@ -37,7 +38,8 @@ IMPORT_LATE = {
     "the helper, once it is known that SQLite works": "layer/start.py",
     "signing, which needs cryptography": "bundles/bundle.py remote/client.py store/signing.py "
     "store/portable.py cli/doctor.py cli/sharing.py",
-    "the migrations, which need Alembic": "store/write.py remote/postgres.py",
+    "the migrations and the commands' queries, which need SQLAlchemy": "store/write.py "
+    "store/catalog.py remote/postgres.py",
 }
 CATCH_OUR_ERRORS = {
     "to print them": "cli/__init__.py cli/run/under_pytest.py hook/boot/progcache_boot.py",
@@ -59,7 +61,7 @@ USE_THE_PROGRAMS_MODULES = {
     "they run before progcache is imported": "hook/boot/progcache_boot.py "
     "hook/boot/pytools.py hook/boot/sitecustomize.py system/imports.py",
     "they read the user's sources as the program would": "api/registry.py api/requests.py "
-    "api/source.py",
+    "api/source.py api/registered.py",
 }
 ASK_FOR_THE_SYSTEM = {
     "Windows has no exec and no signals, and finds commands in its own way": "cli/terminal.py "
@@ -117,6 +119,21 @@ def test_the_hit_path_has_no_sql_that_writes():
     assert not writing & (OF_THE_HOOK | OF_THE_HELPER)
 
 
+def test_imports_make_no_circle():
+    """Late imports count, and so do those for type checking."""
+    modules = {module_of(file): tree for file, tree in TREES.items()}
+
+    def module_in(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    graph = {
+        module: modules.keys() & map(module_in, imports_in(tree))
+        for module, tree in modules.items()
+    }
+    assert "progcache.core.miss" in graph["progcache.core.flow"]
+    TopologicalSorter(graph).prepare()  # raises an error that shows the circle
+
+
 def test_our_own_modules_are_imported_late_only_for_a_reason():
     def imports_ours(node):
         is_function = isinstance(node, ast.FunctionDef)
@@ -140,7 +157,7 @@ def test_code_in_the_users_process_has_its_own_copies_of_what_may_be_replaced():
     assert_within(files, USE_THE_PROGRAMS_MODULES)
 
 
-def test_no_private_module_is_imported_and_no_type_checker_is_fooled():
+def test_no_private_module_module_in_and_no_type_checker_is_fooled():
     others = (tree for name, tree in TREES.items() if name not in IMPORT_PRIVATE_MODULES)
     packages = {name.partition(".")[0] for tree in others for name in imports_in(tree)}
     assert {name for name in packages if name.startswith("_")} == {"__future__"}

@@ -25,13 +25,14 @@ OF_A_HIT = ALWAYS | ours("""
     core core.build key.device key.driver_build core.faults core.flow core.log core.lookup
     core.tally drivers system.confinement system.descriptors
     key key.identity key.options key.recall opencl opencl.queries
-    store store.connection store.journal store.location store.read system.forks system.report
+    store store.connection store.journal store.location store.old_formats
+    store.read system.forks system.report
     system.signals
     values.answers values.entry values.reasons values.request values.verdict
 """)
 OF_THE_HOOK = OF_A_HIT | ours("""
-    api api.backend api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler opencl.devices
-    opencl.again opencl.internals opencl.patches opencl.programs opencl.watch
+    api api.backend api.cache hook hook.methods opencl.callers opencl.capi opencl.compiler
+    opencl.devices opencl.again opencl.internals opencl.patches opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.log
@@ -39,7 +40,7 @@ OF_THE_HELPER = OF_A_HIT | ours("""
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}
-SLOW |= {"tomllib", "tomli"}
+SLOW |= {"tomllib", "tomli", "sqlalchemy"}
 
 HOOKED = f"""
 import sys, pyopencl as cl

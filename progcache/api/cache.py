@@ -228,7 +228,7 @@ class Cache:
             pool.wait(None)
         self.backend.flow().finish_held_programs(everything=True)
         with closing(Store(self.backend.settings, patient=True)) as store:
-            keys = {listed.key for listed in store.catalog.listing(pattern)}
+            keys = {listed.key for listed in store.catalog.queries.listing(pattern)}
             if not keys and pattern != "*":
                 self.backend.faults.warn_once(pattern, f"export: nothing matches {pattern}")
             Launcher(store).flush(keys, None, uploads=False)
@@ -258,7 +258,7 @@ class Cache:
             upkeep, among = Upkeep(self._caught_up(store)), None
             if stale:
                 import_module("pyopencl")  # first, since that may install the hook
-                from progcache.worker.recipes import stale_keys
+                from progcache.worker.plan import stale_keys
 
                 among = stale_keys(store.catalog)
             return upkeep.purge(pattern, age, among, dry_run)

@@ -218,11 +218,6 @@ class DeviceInfo:
         ids, names = _VENDORS[vendor]
         return self.vendor_id in ids or (self.vendor or "").lower().startswith(names)
 
-    def _as_dict(self) -> dict[str, object]:
-        members = vars(DeviceInfo).items()
-        names = [n for n, member in members if isinstance(member, _Query | property)]
-        return {name: getattr(self, name) for name in names if name != "device"}
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceInfo) and self._device == other._device
 

@@ -48,9 +48,9 @@ def _status(context: cl.Context, device: cl.Device, binary: bytes, options: byte
 
 
 def _refusal(label: str, context: cl.Context, statuses: Mapping[cl.Device, int]) -> BadValue:
-    places = {device: f"device {place}, " for place, device in enumerate(context.devices)}
+    numbered = {device: f"device {index}, " for index, device in enumerate(context.devices)}
     refusals = [
-        f"{places.get(device, '')}{device.name} (CL_{internals.status_name(status)})"
+        f"{numbered.get(device, '')}{device.name} (CL_{internals.status_name(status)})"
         for device, status in statuses.items()
         if status
     ]

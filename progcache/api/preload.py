@@ -12,7 +12,7 @@ from progcache import limits
 from progcache.api import requests, typed_kernels
 from progcache.api.backend import Backend
 from progcache.api.registry import Registry
-from progcache.bundles.transfer import catalog_of
+from progcache.bundles.records import catalog_of
 from progcache.core.build import Result
 from progcache.core.log import WARNING
 from progcache.errors import Error
@@ -25,9 +25,7 @@ from progcache.opencl.internals import Raw
 from progcache.store.catalog import Catalog
 from progcache.system.threads import Event
 from progcache.unpatched import time
-from progcache.values import reasons
 from progcache.values.request import BuildRequest, is_excluded, matches
-from progcache.values.verdict import Uncacheable
 from progcache.worker import recipes
 
 if TYPE_CHECKING:
@@ -171,9 +169,7 @@ class WarmUp:
         return found[: limits.READY_PROGRAMS][::-1]
 
     def _recalled(self, catalog: Catalog, key: str) -> PyopenclCompiler | None:
-        if (recipe := catalog.recipe_to_build(key)) is None:
-            raise Uncacheable(reasons.EVICTED)
-        request = recipes.request_here(recipe, self._context)
+        request = recipes.request_here(catalog.recipe_to_build(key), self._context)
         if request.kind == "text" and request.label in self._registry:
             today = requests.for_source(self._registry, self._context, request.label, None, None)
             if today.request.code != request.code:

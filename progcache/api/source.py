@@ -46,7 +46,10 @@ class ProgramSource:
         parts = code if isinstance(code, list | tuple) else [code]
         if not parts:
             raise BadValue(f"{module}/{name} has no code")
-        self._describe(module, name, Content("text", tuple(map(_part, parts)), code_hash))
+        self.content = Content("text", tuple(map(_part, parts)), code_hash)  # for our own use
+        check_module(module)
+        _check_name("name", name)
+        self._module, self._name = module, name
 
     @classmethod
     def from_binary(
@@ -99,14 +102,9 @@ class ProgramSource:
 
     @classmethod
     def _of(cls, module: str, name: str, content: Content) -> ProgramSource:
-        source = cls.__new__(cls)
-        source._describe(module, name, content)
+        source = cls(module, name, b"")
+        source.content = content
         return source
-
-    def _describe(self, module: str, name: str, content: Content) -> None:
-        check_module(module)
-        _check_name("name", name)
-        self._module, self._name, self.content = module, name, content
 
     @property
     def module(self) -> str:

@@ -141,6 +141,8 @@ def _vector_converter(scalar: Converter, width: int, what: str) -> Converter:
         items = [value] * width if np.ndim(value) == 0 else list(value)
         if len(items) != width:
             raise BadValue(f"{what} takes {width} numbers, not {len(items)}")
-        return np.array([scalar(item) for item in items + [0] * (width == 3)])  # 3 is padded to 4
+        if width == 3:  # such a vector takes the room of four
+            items.append(0)
+        return np.array(list(map(scalar, items)))
 
     return convert

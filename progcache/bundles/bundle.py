@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from progcache.limits import Backoff
 from progcache.settings.parsers import Trusted
+from progcache.store import old_formats
 from progcache.store.connection import Connection
 from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage, sqlite_says
 from progcache.unpatched import os
@@ -73,8 +74,6 @@ class Bundle(Readable):
         self._connection.close()
 
     def signature(self, key: str) -> bytes:
-        if not self.select("SELECT 1 FROM sqlite_master WHERE name = 'signatures'"):
-            return b""  # bundles from the first release have no such table
         query = "SELECT CAST(ifnull(signature, '') AS BLOB) FROM signatures WHERE key = ?"
         return next((signature for (signature,) in self.select(query, key)), b"")
 
@@ -89,9 +88,11 @@ class Bundle(Readable):
             with self._connection.opening("immutable=1", 0.0, os.stat(self.path).st_ino) as sqlite:
                 if sqlite.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                     raise self.refusal("is not a bundle")
-                self._format, needed = formats_of(sqlite)
+                written, needed = formats_of(sqlite)
             if needed > FORMAT:
                 raise self.refusal(f"is too new: it has format {needed}; upgrade progcache")
+            if written < FORMAT:
+                old_formats.read_as_todays(sqlite, written)
             self._pause.reset()
         finally:
             if self._pause.failures:

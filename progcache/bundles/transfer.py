@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache import limits
 from progcache.bundles.bundle import APPLICATION_ID, Bundle
+from progcache.bundles.records import record_in
 from progcache.errors import Error
 from progcache.settings.parsers import Trusted
-from progcache.store import format_1
 from progcache.store.catalog import Catalog
 from progcache.store.connection import connect
 from progcache.store.files import snapshot
-from progcache.store.portable import portable
+from progcache.store.portable import masked_recipe, portable
 from progcache.store.upkeep import Imported, Upkeep
 from progcache.store.write import Store, write_record
 from progcache.system import scratch
 from progcache.system.files import Draft
-from progcache.system.locks import Lock, lock_path
+from progcache.system.locks import FileLock, lock_path
 from progcache.unpatched import open, os
 from progcache.values.entry import clashes, digest, key_beside
 from progcache.values.record import Record
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 # A bundle ends with a seal: the SHA-256 of all before it. SQLite ignores bytes after its pages.
 _SEAL_LENGTH = 32
 _DAY = 86400
+OLDEST_READER = 2  # the format of the oldest release that can read today's bundles
 
 
 class Exported(NamedTuple):
@@ -46,34 +47,6 @@ class Exported(NamedTuple):
     skipped: list[str]  # matching programs whose binary is missing or damaged
     kept: int  # how many of the entries were carried over from the old bundle
     unsigned: list[str]  # programs for which the signer cannot vouch
-
-
-class _CheckedCatalog(Catalog):
-    """Hands out only recipes that a trusted key signed, because a recipe is code too."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        super().__init__(bundle)
-        self._bundle = bundle
-
-    def encoded_recipe(self, key: str) -> bytes | None:
-        return record.recipe if (record := record_in(self._bundle, key)) else None
-
-
-def catalog_of(bundle: Bundle) -> Catalog:
-    return Catalog(bundle) if bundle.trusted is None else _CheckedCatalog(bundle)
-
-
-def record_in(bundle: Bundle, key: str) -> Record | None:
-    """Returns the record with its recipe. It is read once, so the result is what was checked."""
-    record = next(Catalog(bundle).records([key], with_recipes=True), None)
-    if not record or not record.entry:
-        return None
-    signature, signer = bundle.signature(key), None  # a bundle's `signer` column could be forged
-    if signature or bundle.trusted is not None:
-        if not record.is_whole or record.label.key != key:
-            raise bundle.refusal("is damaged")
-        signer = bundle.signer_of(key, record.entry, record.recipe, signature)
-    return record._replace(origin="imported", signer=signer, signature=signature)
 
 
 def export(
@@ -89,7 +62,7 @@ def export(
             while True:
                 old = _status_of(path)
                 draft = Draft(path, work)
-                with closing(_Writer(draft.path, signer)) as writer:
+                with closing(_NewBundle(draft.path, signer)) as writer:
                     has_old = old and (old.st_size or not stat.S_ISREG(old.st_mode))
                     if has_old:
                         _check_replaceable(path, with_recipes)
@@ -106,10 +79,10 @@ def export(
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _turn_to_write(path: str) -> Lock:
+def _turn_to_write(path: str) -> FileLock:
     """Waits for other exports to `path`. Goes on unlocked if locks fail or the holder stops."""
     folder, name = os.path.split(path)
-    lock = Lock(lock_path(folder, f"export-{digest(os.fsencode(name))[:32]}"))
+    lock = FileLock(lock_path(folder, f"export-{digest(os.fsencode(name))[:32]}"))
     with suppress(Fault):
         lock.acquire(limits.WARM_SECONDS)
     return lock
@@ -131,11 +104,11 @@ def _check_replaceable(path: str, with_recipes: bool) -> None:
         advice = "was left as it is; choose another name for the bundle"
         raise Error(f"{fault.detail}, and {advice}") from None
     with closing(Bundle(path)) as bundle:
-        if not with_recipes and any(Catalog(bundle).listing(only_with_recipes=True)):
+        if not with_recipes and any(Catalog(bundle).queries.listing(only_with_recipes=True)):
             raise Error(f"{path} holds source text; add --recipes to keep that, or remove the file")
 
 
-class _Writer:
+class _NewBundle:
     def __init__(self, path: str, signer: Signer | None) -> None:
         self._signer = signer
         self._kept = 0  # how many entries are from the old bundle
@@ -143,15 +116,18 @@ class _Writer:
         self._bundle = connect(path, "mode=rwc")
         self._bundle.executescript(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = OFF; "
-            f"PRAGMA synchronous = OFF;\n{snapshot()}\nBEGIN"
+            f"PRAGMA synchronous = OFF;\n{snapshot()}\nBEGIN; "
+            f"UPDATE meta SET value = '{OLDEST_READER}' WHERE name = 'oldest_format'"
         )
 
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
         """Writes each key once and in order, with the old bundle's records and their signatures."""
         moved = _clashing(catalog, pattern, Catalog(old)) if old else {}
-        staying = ((each.key, each) for each in catalog.listing(pattern) if each.key not in moved)
+        staying = (
+            (each.key, each) for each in catalog.queries.listing(pattern) if each.key not in moved
+        )
         beside = sorted(zip(moved.values(), catalog.listing_of(moved), strict=False))
-        theirs = ((each.key, None) for each in (Catalog(old).listing() if old else ()))
+        theirs = ((each.key, None) for each in (Catalog(old).queries.listing() if old else ()))
         by_key = itemgetter(0)  # listings come in that order, so neither is held in memory
         for key, group in groupby(heapq.merge(staying, beside, theirs, key=by_key), by_key):
             found = [listed for _, listed in group]
@@ -193,7 +169,7 @@ class _Writer:
 def _clashing(ours: Catalog, pattern: str, theirs: Catalog) -> dict[str, str]:
     """Maps each key that the old bundle has for another build of the driver to the key beside."""
     moved = {}
-    for key in (each.key for each in ours.listing(pattern)):
+    for key in (each.key for each in ours.queries.listing(pattern)):
         if (made := ours.provenance(key)) and clashes(made, theirs.provenance(key)):
             moved[key] = key_beside(key, made.driver_build, made.c_library)
     return moved
@@ -229,8 +205,9 @@ def check(path: str, trusted: Trusted = None) -> None:
     with closing(Bundle(path)) as bundle, bundle.reading(), open(path, "rb") as file:
         if _digest(file, os.fstat(file.fileno()).st_size - _SEAL_LENGTH) != file.read():
             raise bundle.refusal("is damaged")
-    for _ in () if trusted is None else _records([path], trusted):
-        pass
+    if trusted is not None:
+        for _ in _records([path], trusted):  # reading a record checks its signature
+            pass
 
 
 def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Imported:
@@ -245,15 +222,13 @@ def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Import
 def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            listing = Catalog(bundle).listing()
+            listing = Catalog(bundle).queries.listing()
             yield from filter(None, (_masked_record(bundle, each.key) for each in listing))
 
 
 def _masked_record(bundle: Bundle, key: str) -> Record | None:
     record = record_in(bundle, key)
-    return record and record._replace(
-        recipe=record.recipe and format_1.masked_recipe(record.recipe)
-    )
+    return record and record._replace(recipe=record.recipe and masked_recipe(record.recipe))
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

@@ -14,7 +14,7 @@ from progcache.cli.terminal import FILLING_THE_STORE, OK, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
 from progcache.settings import parsers
-from progcache.store.upkeep import Upkeep
+from progcache.store.history import REASON
 from progcache.store.write import Store
 from progcache.values import reasons
 from progcache.values.record import Listed, Purged
@@ -36,9 +36,9 @@ def local_store(repair: bool = False) -> Store:
 
 def matching(store: Store, pattern: str) -> set[str]:
     """Returns the keys that a pattern selects. Warns if there are none, as it may be a typo."""
-    keys = {listed.key for listed in store.catalog.listing(pattern)}
+    keys = {listed.key for listed in store.catalog.queries.listing(pattern)}
     if not keys:
-        nothing_matches(pattern, store.catalog.listing())
+        nothing_matches(pattern, store.catalog.queries.listing())
     return keys
 
 
@@ -51,7 +51,7 @@ def nearest_to(pattern: str, everything: Iterable[Listed]) -> str:
     """A clause that suggests a pattern, or ""."""
     meant: dict[str, str] = {}  # for what the user may have typed, the pattern that selects it
     for each in everything:
-        label = f"{each.module}/{each.name}"
+        label = each.label
         meant |= {each.name: label, label: label, each.module: each.module}
     close = get_close_matches(pattern, meant, 1)
     return f"; the nearest is {meant[close[0]]}" if close else ""
@@ -68,7 +68,7 @@ def show_totals(
             (name, total["entries"], output.size(total["size_bytes"]), total.get("hits"))
             for name, total in totals.items()
         )
-        output.say()
+        output.line()
         output.table(header, (row[: len(header)] for row in rows), numbers=len(header) - 1)
 
 
@@ -77,11 +77,11 @@ def as_fields(site: Site) -> dict[str, str | None]:
 
 
 def say_own_binaries(store: Store) -> None:
-    if count := Upkeep(store).count_of(reasons.OWN_BINARY):
-        output.say()
-        output.say(f"Programs have made {counted(count, 'build')} from binaries of their own.")
+    if count := int(store.catalog.queries.counters().get(REASON + reasons.OWN_BINARY.name, 0)):
+        output.line()
+        output.line(f"Programs have made {counted(count, 'build')} from binaries of their own.")
         for line in FILLING_THE_STORE:
-            output.say(line)
+            output.line(line)
 
 
 def age(arguments: Namespace) -> float | None:
@@ -103,7 +103,7 @@ def show_purged(arguments: Namespace, purged: Purged) -> int:
         verb = "Would remove" if purged.dry_run else "Removed"
         unused = "" if (seconds := age(arguments)) is None else f" unused for {output.age(seconds)}"
         size = output.size(purged.size_bytes)
-        output.say(f"{verb} {output.entries(purged.entries)}{unused} ({size}).")
+        output.line(f"{verb} {output.entries(purged.entries)}{unused} ({size}).")
         for host in purged.hosts:
-            output.say(f"{verb} the store of host {host}.")
+            output.line(f"{verb} the store of host {host}.")
     return OK

@@ -35,9 +35,9 @@ def config(arguments: Namespace) -> int:
     else:
         in_words = ((each.key, _in_words(each, value), origin) for each, value, origin in rows)
         output.table(("Setting", "Value", "From"), in_words)
-        output.say()
+        output.line()
         for path, exists in files.items():
-            output.say(f"File: {path}" if exists else f"File: {path} (not there)")
+            output.line(f"File: {path}" if exists else f"File: {path} (not there)")
     for problem in problems:
         say(problem)
     if problems:

@@ -12,7 +12,6 @@ from progcache.cli.terminal import OK
 from progcache.core.diagnosis import header_names
 from progcache.errors import BadValue, Error
 from progcache.store.catalog import Catalog
-from progcache.store.history import recorded_events
 from progcache.store.upkeep import Upkeep
 from progcache.system.files import without_links
 from progcache.values import reasons
@@ -55,11 +54,11 @@ def stats(arguments: Namespace) -> int:
     ]
     output.table(("", ""), rows)
     if found.pending:
-        output.say()
-        output.say("A pending entry waits for the worker; `progcache warm` finishes it now.")
+        output.line()
+        output.line("A pending entry waits for the worker; `progcache warm` finishes it now.")
     if found.hits:
-        output.say()
-        output.say(
+        output.line()
+        output.line(
             "The hits' first compiles are not the time saved. That is less where the driver or "
             "the program has a warm cache, and may be more where a process repeats a build.",
             hanging=0,
@@ -67,7 +66,7 @@ def stats(arguments: Namespace) -> int:
     show_totals(found.modules, found.devices)
     if found.reasons:
         meanings = {name: reason.meaning for name, reason in reasons.BY_NAME.items()}
-        output.say()
+        output.line()
         counts = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
         output.table(("Reason", "Meaning", "Count"), counts, numbers=1)
     say_own_binaries(store)
@@ -77,7 +76,7 @@ def stats(arguments: Namespace) -> int:
 def show(arguments: Namespace) -> int:
     store = local_store()
     listed = _only_one(store.catalog, arguments.key)
-    sites = (event.site for event in recorded_events(store.reader, "*") if event.key == listed.key)
+    sites = (each.site for each in store.catalog.queries.past_builds("*") if each.key == listed.key)
     site = next(filter(any, sites), Site())
     found: dict[str, Any] = _details(store.catalog, listed.key) | as_fields(site)
     if arguments.json:
@@ -87,7 +86,7 @@ def show(arguments: Namespace) -> int:
     state = listed.reason if listed.state == "failed" else listed.state
     rows = [
         ("Key", listed.key),
-        ("Program", f"{listed.module}/{listed.name}"),
+        ("Program", listed.label),
         ("Device", listed.device),
         ("State", "{}, {}, compiled in {}".format(state, *figures)),
         ("Used", f"{counted(listed.hits, 'hit')}, last {output.moment(listed.last_used)}"),
@@ -101,12 +100,14 @@ def show(arguments: Namespace) -> int:
     output.table(("", ""), [row for row in rows if row[1]])
     for title, text in (("Log", found["log"]), ("Source", found["source"])):
         if text and text.strip():
-            output.say()
-            output.say(f"{title}:")
+            output.line()
+            output.line(f"{title}:")
             output.verbatim(text.splitlines())
     if found["source"] is None:
-        output.say()
-        output.say("No source text: the entry is a link, SPIR or SPIR-V, or came without a recipe.")
+        output.line()
+        output.line(
+            "No source text: the entry is a link, SPIR or SPIR-V, or came without a recipe."
+        )
     return OK
 
 
@@ -114,12 +115,12 @@ def _only_one(catalog: Catalog, given: str) -> Listed:
     prefix = given.strip().lower()
     if not prefix or prefix.strip("0123456789abcdef"):
         raise BadValue(f"{given!r} is not a key, or its beginning; `progcache list` shows them")
-    found = [listed for listed in catalog.listing() if listed.key.startswith(prefix)]
+    found = catalog.queries.beginning_with(prefix)
     if not found:
         raise Error(f"no entry has a key that begins with {prefix}; see `progcache list`")
     if len(found) > 1:
         some = ", ".join(f"{each.key[: len(prefix) + 6]} ({each.name})" for each in found[:4])
-        more = ", ..." * (len(found) > 4)
+        more = ", ..." if len(found) > 4 else ""
         raise Error(f"{len(found)} entries have a key that begins with {prefix}: {some}{more}")
     return found[0]
 

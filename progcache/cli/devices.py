@@ -29,7 +29,7 @@ def devices(arguments: Namespace) -> int:
         output.as_json({"devices": [attributes_of(info) for info in found]})
         return OK
     if not found:
-        output.say("No OpenCL driver found; `progcache doctor` says how to get one.")
+        output.line("No OpenCL driver found; `progcache doctor` says how to get one.")
     for index, info in enumerate(found):
         takes = {"SPIR": info.is_extension_supported("cl_khr_spir"), "SPIR-V": info.il_version}
         memory = (output.size(each or 0) for each in (info.global_mem_size, info.local_mem_size))
@@ -45,7 +45,7 @@ def devices(arguments: Namespace) -> int:
             ("Identity", described(info.device).identity.digest[:16]),
         ]
         if index:
-            output.say()
+            output.line()
         output.table(("", ""), rows)
     return OK
 

@@ -8,7 +8,6 @@ import shlex
 import subprocess
 import sys
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -24,18 +23,20 @@ from progcache.cli.run import BOOT, door_variables
 from progcache.cli.terminal import FAILED, OK
 from progcache.errors import Error
 from progcache.layer import loaders
-from progcache.remote.client import Line
+from progcache.remote.client import Requester
 from progcache.remote.tier import Tier
 from progcache.remote.urls import destination_of, open_tier
+from progcache.settings import Settings
 from progcache.settings.parsers import Trusted
 from progcache.store.catalog import Catalog
 from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
 from progcache.store.upkeep import Upkeep
+from progcache.store.write import upload_kind
 from progcache.system import scratch
 from progcache.system.environment import is_layer_on
 from progcache.system.files import UNDER_SUDO, append_line
-from progcache.system.processes import python_command, unhooked
+from progcache.system.processes import own_environment, python_command
 from progcache.values import reasons
 from progcache.values.entry import NOBODY_IS_TRUSTED
 from progcache.values.text import duration
@@ -97,9 +98,9 @@ def _how_it_is_on(enabled: bool) -> str:
 
 
 def _show(check: Check) -> None:
-    output.say(f"{check.status:8}{check.subject}: {check.detail}", hanging=8)
+    output.line(f"{check.status:8}{check.subject}: {check.detail}", hanging=8)
     if check.advice:
-        output.say(f"{'':8}{check.advice}", hanging=0)
+        output.line(f"{'':8}{check.advice}", hanging=0)
 
 
 def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Check]:
@@ -110,7 +111,7 @@ def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Ch
 
 
 def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
-    asked = settings.as_variables(settings.load(), "other_drivers")
+    asked = settings.for_child(Settings(other_drivers=settings.load().other_drivers), {})
     here = _answer("cannot list the devices", python_command(_PYOPENCL_TRIAL), asked)
     identities += [fields for _, fields, _ in here["devices"]]
     if here["unrecognised"]:
@@ -207,7 +208,7 @@ def _under_run(*words: str) -> list[str]:
 
 def _answer(failure: str, command: list[str], variables: dict[str, str]) -> Any:
     """Runs a trial and returns the JSON that it prints. If it gives none, raises an Error."""
-    environment = unhooked(os.environ) | variables
+    environment = own_environment(Settings()) | variables
     # The output goes to files. A process that a driver starts would keep a pipe open.
     with TemporaryFile() as out, TemporaryFile() as err:
         try:
@@ -262,7 +263,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
     if found.pending or found.failed:
         detail = f"{found.pending} pending, {found.failed} given up"
         yield Check("store", "note", detail, "`progcache warm` builds them; `list` shows them.")
-    if others := Tasks(store).count_uploads(but_to=destination_of(chosen)):
+    if others := store.catalog.queries.count_uploads(upload_kind(destination_of(chosen))):
         detail = f"{output.entries(others)} to upload to a shared store other than PROGCACHE_REMOTE"
         advice = "Point PROGCACHE_REMOTE at it and run `progcache remote push`."
         yield Check("store", "note", detail, advice)
@@ -290,11 +291,10 @@ def _bundle(
 ) -> Iterator[Check]:
     transfer.check(path, chosen.trusted_keys)
     with closing(Bundle(path)) as bundle:
-        held = Counter(listed.device for listed in Catalog(bundle).listing())
+        queries = Catalog(bundle).queries
+        held = {device: totals["entries"] for device, totals in queries.totals()[1].items()}
         serves = any(
-            _is_for(each, identity)
-            for each in Catalog(bundle).ingredients()
-            for identity in identities
+            _is_for(each, identity) for each in queries.ingredients() for identity in identities
         )
     contents = "; ".join(f"{output.entries(count)} for {device}" for device, count in held.items())
     if serves or not identities:
@@ -315,8 +315,8 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
         return tier.may_write(), tier.hindrance(), tier.count(), tier.doubt()
 
     if url := chosen.remote:
-        line = Line(open_tier(url, chosen.remote_readonly))
-        writable, hindrance, count, doubt = line.call(look, limits.DOCTOR_WAIT_SECONDS)
+        requester = Requester(open_tier(url, chosen.remote_readonly))
+        writable, hindrance, count, doubt = requester.call(look, limits.DOCTOR_WAIT_SECONDS)
         if hindrance:
             raise Error(f"uploads are waiting: {hindrance}")
         rights = "read and write" if writable else "only read"
@@ -325,9 +325,9 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
         yield Check("shared store", "ok", f"{held}; you may {rights}{why}")
         if doubt or count == 0:
             advice = "If that is a surprise, check the spelling of PROGCACHE_REMOTE."
-            yield Check("shared store", "note", doubt or f"{line.tier.name} is empty", advice)
+            yield Check("shared store", "note", doubt or f"{requester.tier.name} is empty", advice)
         if chosen.trusted_keys and count:
-            yield from _signatures(line, chosen.trusted_keys)
+            yield from _signatures(requester, chosen.trusted_keys)
         try:
             Tasks(local_store()).check_uploads(destination_of(chosen))
         except Error as error:
@@ -335,7 +335,7 @@ def _shared_store(chosen: settings.Settings) -> Iterator[Check]:
             yield Check("shared store", "problem", str(error), advice)
 
 
-def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
+def _signatures(requester: Requester, trusted: Trusted) -> Iterator[Check]:
     """Tries a few signatures. With the wrong key a reader looks healthy, yet never gets a hit."""
     from progcache.store import signing
 
@@ -350,7 +350,7 @@ def _signatures(line: Line, trusted: Trusted) -> Iterator[Check]:
                     refused.append(str(error))
         return refused
 
-    if refused := line.call(refusals, limits.DOCTOR_WAIT_SECONDS):
+    if refused := requester.call(refusals, limits.DOCTOR_WAIT_SECONDS):
         detail = f"no trusted key signed the {output.entries(len(refused))} tried: {refused[0]}"
         advice = "Check PROGCACHE_TRUSTED_KEYS here, and PROGCACHE_SIGNING_KEY on the writers."
         yield Check("shared store", "note", detail, advice)

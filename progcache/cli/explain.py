@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import re
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,12 +14,13 @@ from progcache import limits
 from progcache.cli import output
 from progcache.cli.common import as_fields, local_store, matching
 from progcache.cli.terminal import OK
+from progcache.core.diagnosis import header_names
 from progcache.key import options
-from progcache.store.history import Event, recorded_events
 from progcache.store.write import Store
 from progcache.system.files import without_links
 from progcache.values import reasons
 from progcache.values.recipe import Recipe
+from progcache.values.record import PastBuild
 from progcache.values.text import readable
 
 _VARYING = {reasons.SOURCE_CHANGED.name: "text", reasons.OPTIONS_CHANGED.name: "options"}
@@ -28,7 +28,7 @@ _VARYING = {reasons.SOURCE_CHANGED.name: "text", reasons.OPTIONS_CHANGED.name: "
 
 def explain(arguments: Namespace) -> int:
     store = local_store()
-    history = recorded_events(store.reader, arguments.pattern)
+    history = store.catalog.queries.past_builds(arguments.pattern)
     events = [_shown(store, event) for event in history[: limits.SHOWN_EVENTS]]
     never_hits = _never_hits(history)
     if not events:
@@ -38,40 +38,39 @@ def explain(arguments: Namespace) -> int:
         return OK
     if not events:
         scope = "" if arguments.pattern == "*" else " for that pattern"
-        output.say(f"No compile on record{scope}.")
+        output.line(f"No compile on record{scope}.")
     for event in events:
-        output.say(
+        output.line(
             output.moment(event["time"]) + "  {program}  {status} ({reason})".format(**event)
         )
         if event["detail"] != event["reason"].replace("-", " "):
-            output.say(f"    {event['detail']}")
+            output.line(f"    {event['detail']}")
         if event["where"]:
-            output.say(f"    asked for at {event['where']}")
+            output.line(f"    asked for at {event['where']}")
         if event["test"]:
-            output.say(f"    in the test {event['test']}")
+            output.line(f"    in the test {event['test']}")
         output.verbatim(event["diff"], indent=6)
     for program in never_hits:
-        output.say()
+        output.line()
         words = "{program} never hits: its {varies} differed in each of the last {runs} runs."
-        output.say(words.format(**program))
-        output.say("Pass what varies as a kernel argument, or make the generator repeatable.")
+        output.line(words.format(**program))
+        output.line("Pass what varies as a kernel argument, or make the generator repeatable.")
     return OK
 
 
-def _shown(store: Store, event: Event) -> dict[str, Any]:
-    detail = event.detail
+def _shown(store: Store, event: PastBuild) -> dict[str, Any]:
     return {
         "time": event.time,
         "program": f"{event.module}/{event.name}",
         "status": event.status,
         "reason": event.reason,
-        "detail": without_links(detail),
-        "diff": list(map(without_links, _diff(store, event, detail))),
+        "detail": without_links(event.detail),
+        "diff": list(map(without_links, _diff(store, event))),
         **as_fields(event.site),
     }
 
 
-def _never_hits(history: list[Event]) -> list[dict[str, Any]]:
+def _never_hits(history: list[PastBuild]) -> list[dict[str, Any]]:
     """The programs that never hit, because their source or options differ in every run."""
     streaks, settled = defaultdict(list), set()
     for event in history:
@@ -88,13 +87,13 @@ def _never_hits(history: list[Event]) -> list[dict[str, Any]]:
     ]
 
 
-def _diff(store: Store, event: Event, detail: str) -> list[str]:
+def _diff(store: Store, event: PastBuild) -> list[str]:
     old, new = map(store.catalog.recipe, (event.nearest, event.key))
     if old is None or new is None:
         return []
-    lines = _source_changes(old, new) if "source changed" in detail else []
-    for name in re.findall(r"header (.+?) changed(?:;|,|$)", detail):
-        lines += _header_changes(name, old, new)
+    lines = _source_changes(old, new) if "source" in event.changed else []
+    for ingredient in header_names(event.changed)[: limits.SHOWN_CAUSES]:
+        lines += _header_changes(ingredient.partition("header ")[2], old, new)
     return lines
 
 
@@ -138,8 +137,6 @@ def _changed_lines(before: bytes, after: bytes, title: str = "") -> list[str]:
     window, most = slice(same, same + 200), limits.SHOWN_DIFF_LINES
     changes = islice(difflib.unified_diff(old[window], new[window], n=0, lineterm=""), 2, None)
     lines = [line[:200] for line in changes if not line.startswith("@@")]
-    return lines and [
-        f"{title}from line {same + 1}:",
-        *lines[:most],
-        *["..."] * (len(lines) > most),
-    ]
+    if len(lines) > most:
+        lines[most:] = ["..."]
+    return [f"{title}from line {same + 1}:", *lines] if lines else []

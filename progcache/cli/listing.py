@@ -31,10 +31,12 @@ _ORDERS: dict[str, Callable[[Listed], Any]] = {
 def entries(arguments: Namespace) -> int:
     if arguments.bundle is None:
         catalog = local_store().catalog
-        return show(arguments, catalog.listing(arguments.pattern), catalog)
+        return show(arguments, catalog.queries.listing(arguments.pattern), catalog)
     with closing(Bundle(parsers.absolute(arguments.bundle, "--bundle"))) as bundle:
         catalog = Catalog(bundle)
-        return show(arguments, catalog.listing(arguments.pattern), catalog, ("Hits", "Used"))
+        return show(
+            arguments, catalog.queries.listing(arguments.pattern), catalog, ("Hits", "Used")
+        )
 
 
 def show(
@@ -43,24 +45,24 @@ def show(
     catalog: Catalog | None,
     unknown: Collection[str] = (),
 ) -> int:
-    """`catalog` tells namesakes apart. `unknown` are the columns that this place does not have."""
+    """`catalog` tells namesakes apart. `unknown` are the columns that this index does not have."""
     found, pattern = sorted(listing, key=_ORDERS[arguments.sort]), arguments.pattern
     if arguments.json:
         output.as_json({"entries": [entry._asdict() for entry in found]})
         return OK
     if not found:
-        nearest = nearest_to(pattern, catalog.listing() if catalog else ())
-        output.say("No entries." if pattern == "*" else f"Nothing matches {pattern}{nearest}.")
+        nearest = nearest_to(pattern, catalog.queries.listing() if catalog else ())
+        output.line("No entries." if pattern == "*" else f"Nothing matches {pattern}{nearest}.")
     variants, rows = _variants(catalog, found) if catalog else {}, defaultdict(list)
     for entry in found:
         row = _row(entry, variants.get(entry.key, ""))
         rows[entry.device].append({title: row[title] for title in row if title not in unknown})
-    for place, device in enumerate(sorted(rows)):
-        if place:
-            output.say()
-        output.say(device)
+    for index, device in enumerate(sorted(rows)):
+        if index:
+            output.line()
+        output.line(device)
         lines = [list(rows[device][0]), *(list(row.values()) for row in rows[device])]
-        output.one_line_each(lines, texts=3 - ("Variant" in unknown))
+        output.one_line_each(lines, texts=2 if "Variant" in unknown else 3)
     return OK
 
 
@@ -68,7 +70,7 @@ def _row(entry: Listed, variant: str) -> dict[str, str]:
     state = {"stored": "", "failed": entry.reason}.get(entry.state, entry.state)
     return {
         "Key": entry.key[:7],
-        "Program": f"{entry.module}/{entry.name}",
+        "Program": entry.label,
         "Variant": ", ".join(
             filter(None, [state, output.cut(variant, limits.SHOWN_VARIANT_COLUMNS)])
         ),

@@ -20,22 +20,22 @@ def as_json(value: object) -> None:
     write(json.dumps(value, indent=2))
 
 
-def say(text: str = "", hanging: int = 2) -> None:
+def line(text: str = "", hanging: int = 2) -> None:
     """Prints a line. A terminal gets it wrapped between words, and a pipe gets it whole."""
     text, width = _encodable(printable(text)), _width()
     if width and cell_len(text) > width:
         indent = " " * min(len(text) - len(text.lstrip()) + hanging, width // 2)
         lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
         # textwrap counts characters, and some take two columns.
-        text = "\n".join(piece for line in lines for piece in chop_cells(line, width))
+        text = "\n".join(piece for each in lines for piece in chop_cells(each, width))
     write(text)
 
 
 def verbatim(lines: Iterable[str], indent: int = 0) -> None:
     """Prints lines of code. One that is too wide for the terminal goes on in the next line."""
     room = max((_width() or sys.maxsize) - indent, 2)
-    for line in lines:
-        text = _encodable(printable(line.rstrip("\r").expandtabs(4)))
+    for each in lines:
+        text = _encodable(printable(each.rstrip("\r").expandtabs(4)))
         for piece in chop_cells(text, room) if cell_len(text) > room else [text]:
             write(" " * indent + piece)
 
@@ -88,7 +88,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
     screen = Console(width=_width() or 10_000, markup=False, highlight=False, emoji=False)
     with screen.capture() as captured:
         screen.print(grid)
-    write("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    write("\n".join(each.rstrip() for each in captured.get().splitlines()))
 
 
 def size(count: float) -> str:

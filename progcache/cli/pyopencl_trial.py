@@ -27,7 +27,7 @@ def main() -> None:
 def _list_devices() -> dict[str, object]:
     asked = settings.load().other_drivers
     named = [
-        (device.identity.description, device.identity.fields, bool(device.refusal(asked)))
+        (device.identity.description, device.identity.fields, not device.is_allowed(asked))
         for device in map(described, all_devices())
     ]
     return {"devices": named, "unrecognised": internals.unrecognised()}

@@ -38,11 +38,11 @@ def export(arguments: Namespace) -> int:
         output.as_json(exported._asdict())
     else:
         for program in exported.skipped:
-            output.say(f"left out, with no binary: {program}")
+            output.line(f"left out, with no binary: {program}")
         size = output.size(exported.size_bytes)
-        output.say(f"Wrote {output.entries(exported.entries)} to {exported.file} ({size}).")
+        output.line(f"Wrote {output.entries(exported.entries)} to {exported.file} ({size}).")
         if exported.kept:
-            output.say(f"That includes {output.entries(exported.kept)} kept from the old file.")
+            output.line(f"That includes {output.entries(exported.kept)} kept from the old file.")
         _say_unsigned(exported.unsigned)
         say_own_binaries(store)
     return OK
@@ -50,14 +50,14 @@ def export(arguments: Namespace) -> int:
 
 def _say_each(what: str, programs: list[str]) -> None:
     for program, count in Counter(programs).items():
-        output.say(f"{what}: {program}" + f" ({count} entries)" * (count > 1))
+        output.line(f"{what}: {program} ({count} entries)" if count > 1 else f"{what}: {program}")
 
 
 def _say_unsigned(programs: list[str]) -> None:
     _say_each("not signed", programs)
     if programs:
-        output.say("Only what this machine built or verified is signed. To build those here,")
-        output.say("run the program again with the signing key set.")
+        output.line("Only what this machine built or verified is signed. To build those here,")
+        output.line("run the program again with the signing key set.")
 
 
 def merge(arguments: Namespace) -> int:
@@ -67,11 +67,11 @@ def merge(arguments: Namespace) -> int:
         output.as_json(imported._asdict())
     else:
         large = f"; {imported.too_large} too large for the size cap" if imported.too_large else ""
-        output.say(
+        output.line(
             f"Added {output.entries(imported.added)}; {imported.present} already there{large}."
         )
         if imported.evicted:
-            output.say(f"Removed {output.entries(imported.evicted)} to stay under the size cap.")
+            output.line(f"Removed {output.entries(imported.evicted)} to stay under the size cap.")
     return OK
 
 
@@ -83,8 +83,8 @@ def keygen(arguments: Namespace) -> int:
     if arguments.json:
         output.as_json({"file": path, "public_file": f"{path}.pub", "public_key": public})
     else:
-        output.say(f"Wrote {path}, for PROGCACHE_SIGNING_KEY. Keep it secret.")
-        output.say(f"Wrote {path}.pub, for PROGCACHE_TRUSTED_KEYS: {public}")
+        output.line(f"Wrote {path}, for PROGCACHE_SIGNING_KEY. Keep it secret.")
+        output.line(f"Wrote {path}.pub, for PROGCACHE_TRUSTED_KEYS: {public}")
     return OK
 
 
@@ -94,7 +94,7 @@ def remote_init(arguments: Namespace) -> int:
     if arguments.json:
         output.as_json({"format": FORMAT})
     else:
-        output.say(f"Ready: {shared.name}, format {FORMAT}.")
+        output.line(f"Ready: {shared.name}, format {FORMAT}.")
     return OK
 
 
@@ -107,12 +107,12 @@ def remote_push(arguments: Namespace) -> int:
     if arguments.json:
         output.as_json(pushed._asdict())
     else:
-        output.say(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
+        output.line(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
         _say_unsigned(pushed.unsigned)
         _say_each("not replaced", pushed.not_replaced)
         if pushed.not_replaced:
-            output.say("The server forbids overwriting, or its entry is signed and ours is not.")
-            output.say("To replace such an entry, run `progcache remote purge` on it first.")
+            output.line("The server forbids overwriting, or its entry is signed and ours is not.")
+            output.line("To replace such an entry, run `progcache remote purge` on it first.")
     return OK
 
 
@@ -127,10 +127,10 @@ def remote_stats(arguments: Namespace) -> int:
     if arguments.json:
         output.as_json(found._asdict())
     else:
-        output.say(
+        output.line(
             f"{output.entries(found.entries)} ({output.size(found.size_bytes)}) in {shared.name}."
         )
-        output.say(f"You may {'read and write' if found.writable else 'only read'}.")
+        output.line(f"You may {'read and write' if found.writable else 'only read'}.")
         show_totals(found.modules, found.devices, hits=False)
     return OK
 

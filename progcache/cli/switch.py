@@ -85,7 +85,7 @@ def disable(arguments: Namespace) -> int:
 
 def is_enabled() -> bool:
     """Whether the files name this installation. Those for a moved installation do nothing."""
-    boot = ascii(_boot_file()).encode()  # version 0.2 wrote this path into the .pth file
+    boot = ascii(_boot_file()).encode()  # a .pth file may hold the path itself
     return any(boot in content_of(path) for path in _existing(_MODULE, _PTH))
 
 
@@ -105,9 +105,9 @@ def env(arguments: Namespace) -> int:
     variables, obstacle = door_variables()
     # Each program reads config.toml itself, so that an edit counts at once in this shell too.
     anchored = ("config_file", "directory", "bundles", "log_file")  # the others may hold a secret
-    for name, path in settings.as_variables(chosen, *anchored).items():
-        if os.getenv(name, "").strip() not in ("", path):
-            variables[name] = path
+    for setting in (each for each in settings.TABLE if each.field in anchored):
+        if os.getenv(setting.variable, "").strip() not in ("", path := setting.as_variable(chosen)):
+            variables[setting.variable] = path
     if obstacle:
         say(f"only pyopencl's builds are cached: {obstacle}")
     if arguments.json:
@@ -140,4 +140,4 @@ def _tell(arguments: Namespace) -> None:
     if arguments.json:
         output.as_json({"enabled": enabled, "file": file, "environment": sys.prefix})
     else:
-        output.say(f"Now progcache is {state(enabled)}")
+        output.line(f"Now progcache is {state(enabled)}")

@@ -32,9 +32,9 @@ def verify(arguments: Namespace) -> int:
         output.as_json(verified._asdict())
     else:
         for program in verified.damaged:
-            output.say(f"damaged: {program}")
+            output.line(f"damaged: {program}")
         summary = f"Checked {output.entries(verified.checked)}: {len(verified.damaged)} damaged."
-        output.say(verified.store_damage or summary)
+        output.line(verified.store_damage or summary)
         if damaged:
             gone = (
                 "the store was set aside, and all of its entries"
@@ -42,5 +42,5 @@ def verify(arguments: Namespace) -> int:
                 else "they"
             )
             mended = f"Repaired: {gone} will be built again."
-            output.say(mended if verified.repaired else "Run `progcache verify --repair`.")
+            output.line(mended if verified.repaired else "Run `progcache verify --repair`.")
     return FAILED if damaged and not verified.repaired else OK

@@ -46,11 +46,11 @@ def wait(arguments: Namespace) -> int:
         output.as_json({"finished": done, "left": [e._asdict() for e in left], "seconds": seconds})
     elif not keys:
         where = "" if store.exists else f": there is no store in {store.directory}"
-        output.say(f"Nothing is pending{where}.")
+        output.line(f"Nothing is pending{where}.")
     else:
         for each in left:
-            output.say(f"left: {each.program} ({each.key[:7]}): {each.detail} ({each.reason})")
-        output.say(f"{done} finished, {len(left)} left, in {duration(seconds)}.")
+            output.line(f"left: {each.program} ({each.key[:7]}): {each.detail} ({each.reason})")
+        output.line(f"{done} finished, {len(left)} left, in {duration(seconds)}.")
     return FAILED if left else OK
 
 
@@ -85,6 +85,7 @@ def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
     with Faults().guard(quiet=True) as guard, progress_bar("Finishing") as show:
         launcher.flush(keys, timeout, show=show)
     kinds, left = Tasks(store).kinds_by_key(), []
+    upload_problem = Tasks(store).upload_problem(launcher.destination)
     for listed in store.catalog.listing_of(sorted(keys)):
         tasks = kinds.get(listed.key, set())
         if listed.state == "failed":
@@ -97,12 +98,14 @@ def finish(store: Store, keys: set[str], timeout: float | None) -> list[Left]:
                 "upload",
                 "set PROGCACHE_REMOTE, with the right to write, as for the program that built it",
             )
+        elif guard.problem and BUILD not in tasks and upload_problem:
+            why = reasons.REMOTE_DOWN.name, upload_problem
         elif guard.problem:
             reason = reasons.WORKER_FAILED if BUILD in tasks else reasons.REMOTE_DOWN
-            why = reason.name, guard.problem.removeprefix("uploads are waiting: ")
+            why = reason.name, guard.problem
         else:
             why = "pending" if BUILD in tasks else "upload", _hindrance(store, timeout)
-        left.append(Left(listed.key, f"{listed.module}/{listed.name}", *why))
+        left.append(Left(listed.key, listed.label, *why))
     return left
 
 

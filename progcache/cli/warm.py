@@ -30,9 +30,9 @@ from progcache.remote.urls import destination_of
 from progcache.values import reasons
 from progcache.values.request import is_excluded
 from progcache.values.text import duration
-from progcache.worker import recipes
+from progcache.worker import plan
 from progcache.worker.builder import run_all
-from progcache.worker.jobs import Job, Rebuild
+from progcache.worker.jobs import Job
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -54,7 +54,7 @@ def warm(arguments: Namespace) -> int:
     registry = _registry(arguments.registry) if arguments.registry else Registry()
     start = time.monotonic()
     bundles = [Bundle(path, chosen.trusted_keys) for path in chosen.bundles]
-    planned = recipes.plan(store, bundles, arguments.pattern, destination_of(chosen))
+    planned = plan.plan(store, bundles, arguments.pattern, destination_of(chosen))
     planned += _registered(registry, arguments.pattern, destination_of(chosen))
     planned = [each for each in planned if not is_excluded(chosen.exclude, each.label)]
     if not planned and not devices.all_devices():
@@ -69,9 +69,9 @@ def warm(arguments: Namespace) -> int:
     try:
         with progress_bar("Building") as show, closing(results):
             show(0, len(planned))
-            for count, (place, result) in enumerate(results, 1):
+            for count, (index, result) in enumerate(results, 1):
                 show(count, len(planned))
-                each = planned[place]
+                each = planned[index]
                 if result.status == "failed":
                     why = {"reason": result.reason, "detail": result.detail}
                     into = skipped if reasons.BY_NAME[result.reason] in _OUTDATED else failed
@@ -93,34 +93,39 @@ def warm(arguments: Namespace) -> int:
     else:
         for verdict, programs in (("skipped", skipped), ("failed", failed)):
             for why in programs:
-                output.say(verdict + ": {program} on {device}: {detail} ({reason})".format(**why))
+                output.line(verdict + ": {program} on {device}: {detail} ({reason})".format(**why))
         if not planned:
-            output.say(
-                "No recipe matches. Recipes come from builds, --registry and `export --recipes`."
-                + " The shared store holds none." * bool(chosen.remote)
-            )
-        output.say(
-            f"{'Interrupted: ' * interrupted}{stored} stored, "
-            + f"{fetched} fetched, " * bool(fetched)
-            + f"{present} already there, "
-            + f"{len(skipped)} skipped, " * bool(skipped)
-            + f"{len(failed)} failed, in {duration(seconds)}."
-        )
+            how = "Recipes come from builds, --registry and `export --recipes`."
+            shared = " The shared store holds none." if chosen.remote else ""
+            output.line(f"No recipe matches. {how}{shared}")
+        figures = [
+            f"{stored} stored",
+            f"{fetched} fetched" if fetched else "",
+            f"{present} already there",
+            f"{len(skipped)} skipped" if skipped else "",
+            f"{len(failed)} failed",
+        ]
+        summary = f"{', '.join(filter(None, figures))}, in {duration(seconds)}."
+        output.line(f"Interrupted: {summary}" if interrupted else summary)
         if failed or skipped:
-            output.say("`progcache purge MODULE/NAME` forgets a program that you do not need.")
-    return INTERRUPTED if interrupted else FAILED if failed or (skipped and not done) else OK
+            output.line("`progcache purge MODULE/NAME` forgets a program that you do not need.")
+    if interrupted:
+        return INTERRUPTED
+    return FAILED if failed or (skipped and not done) else OK
 
 
-def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[recipes.Planned]:
-    def job(context: cl.Context, place: int, label: str, options: str | tuple[str, ...]) -> Job:
+def _registered(registry: Registry, pattern: str, destination: str) -> Iterator[plan.Planned]:
+    def job(context: cl.Context, index: int, label: str, options: str | tuple[str, ...]) -> Job:
         build = requests.for_source(registry, context, label, options, None).build()
-        return Rebuild(recipe_of(build, build.devices[0], 0, destination), place)
+        recipe = recipe_of(build, build.devices[0], 0, destination)
+        return Job(recipe, device=index, is_asked_for=True)
 
-    variants = list(registry.contents.variants(pattern))
-    for place, device in recipes.distinct_devices().items() if variants else ():
+    if not (variants := list(registry.contents.variants(pattern))):
+        return
+    for index, device in plan.distinct_devices().items():
         context, name = devices.context_of(device), devices.described(device).identity.description
         for label, options in variants:
-            yield recipes.Planned(label, name, partial(job, context, place, label, options))
+            yield plan.Planned(label, name, partial(job, context, index, label, options))
 
 
 def _registry(path: str) -> Registry:

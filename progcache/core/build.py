@@ -35,6 +35,7 @@ class Build(NamedTuple):
     handles: tuple[int, ...] = ()  # of the context and then the devices, to find a ready program
     site: Site = Site()
     exclude: tuple[str, ...] = ()  # the patterns of that setting
+    other_drivers: tuple[str, ...] | None = None  # that setting; None allows every driver
 
     @property
     def options(self) -> bytes:
@@ -50,9 +51,11 @@ class Build(NamedTuple):
             raise Uncacheable(self.bypass.reason, self.bypass.detail)
         keys: list[Key] = []
         by_identity: dict[str, Key] = {}
-        for place, device in enumerate(self.devices):
+        for index, device in enumerate(self.devices):
+            if self.other_drivers is not None:
+                device.check_is_allowed(self.other_drivers)
             _check_tried(self.request, device.driver)
-            inputs, identity = self._inputs(place), device.identity
+            inputs, identity = self._inputs(index), device.identity
             if identity.digest not in by_identity:
                 device.check(self.directory)
                 by_identity[identity.digest] = Key.of(
@@ -80,8 +83,8 @@ class Build(NamedTuple):
         both = ((key, key.beside(device.build.known_digest)) for key, device in pairs)
         return tuple(beside if beside.digest in digests else key for key, beside in both)
 
-    def _inputs(self, place: int) -> list[Key]:
-        inputs = [key for keys in self.input_keys if (key := keys[place])]
+    def _inputs(self, index: int) -> list[Key]:
+        inputs = [key for keys in self.input_keys if (key := keys[index])]
         if len(inputs) < len(self.input_keys):
             raise Uncacheable(reasons.FOREIGN_INPUT)
         return inputs
@@ -158,8 +161,8 @@ class Compiler(Protocol[P]):
     def compile_input(self, request: BuildRequest, options: bytes, inputs: Sequence[P]) -> P | None:
         """Builds another program from source, such as a link's input. Returns None on failure."""
 
-    def replace_input(self, place: int, program: P) -> None:
-        """Makes the next `compile` of this link use `program` as its input at index `place`."""
+    def replace_input(self, index: int, program: P) -> None:
+        """Makes the next `compile` of this link use `program` as its input at index `index`."""
 
     def load(self, binaries: Sequence[bytes], options: bytes) -> P | None:
         """Loads one binary for each device. Returns None if the driver refuses them."""
@@ -179,8 +182,8 @@ class Compiler(Protocol[P]):
         Given the `driver`, it also asks about the kernel's arguments.
         """
 
-    def may_have_variables(self, program: P, request: BuildRequest, on: Device, place: int) -> bool:
-        """Whether it may have program-scope variables on this device, whose index is `place`."""
+    def may_have_variables(self, program: P, request: BuildRequest, on: Device, index: int) -> bool:
+        """Whether it may have program-scope variables on this device, whose index is `index`."""
 
     def log(self, program: P) -> bytes:
         """The build log of a program that has one device."""

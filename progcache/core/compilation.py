@@ -67,11 +67,11 @@ class Compilation(Generic[P]):
     def check(self) -> None:
         """Raises Uncacheable if the result must not be stored under the keys."""
         request = self.build.request
-        for place, device in enumerate(self.build.devices):
+        for index, device in enumerate(self.build.devices):
             device.build.digest(self.remembered)  # raises if the driver's files have changed
             is_untried = "variables" not in device.driver.tried
             if is_untried and self.compiler.may_have_variables(
-                self.program, request, device, place
+                self.program, request, device, index
             ):
                 cause = "it may have program-scope variables, which are not cached on this driver"
                 raise Uncacheable(reasons.UNTRIED, cause)
@@ -93,17 +93,17 @@ class Compilation(Generic[P]):
         again.seconds = self.seconds
         return again
 
-    def export(self, place: int, in_full: bool = False) -> Entry | Reason:
-        if self.build.devices[place].driver is drivers.UNKNOWN:  # it may compile only for a kernel
+    def export(self, index: int, in_full: bool = False) -> Entry | Reason:
+        if self.build.devices[index].driver is drivers.UNKNOWN:  # it may compile only for a kernel
             for name in filter(None, (self.kernels or b"").split(b";")):
                 self.compiler.describe(self.program, name, None)
         quick = not in_full and exports_quickly(self.build, self.compiler)
-        return self.entry_with(self.compiler.binary(self.program, quick), place, quick)
+        return self.entry_with(self.compiler.binary(self.program, quick), index, quick)
 
-    def entry_with(self, binary: bytes, place: int, may_be_quick: bool) -> Entry | Reason:
+    def entry_with(self, binary: bytes, index: int, may_be_quick: bool) -> Entry | Reason:
         """Makes a device's entry and checks it by loading it. On failure, returns the reason."""
-        compiler, program, key = self.compiler, self.program, self.keys[place]
-        device = self.build.devices[place]
+        compiler, program, key = self.compiler, self.program, self.keys[index]
+        device = self.build.devices[index]
         driver_build, revision = device.build.digest(self.remembered), device.driver.revision
         made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION, revision)
         if (names := self.kernels) is None:
@@ -137,7 +137,7 @@ class Compilation(Generic[P]):
 def salt_of(build: Build, keys: Keys) -> bytes:
     """An option that changes with all that decides the code.
 
-    The drivers' own caches were seen to overlook headers, line numbers, variables and the build of
+    The drivers' own caches overlook headers, line numbers, variables and the build of
     LLVM. Without the option they could return outdated code, which we would store and share.
     """
     for device, key in zip(build.devices, keys, strict=False):
@@ -219,18 +219,18 @@ def replace_loaded_inputs(
     the link will be stored. If an input cannot be compiled as it was, that input stays loaded and
     Uncacheable is raised.
     """
-    for place, request in link.loaded_inputs:
+    for index, request in link.loaded_inputs:
         if all(
             not device.driver.loaded_objects_differ
             and (not was_built_here or (key and was_built_here(key, device)))
-            for key, device in zip(link.input_keys[place], link.devices, strict=True)
+            for key, device in zip(link.input_keys[index], link.devices, strict=True)
         ):
             continue
         program, keys = _from_source(request, link, compiler)
-        for key, then in zip(keys, link.input_keys[place], strict=True):
+        for key, then in zip(keys, link.input_keys[index], strict=True):
             if not then or (then.first_digest, then.c_library) != (key.first_digest, key.c_library):
                 raise _changed(request)
-        compiler.replace_input(place, program)
+        compiler.replace_input(index, program)
 
 
 def _from_source(

@@ -58,9 +58,7 @@ def by_versions(
     stored: dict[str, Ingredients] = {}
     catalogs = (store.catalog, *map(Catalog, bundles))
     for catalog in catalogs:
-        named = dict(
-            catalog.namesakes(module, request.shown_name(kernels or b"")) if has_name else ()
-        )
+        named = catalog.namesakes(module, request.shown_name(kernels or b"")) if has_name else {}
         if request.caller and request.code:
             others = history.keys_from_other_lines(store.reader, build.site) if named else ()
             latest = [each for each in named if each not in others][: limits.COMPARED_TEXTS]
@@ -71,9 +69,9 @@ def by_versions(
     fields = key.identity.fields
     hidden = [name.removeprefix(VARIABLE) for name in fields if fields[name] == drivers.HIDDEN]
     verdict = _against_nearest(key.ingredients, stored, hidden)
-    # The first release put the calling package into the key, which is no difference to name.
+    # An entry without provenance may have the calling package in its key, which is no cause.
     renamed = (each for each in stored if stored[each].get("module") != request.module)
-    if not verdict.nearest and any(c.is_of_format_1(each) for each in renamed for c in catalogs):
+    if not verdict.nearest and any(c.lacks_provenance(each) for each in renamed for c in catalogs):
         verdict = reasons.OLD_ENTRY.miss()
     return _for_store(verdict, store)
 
@@ -125,8 +123,9 @@ def _against_nearest(
         if len(hidden) > 3:
             which = f"one of {len(hidden)} variables, whose values are hidden,"
         return reasons.VARIABLE_CHANGED.miss(f"{which} changed")._replace(nearest=key)
-    detail = "; ".join(cause.detail for cause in causes[key][:6])
-    return causes[key][0]._replace(detail=detail, nearest=key)
+    detail = "; ".join(cause.detail for cause in causes[key][: limits.SHOWN_CAUSES])
+    changed = tuple(_changed(stored[key], new))
+    return causes[key][0]._replace(detail=detail, nearest=key, changed=changed)
 
 
 def header_names(ingredients: Iterable[str]) -> list[str]:
@@ -134,8 +133,12 @@ def header_names(ingredients: Iterable[str]) -> list[str]:
     return [n for n in ingredients if n.startswith(("header ", "embedded ")) and n not in _LAYOUT]
 
 
+def _changed(old: Ingredients, new: Ingredients) -> list[str]:
+    return [name for name in new | old if old.get(name) != new.get(name)]
+
+
 def _differences(old: Ingredients, new: Ingredients) -> Iterator[Verdict]:
-    changed = [name for name in new | old if old.get(name) != new.get(name)]
+    changed = _changed(old, new)
     headers = header_names(changed)
     variables = [name for name in changed if name.startswith(("variable ", "file "))]
     identity = [n for n in changed if n not in (*_NOT_IDENTITY, *_LAYOUT, *headers, *variables)]

@@ -137,15 +137,11 @@ class Flow:
                 self._misses.finish_held_programs(everything)
 
     def _obtain(self, build: Build, compiler: Compiler[P], ready: Ready | None) -> Result[P]:
-        if self.settings.disabled:
+        chosen = self.settings
+        if chosen.disabled:
             build = build._replace(bypass=reasons.DISABLED.bypass())
-        elif self.settings.exclude and not (
-            build.bypass and build.bypass.reason in reasons.HANDS_OFF
-        ):
-            build = build._replace(exclude=self.settings.exclude)
-        for device in build.devices:
-            if not build.bypass and (refusal := device.refusal(self.settings.other_drivers)):
-                build = build._replace(bypass=refusal)
+        elif not (build.bypass and build.bypass.reason in reasons.HANDS_OFF):
+            build = build._replace(exclude=chosen.exclude, other_drivers=chosen.other_drivers)
         lookup = Lookup(build, compiler, self.faults.guard(), self.scans)
         if hit := lookup.run(ready, self.local):
             return hit
@@ -164,7 +160,7 @@ class Flow:
         self._awaited |= awaited
         if verdict.reason not in reasons.HANDS_OFF:
             with self.faults.guard(quiet=True):
-                if self.tally.add_to_journal(result) and not self.reader.readonly:
+                if self.tally.add_to_journal(request, result) and not self.reader.readonly:
                     self.misses.store.fold_journal(wait=False, evict=True)
                 for key in result.keys:
                     # A source without includes needs no scan list, unless its entry was found only

@@ -13,7 +13,7 @@ from progcache.core.compilation import Compilation
 from progcache.core.lookup import why_outdated
 from progcache.key import Key, options
 from progcache.key.device import Device
-from progcache.store.write import Store
+from progcache.store.write import NewTask, Store
 from progcache.system import report
 from progcache.system.processes import spare_cores
 from progcache.unpatched import open, os
@@ -28,9 +28,9 @@ from progcache.values.verdict import Reason
 class Keeper:
     """Stores one build for one of its devices."""
 
-    def __init__(self, store: Store, build: Build, place: int, key: Key, destination: str) -> None:
+    def __init__(self, store: Store, build: Build, index: int, key: Key, destination: str) -> None:
         """`destination` names the shared store that the entry is meant for, if there is one."""
-        self._store, self._build, self._place, self._key = store, build, place, key
+        self._store, self._build, self._index, self._key = store, build, index, key
         self._destination = destination
         self.upload_to = "" if destination.startswith(ONLY_READ) else destination
         self.refusals = 0  # how many binaries in a row have failed for this key
@@ -38,7 +38,7 @@ class Keeper:
         self.in_full = False  # whether the user asks PoCL for this program's binary
 
     def usable(self) -> Record | None:
-        return usable_record(self._store, self._key, self._build.devices[self._place])
+        return usable_record(self._store, self._key, self._build.devices[self._index])
 
     def has_as_much(self, binary: bytes) -> bool:
         """Whether the stored binary is as good. PoCL's grows with each kernel that is launched."""
@@ -54,18 +54,19 @@ class Keeper:
     def keep_recipe(self, compiled: Compilation[Any], build_in: float) -> None:
         """Leaves the key pending. The worker takes it up after `build_in` seconds."""
         record = self._record(compiled.kernels)._replace(compile_seconds=compiled.seconds)
-        self._store.put(record, build_in, self.upload_to)
+        self._store.put(record, NewTask(build_in), self.upload_to)
 
     def keep_entry(
         self, entry: Entry, origin: Origin | None, signer: str | None = None, is_final: bool = False
     ) -> None:
         """If the entry lacks machine code, the worker gets a task to add it, unless `is_final`."""
-        has_task = not is_final and self.lacks_machine_code(entry)
         record = self._record(entry.kernels)._replace(entry=entry, origin=origin, signer=signer)
-        # If `run` will wait for the machine code, the worker makes it while the program runs.
-        is_urgent = has_task and report.wants(report.WAIT) and spare_cores()
-        build_in = -limits.PUT_OFF_SECONDS if is_urgent else limits.QUIET_SECONDS
-        self._store.put(record, build_in if has_task else None, self.upload_to)
+        task = None
+        if not is_final and self.lacks_machine_code(entry):
+            # If `run` will wait for the machine code, the worker makes it while the program runs.
+            is_urgent = report.wants(report.WAIT) and spare_cores()
+            task = NewTask(state="urgent") if is_urgent else NewTask(limits.QUIET_SECONDS)
+        self._store.put(record, task, self.upload_to)
 
     def keep_failure(self, reason: Reason, compiled: Compilation[Any]) -> None:
         """Remembers why there is no binary, so that the next builds do not try again."""
@@ -91,7 +92,7 @@ class Keeper:
             json.dumps(key.ingredients, separators=(",", ":")),
         )
         build = self._build
-        recipe = recipe_of(build, build.devices[self._place], len(key.stamps), self._destination)
+        recipe = recipe_of(build, build.devices[self._index], len(key.stamps), self._destination)
         return label, recipe._replace(header_texts=_header_texts(build, key))
 
 

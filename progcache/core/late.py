@@ -31,7 +31,7 @@ from progcache.values.record import Origin
 from progcache.values.verdict import Reason, Uncacheable
 
 
-class _Miss(NamedTuple):
+class _Pending(NamedTuple):
     """What we remember of a miss. It has no reference to the program, so that can be released."""
 
     keys: Keys
@@ -49,7 +49,8 @@ class Late:
 
     def follow_miss(self, compiled: Compilation[P], keeper: Keeper) -> None:
         compiler, program = compiled.compiler, compiled.program
-        miss = _Miss(compiled.keys, compiled.seconds, compiler.options_read_back(program), keeper)
+        options = compiler.options_read_back(program)
+        miss = _Pending(compiled.keys, compiled.seconds, options, keeper)
         self._keys.add(compiled.keys[0].digest)
         held_programs.add(compiler.hold(program, partial(self._finish_miss, miss)))
 
@@ -77,7 +78,7 @@ class Late:
                 self._keep(again.entry_with(binary, 0, False), keeper, "imported")
         return again.program if again else None
 
-    def _finish_miss(self, miss: _Miss, build: Build, compiler: Compiler[P], program: P) -> None:
+    def _finish_miss(self, miss: _Pending, build: Build, compiler: Compiler[P], program: P) -> None:
         key, scans = miss.keys[0].digest, self._store.scans
         with self._faults.guard():
             if not self._lacks_code(key, build) or not has_room_to_export(build, compiler):

@@ -5,28 +5,27 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Sequence
 
-from progcache import limits, settings
+from progcache import limits
 from progcache.limits import Backoff
-from progcache.remote.urls import destination_of, has_expiring_token, shared_store_variables
+from progcache.remote.urls import destination_of, files_named, has_expiring_token
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store, upload_kind
 from progcache.system import signals
 from progcache.system.confinement import has_own_filter
-from progcache.system.processes import detach, python_command, spare_cores, unhooked
-from progcache.unpatched import os, time, variables
+from progcache.system.processes import detach, own_environment, python_command, spare_cores
+from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
 
 WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
-_PASSED_ON = ("trusted_keys", "exclude", "other_drivers", "log_level", "log_file")
 
 
 def upload_lock(destination: str) -> str:
     return f"upload-{destination}"
 
 
-class _Start:
+class _LastStart:
     """The last time that this process started the worker or an uploader."""
 
     def __init__(self) -> None:
@@ -38,9 +37,9 @@ class Launcher:
     def __init__(self, store: Store) -> None:
         self._store, self._tasks = store, Tasks(store)
         self.destination = destination_of(store.settings)
-        self._for_shared_store = shared_store_variables(store.settings)
+        self._named_files = files_named()
         self._has_expiring_token = has_expiring_token(store.settings.remote)
-        self._starts: dict[str, _Start] = {}  # by kind of task
+        self._starts: dict[str, _LastStart] = {}  # by kind of task
         self._ran_ahead = float("-inf")
 
     @property
@@ -74,7 +73,7 @@ class Launcher:
         recent = time.monotonic() < self._ran_ahead + limits.USED_TOGETHER_SECONDS
         if self.can_start and spare_cores() and not recent and not self._store.readonly:
             self._ran_ahead = time.monotonic()
-            self._spawn("ahead", os.getpid(), identity, library, self.destination, *keys)
+            self._spawn("ahead", os.getpid(), identity, library, *keys)
 
     def flush(
         self,
@@ -105,7 +104,7 @@ class Launcher:
             if not hurried:
                 tasks.hurry(task.key for task in builds + sending)
                 hurried = True
-            elif not builds and all(task.due > 0 for task in sending):
+            elif not builds and all(task.state == "waiting" for task in sending):
                 # Another program's uploader may have failed for a password that we have mended.
                 # Only once, or programs would wait in turn for a server that is down.
                 if sending[0].owner != self._program and not replaced:
@@ -127,11 +126,11 @@ class Launcher:
     def _dismiss_uploader(self) -> None:
         """The running uploader exits, and the next `start` begins another one at once."""
         self._store.lock(upload_lock(self.destination)).take_away()
-        self._starts[upload_kind(self.destination)] = _Start()
+        self._starts[upload_kind(self.destination)] = _LastStart()
 
     def _start(self, module: str, lock_name: str, kind: str) -> None:
         """The pause between starts grows for as long as the started processes finish no task."""
-        start = self._starts.setdefault(kind, _Start())
+        start = self._starts.setdefault(kind, _LastStart())
         if self._store.lock(lock_name).has_live_holder():
             return
         waiting = {task.key for task in self._tasks.of_kind(kind, limit=-1)}
@@ -144,13 +143,10 @@ class Launcher:
 
     def _spawn(self, module: str, *arguments: object) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""
-        store = self._store
-        environment = unhooked(variables()) | settings.as_variables(store.settings, *_PASSED_ON)
-        argv = python_command(
-            f"progcache.worker.{module}", store.directory, store.settings.max_size, *arguments
-        )
+        environment = own_environment(self._store.settings) | self._named_files
+        argv = python_command(f"progcache.worker.{module}", self._store.directory, *arguments)
         try:
             # The program may wait for what is compiled ahead, so that runs at normal priority.
-            detach(argv, environment | self._for_shared_store, low_priority=module != "ahead")
+            detach(argv, environment, low_priority=module != "ahead")
         except (OSError, RuntimeError) as error:
             raise Fault(reasons.WORKER_FAILED, f"cannot start the worker: {error}") from None

@@ -25,7 +25,7 @@ from progcache.store.queue import Tasks
 from progcache.store.read import Reader
 from progcache.store.write import Store
 from progcache.system.files import UNDER_SUDO, descriptors_are_short, is_sudo_users
-from progcache.system.locks import Lock
+from progcache.system.locks import FileLock
 from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import Entry
@@ -112,7 +112,7 @@ class Miss(Generic[P]):
         self._store, self._shared, self._bundles = misses.store, misses.shared, misses.bundles
         self._launcher, self._late, self._faults = misses.launcher, misses.late, misses.faults
         self._background = misses.store.settings.background
-        self._lock: Lock | None = None
+        self._lock: FileLock | None = None
         self._has_queued = False
         self._compared: Verdict | None = None  # the verdict, if it rests on other entries
         self._signers: dict[str, str | None] = {}  # by key, for entries from the shared store
@@ -150,8 +150,8 @@ class Miss(Generic[P]):
         missing = self._missing() if self._can_write() else []
         if hit := lookup.search(lookup.keys, [("remote", fetch)]):
             with self._faults.guard():
-                for place in missing:
-                    self._keep_fetched(place, lookup.keys[place])
+                for index in missing:
+                    self._keep_fetched(index, lookup.keys[index])
             hit.keys = lookup.keys  # the shared store may have had an entry under its other key
         return hit
 
@@ -222,8 +222,8 @@ class Miss(Generic[P]):
                 if lookup.refused:  # the source compiled, so the refused binary was at fault
                     self._guard.survive(Fault(reasons.REFUSED))
                 if self._can_write():
-                    for place in self._missing():
-                        self._keep_compiled(compiled, place)
+                    for index in self._missing():
+                        self._keep_compiled(compiled, index)
         result = Result(compiled.program, self._guard.verdict or reasons.FIRST_SEEN.miss(), keys)
         result.kernels, result.compile_seconds = kernels, compiled.seconds
         return result
@@ -252,17 +252,17 @@ class Miss(Generic[P]):
             self._guard.decide(reason.miss(text))
         self._faults.warn_once(reason, text, reason)
 
-    def _keep_fetched(self, place: int, key: Key) -> None:
-        keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
+    def _keep_fetched(self, index: int, key: Key) -> None:
+        keeper = Keeper(self._store, self._build, index, key, self._launcher.destination)
         keeper.upload_to = ""
         entry, fetched, _ = self._lookup.matches[key.first_digest]
         entry = entry if fetched.digest == key.digest else entry.sealed(key.digest)
         signer = self._signers[fetched.digest]
         self._keep(keeper, key, entry, partial(keeper.keep_entry, entry, "fetched", signer))
 
-    def _keep_compiled(self, compiled: Compilation[P], place: int) -> None:
-        key, refused = compiled.keys[place], bool(self._lookup.refused)
-        keeper = Keeper(self._store, self._build, place, key, self._launcher.destination)
+    def _keep_compiled(self, compiled: Compilation[P], index: int) -> None:
+        key, refused = compiled.keys[index], bool(self._lookup.refused)
+        keeper = Keeper(self._store, self._build, index, key, self._launcher.destination)
         progress = self._store.catalog.progress(key.digest)
         failures_before = progress.refusals if progress else 0
         keeper.refusals = failures_before + 1 if refused else failures_before
@@ -272,7 +272,7 @@ class Miss(Generic[P]):
         elif compilation.binary_is_free(self._build) and compilation.has_room_to_export(
             self._build, compiled.compiler
         ):
-            made = compiled.to_export().export(place)
+            made = compiled.to_export().export(index)
 
         if isinstance(made, Reason):
             keeper.refusals = failures_before + 1

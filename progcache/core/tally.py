@@ -39,17 +39,19 @@ class Tally(ForkAware):
         if _is_counted(result):
             self._counts[result.verdict.status, result.verdict.reason_name] += 1
 
-    def add_to_journal(self, result: Result[Any]) -> bool:
+    def add_to_journal(self, request: BuildRequest, result: Result[Any]) -> bool:
         """Returns whether the journal is full."""
         verdict, is_full = result.verdict, False
         if _is_counted(result):
             keys = {key.digest for key in result.keys}
             # A driver compiles a program more quickly the second time, so it counts only once.
             spared = 0.0 if keys <= self._credited else result.first_compile_seconds
-            self._credited |= keys if result.entries else set()
+            if result.entries:
+                self._credited |= keys
             word = verdict.reason_name or result.found_in or ""
             spent = result.seconds - result.compile_seconds
-            is_full = count_build(self._reader, verdict.status, word, keys, spent, spared)
+            module = request.shown_module
+            is_full = count_build(self._reader, verdict.status, word, keys, spent, spared, module)
         while self._faults.of_tiers:
             is_full |= count_build(self._reader, "note", self._faults.of_tiers.pop().name)
         return is_full

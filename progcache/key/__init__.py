@@ -136,7 +136,9 @@ def _digest(program: dict[str, str], identity: Identity) -> str:
     return digest_named(program | {"identity": identity.digest})
 
 
-def _refuse_implicit_headers(identity: Identity, parsed: options.Options, directory: str) -> None:
+def _refuse_implicit_headers(
+    identity: Identity, parsed: options.ParsedOptions, directory: str
+) -> None:
     includes = identity.includes
     if not includes.implicit:
         return

@@ -13,7 +13,7 @@ from progcache.system.files import content_of
 from progcache.unpatched import os
 from progcache.values import reasons
 from progcache.values.entry import digest
-from progcache.values.verdict import Uncacheable, Verdict
+from progcache.values.verdict import Uncacheable
 
 _CPU, _GPU = 2, 4
 _QUOTES = "'\""  # a Docker env file keeps them in a value
@@ -79,7 +79,9 @@ class Device:
             fields["CPU flags"] = host_cpu()
         kind = "cpu" if answers.type & _CPU else "gpu" if answers.type & _GPU else "accelerator"
         own_headers = tuple(path for path in self.build.own_files if path.endswith(".h"))
-        own_folders = sorted({*map(os.path.dirname, own_headers)}) * driver.searches_own_folders
+        own_folders = []
+        if driver.searches_own_folders:
+            own_folders = sorted({*map(os.path.dirname, own_headers)})
         includes = Includes(
             (*steering.include_dirs, *own_folders), own_headers, driver.implicit_headers
         )
@@ -100,19 +102,22 @@ class Device:
             raise Uncacheable(reasons.BINARY_IS_SOURCE)
         self.steering.check(directory)
 
-    def refusal(self, other_drivers: tuple[str, ...]) -> Verdict | None:
-        """The bypass for a driver without a row, unless that setting names its platform."""
+    def is_allowed(self, other_drivers: tuple[str, ...]) -> bool:
+        """A driver without a row is allowed only if that setting names its platform."""
         if self.driver is not drivers.UNKNOWN:
-            return None
-        platform = self.identity.fields["platform"]
-        # The platform's name may hold a comma itself.
-        if _between_commas(platform) in _between_commas(",".join(other_drivers)):
-            return None
-        named = f", and the setting other_drivers names only {list(other_drivers)}"
-        return reasons.UNKNOWN_DRIVER.bypass(
-            f"it is not known which variables and files the driver of {platform!r} reads"
-            f"{named if other_drivers else ''}; `progcache doctor` tries caching on it"
-        )
+            return True
+        platform = self.identity.fields["platform"]  # it may hold a comma itself
+        return _between_commas(platform) in _between_commas(",".join(other_drivers))
+
+    def check_is_allowed(self, other_drivers: tuple[str, ...]) -> None:
+        if not self.is_allowed(other_drivers):
+            platform = self.identity.fields["platform"]
+            named = f", and the setting other_drivers names only {list(other_drivers)}"
+            raise Uncacheable(
+                reasons.UNKNOWN_DRIVER,
+                f"it is not known which variables and files the driver of {platform!r} reads"
+                f"{named if other_drivers else ''}; `progcache doctor` tries caching on it",
+            )
 
 
 def _between_commas(names: str) -> str:

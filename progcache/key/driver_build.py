@@ -151,9 +151,9 @@ def _status_of(paths: list[str]) -> bytes:
     )
 
 
-def _path_at(memory_map: bytes, place: int) -> str:
+def _path_at(memory_map: bytes, offset: int) -> str:
     """The path in the line at this offset. If the file was replaced, it ends in " (deleted)"."""
-    line = memory_map[memory_map.rfind(b"\n", 0, place) + 1 : memory_map.find(b"\n", place)]
+    line = memory_map[memory_map.rfind(b"\n", 0, offset) + 1 : memory_map.find(b"\n", offset)]
     _, slash, path = line.partition(b"/")
     return os.fsdecode(slash + path)
 
@@ -166,7 +166,9 @@ def _libraries(driver: Driver, loaded: Loaded, library_path: str) -> dict[str, b
         elf = libraries.Elf(path)
         found[path] = elf.build_id
         folders = [*filter(None, library_path.split(":")), *elf.search_path]
-        for name in (*elf.needed, *driver.late_libraries * bool(elf.needed)):
+        if not elf.needed:  # then it is no ELF library, and we cannot search as its linker does
+            continue
+        for name in (*elf.needed, *driver.late_libraries):
             if name not in names and name.partition(".")[0].partition("-")[0] not in _SYSTEM:
                 names.add(name)
                 if other := loaded.library_named(name):

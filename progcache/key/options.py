@@ -43,9 +43,6 @@ class ParsedOptions(NamedTuple):
     other_defines: bytes  # other readings of the -D options, as drivers remove different quotes
 
 
-Options = ParsedOptions
-
-
 @lru_cache(maxsize=128)
 def parse(options: bytes, from_variables: bytes = b"") -> ParsedOptions:
     ours, theirs = _parse(options), _parse(from_variables, ", which a variable adds,")

@@ -201,7 +201,8 @@ def listed(candidates: dict[bytes, Candidate], found: Found) -> bytes:
 
 def recalled(scan_list: bytes, directory: str) -> Found | None:
     """Returns the scan's result, or None if any file it tried has changed, appeared or gone."""
-    (fingerprint, *c_library), looked_for, words, paths = _groups(scan_list)
+    groups = (group.split(b"\0")[1:] for group in scan_list.split(b"\0\0"))
+    (fingerprint, *c_library), looked_for, words, paths = groups
     disk, candidates = Disk(directory, skip_folders=True), []
     numbers: dict[object, int] = {}
     stamps = {}
@@ -218,14 +219,6 @@ def recalled(scan_list: bytes, directory: str) -> Found | None:
     texts = list(map(os.fsdecode, words))
     ingredients = dict(zip(texts[::2], texts[1::2], strict=True))
     return Found(ingredients, tuple(stamps.values()), tuple(paths), b"".join(c_library).decode())
-
-
-def tried_paths(scan_list: bytes) -> list[bytes]:
-    return _groups(scan_list)[1]
-
-
-def _groups(scan_list: bytes) -> list[list[bytes]]:
-    return [group.split(b"\0")[1:] for group in scan_list.split(b"\0\0")]
 
 
 def _fingerprint(candidates: Iterable[Candidate]) -> bytes:

@@ -120,8 +120,8 @@ class PyopenclCompiler(ProgramQueries[Raw]):
         except cl.Error:
             return None
 
-    def replace_input(self, place: int, program: Raw) -> None:
-        self._to_link = (*self._to_link[:place], program, *self._to_link[place + 1 :])
+    def replace_input(self, index: int, program: Raw) -> None:
+        self._to_link = (*self._to_link[:index], program, *self._to_link[index + 1 :])
 
     @past_the_layer()
     def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
@@ -180,7 +180,8 @@ class HeldProgram:
     def __init__(self, program: Raw, finish: Callable[[Raw], None]) -> None:
         self.was_exported = False  # PoCL then has only the quick binary to give
         self.handle: int = program.int_ptr
-        self._kept = [(internals.raw_class().from_int_ptr(program.int_ptr), finish)]
+        self._own: Raw = internals.raw_class().from_int_ptr(self.handle)  # None once it is let go
+        self._finish: Callable[[Raw], None] | None = finish  # it keeps the context alive
         setattr(program, self._ATTRIBUTE, self)
 
     @classmethod
@@ -189,10 +190,10 @@ class HeldProgram:
 
     @property
     def references(self) -> int:
-        return len(self._kept)
+        return 0 if self._own is None else 1
 
     def is_released(self) -> bool:
-        count: int = internals.driver_info(self._kept[0][0], cl.program_info.REFERENCE_COUNT)
+        count: int = internals.driver_info(self._own, cl.program_info.REFERENCE_COUNT)
         return count == 1
 
     @staticmethod
@@ -203,9 +204,11 @@ class HeldProgram:
         return launches.have_ended({each.handle for each in ours if each.references})
 
     def finish(self, let_go: bool) -> None:
-        program, finish = self._kept.pop() if let_go else self._kept[0]
-        self.was_exported = True
-        finish(program)
+        program, finish, self.was_exported = self._own, self._finish, True
+        if let_go:
+            self._own = self._finish = None
+        if finish:
+            finish(program)
 
 
 def _without_spir_options(options: bytes) -> bytes:

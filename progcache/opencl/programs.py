@@ -48,8 +48,9 @@ class Built:
         self.successor: Built | None = None  # the handle's next build, which older kernels lead to
         self.was_linked = False  # it was an input of a link, which the driver may not have seen
         self.inputs = [built for raw, _ in compiler.inputs if (built := by_handle(raw))]
-        for built in self.inputs if result else ():
-            built.was_linked = True
+        if result:
+            for built in self.inputs:
+                built.was_linked = True
         self._directory = ""  # the working directory, in which relative headers were found
         if any(key.paths for key in self.keys.values()):
             with suppress(OSError):
@@ -189,7 +190,7 @@ def linker(
     )
     raws = map(internals.raw_or_created, programs)
     keys = (built.keys if built else {} for built in ours)
-    loaded = [(place, built.request) for place, built in enumerate(ours) if built and built.entries]
+    loaded = [(index, built.request) for index, built in enumerate(ours) if built and built.entries]
     inputs = list(zip(raws, keys, strict=True))
     return PyopenclCompiler(request, context, chosen, inputs, loaded, caller)
 

@@ -60,16 +60,16 @@ _LARGEST_VARIABLE, _SIZE_OF_VARIABLES = 0x104D, 0x1185
 _INVALID_ARG_INDEX = -49
 
 
-def describe_device(ask: Ask, place: int, library: str) -> DeviceAnswers:
-    """`place` is the device's position among those that `ask` knows, and `library` its driver."""
-    platform = ask([Question(PLATFORM_INFO, q, place) for q in (_PLATFORM_NAME, _PLATFORM_VERSION)])
+def describe_device(ask: Ask, index: int, library: str) -> DeviceAnswers:
+    """`index` is the device's position among those that `ask` knows, and `library` its driver."""
+    platform = ask([Question(PLATFORM_INFO, q, index) for q in (_PLATFORM_NAME, _PLATFORM_VERSION)])
     name, version = (text_of(each).decode("utf-8", "replace") for each in platform)
     driver = drivers.driver_in(library, name)
     queries = _DEVICE_TEXTS | _DEVICE_NUMBERS | {"max_work_item_sizes": _WORK_ITEM_SIZES}
     queries |= {"ip_version": _IP_VERSION} if driver.has_ip_version else {}
-    questions = {field: Question(DEVICE_INFO, query, place) for field, query in queries.items()}
+    questions = {field: Question(DEVICE_INFO, query, index) for field, query in queries.items()}
     if driver.crashes_on_profile:
-        questions["profile"] = Question(PLATFORM_INFO, _PLATFORM_PROFILE, place)
+        questions["profile"] = Question(PLATFORM_INFO, _PLATFORM_PROFILE, index)
 
     fields: dict[str, Any] = dict.fromkeys(DeviceAnswers._fields)
     fields.update(platform_name=name, platform_version=version)
@@ -106,17 +106,17 @@ class ProgramQueries(ABC, Generic[P]):
     def log(self, program: P) -> bytes:
         return without_salt(text_of(*self.ask(program, [Question(BUILD_INFO, answers.BUILD_LOG)])))
 
-    def may_have_variables(self, program: P, request: BuildRequest, on: Device, place: int) -> bool:
+    def may_have_variables(self, program: P, request: BuildRequest, on: Device, index: int) -> bool:
         """The driver's query for their size is not enough: PoCL 3 and rusticl report none."""
         added = on.identity.extra_options
-        (most,) = self.ask(program, [Question(DEVICE_INFO, _LARGEST_VARIABLE, place)])
+        (most,) = self.ask(program, [Question(DEVICE_INFO, _LARGEST_VARIABLE, index)])
         if isinstance(most, int) or not any(most):  # such a device takes them in OpenCL C 2 alone
             return request.language_has_variables(added, but_in=b"13")
         # OpenCL C 1.x is the default, except on PoCL's later releases.
         counts_constants = on.driver.variables_show_in == "size with constants"
         if counts_constants and not request.language_has_variables(added, but_in=b"1"):
             return False
-        (size,) = self.ask(program, [Question(BUILD_INFO, _SIZE_OF_VARIABLES, place)])
+        (size,) = self.ask(program, [Question(BUILD_INFO, _SIZE_OF_VARIABLES, index)])
         return isinstance(size, int) or any(size)
 
     def describe(self, program: P, kernel: bytes, driver: Driver | None) -> KernelAnswers | None:

@@ -18,7 +18,7 @@ from progcache.system import environment
 from progcache.system.signals import as_guest, is_from_another_thread
 from progcache.unpatched import current_variables, os, programs_os
 
-# Drivers were seen to read variables and files that change their output during these calls. They
+# Drivers read variables and files that change their output during these calls. They
 # also read them for a new Context, but pyopencl's constructors cannot be replaced. So a value
 # that Python gives to a variable counts at once.
 _CALLS = (

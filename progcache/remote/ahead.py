@@ -8,7 +8,7 @@ from functools import partial
 
 from progcache import limits
 from progcache.remote.tier import Fetched, Tier
-from progcache.system.threads import Pool, Task
+from progcache.system.threads import Pool, Work
 from progcache.unpatched import Lock, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
@@ -24,7 +24,7 @@ class Ahead:
     def __init__(self, tier: Tier) -> None:
         self._tier = tier
         self._threads = Pool(limits.REMOTE_REQUESTS)
-        self._transfers: dict[str, Task[None]] = {}  # those that run on the threads
+        self._transfers: dict[str, Work[None]] = {}  # those that run on the threads
         self._arrived: dict[str, Fetched] = {}
         self._sizes: dict[str, int] = {}  # of the entries that have arrived or are arriving
         self._counting = Lock()

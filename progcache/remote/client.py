@@ -17,7 +17,7 @@ from progcache.store.catalog import Catalog
 from progcache.system import signals
 from progcache.system.forks import ForkAware
 from progcache.system.processes import is_stopped
-from progcache.system.threads import Pool, Task
+from progcache.system.threads import Pool, Work
 from progcache.unpatched import Lock, os, time
 from progcache.values import reasons
 from progcache.values.verdict import Fault, Reason
@@ -120,7 +120,7 @@ class Requester:
         self._requests, self._chores = Pool(1), Pool(1)
         self._sending = Lock()
         self._renewed = time.monotonic()
-        self._last: Task[Any] | None = None
+        self._last: Work[Any] | None = None
 
     @property
     def is_stuck(self) -> bool:
@@ -134,13 +134,13 @@ class Requester:
     def call(self, work: Callable[[Tier], T], patience: float) -> T:
         return self.tier.deadline.result_of(self.send(partial(work, self.tier)), patience)
 
-    def send(self, work: Callable[[], T]) -> Task[T]:
+    def send(self, work: Callable[[], T]) -> Work[T]:
         with self._sending:
             self._last = request = self._requests.submit(work)
             self._chores.submit(partial(self._tend, request))
         return request
 
-    def _tend(self, request: Task[Any]) -> None:
+    def _tend(self, request: Work[Any]) -> None:
         """Renews the leases and closes an idle connection, until the next request takes over."""
         request.ended.wait()
         while True:
@@ -199,6 +199,3 @@ class Requester:
         finally:
             for key in leases.keys() - held:
                 self.leases.pop(key, None)
-
-
-Line = Requester  # the name that cli/doctor.py imports

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from progcache import limits
-from progcache.system.threads import Task
+from progcache.system.threads import Work
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.verdict import Fault
@@ -26,7 +26,7 @@ class Deadline:
         self._name = name
         self._moved = 0.0  # when a transfer last made progress
         self._unnoted = 0  # the bytes that have arrived since then
-        self._given_up: Task[Any] | None = None
+        self._given_up: Work[Any] | None = None
 
     @property
     def is_stuck(self) -> bool:
@@ -36,7 +36,7 @@ class Deadline:
     def silence_since(self, start: float) -> float:
         return time.monotonic() - max(start, self._moved)
 
-    def result_of(self, request: Task[T], patience: float) -> T:
+    def result_of(self, request: Work[T], patience: float) -> T:
         """Gives up after `patience` seconds of silence. Waits longer while data keeps arriving."""
         start = time.monotonic()
         longest = max(patience, limits.REMOTE_TRANSFER_SECONDS)
@@ -78,7 +78,7 @@ class Allowance:
         self._pause = pause
         self._lost: list[tuple[float, float]] = []  # each wait's end, and the seconds that it lost
 
-    def result_of(self, request: Task[T], deadline: Deadline) -> T:
+    def result_of(self, request: Work[T], deadline: Deadline) -> T:
         start = time.monotonic()
         self._lost = [each for each in self._lost if each[0] > start - limits.REMOTE_MINUTE_SECONDS]
         left = max(limits.REMOTE_WAIT_SECONDS - sum(seconds for _, seconds in self._lost), 0.0)

@@ -7,9 +7,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from progcache import limits
-from progcache.store.catalog import as_number
 from progcache.values.entry import Entry
-from progcache.values.record import Record
+from progcache.values.record import Record, as_number
 from progcache.values.text import printable
 
 FIRST_LINE = b"progcache entry 1\n"

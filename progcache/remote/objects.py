@@ -30,7 +30,7 @@ from progcache.system.files import draft_name
 from progcache.system.threads import Pool
 from progcache.unpatched import time
 from progcache.values.entry import Entry
-from progcache.values.record import Listed, Record
+from progcache.values.record import Listed, Record, Totals
 from progcache.values.request import matches
 from progcache.values.verdict import Fault
 
@@ -111,6 +111,16 @@ class Objects(Tier):
         entries = [each for each in persistently(self._list) if _key_of(each.name, "entry")]
         everything = filter(None, _each(listed, entries))
         return (each for each in everything if matches(pattern, each.module, each.name))
+
+    def totals(self) -> tuple[Totals, Totals]:
+        modules: Totals = {}
+        devices: Totals = {}
+        for each in self.listing("*"):
+            for groups, name in ((modules, each.module), (devices, each.device)):
+                totals = groups.setdefault(name, {"entries": 0, "size_bytes": 0, "hits": 0})
+                totals["entries"] += 1
+                totals["size_bytes"] += each.size_bytes
+        return dict(sorted(modules.items())), dict(sorted(devices.items()))
 
     def some_keys(self, most: int) -> list[str]:
         """Takes the keys from the objects' names, because `listing` reads from every entry."""

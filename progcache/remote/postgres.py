@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import psycopg
@@ -23,9 +24,11 @@ from progcache.system.descriptors import Descriptor, close_apart
 from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Entry, provenance_in
-from progcache.values.record import Listed, Record
-from progcache.values.request import matches
+from progcache.values.record import Listed, Record, Totals
 from progcache.values.verdict import Fault
+
+if TYPE_CHECKING:
+    from progcache.store.queries import Queries
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"  # the server's clock; clients' may differ
 _PARTS = ("kernels", "log", "facts", "vendor_binary", "machine_code")
@@ -45,8 +48,8 @@ _FETCH = f"""
          generate_series(1, length(whole), {_PIECE}) AS at
     """
 _BESIDE = "(SELECT {} FROM {} AS beside WHERE beside.key = found.key AND at = 1)"
-# A database from the first release lacks `signatures` and `hints`, and its roles have no rights
-# on those tables once they are added.
+# A database that was not migrated may lack `signatures` and `hints`. A migration adds them, but
+# gives no role a right to them.
 _RIGHTS = """
     SELECT (SELECT value FROM meta WHERE name = 'oldest_format'),
            has_table_privilege('binaries', 'INSERT'), pg_is_in_recovery(),
@@ -103,12 +106,23 @@ class Postgres(Tier):
         if is_stale and self._rights.may_write and self._rights.is_writable:
             self._run(f"UPDATE entries SET last_used = {_NOW} WHERE key = %s", key)
 
+    @cached_property
+    def _queries(self) -> Queries:
+        """Only commands use these, since SQLAlchemy is slow to import."""
+        from sqlalchemy.dialects.postgresql.base import PGDialect
+
+        from progcache.store.queries import Queries
+
+        return Queries(self._run, PGDialect(paramstyle="format"))  # type: ignore[no-untyped-call]
+
     def listing(self, pattern: str) -> Iterator[Listed]:
-        columns = "key, module, name, device, state, reason, size, hits, compile_seconds, last_used"
-        query, after = f"SELECT {columns} FROM entries WHERE key > %s ORDER BY key LIMIT %s", ""
-        while page := list(map(Listed._make, self._run(query, after, limits.BATCH_ROWS))):
-            after = page[-1].key
-            yield from (each for each in page if matches(pattern, each.module, each.name))
+        return self._queries.listing(pattern)
+
+    def count(self) -> int:
+        return self._queries.count()
+
+    def totals(self) -> tuple[Totals, Totals]:
+        return self._queries.totals()
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -187,7 +201,7 @@ class Postgres(Tier):
             )
 
     def remove(self, keys: Sequence[str]) -> None:
-        self._run("DELETE FROM entries WHERE key = ANY(%s)", list(keys))
+        self._queries.remove(keys)
 
     def tidy(self) -> None:
         self._run(f"DELETE FROM leases WHERE expires <= {_NOW}")

@@ -18,7 +18,7 @@ from progcache.unpatched import copy_of
 _socket, _select = copy_of("socket"), copy_of("select")
 
 
-class _Connection(HTTPConnection):
+class _PlainConnection(HTTPConnection):
     _descriptor: Descriptor | None = None
 
     def _new_conn(self) -> Any:
@@ -54,12 +54,12 @@ class _Connection(HTTPConnection):
         return self._descriptor is not None and not self._descriptor.is_ours
 
 
-class _TlsConnection(_Connection, HTTPSConnection):
+class _TlsConnection(_PlainConnection, HTTPSConnection):
     pass
 
 
 class _ConnectionPool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Connection
+    ConnectionCls = _PlainConnection
 
 
 class _TlsConnectionPool(urllib3.HTTPSConnectionPool):

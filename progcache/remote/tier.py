@@ -13,7 +13,7 @@ from progcache.remote.deadline import Deadline
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance
-from progcache.values.record import Listed, Record
+from progcache.values.record import Listed, Record, Totals
 from progcache.values.verdict import Fault
 
 T = TypeVar("T")
@@ -77,13 +77,13 @@ class Tier(ABC):
     def close(self) -> None:
         """Closes any connection. The next request opens it again."""
 
-    def fetch(self, key: str) -> Entry | None:
-        """Only benchmarks/probes.py calls this."""
-        return found.entry if (found := self.read(key)) else None
-
+    @abstractmethod
     def count(self) -> int | None:
         """Returns the number of entries, or None if the store cannot list them."""
-        return sum(1 for _ in self.listing("*"))
+
+    @abstractmethod
+    def totals(self) -> tuple[Totals, Totals]:
+        """Returns the totals by module and the totals by device."""
 
     def some_keys(self, most: int) -> list[str]:
         return [each.key for each in islice(self.listing("*"), most)]

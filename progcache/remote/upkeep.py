@@ -15,7 +15,7 @@ from progcache.store.write import Store
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import outdates
-from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
+from progcache.values.record import Purged, Record, Totals, in_batches
 from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
     uploaded = present = 0
     unsigned: list[str] = []
     not_replaced: list[str] = []
-    matching = {listed.key for listed in store.catalog.listing(pattern)}
+    matching = {listed.key for listed in store.catalog.queries.listing(pattern)}
     for batch in in_batches(store.catalog.records(sorted(matching))):
         sent, left = persistently(partial(send, batch))
         uploaded += len(sent)
@@ -95,7 +95,7 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         unsigned += (_name_of(each) for each in batch if signer and not signer.vouches_for(each))
         not_replaced += map(_name_of, left)
         if not store.readonly:
-            Tasks(store).finish_uploads(destination, batch, ours_only=False)
+            Tasks(store).finish_uploads(destination, batch)
     if not matching:
         _require_writing(tier)
     return Pushed(uploaded, present, sorted(unsigned), sorted(not_replaced))
@@ -107,7 +107,7 @@ def _name_of(record: Record) -> str:
 
 def stats(tier: Tier) -> SharedStats:
     writable = tier.may_write() and not tier.hindrance()
-    modules, devices = totals_of(tier.listing("*"))
+    modules, devices = tier.totals()
     for totals in (*modules.values(), *devices.values()):
         del totals["hits"]  # most readers cannot write, so none are counted
     count, size = (sum(t[name] for t in modules.values()) for name in ("entries", "size_bytes"))

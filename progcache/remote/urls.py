@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from progcache.settings import Settings, as_variables
+from progcache.settings import Settings
 from progcache.system.files import is_sudo_users
 from progcache.unpatched import os, variable
 from progcache.values import reasons
@@ -22,18 +22,18 @@ _DATABASE_SECRETS = r"(?i)(?<=://)([^:/?@]*):(?:[^/]*|[^?]*)@|(password=)[^&]*"
 _WEB_SECRETS = r"(?s)(?<=://)(?:([^:/@]*):)?.*(@)|[?#].*"
 
 
-class _Kind(NamedTuple):
+class _Scheme(NamedTuple):
     module: str  # imported only when used: its libraries are slow to load, and may be missing
     tier_class: str
     secrets: str  # a pattern for those in its URL
     where: tuple[str, ...] = ()  # the variables that, besides the URL, select a store or an account
-    # These count only when set, so that uploads queued by earlier releases keep their destination.
+    # These count only when set. Stored tasks have destinations that were made without them.
     where_if_set: tuple[str, ...] = ()
 
 
-_FOLDER = _Kind("folder", "Folder", _DATABASE_SECRETS)
-_HTTP = _Kind("web", "Http", _WEB_SECRETS)
-_S3 = _Kind(
+_FOLDER = _Scheme("folder", "Folder", _DATABASE_SECRETS)
+_HTTP = _Scheme("web", "Http", _WEB_SECRETS)
+_S3 = _Scheme(
     module="s3",
     tier_class="S3",
     secrets=_WEB_SECRETS,
@@ -46,7 +46,7 @@ _S3 = _Kind(
         *("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"),
     ),
 )
-_POSTGRES = _Kind(
+_POSTGRES = _Scheme(
     module="postgres",
     tier_class="Postgres",
     secrets=_DATABASE_SECRETS,
@@ -95,7 +95,7 @@ def destination_of(chosen: Settings) -> str:
     if has_expiring_token(url):  # the key id will change, which would strand its upload tasks
         where.pop("AWS_ACCESS_KEY_ID", None)
     for name in filter(variable, kind.where_if_set):
-        where[name] = f"{name}={_files_named().get(name, variable(name))}"
+        where[name] = f"{name}={files_named().get(name, variable(name))}"
     shown = re.sub(kind.secrets, r"\1\2", url)
     parts = (shown, *where.values(), *filter(None, [chosen.signing_key]))
     only_reads = chosen.remote_readonly or (kind is _FOLDER and is_sudo_users(url))
@@ -107,15 +107,11 @@ def has_expiring_token(url: str | None) -> bool:
     return bool(url and _kind_of(url) is _S3 and variable("AWS_SESSION_TOKEN"))
 
 
-def shared_store_variables(chosen: Settings) -> dict[str, str]:
-    """Returns the variables that give our processes the same destination from another directory."""
-    return _files_named() | as_variables(chosen, "remote", "remote_readonly", "signing_key")
-
-
-def _files_named() -> dict[str, str]:
+def files_named() -> dict[str, str]:
+    """The variables of other libraries that name a file, made fit for any working directory."""
     files = {name: variable(name) for name in _FILE_VARIABLES}
     return {name: os.path.abspath(path) for name, path in files.items() if os.path.exists(path)}
 
 
-def _kind_of(url: str) -> _Kind:
+def _kind_of(url: str) -> _Scheme:
     return _FOLDER if not url or os.path.isabs(url) else _SCHEMES[url.partition(":")[0].lower()]

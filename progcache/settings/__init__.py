@@ -10,7 +10,7 @@ from binascii import crc32
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike, absolute
-from progcache.settings.table import BY_FIELD, TABLE, Setting, Settings
+from progcache.settings.table import TABLE, Setting, Settings
 from progcache.unpatched import current_variables, os, programs_variables, remember_variables
 
 __all__ = ["TABLE", "Settings"]
@@ -18,7 +18,6 @@ __all__ = ["TABLE", "Settings"]
 # What a parent process has found in the files, so that its children need not read them. It holds
 # the parent's PROGCACHE_CONFIG, a tab, and the files' lines as JSON.
 _HANDED_DOWN = "_PROGCACHE_FILES"
-WITHOUT_FILES = {_HANDED_DOWN: "\t"}
 _WARNED = "_PROGCACHE_WARNED"  # lists the warnings already given, so that no child repeats them
 
 
@@ -45,7 +44,8 @@ def load(
     for name, switch in (("readonly", readonly), ("strict", strict)):
         if not isinstance(switch, int | None):
             raise BadType(name, "True, False or None", switch)
-        values |= {} if switch is None else {name: bool(switch)}
+        if switch is not None:
+            values[name] = bool(switch)
     if bundles is not None:
         paths = bundles if isinstance(bundles, list | tuple) else [bundles]
         values["bundles"] = tuple(absolute(path, "a bundle") for path in paths)
@@ -56,8 +56,10 @@ def load(
     chosen = load_valid(**values)
     if for_builds and chosen.disabled:
         return chosen
-    for problem in chosen.bad_variables + chosen.mistakes * (chosen.strict or not for_builds):
-        raise BadValue(problem)
+    if chosen.bad_variables:
+        raise BadValue(chosen.bad_variables[0])
+    if chosen.mistakes and (chosen.strict or not for_builds):
+        raise BadValue(chosen.mistakes[0])
     if chosen.mistakes:
         chosen.disabled = True
         chosen.warnings += [f"{each}; carrying on without the cache" for each in chosen.mistakes]
@@ -129,7 +131,10 @@ def _find_files(chosen: Settings) -> None:
     if paths or lines:
         from progcache.settings import files
 
-        files.take_over(lines, chosen) if lines else files.read_all(paths, chosen)
+        if lines:
+            files.take_over(lines, chosen)
+        else:
+            files.read_all(paths, chosen)
 
 
 def places(chosen: Settings) -> list[str]:
@@ -152,23 +157,24 @@ def places(chosen: Settings) -> list[str]:
     return list(dict.fromkeys(filter(os.path.isabs, [chosen.config_file or paths[0], *paths[1:]])))
 
 
-def handed_down(chosen: Settings) -> dict[str, str]:
-    """The variable that gives a child process the files' settings as they were read here."""
+def for_child(chosen: Settings, inherited: dict[str, str]) -> dict[str, str]:
+    """The variables that give a child these settings, in whatever folder it runs.
+
+    A file's values do not become PROGCACHE_ variables, so a program may still name another file.
+    `inherited` are the variables that the child gets anyway.
+    """
     lines = ""
     if chosen.in_files:
         from progcache.settings import files
 
         lines = files.hand_down(chosen)
-    return {_HANDED_DOWN: f"{chosen.config_file or ''}\t{lines}"}
-
-
-def as_variables(chosen: Settings, *fields: str) -> dict[str, str]:
-    """The variables that give another process these settings, in whatever folder it runs."""
-    variables = {}
-    for setting in map(BY_FIELD.__getitem__, fields):
-        if getattr(chosen, setting.field) != getattr(Settings, setting.field):
-            # Windows drops an empty variable.
-            variables[setting.variable] = setting.as_text(setting.plain(chosen)) or " "
+    variables = {_HANDED_DOWN: f"{chosen.config_file or ''}\t{lines}"}
+    for setting in TABLE:
+        field = setting.field
+        is_set = field in chosen.in_files or getattr(chosen, field) != getattr(Settings, field)
+        is_inherited = setting.variable in inherited and not setting.has_paths
+        if is_set and not is_inherited and not chosen.is_from_file(field):
+            variables[setting.variable] = setting.as_variable(chosen)
     return variables
 
 

@@ -77,6 +77,9 @@ class Setting:
             return "off" if value == "CRITICAL" else value.lower()
         return value
 
+    def as_variable(self, chosen: Settings) -> str:
+        return self.as_text(self.plain(chosen)) or " "  # Windows drops an empty variable
+
     def as_text(self, value: Plain) -> str:
         """A value of `plain`, as the variable takes it."""
         if not isinstance(value, list):

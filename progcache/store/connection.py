@@ -31,7 +31,7 @@ if sys.platform == "linux":
 
 # The bytes that SQLite locks while a connection is open: the file's suffix, the start, the length.
 _IN_USE = (("", 0x40000002, 510), ("-shm", 128, 1))
-_SUFFIXES = ("", "-wal", "-shm")
+SUFFIXES = ("", "-wal", "-shm")
 
 
 def connect(path: str, mode: str, wait: float = 0.0) -> sqlite3.Connection:
@@ -107,7 +107,7 @@ class Connection(ForkAware):
 
     @contextmanager
     def _noting_descriptors(self, users: _Users) -> Iterator[None]:
-        paths = [self.path + suffix for suffix in _SUFFIXES]
+        paths = [self.path + suffix for suffix in SUFFIXES]
         before = descriptors.open_on(paths)
         try:
             yield
@@ -116,9 +116,11 @@ class Connection(ForkAware):
 
     def keep_locks(self) -> None:
         """Repeats SQLite's locks as OFD locks. Call it after the first read, when SQLite locks."""
+        if sys.platform != "linux":
+            return
         with _counting, suppress(OSError):
             locks = _users[self._inode].locks
-            for ending, start, length in _IN_USE[len(locks) :] if sys.platform == "linux" else ():
+            for ending, start, length in _IN_USE[len(locks) :]:
                 locks.append(Descriptor(os.open(self.path + ending, os.O_RDONLY)))
                 _set_lock(locks[-1], True, start, length)
 
@@ -131,9 +133,10 @@ class Connection(ForkAware):
             sqlite, self.sqlite = self.sqlite, None
             users.connections.discard(self)
             try:
-                for file in users.locks if is_last else ():
-                    with suppress(OSError):  # unlock first, so that SQLite can tidy up
-                        _set_lock(file, False, 0, 0)
+                if is_last:  # unlock first, so that SQLite can tidy up
+                    for file in users.locks:
+                        with suppress(OSError):
+                            _set_lock(file, False, 0, 0)
             finally:
                 if was_intact:
                     sqlite.close()

@@ -43,12 +43,16 @@ def make_room(connection: sqlite3.Connection, directory: str, budget: Budget) ->
 
 def remove(connection: sqlite3.Connection, keys: Sequence[str], reason: Reason) -> int:
     removed = connection.executemany("DELETE FROM entries WHERE key = ?", zip(keys)).rowcount
+    note_removed(connection, keys, reason)
+    return removed
+
+
+def note_removed(connection: sqlite3.Connection, keys: Sequence[str], reason: Reason) -> None:
     connection.executemany(
         "INSERT INTO removals (key, time, reason) VALUES (?, ?, ?)",
         [(key, time.time(), reason.name) for key in keys],
     )
     trim(connection, "removals", limits.HISTORY_REMOVALS)
-    return removed
 
 
 def trim(connection: sqlite3.Connection, table: str, rows: int) -> None:

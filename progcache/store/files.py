@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from progcache.store import format_1
+from progcache.store import old_formats
 from progcache.store.journal import JOURNAL, OLD_JOURNAL, SCANS, STAMP, begins_a_log
 from progcache.store.read import DATABASE, SIDE_FILES, size_on_disk
 from progcache.system.files import WINDOWS, content_of
@@ -53,7 +53,7 @@ def mark(directory: str) -> None:
 
 def may_move_database(directory: str) -> bool:
     """Whether the folder has our marker, or else holds only files with progcache's names."""
-    known = {DATABASE, *SIDE_FILES, *format_1.FILES}
+    known = {DATABASE, *SIDE_FILES, *old_formats.FILES}
     return is_marked(directory) or all(
         name in known or name.startswith("progcache-") for name in os.listdir(directory)
     )

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import sqlite3
 from binascii import crc32
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from progcache import limits
-from progcache.store import eviction, format_1
-from progcache.store.catalog import as_number
+from progcache.store import eviction
 from progcache.store.files import is_stamped
-from progcache.store.journal import JOURNAL, OLD_JOURNAL
+from progcache.store.journal import JOURNAL, MODULE, OLD_JOURNAL
 from progcache.store.read import Readable
 from progcache.system.files import content_of
 from progcache.unpatched import open, os, time
 from progcache.values import reasons
-from progcache.values.request import Site, matches
+from progcache.values.request import Site
 from progcache.values.text import printable
 from progcache.values.verdict import PLACES, Verdict
 
@@ -31,51 +29,17 @@ _MARKED_LENGTH = 128
 _STARTED = int(time.time() * 1000)
 
 
-class Event(NamedTuple):
-    time: float
-    hits: float  # how many hits the entry under this key has had
-    run: str
-    key: str
-    module: str
-    name: str
-    status: str
-    reason: str
-    detail: str
-    nearest: str
-    site: Site
-
-
-def recorded_events(reader: Readable, pattern: str) -> list[Event]:
-    """The events of the programs that match the pattern, the latest first."""
-    rows = reader.select(
-        f"SELECT time, hits, {', '.join('events.' + name for name in Event._fields[2:-1])} "
-        "FROM events LEFT JOIN entries USING (key) ORDER BY id DESC"
-    )
-    events: Iterable[Event] = map(_event, rows)
-    if reader.format == 1:
-        events = (e._replace(detail=format_1.masked_detail(e.reason, e.detail)) for e in events)
-    return [event for event in events if matches(pattern, event.module, event.name)]
-
-
 def keys_from_other_lines(reader: Readable, site: Site) -> set[str]:
     """The keys that this process has missed at other lines of the same file."""
     if not (file := site.where.rpartition(":")[0]):
         return set()
-    rows = reader.select(
-        "SELECT key FROM events WHERE run = ? AND instr(detail, ?) AND NOT instr(detail || ?, ?)",
-        *(_run(), f"\n{printable(file)}:", "\n", f"\n{printable(site.where)}\n"),
-    )
+    query = "SELECT key FROM events WHERE run = ? AND instr(site, ?) = 1 AND site != ?"
+    rows = reader.select(query, _run(), f"{printable(file)}:", printable(site.where))
     return {key for (key,) in rows}
 
 
 def _run() -> str:
     return f"{os.getpid()}-{_STARTED}"
-
-
-def _event(row: Any) -> Event:
-    event = Event._make([*map(as_number, row[:2]), *map(str, row[2:]), Site()])
-    detail, *site = event.detail.split("\n", len(Site._fields))
-    return event._replace(detail=detail, site=Site(*site))
 
 
 def removal(reader: Readable, key: str) -> Verdict | None:
@@ -99,24 +63,27 @@ def add_event(
     verdict: Verdict,
     site: Site | None = None,
 ) -> None:
-    lines = (
-        printable(text[:500]) for text in (verdict.detail, *(site or Site()).without_parameters())
-    )
-    connection.execute(
-        "INSERT INTO events (time, run, key, module, name, status, reason, detail, nearest) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            *(time.time(), _run(), key, printable(module), printable(name)),
-            *(verdict.status, verdict.reason_name, "\n".join(lines).rstrip("\n")),
-            verdict.nearest,
-        ),
-    )
+    where, test = (site or Site()).without_parameters()
+    texts = {"detail": verdict.detail, "site": where, "test": test}
+    row = {column: printable(text[: limits.EVENT_CHARACTERS]) for column, text in texts.items()}
+    row["changed"] = "\n".join(map(printable, verdict.changed[: limits.STORED_CHANGES]))
+    row |= {"module": printable(module), "name": printable(name), "run": _run()}
+    row |= {"status": verdict.status, "reason": verdict.reason_name}
+    keys = {"key": key, "nearest": verdict.nearest}
+    insert(connection, "events", {"time": time.time(), **keys, **row})
     eviction.trim(connection, "events", limits.HISTORY_EVENTS)
+
+
+def insert(
+    connection: sqlite3.Connection, table: str, row: Mapping[str, object], then: str = ""
+) -> None:
+    values = ", ".join(f":{column}" for column in row)
+    connection.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) {then}", row)
 
 
 def last_use_before(now: float) -> str:
     """An SQL expression for `last_used` that gives 0 if a wrong clock has put it in the future."""
-    return f"last_used * (last_used <= {now + limits.CLOCK_SLACK_SECONDS:f})"
+    return f"CASE WHEN last_used <= {now + limits.CLOCK_SLACK_SECONDS:f} THEN last_used ELSE 0 END"
 
 
 def fold_journal(
@@ -140,7 +107,10 @@ def fold_journal(
         if _mark_of(new) == counters[_FULL]:
             with suppress(OSError):
                 is_strangers = os.path.lexists(old) and not is_stamped(old)
-                os.unlink(new) if is_strangers else os.replace(new, old)
+                if is_strangers:
+                    os.unlink(new)
+                else:
+                    os.replace(new, old)
         if _mark_of(new) != counters[_FULL]:
             counters |= {OLD_JOURNAL: counters.get(JOURNAL, 0), JOURNAL: 0, _FULL: 0}
     for name in names:
@@ -185,11 +155,11 @@ def _tail(path: str, offset: int) -> tuple[str, int]:
 
 def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
     amounts: dict[str, float] = defaultdict(float)
-    uses = []
+    uses, of_modules = [], Counter[tuple[str, str]]()
     now = time.time()
     for line in lines:
         try:
-            status, reason, *numbers, keys = line.split(" ", 5)
+            status, reason, *numbers, rest = line.split(" ", 5)
             when, spent, avoided = map(float, numbers)
         except ValueError:  # the line is empty, half written or damaged
             continue
@@ -201,10 +171,33 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
         hit = status == "hit"
         if reason:
             amounts[(HITS_FROM if reason in PLACES else REASON) + reason] += 1
-        uses += [(min(when, now), hit, not hit, key) for key in keys.split()[:-1]]
+        for word in rest.split()[:-1]:
+            if word.startswith(MODULE):
+                of_modules[word, status] += 1
+            else:
+                uses.append({"used": min(when, now), "hit": hit, "key": word})
+    _count_for_modules(connection, of_modules, now)
     add_to_counters(connection, amounts.items())
     connection.executemany(
-        f"UPDATE entries SET last_used = max({last_use_before(now)}, ?), hits = hits + ?, "
-        "refusals = refusals * ? WHERE key = ?",
+        f"UPDATE entries SET last_used = max({last_use_before(now)}, :used), hits = hits + :hit, "
+        "refusals = CASE WHEN :hit THEN 0 ELSE refusals END WHERE key = :key",
         uses,
     )
+
+
+def _count_for_modules(
+    connection: sqlite3.Connection, counts: Mapping[tuple[str, str], int], now: float
+) -> None:
+    """`counts` has a number for each status of each module, as the journal writes that."""
+    for (word, status), count in counts.items():
+        with suppress(ValueError):  # the line is damaged
+            module = bytes.fromhex(word.removeprefix(MODULE)).decode()
+            row = {"module": module, "status": status, "count": count, "last_used": now}
+            adding = "DO UPDATE SET count = count + :count, last_used = :last_used"
+            insert(connection, "modules", row, f"ON CONFLICT (module, status) {adding}")
+    if counts:
+        connection.execute(
+            "DELETE FROM modules WHERE rowid IN "
+            "(SELECT rowid FROM modules ORDER BY last_used DESC LIMIT -1 OFFSET ?)",
+            (limits.MODULE_COUNTS,),
+        )

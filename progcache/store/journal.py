@@ -20,10 +20,12 @@ from progcache.store import location
 from progcache.store.read import Reader
 from progcache.system.files import own_temporary_folder, wait_to_append
 from progcache.unpatched import open, os, time
+from progcache.values.text import printable
 
 JOURNAL = "progcache-uses.log"
 OLD_JOURNAL = JOURNAL + ".old"
 SCANS = "progcache-scans.log"
+MODULE = "module:"  # in a line of the journal, begins the word that names the module
 
 # A name does not prove that we wrote a file. So our logs begin with this stamp, and a damaged
 # database that we set aside (`files.DAMAGED`) ends with it.
@@ -41,6 +43,7 @@ def count_build(
     keys: Iterable[str] = (),
     spent: float = 0.0,
     avoided: float = 0.0,
+    module: str = "",
 ) -> bool:
     """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines.
 
@@ -49,7 +52,8 @@ def count_build(
     if reader.settings.readonly or reader.is_sudo_users:
         return False
     limit = limits.Budget(reader.settings.max_size).journal
-    line = f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {' '.join(keys)} ;"
+    words = " ".join([*keys, MODULE + printable(module).encode().hex()] if module else keys)
+    line = f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {words} ;"
     return append(reader.directory + os.sep + JOURNAL, line.encode(), 1.5 * limit) > limit
 
 
@@ -60,8 +64,11 @@ class ScanLists:
     because a lost list only costs one scan.
     """
 
-    def __init__(self, find_directory: Callable[[], str], limit: int) -> None:
-        self._find_directory, self._limit = find_directory, limit
+    def __init__(
+        self, find_directory: Callable[[], str], limit: int, may_create: bool = True
+    ) -> None:
+        """Without `may_create`, a folder that has been deleted is not made again."""
+        self._find_directory, self._limit, self._may_create = find_directory, limit, may_create
         self._all: bytes | None = None  # the file as first read, plus what this process has added
 
     @cached_property
@@ -84,10 +91,10 @@ class ScanLists:
         record = name + len(scan_list).to_bytes(4, "little") + scan_list
         record += xxh3_128_digest(record)
         self._all = (self._all or b"")[-self._limit :] + record
-        if append(self._path, record, self._limit) > self._limit:
+        if append(self._path, record, self._limit, self._may_create) > self._limit:
             with suppress(OSError):
                 os.unlink(self._path)
-                append(self._path, record, self._limit)
+                append(self._path, record, self._limit, self._may_create)
 
     def _read(self) -> bytes:
         with suppress(OSError):
@@ -99,7 +106,7 @@ class ScanLists:
         return b""
 
 
-def scan_lists_of(reader: Reader) -> ScanLists:
+def scan_lists_of(reader: Reader, may_create: bool = True) -> ScanLists:
     def find_directory() -> str:
         """A read-only store uses the temporary folder, or every start would hash the driver."""
         if not reader.readonly:
@@ -108,10 +115,10 @@ def scan_lists_of(reader: Reader) -> ScanLists:
             return own_temporary_folder()
         return os.devnull
 
-    return ScanLists(find_directory, limits.Budget(reader.settings.max_size).scans)
+    return ScanLists(find_directory, limits.Budget(reader.settings.max_size).scans, may_create)
 
 
-def append(path: str, data: bytes, limit: float) -> int:
+def append(path: str, data: bytes, limit: float, may_create: bool = True) -> int:
     """Appends without a lock, unless the file would grow past the limit.
 
     Returns the size with the data added, or 0 if the file cannot be written or is not our log.
@@ -120,6 +127,8 @@ def append(path: str, data: bytes, limit: float) -> int:
         try:
             file = os.open(path, _APPEND, 0o600)
         except FileNotFoundError:
+            if not may_create:
+                return 0
             location.make_private(os.path.dirname(path))
             file = os.open(path, _APPEND, 0o600)
         try:

@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
-from progcache.store import format_1
+from progcache.store import old_formats
 from progcache.store.history import fold_journal
 from progcache.store.read import FORMAT, formats_of
 
@@ -26,6 +26,8 @@ def scripts_folder() -> Path:
 def upgrade(connection: sa.Connection) -> None:
     if not scripts_folder().is_dir():  # Alembic's error would look like damage
         raise FileNotFoundError("the migrations cannot be found; the file system may be a fake")
+    if isinstance(database := connection.connection.driver_connection, sqlite3.Connection):
+        old_formats.add_functions(database)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
     command.upgrade(config, "head")
@@ -40,7 +42,7 @@ def upgrade_store(database: sqlite3.Connection, directory: str) -> None:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             if formats_of(database)[0] < FORMAT:  # another process may have migrated it already
                 upgrade(connection)
-                fold_journal(database, directory, 0, format_1.JOURNALS)
+                fold_journal(database, directory, 0, old_formats.JOURNALS)
     except sa.exc.DBAPIError as error:
         raise error.orig or error from None
     except CommandError as error:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from progcache import drivers
 from progcache.settings import Settings
-from progcache.store import format_1
 from progcache.values.recipe import Recipe
 from progcache.values.record import Record
 
@@ -21,10 +21,18 @@ def open_signer(chosen: Settings) -> Signer | None:
     return Signer(chosen.signing_key, chosen.trusted_keys)
 
 
+def masked_recipe(encoded: bytes) -> bytes:
+    """Hides what may be a secret. A recipe from another machine or release may still show one."""
+    recipe = Recipe.decode(encoded)
+    if recipe is None or (shown := drivers.masked(recipe.code_variables)) == recipe.code_variables:
+        return encoded
+    return recipe._replace(code_variables=shown).encode()
+
+
 def portable(record: Record, signer: Signer | None = None) -> Record:
     """Returns the record without this machine's details, signed if `signer` vouches for it."""
     signer = signer if signer and signer.vouches_for(record) else None
-    if recipe := Recipe.decode(record.recipe and format_1.masked_recipe(record.recipe)):
+    if recipe := Recipe.decode(record.recipe and masked_recipe(record.recipe)):
         recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
     record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
     return signer.signed(record) if signer else record

@@ -12,8 +12,8 @@ from typing import Any
 from progcache import limits
 from progcache.settings import Settings
 from progcache.settings.parsers import Trusted
-from progcache.store import location
-from progcache.store.connection import Connection
+from progcache.store import location, old_formats
+from progcache.store.connection import SUFFIXES, Connection
 from progcache.system.files import LOCKLESS_SQLITE, is_sudo_users
 from progcache.unpatched import os, time
 from progcache.values import reasons
@@ -21,14 +21,12 @@ from progcache.values.entry import Entry, may_run, untrusted
 from progcache.values.verdict import Fault
 
 # The format that this release writes. Each store also records the oldest format that may use it.
-FORMAT = 2
+FORMAT = 3
 
 DATABASE = "store.sqlite"
 SIDE_FILES = (DATABASE + "-wal", DATABASE + "-shm")  # SQLite's write-ahead log, and its index
 
-# The kinds of task.
-BUILD = "build"
-UNADDRESSED_UPLOAD = "upload unknown"  # format 1 named no shared store; `remote push` sends these
+BUILD = "build"  # the kind of task that the worker does
 
 # We tell SQLite's errors apart by these words in their messages.
 _BUSY = ("locked", "locking protocol")
@@ -47,7 +45,9 @@ ENTRY_COLUMNS = (
     )
     + "CAST(ifnull(compile_seconds, 0) AS REAL)"
 )
-_ENTRY = f"SELECT {ENTRY_COLUMNS}, {{}} FROM binaries JOIN entries USING (key) WHERE key = ?"
+_ENTRY = (
+    f"SELECT {ENTRY_COLUMNS}, origin, signer FROM binaries JOIN entries USING (key) WHERE key = ?"
+)
 
 
 def is_sqlite_recent() -> bool:
@@ -56,12 +56,6 @@ def is_sqlite_recent() -> bool:
 
 class Readable(ABC):
     path: str
-    _format = FORMAT  # set when the file is opened
-
-    @property
-    def format(self) -> int:
-        with self.reading():
-            return self._format
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[sqlite3.Connection | None]:
@@ -71,17 +65,9 @@ class Readable(ABC):
         with self.reading() as connection:
             return connection.execute(query, parameters).fetchall() if connection else []
 
-    @property
-    def origin_columns(self) -> str:
-        """SQL for the origin and signer, which format 1 lacks. Use it after the file is opened."""
-        return "NULL, NULL" if self._format == 1 else "origin, signer"
-
     def entry(self, key: str, trusted: Trusted = None) -> Entry | None:
         """Raises Untrusted if the entry's origin is not trusted. The caller checks the checksum."""
-        with self.reading() as connection:
-            query = _ENTRY.format(self.origin_columns)
-            rows = connection.execute(query, (key,)).fetchall() if connection else []
-        for *parts, origin, signer in rows:
+        for *parts, origin, signer in self.select(_ENTRY, key):
             self.check_origin(origin, signer, trusted)
             return Entry._make(parts)
         return None
@@ -119,6 +105,7 @@ class Reader(Readable):
         self.connection = Connection(self.path)
         self.contention = Contention()
         self.opened: tuple[int, ...] = ()  # the `signature` of the file when we opened it
+        self.format = FORMAT  # of the open file
         self.is_ours = False  # whether the open file has proved to be a store
         self.is_unlocked = False  # whether we read it without SQLite's locks
         self.cannot_write: Exception | None = None  # the error that made us open the file read-only
@@ -143,10 +130,10 @@ class Reader(Readable):
         """The kinds of the tasks that a worker or an uploader should have done by now."""
         now = time.time()
         rows = self.select(
-            "SELECT DISTINCT kind FROM tasks WHERE due NOT BETWEEN ? AND ? AND kind != ?",
+            "SELECT DISTINCT kind FROM tasks WHERE state != 'unaddressed' "
+            "AND (state != 'waiting' OR due NOT BETWEEN ? AND ?)",
             now - limits.QUIET_SECONDS,
             now + 2 * limits.WARM_SECONDS,  # only a wrong clock puts a task off for longer
-            UNADDRESSED_UPLOAD,
         )
         return {kind for (kind,) in rows if not self.readonly}
 
@@ -189,8 +176,11 @@ class Reader(Readable):
 
     def current(self) -> sqlite3.Connection | None:
         """The connection to the file that is at the path now. Call it within `reading`."""
-        if self.connection.is_usable and self.signature() == self.opened:
-            return self.connection.sqlite
+        sqlite = self.connection.sqlite
+        is_open = self.connection.is_usable and self.signature() == self.opened
+        # After a migration, the views for the older format would be wrong.
+        if sqlite and is_open and (self.format >= FORMAT or formats_of(sqlite)[0] == self.format):
+            return sqlite
         self.cannot_write = None
         if self.readonly:
             return self._open("mode=ro")
@@ -219,16 +209,16 @@ class Reader(Readable):
                 connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
             self._check_format(connection)
         self.is_ours = True
-        if self._format == 1 and self.connection.may_write:  # format 1 let anyone read the store
-            for name in (DATABASE, *SIDE_FILES):
-                with suppress(OSError):
-                    os.chmod(os.path.join(self.directory, name), 0o600)
+        if self.format < FORMAT:
+            old_formats.read_as_todays(connection, self.format)
+            if self.connection.may_write:
+                old_formats.make_private(self.format, [self.path + end for end in SUFFIXES])
         if self.connection.may_write or mode == "mode=ro":
             self.connection.keep_locks()
         return connection
 
     def _check_format(self, connection: sqlite3.Connection) -> None:
-        self._format, needed = formats_of(connection)
+        self.format, needed = formats_of(connection)
         if needed > FORMAT:
             self.close()
             raise Fault(

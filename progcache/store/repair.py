@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 
-from progcache.store import eviction
+from progcache.store import eviction, old_formats
 from progcache.store.connection import connect
 from progcache.store.files import (
     DAMAGED,
@@ -45,7 +45,7 @@ from progcache.system.files import (
     remove_if_possible,
     replace,
 )
-from progcache.system.locks import Lock
+from progcache.system.locks import FileLock
 from progcache.unpatched import copy_of, open, os
 from progcache.values import reasons
 from progcache.values.entry import digest
@@ -54,11 +54,18 @@ from progcache.values.verdict import Fault
 _DRAFT = r"progcache-[0-9a-f]{16}\.sqlite"
 _SPARE = "progcache-spare.sqlite"
 _NO_SYNC = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-_CHANGED_SINCE_FORMAT_1 = ("binaries", "signatures", "hints")
 
 
 class DiskFull(Fault):
     pass
+
+
+class Damaged(Fault):
+    """The database is damaged, and has not been set aside."""
+
+    def __init__(self, path: str, cause: object) -> None:
+        self.damage = f"{path} is damaged ({cause})"
+        super().__init__(reasons.DAMAGED_STORE, f"{self.damage}; run `progcache verify --repair`")
 
 
 def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
@@ -84,8 +91,7 @@ def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
         with suppress(sqlite3.Error):
             reader.close()
     if damaged:
-        advice = "run `progcache verify --repair`"
-        return Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({error}); {advice}")
+        return Damaged(path, error)
     cause = "out of memory" if isinstance(error, MemoryError) else error
     may_be_full = may_be_lack_of_space(error) and not reader.readonly
     if may_be_full and (sqlite_says(error, "disk is full") or is_full(directory)):
@@ -96,7 +102,7 @@ def diagnose(reader: Reader, error: Exception, may_repair: bool) -> Fault:
 @contextmanager
 def write_lock(reader: Reader, seconds: float) -> Iterator[None]:
     """Every writer takes it. Before SQLite 3.51.3, a checkpoint during a write could do damage."""
-    with Lock(os.path.join(reader.directory, MARKER)) as lock:
+    with FileLock(os.path.join(reader.directory, MARKER)) as lock:
         if not lock.acquire(seconds):
             raise _busy(reader)
         yield
@@ -136,14 +142,14 @@ def damage_is_proven(error: Exception, connection: sqlite3.Connection | None) ->
 
 def _is_sound(connection: sqlite3.Connection) -> bool:
     written, _ = formats_of(connection)
-    skipped = _CHANGED_SINCE_FORMAT_1 if written < FORMAT else ()
+    skipped = old_formats.changed_tables(written) if written < FORMAT else set()
     with closing(sqlite3.Connection(":memory:")) as empty:
         empty.executescript(snapshot())
         whole = written > FORMAT or _schema(empty, skipped) <= _schema(connection, skipped)
     return whole and connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
 
 
-def _schema(connection: sqlite3.Connection, skipped: tuple[str, ...]) -> set[str]:
+def _schema(connection: sqlite3.Connection, skipped: set[str]) -> set[str]:
     rows = connection.execute("SELECT tbl_name, sql FROM sqlite_master")
     return {" ".join(str(sql).split()) for table, sql in rows if table not in skipped}
 
@@ -226,10 +232,10 @@ def _copy_without(old: sqlite3.Connection, keys: Collection[str]) -> sqlite3.Con
     for kind, name, sql in old.execute(schema).fetchall():
         copy.execute(sql)
         if kind == "table":
-            rows = old.execute(f'SELECT * FROM "{name}"')
-            places = ", ".join("?" * len(rows.description))
+            rows = old.execute(f'SELECT * FROM main."{name}"')
+            marks = ", ".join("?" * len(rows.description))
             kept = (row for row in rows if row[0] not in keys)  # an entry's rows begin with its key
-            copy.executemany(f'INSERT INTO "{name}" VALUES ({places})', kept)
+            copy.executemany(f'INSERT INTO "{name}" VALUES ({marks})', kept)
     eviction.remove(copy, list(keys), reasons.PURGED)
     copy.commit()
     return copy

@@ -46,8 +46,10 @@ entries = Table(
     Column("last_used", Double, nullable=False),
     Column("hits", BigInteger, nullable=False),
     Column("ingredients", Text, nullable=False),
+    Column("source", Text),  # the digest among the ingredients; the shared store leaves it out
     Index("entries_by_use", "last_used"),
     Index("entries_by_name", "module", "name", "last_used"),
+    Index("entries_by_source", "module", "source", "last_used"),
 )
 
 binaries = Table(
@@ -80,6 +82,8 @@ tasks = Table(
     Column("kind", Text, primary_key=True),  # "build", or "upload" and the shared store's digest
     Column("owner", BigInteger, nullable=False),  # a process id: see `queue.Task`
     Column("due", Double, nullable=False),
+    Column("state", Text, nullable=False, server_default="waiting"),  # see `write.TaskState`
+    Column("problem", Text),  # why the last try of an upload failed
 )
 
 counters = Table(
@@ -87,6 +91,15 @@ counters = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("value", Double, nullable=False),
+)
+
+modules = Table(
+    "modules",
+    metadata,
+    Column("module", Text, primary_key=True),
+    Column("status", Text, primary_key=True),  # hit, miss or bypass
+    Column("count", BigInteger, nullable=False),
+    Column("last_used", Double, nullable=False),
 )
 
 events = Table(
@@ -102,6 +115,9 @@ events = Table(
     Column("reason", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Column("nearest", Text),
+    Column("site", Text, nullable=False, server_default=""),
+    Column("test", Text, nullable=False, server_default=""),
+    Column("changed", Text, nullable=False, server_default=""),  # a line for each ingredient
 )
 
 removals = Table(

@@ -31,7 +31,7 @@ CREATE TABLE entries (
 	created DOUBLE NOT NULL,
 	last_used DOUBLE NOT NULL,
 	hits BIGINT NOT NULL,
-	ingredients TEXT NOT NULL,
+	ingredients TEXT NOT NULL, source TEXT,
 	PRIMARY KEY ("key")
 );
 CREATE TABLE events (
@@ -44,7 +44,7 @@ CREATE TABLE events (
 	status TEXT NOT NULL,
 	reason TEXT NOT NULL,
 	detail TEXT NOT NULL,
-	nearest TEXT,
+	nearest TEXT, site TEXT DEFAULT '' NOT NULL, test TEXT DEFAULT '' NOT NULL, changed TEXT DEFAULT '' NOT NULL,
 	PRIMARY KEY (id)
 );
 CREATE TABLE hints (
@@ -64,13 +64,20 @@ CREATE TABLE meta (
 	value TEXT NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "meta" VALUES('format','2');
-INSERT INTO "meta" VALUES('oldest_format','2');
+INSERT INTO "meta" VALUES('format','3');
+INSERT INTO "meta" VALUES('oldest_format','3');
+CREATE TABLE modules (
+	module TEXT NOT NULL,
+	status TEXT NOT NULL,
+	count BIGINT NOT NULL,
+	last_used DOUBLE NOT NULL,
+	PRIMARY KEY (module, status)
+);
 CREATE TABLE progcache_version (
 	version_num VARCHAR(32) NOT NULL,
 	CONSTRAINT progcache_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "progcache_version" VALUES('3');
+INSERT INTO "progcache_version" VALUES('4');
 CREATE TABLE recipes (
 	"key" TEXT NOT NULL,
 	recipe BLOB NOT NULL,
@@ -94,10 +101,11 @@ CREATE TABLE tasks (
 	"key" TEXT NOT NULL,
 	kind TEXT NOT NULL,
 	owner BIGINT NOT NULL,
-	due DOUBLE NOT NULL,
+	due DOUBLE NOT NULL, state TEXT DEFAULT 'waiting' NOT NULL, problem TEXT,
 	PRIMARY KEY ("key", kind),
 	FOREIGN KEY("key") REFERENCES entries ("key") ON DELETE CASCADE
 );
 CREATE INDEX entries_by_use ON entries (last_used);
 CREATE INDEX entries_by_name ON entries (module, name, last_used);
+CREATE INDEX entries_by_source ON entries (module, source, last_used);
 COMMIT;

@@ -7,8 +7,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from progcache import limits
-from progcache.store import eviction, format_1, location
-from progcache.store.catalog import IS_SUPERSEDED, as_number
+from progcache.store import eviction, location, old_formats
 from progcache.store.connection import connect
 from progcache.store.files import (
     ALL_FILES,
@@ -20,16 +19,22 @@ from progcache.store.files import (
 )
 from progcache.store.history import HITS_FROM, OFFSET, REASON
 from progcache.store.journal import SCANS
-from progcache.store.queue import IS_BUILDING, Tasks
+from progcache.store.queries import Queries
 from progcache.store.read import DATABASE, ERRORS, formats_of, size_on_disk
-from progcache.store.repair import DiskFull, has_only_foreign_tables, rewrite_without, set_aside
+from progcache.store.repair import (
+    Damaged,
+    DiskFull,
+    has_only_foreign_tables,
+    rewrite_without,
+    set_aside,
+)
 from progcache.store.write import Store, drop_tasks, write_record
 from progcache.system import locks, staging
 from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Provenance, outdates
 from progcache.values.recipe import Recipe
-from progcache.values.record import Purged, Record, Totals, in_batches, totals_of
+from progcache.values.record import Purged, Record, Totals, as_number, in_batches
 from progcache.values.verdict import PLACES, Fault, Reason
 
 
@@ -74,23 +79,21 @@ class Upkeep:
         self._select, self._catalog = store.reader.select, store.catalog
 
     def stats(self) -> Stats:
-        counted = {
-            str(n): as_number(v) for n, v in self._select("SELECT name, value FROM counters")
-        }
+        queries = self._catalog.queries
+        counted = queries.counters()
         hits, misses, bypasses = (int(counted.get(n, 0)) for n in ("hits", "misses", "bypasses"))
-        modules, devices = totals_of(self._catalog.listing())
+        stored, pending, failed = queries.count_states()
+        modules, devices = queries.totals()
         afar: dict[str, int] = {each: int(counted.get(HITS_FROM + each, 0)) for each in PLACES[1:]}
         return Stats(
             directory=self._directory,
             per_host=location.is_per_host(self._directory),
             size_bytes=size_on_disk(self._directory, *ALL_FILES),
             max_size_bytes=self._store.settings.max_size,
-            entries=sum(totals["entries"] for totals in modules.values()),
-            pending=self._number(f"count(*) FROM entries WHERE state = 'pending' OR {IS_BUILDING}"),
-            failed=self._number(
-                f"count(*) FROM entries WHERE state = 'failed' AND NOT {IS_SUPERSEDED}"
-            ),
-            uploads=Tasks(self._store).count_uploads(),
+            entries=stored,
+            pending=pending,
+            failed=failed,
+            uploads=queries.count_uploads(),
             hits=hits,
             misses=misses,
             bypasses=bypasses,
@@ -107,14 +110,11 @@ class Upkeep:
             hits_from={"local": hits - sum(afar.values())} | afar,
         )
 
-    def count_of(self, reason: Reason) -> int:
-        rows = self._select("SELECT value FROM counters WHERE name = ?", REASON + reason.name)
-        return sum(int(as_number(value)) for (value,) in rows)
-
     def reset_counters(self) -> None:
         if self._store.has_files:
             with self._store.writing() as connection:
                 connection.execute("DELETE FROM counters WHERE name NOT LIKE ?", (OFFSET + "%",))
+                connection.execute("DELETE FROM modules")
 
     def try_writing(self) -> None:
         self._store.check_cap()
@@ -123,7 +123,7 @@ class Upkeep:
     def merge(self, records: Iterable[Record]) -> Imported:
         self._store.check_cap()
         added = present = too_large = 0
-        removals_before = self._number("max(id) FROM removals")
+        removals_before = self._last_removal()
         for batch in in_batches(records):
             new, in_batch = [], dict[str, Provenance | None]()
             for record in batch:
@@ -140,7 +140,7 @@ class Upkeep:
             added += len(fitting)
             too_large += len(new) - len(fitting)
             present += len(batch) - len(new)
-        evicted = self._number("max(id) FROM removals") - removals_before
+        evicted = self._last_removal() - removals_before
         return Imported(added, present, too_large, max(evicted, 0))
 
     def purge(
@@ -154,7 +154,7 @@ class Upkeep:
         cutoff = None if older_than is None else time.time() - older_than
         doomed = {
             listed.key: listed.size_bytes
-            for listed in self._catalog.listing(pattern)
+            for listed in self._catalog.queries.listing(pattern)
             if (stale is None or listed.key in stale)
             and (cutoff is None or listed.last_used <= cutoff)
         }
@@ -170,15 +170,13 @@ class Upkeep:
         """Open the store with `may_repair=False`, or reading would set a damaged database aside."""
         try:
             checked, damaged = self._check()
-        except Fault as fault:
-            if fault.reason is not reasons.DAMAGED_STORE:
-                raise
+        except Damaged as fault:
             if repair:
                 if self._store.readonly:
                     raise Fault(reasons.READ_ONLY, "cannot repair a read-only store") from None
                 self._store.writer.close()
                 set_aside(self._store.reader)
-            return Verified(0, [], fault.detail.partition("; run")[0], repair)
+            return Verified(0, [], fault.damage, repair)
         if repair and damaged:
             self._remove(list(damaged), reasons.DAMAGED_ENTRY)
         return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
@@ -189,7 +187,7 @@ class Upkeep:
             for host in hosts:
                 locks.sweep(host, older_than=0.0)
                 with suppress(OSError):  # the folder stays if anything else is in it
-                    remove_files(host, *ALL_FILES, *format_1.FILES, MARKER)
+                    remove_files(host, *ALL_FILES, *old_formats.FILES, MARKER)
                     os.rmdir(host)
         try:
             self._remove(list(keys), reasons.PURGED)
@@ -200,15 +198,14 @@ class Upkeep:
     def _check(self) -> tuple[int, dict[str, str]]:
         for (verdict,) in self._select("PRAGMA integrity_check(1)"):
             if verdict != "ok":
-                words, path = " ".join(str(verdict).split()), self._store.reader.path
-                raise Fault(reasons.DAMAGED_STORE, f"{path} is damaged ({words})")
+                raise Damaged(self._store.reader.path, " ".join(str(verdict).split()))
         checked, damaged = 0, {}
-        for listed in self._catalog.listing():
+        for listed in self._catalog.queries.listing():
             checked += 1
             recipe = self._catalog.encoded_recipe(listed.key)
             whole = all(record.is_whole for record in self._catalog.records([listed.key]))
             if not whole or (recipe and not Recipe.decode(recipe)):
-                damaged[listed.key] = f"{listed.module}/{listed.name}"
+                damaged[listed.key] = listed.label
         return checked, damaged
 
     def _adds_something(self, record: Record) -> bool:
@@ -224,12 +221,14 @@ class Upkeep:
     def _remove(self, keys: list[str], reason: Reason) -> None:
         for start in range(0, len(keys) or 1, limits.REMOVAL_ROWS):
             with self._store.writing() as connection:
-                eviction.remove(connection, keys[start : start + limits.REMOVAL_ROWS], reason)
+                batch = keys[start : start + limits.REMOVAL_ROWS]
+                Queries.on(connection).remove(batch)
+                eviction.note_removed(connection, batch, reason)
         self._store.writer.checkpoint(patient=True)
         locks.sweep(self._directory, older_than=0.0)
 
-    def _number(self, of_what: str) -> int:
-        return sum(int(as_number(value)) for (value,) in self._select(f"SELECT {of_what}"))
+    def _last_removal(self) -> int:
+        return sum(int(as_number(id_)) for (id_,) in self._select("SELECT max(id) FROM removals"))
 
 
 def _unseen_hosts(directory: str, cutoff: float) -> list[str]:
@@ -240,7 +239,7 @@ def _unseen_hosts(directory: str, cutoff: float) -> list[str]:
     for host in (os.path.join(hosts, name) for name in sorted(os.listdir(hosts)) if name != ours):
         with suppress(OSError, ValueError):
             # Every build on a host touches its journal.
-            names = {*ALL_FILES, *format_1.JOURNALS}.intersection(os.listdir(host))
+            names = {*ALL_FILES, *old_formats.JOURNALS}.intersection(os.listdir(host))
             seen = max(os.path.getmtime(os.path.join(host, name)) for name in names)
             if seen <= cutoff and not os.path.islink(host) and _holds_a_store(host):
                 unseen.append(host)

@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib import import_module
+from types import ModuleType
+from typing import Literal, NamedTuple
 
 from progcache import limits
 from progcache.settings import Settings
@@ -18,8 +19,21 @@ from progcache.system import locks
 from progcache.system.files import UNDER_SUDO
 from progcache.unpatched import os, time
 from progcache.values import reasons
-from progcache.values.record import Record
+from progcache.values.record import Record, ingredients_in
 from progcache.values.verdict import Fault, Uncacheable
+
+TaskState = Literal[
+    "waiting",  # until it is due
+    "urgent",  # `run --wait` will want it, so the worker does not wait for the program
+    "awaited",  # somebody waits for it now
+    "sent",  # an upload that must be repeated once the worker has improved the entry
+    "unaddressed",  # an upload that names no shared store, and is left to `remote push`
+]
+
+
+class NewTask(NamedTuple):
+    delay: float = 0.0  # the seconds until it is due
+    state: TaskState = "waiting"
 
 
 class Store:
@@ -50,7 +64,7 @@ class Store:
         self.writer = Writer(self.directory, settings, diagnose, wait)
         self.writer.may_create, self.writer.contention = may_create, self.reader.contention
         self.catalog = Catalog(self.reader, settings.trusted_keys)
-        self.scans = scan_lists_of(self.reader)
+        self.scans = scan_lists_of(self.reader, may_create)
         self._budget = limits.Budget(settings.max_size)
         self._has_swept = False
 
@@ -98,26 +112,28 @@ class Store:
         if self.has_files and not self.readonly:
             self.fold_journal()
 
-    def put(self, record: Record, build_in: float | None = None, upload_to: str = "") -> None:
+    def put(self, record: Record, build: NewTask | None = None, upload_to: str = "") -> None:
         """Stores the record in place of what its key had.
 
-        With `build_in`, it queues a task to build the binary in that many seconds. With
-        `upload_to`, it queues a task to upload the entry to that shared store.
+        With `build`, it queues a task to build the binary. With `upload_to`, it queues a task to
+        upload the entry to that shared store.
         """
         self.check_cap()
         if not self.fits(record):
             raise Uncacheable(reasons.TOO_LARGE, "it does not fit under the size cap")
+        tasks = {BUILD: build} if build else {}
+        if upload_to:
+            tasks[upload_kind(upload_to)] = NewTask()
         with self.writing(evict=True) as connection:
-            key, now = record.label.key, time.time()
+            key, owner, now = record.label.key, self.owner or os.getpid(), time.time()
             write_record(connection, record)
-            if record.failure or (record.entry and build_in is None):
-                drop_tasks(connection, [key], "%" if record.failure else BUILD)
-            dues = {} if build_in is None else {BUILD: now + build_in}
-            if upload_to:
-                dues[upload_kind(upload_to)] = now
+            if record.failure:
+                drop_tasks(connection, [key])
+            elif record.entry and not build:
+                drop_tasks(connection, [key], BUILD)
             connection.executemany(
-                "INSERT OR IGNORE INTO tasks VALUES (?, ?, ?, ?)",
-                [(key, kind, self.owner or os.getpid(), due) for kind, due in dues.items()],
+                "INSERT OR IGNORE INTO tasks (key, kind, owner, due, state) VALUES (?, ?, ?, ?, ?)",
+                [(key, kind, owner, now + new.delay, new.state) for kind, new in tasks.items()],
             )
 
     def check_cap(self) -> None:
@@ -132,11 +148,11 @@ class Store:
     def fits(self, record: Record) -> bool:
         return record.size * 1.01 <= self._budget.record  # 1% for the headers of SQLite's pages
 
-    def lock(self, name: str) -> locks.Lock:
+    def lock(self, name: str) -> locks.FileLock:
         if not self._has_swept:
             self._has_swept = True
             locks.sweep(self.directory)
-        return locks.Lock(locks.lock_path(self.directory, name), self.owner)
+        return locks.FileLock(locks.lock_path(self.directory, name), self.owner)
 
     def close(self) -> None:
         """The next use opens the connections again."""
@@ -171,15 +187,15 @@ class Writer(Reader):
                 raise self._gone()
             if found is None:
                 location.make_private(self.directory)
-            elif self._format < FORMAT:  # the import takes half a second, so do it before locking
-                import_module("progcache.store.migrate")
+            elif self.format < FORMAT:  # the import takes half a second, so do it before locking
+                self._migrations()
             with repair.write_lock(self, seconds):
                 if self.may_create and not self.signature():
                     repair.create(self.directory)
                 connection = self._for_writing()
                 mark(self.directory)
-                if self._format < FORMAT:
-                    self._migrate(connection, seconds)
+                if self.format < FORMAT:
+                    connection = self._migrate(seconds)
                 connection.executescript(
                     "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; "
                     f"PRAGMA busy_timeout = {int(seconds * 1000)}"
@@ -196,7 +212,10 @@ class Writer(Reader):
     def checkpoint(self, patient: bool = False) -> None:
         """Empties SQLite's write-ahead log. That is also when the database file shrinks."""
         seconds = limits.STORE_WAIT_SECONDS if patient else limits.BRIEF_WAIT_SECONDS
-        with self.reading() as connection, locks.Lock(os.path.join(self.directory, MARKER)) as lock:
+        with (
+            self.reading() as connection,
+            locks.FileLock(os.path.join(self.directory, MARKER)) as lock,
+        ):
             if connection and lock.acquire(seconds):  # otherwise a later writer checkpoints
                 _checkpoint(connection, seconds)
 
@@ -219,12 +238,22 @@ class Writer(Reader):
             raise self.cannot_write
         return connection
 
-    def _migrate(self, connection: sqlite3.Connection, wait: float) -> None:
-        from progcache.store import migrate
+    def _migrate(self, wait: float) -> sqlite3.Connection:
+        self._migrations().upgrade_store(connect(self.path, "mode=rw", wait), self.directory)
+        # Until a checkpoint, the file keeps its old pages, which may hold unmasked secrets.
+        _checkpoint(connection := self._for_writing(), limits.BRIEF_WAIT_SECONDS)
+        return connection
 
-        migrate.upgrade_store(connect(self.path, "mode=rw", wait), self.directory)
-        # Until a checkpoint, the file keeps its old pages, which hold the unmasked secrets.
-        _checkpoint(connection, limits.BRIEF_WAIT_SECONDS)
+    def _migrations(self) -> ModuleType:
+        try:
+            from progcache.store import migrate
+        except ImportError as error:  # the hook also runs in a Python that lacks Alembic
+            raise Fault(
+                reasons.STORE_UNUSABLE,
+                f"the store in {self.directory} has an older format, and this Python cannot update "
+                f"it ({error}); run `progcache stats` once, which does",
+            ) from None
+        return migrate
 
     def _gone(self) -> Fault:
         return Fault(reasons.STORE_UNUSABLE, f"there is no store in {self.directory}")
@@ -238,15 +267,17 @@ def upload_kind(destination: str) -> str:
 def write_record(connection: sqlite3.Connection, record: Record) -> None:
     key = record.label.key
     row = record.entry_row(now := time.time())
-    replaced = ("state", "reason", "size", "created", "ingredients")
-    connection.execute(
-        f"INSERT INTO entries ({', '.join(row)}) VALUES (:{', :'.join(row)}) "
+    row["source"] = ingredients_in(record.label.ingredients).get("source", "")
+    replaced = ("state", "reason", "size", "created", "ingredients", "source")
+    history.insert(
+        connection,
+        "entries",
+        row,
         "ON CONFLICT (key) DO UPDATE SET refusals = max(refusals, :refusals), "
         # Keep the longest time: a later compile is quicker only thanks to the driver's own cache.
         "compile_seconds = max(compile_seconds, :compile_seconds), "
         f"last_used = max({history.last_use_before(now)}, :last_used), "
         + ", ".join(f"{name} = :{name}" for name in replaced),
-        row,
     )
     if not record.recipe and (record.signer or record.origin != "imported"):
         # Drop an imported recipe, or it would inherit the trust that the new entry has.
@@ -258,9 +289,7 @@ def write_record(connection: sqlite3.Connection, record: Record) -> None:
     connection.execute("DELETE FROM binaries WHERE key = ?", (key,))
     if record.entry:
         row = record.binary_row() | {"origin": record.origin, "signer": record.signer}
-        connection.execute(
-            f"INSERT INTO binaries ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
-        )
+        history.insert(connection, "binaries", row)
     if record.recipe:
         connection.execute("INSERT OR REPLACE INTO recipes VALUES (?, ?)", (key, record.recipe))
 

@@ -31,7 +31,7 @@ def lock_path(directory: str, name: str) -> str:
     return os.path.join(directory, f"progcache-{name}.lock")
 
 
-class Lock(ForkAware):
+class FileLock(ForkAware):
     """A lock on a file. Releasing it deletes the file, unless the file has content.
 
     We do not use the filelock package, because importing it would slow every first run.
@@ -131,7 +131,7 @@ class Lock(ForkAware):
         file, self._held, self._released = self._held, None, None
         return file
 
-    def __enter__(self) -> Lock:
+    def __enter__(self) -> FileLock:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -171,14 +171,11 @@ def _is_empty_file(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode) and not status.st_size
 
 
-def sweep(
-    directory: str, older_than: float = limits.ABANDONED_LOCK_SECONDS, kinds: str = ""
-) -> None:
-    """Deletes lock files that killed holders left, if the lock's name begins with `kinds`."""
+def sweep(directory: str, older_than: float = limits.ABANDONED_LOCK_SECONDS) -> None:
+    """Deletes the lock files that killed holders left."""
     with suppress(OSError), os.scandir(directory) as files:
         for file in files:
             with suppress(OSError):
                 is_a_lock = file.name.endswith(".lock") and re.fullmatch(_FILE, file.name)
-                is_wanted = is_a_lock and file.name.startswith(f"progcache-{kinds}")
-                if is_wanted and abs(time.time() - file.stat().st_mtime) >= older_than:
-                    Lock(file.path).remove_if_free()
+                if is_a_lock and abs(time.time() - file.stat().st_mtime) >= older_than:
+                    FileLock(file.path).remove_if_free()

@@ -12,7 +12,7 @@ from progcache import limits, settings
 from progcache.system.environment import without_our_layer
 from progcache.system.files import WINDOWS, roots_own_caches
 from progcache.system.imports import import_path
-from progcache.unpatched import Lock, copy_of, open, os, time
+from progcache.unpatched import Lock, copy_of, open, os, time, variables
 
 subprocess = copy_of("subprocess")
 if sys.platform != "win32":  # there it also starts threads
@@ -51,7 +51,9 @@ def detached_options(low_priority: bool = False, new_session: bool = True) -> di
     """
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-        return {"creationflags": flags | subprocess.BELOW_NORMAL_PRIORITY_CLASS * low_priority}
+        if low_priority:
+            flags |= subprocess.BELOW_NORMAL_PRIORITY_CLASS
+        return {"creationflags": flags}
     return {"start_new_session": new_session}
 
 
@@ -82,7 +84,9 @@ def detach(command: list[str], environment: Mapping[str, str], low_priority: boo
 
 def give_way() -> None:
     """Gives our session our own low priority, since Linux may share out the cores by session."""
-    for pause in limits.WORKER_RETRY_SECONDS if sys.platform == "linux" else ():
+    if sys.platform != "linux":
+        return
+    for pause in limits.WORKER_RETRY_SECONDS:
         try:
             with open("/proc/self/autogroup", "wb", buffering=0) as session:
                 session.write(b"%d" % _LOW_PRIORITY)
@@ -101,15 +105,16 @@ _BOOT = (
 
 
 def python_command(module: str, *arguments: object) -> list[str]:
-    """A command that runs `module.main` with our import path. Give it an `unhooked` environment."""
+    """A command that runs `module.main` with our import path. Run it in `own_environment`."""
     return [this_python()[0], "-c", _BOOT.format(module), import_path(), *map(str, arguments)]
 
 
-def unhooked(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment without our settings and their files, hook and layer, for our own process."""
+def own_environment(chosen: settings.Settings) -> dict[str, str]:
+    """The environment for a process of ours: with these settings, and with no hook and no layer."""
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
-    kept = {name: value for name, value in environment.items() if not name.startswith(ours)}
-    return without_our_layer(kept) | settings.WITHOUT_FILES | roots_own_caches() | this_python()[1]
+    kept = {name: value for name, value in variables().items() if not name.startswith(ours)}
+    kept = without_our_layer(kept) | roots_own_caches() | this_python()[1]
+    return kept | settings.for_child(chosen, kept)
 
 
 def spare_cores() -> int:

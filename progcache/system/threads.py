@@ -1,4 +1,4 @@
-"""The threads on which progcache runs its tasks. They are the system's own, also under gevent.
+"""The threads on which progcache does its work. They are the system's own, also under gevent.
 
 Python's ThreadPoolExecutor does not fit. At exit it runs its whole queue and joins every thread, so
 a server that does not answer would hang the program.
@@ -65,7 +65,7 @@ class Event:
             self._gate.release()
 
 
-class Task(Future[T], Generic[T]):
+class Work(Future[T], Generic[T]):
     """A Future. Our own code waits through `ended`, and a user as for any Future."""
 
     def __init__(self) -> None:
@@ -74,23 +74,23 @@ class Task(Future[T], Generic[T]):
         self.add_done_callback(lambda _: ended.set())
 
     def has_succeeded(self) -> bool:
-        """Waits for the task's end."""
+        """Waits for its end."""
         return self.ended.wait() and not self.exception()
 
 
-def _keep_gevent_going(task: Task[Any]) -> None:
-    """gevent knows nothing of our threads. It would take a wait for this task for a deadlock."""
+def _keep_gevent_going(work: Work[Any]) -> None:
+    """gevent knows nothing of our threads. It would take a wait for this work for a deadlock."""
     if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
         alarm = sys.modules["gevent"].get_hub().loop.async_()
         alarm.start(alarm.close)
-        task.add_done_callback(lambda _: alarm.send())
+        work.add_done_callback(lambda _: alarm.send())
 
 
 class Pool(ForkAware):
-    """Runs tasks in order on up to `size` threads. A thread ends when no task is left."""
+    """Does work in order on up to `size` threads. A thread ends when none is left."""
 
     def __init__(self, size: int, awaited_at_exit: bool = False) -> None:
-        """Set `awaited_at_exit` if the tasks compile, or the process would abort at exit."""
+        """Set `awaited_at_exit` if the work compiles, or the process would abort at exit."""
         self._size = size
         self._start_afresh()
         if awaited_at_exit:
@@ -103,64 +103,64 @@ class Pool(ForkAware):
 
     def _start_afresh(self) -> None:
         self._lock = Lock()
-        self._queue: deque[tuple[Callable[[], Any], Task[Any]]] = deque()
+        self._queue: deque[tuple[Callable[[], Any], Work[Any]]] = deque()
         self._threads: set[Event] = set()  # each is set when its thread ends
-        self._unfinished: set[Task[Any]] = set()
-        self.stopping = Event()  # a long task should end early once this is set
+        self._unfinished: set[Work[Any]] = set()
+        self.stopping = Event()  # long work should end early once this is set
 
-    def submit(self, work: Callable[[], T]) -> Task[T]:
-        return self.submit_all([work])[0]
+    def submit(self, call: Callable[[], T]) -> Work[T]:
+        return self.submit_all([call])[0]
 
-    def run_here(self, work: Callable[[], T]) -> Task[T]:
-        """As `submit`, but the calling thread does the work, and the task has ended on return."""
-        task: Task[T] = Task()
+    def run_here(self, call: Callable[[], T]) -> Work[T]:
+        """As `submit`, but the calling thread does the work, which has ended on return."""
+        work: Work[T] = Work()
         try:
-            task.set_result(work())
+            work.set_result(call())
         except Exception as error:
-            task.set_exception(error)
-        return task
+            work.set_exception(error)
+        return work
 
-    def submit_all(self, works: Iterable[Callable[[], T]]) -> list[Task[T]]:
-        new: list[tuple[Callable[[], T], Task[T]]] = [(work, Task()) for work in works]
+    def submit_all(self, calls: Iterable[Callable[[], T]]) -> list[Work[T]]:
+        new: list[tuple[Callable[[], T], Work[T]]] = [(call, Work()) for call in calls]
         with self._lock:
-            for work, task in new:
-                self._unfinished.add(task)
-                task.add_done_callback(self._forget)
-                if self in _awaited:  # the user waits for these tasks
-                    _keep_gevent_going(task)
+            for call, work in new:
+                self._unfinished.add(work)
+                work.add_done_callback(self._forget)
+                if self in _awaited:  # the user waits for this work
+                    _keep_gevent_going(work)
                 if self.stopping.is_set():
-                    task.cancel()
+                    work.cancel()
                 else:
-                    self._queue.append((work, task))
+                    self._queue.append((call, work))
             for _ in range(min(len(self._queue), self._size - len(self._threads))):
                 ended = Event()
                 start_thread(self._work, ended)
                 self._threads.add(ended)
-        return [task for _, task in new]
+        return [work for _, work in new]
 
     def wait(self, timeout: float | None) -> bool:
-        """Waits for the tasks that were submitted so far. Returns False if the time runs out."""
+        """Waits for the work that was submitted so far. Returns False if the time runs out."""
         start = time.monotonic()
         return all(
-            task.ended.wait(None if timeout is None else timeout - (time.monotonic() - start))
-            for task in self._unfinished.copy()
+            work.ended.wait(None if timeout is None else timeout - (time.monotonic() - start))
+            for work in self._unfinished.copy()
         )
 
     def close(self, wait: bool = False) -> None:
-        """Cancels the queued tasks. With `wait`, it returns once the running ones have ended."""
+        """Cancels the queued work. With `wait`, it returns once the running work has ended."""
         with self._lock:
             self.stopping.set()
             queued, self._queue = self._queue, deque()
             threads = list(self._threads)
-        for _, task in queued:
-            task.cancel()
-            task.set_running_or_notify_cancel()
+        for _, work in queued:
+            work.cancel()
+            work.set_running_or_notify_cancel()
         if wait:
             for ended in threads:
                 ended.wait()
 
-    def _forget(self, task: Any) -> None:
-        self._unfinished.discard(task)
+    def _forget(self, work: Any) -> None:
+        self._unfinished.discard(work)
 
     def _work(self, ended: Event) -> None:
         while self._run_next(ended):
@@ -172,12 +172,12 @@ class Pool(ForkAware):
             if not self._queue:
                 self._threads.discard(ended)
                 return False
-            work, task = self._queue.popleft()
-        if task.set_running_or_notify_cancel():
+            call, work = self._queue.popleft()
+        if work.set_running_or_notify_cancel():
             try:
-                task.set_result(work())
+                work.set_result(call())
             except BaseException as error:  # it is raised again in the thread that takes the result
-                task.set_exception(error)
+                work.set_exception(error)
         return True
 
 
@@ -186,6 +186,6 @@ _awaited: WeakSet[Pool] = WeakSet()
 
 @atexit.register
 def finish_awaited_pools() -> None:
-    for wait in (False, True):  # close every pool first, so none starts a task while we wait
+    for wait in (False, True):  # close every pool first, so none starts work while we wait
         for pool in list(_awaited):
             pool.close(wait)

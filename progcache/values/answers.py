@@ -115,10 +115,10 @@ class Replay:
     def of_program(self) -> dict[Question, Answer]:
         """The program's answers, except its options: `ProgramQueries.options_seen` gives those."""
         found: dict[Question, Answer] = {}
-        for place, entry in enumerate(self._entries):
-            found[Question(BUILD_INFO, BUILD_LOG, place)] = entry.log + b"\0"
+        for index, entry in enumerate(self._entries):
+            found[Question(BUILD_INFO, BUILD_LOG, index)] = entry.log + b"\0"
             if not self._is_executable:  # an object is loaded without a build, so it has no status
-                found[Question(BUILD_INFO, BUILD_STATUS, place)] = _answer(BUILD_STATUS, 0)
+                found[Question(BUILD_INFO, BUILD_STATUS, index)] = _answer(BUILD_STATUS, 0)
         if (names := self.kernel_names) is not None:
             found[Question(PROGRAM_INFO, KERNEL_NAMES)] = self._entries[0].kernels + b"\0"
             found[Question(PROGRAM_INFO, NUM_KERNELS)] = _answer(NUM_KERNELS, len(names))
@@ -126,15 +126,15 @@ class Replay:
 
     def of_kernel(self, name: str) -> KernelAnswers:
         stored: dict[Question, _Stored] = {}
-        for place, kernel in enumerate(facts.get(name) for facts in self._facts):
+        for device, kernel in enumerate(facts.get(name) for facts in self._facts):
             if not kernel:
                 continue
-            stored[Question(KERNEL_INFO, ATTRIBUTES, place)] = kernel["attributes"]
+            stored[Question(KERNEL_INFO, ATTRIBUTES, device)] = kernel["attributes"]
             for query, value in kernel["group"].items():
-                stored[Question(GROUP_INFO, int(query), place)] = value
+                stored[Question(GROUP_INFO, int(query), device)] = value
             for query, (*values, past_the_end) in kernel["arguments"].items():
-                for index, value in [*enumerate(values), (PAST_THE_END, past_the_end)]:
-                    stored[Question(ARGUMENT_INFO, int(query), place, index)] = value
+                for argument, value in [*enumerate(values), (PAST_THE_END, past_the_end)]:
+                    stored[Question(ARGUMENT_INFO, int(query), device, argument)] = value
         return {question: _answer(question.query, each) for question, each in stored.items()}
 
     @cached_property

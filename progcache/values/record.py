@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from progcache import limits
+from progcache.values import reasons
 from progcache.values.entry import Entry, Provenance, clashes, key_beside
+from progcache.values.request import Site
 from progcache.values.verdict import Reason
 
 Origin = Literal["built", "imported", "fetched"]
+LARGEST_NUMBER = 10**15  # no true count, size or time is as large
 
 
 class Label(NamedTuple):
@@ -81,6 +85,54 @@ class Listed(NamedTuple):
     compile_seconds: float
     last_used: float
 
+    @classmethod
+    def of_row(cls, row: Sequence[object]) -> Listed:
+        """Takes the values of LISTED_COLUMNS, which may be damaged."""
+        key, module, name, device, state = map(str, row[:5])
+        size, hits, seconds, used = map(as_number, row[6:])
+        reason = str(row[5]) if row[5] else None
+        # A header changed before the binary was stored. That is an edit, and nothing has failed.
+        if (state, reason) == ("failed", reasons.INPUT_CHANGED.name):
+            state = "superseded"
+        return cls(key, module, name, device, state, reason, int(size), int(hits), seconds, used)
+
+    @property
+    def label(self) -> str:
+        return f"{self.module}/{self.name}"
+
+
+LISTED_COLUMNS = (*Listed._fields[:6], "size", *Listed._fields[7:])  # of the table `entries`
+
+
+def as_number(value: object) -> float:
+    """Returns 0 for a damaged number. No checksum covers an entry's counts, sizes and times."""
+    return value if isinstance(value, int | float) and 0 <= value < LARGEST_NUMBER else 0
+
+
+def ingredients_in(text: object) -> dict[str, str]:
+    """Reads the column `ingredients`. A damaged one gives none."""
+    try:
+        return {str(name): str(value) for name, value in json.loads(str(text)).items()}
+    except (ValueError, AttributeError):
+        return {}
+
+
+class PastBuild(NamedTuple):
+    """A miss or a bypass, as the store's history has it."""
+
+    time: float
+    hits: float  # how many hits the entry under this key has had
+    run: str
+    key: str
+    module: str
+    name: str
+    status: str
+    reason: str
+    detail: str
+    nearest: str  # the key that it was compared with
+    changed: list[str]  # the names of the ingredients in which that key differs
+    site: Site
+
 
 class Purged(NamedTuple):
     entries: int
@@ -90,19 +142,6 @@ class Purged(NamedTuple):
 
 
 Totals = dict[str, dict[str, int]]
-
-
-def totals_of(listing: Iterable[Listed]) -> tuple[Totals, Totals]:
-    """Returns the totals by module and the totals by device."""
-    modules: Totals = {}
-    devices: Totals = {}
-    for each in listing:
-        for groups, name in ((modules, each.module), (devices, each.device)):
-            totals = groups.setdefault(name, {"entries": 0, "size_bytes": 0, "hits": 0})
-            totals["entries"] += each.state == "stored"
-            totals["size_bytes"] += each.size_bytes
-            totals["hits"] += each.hits
-    return dict(sorted(modules.items())), dict(sorted(devices.items()))
 
 
 def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:

@@ -148,7 +148,7 @@ def in_bitcode(module: bytes, texts: list[bytes]) -> list[bool]:
 
     def is_there(text: bytes) -> bool:
         units = [unit for byte in text for unit in (0x20 | byte & 0x1F, byte >> 5)]
-        bits = sum(unit << 6 * place for place, unit in enumerate(units))
+        bits = sum(unit << 6 * index for index, unit in enumerate(units))
         pattern = bits.to_bytes(len(units), "little")[: 6 * len(units) // 8]
         return any(pattern in each for each in shifted)
 

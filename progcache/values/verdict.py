@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     reason: Reason | None = None
     detail: str = ""
     nearest: str | None = None  # the most similar stored key, which the detail compares with
+    changed: tuple[str, ...] = ()  # the names of the ingredients in which that key differs
 
     @property
     def reason_name(self) -> str:

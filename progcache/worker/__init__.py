@@ -5,7 +5,6 @@
 
 import signal
 import sys
-import time
 from collections.abc import Callable
 from contextlib import closing
 
@@ -14,16 +13,15 @@ from progcache.core.faults import Faults
 from progcache.store.queue import Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store
-from progcache.system.locks import Lock
+from progcache.system.locks import FileLock
 
 
 def store_in_arguments() -> Store:
-    """The first two arguments are the store's folder and its cap. A deleted store stays deleted."""
-    chosen = settings.load(max_size=int(sys.argv[2]))
-    return Store(chosen, patient=True, may_create=False, directory=sys.argv[1])
+    """The first argument is the store's folder. A deleted store stays deleted."""
+    return Store(settings.load(), patient=True, may_create=False, directory=sys.argv[1])
 
 
-def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None]) -> None:
+def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, FileLock], None]) -> None:
     """Runs `serve` as the store's only process for this kind of task, or exits if one runs."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, to release lock and child
     # A fault means that the store is gone or unusable. Its tasks then stay pending.
@@ -37,5 +35,5 @@ def serve_alone(lock_name: str, kind: str, serve: Callable[[Store, Lock], None])
                     return
             # A program may have added a task and, seeing the lock held, started no other process.
             waiting = Tasks(store).of_kind(kind)
-            if not any(kind == BUILD or (t.ready and t.due <= time.time()) for t in waiting):
+            if not any(kind == BUILD or (t.is_ready and t.is_due) for t in waiting):
                 return

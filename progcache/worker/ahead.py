@@ -12,45 +12,42 @@ from progcache import limits
 from progcache.core import launch
 from progcache.core.faults import Faults
 from progcache.drivers import LIBRARY_VARIABLE
+from progcache.remote.urls import destination_of
 from progcache.store.write import Store
 from progcache.system.processes import spare_cores
 from progcache.values.request import is_excluded
 from progcache.worker import builder, store_in_arguments
-from progcache.worker.jobs import Job, RunAhead, recipe_in
+from progcache.worker.jobs import Job
 
 
 def main() -> None:
-    """Arguments after the store's: the program's pid, device, driver and destination; the keys."""
-    program, identity, library, destination, *keys = sys.argv[3:]
+    """Arguments after the store: the program's pid, its device's identity and driver, the keys."""
+    program, identity, library, *keys = sys.argv[2:]
+
+    def is_pointless() -> bool:
+        return not store.exists or not psutil.pid_exists(int(program))
+
     with Faults().guard(quiet=True), closing(store_in_arguments()) as store:
         processes = builder.builders_for(spare_cores())
         with store.lock(launch.AHEAD_LOCK) as lock:
             if processes and lock.acquire():
-                excluded = {
-                    each.key
+                jobs = [
+                    partial(_job, store, each.key, identity, library)
                     for each in store.catalog.listing_of(keys)
-                    if is_excluded(store.settings.exclude, f"{each.module}/{each.name}")
-                }
-                keys = [key for key in keys if key not in excluded]
-                jobs = [partial(_job, store, key, identity, library, destination) for key in keys]
+                    if not is_excluded(store.settings.exclude, each.label)
+                ]
                 # The program compiles too. Its share goes last, and is built here if time allows.
                 its_share = jobs[:: processes + 1]
                 del jobs[:: processes + 1]
-                for _ in builder.run_all(
-                    store,
-                    jobs + its_share,
-                    processes,
-                    limits.WORKER_SECONDS,
-                    lambda: not store.exists or not psutil.pid_exists(int(program)),
-                ):
-                    pass
+                seconds = limits.WORKER_SECONDS
+                list(builder.run_all(store, jobs + its_share, processes, seconds, is_pointless))
 
 
-def _job(store: Store, key: str, identity: str, library: str, destination: str) -> Job:
+def _job(store: Store, key: str, identity: str, library: str) -> Job:
     """The job drops the recipe's driver variables, to use those inherited from the program."""
-    recipe = recipe_in(store.catalog, key)._replace(
+    recipe = store.catalog.recipe_to_build(key)._replace(
         identity=identity, code_variables={}, loader_variables={LIBRARY_VARIABLE: library}
     )
-    if recipe.destination != destination:  # the entry is another project's, used at that time
+    if recipe.destination != destination_of(store.settings):  # it is another project's entry
         recipe = recipe._replace(destination="")
-    return RunAhead(recipe)
+    return Job(recipe, is_a_guess=True)

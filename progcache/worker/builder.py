@@ -17,10 +17,10 @@ from typing import IO
 
 import psutil
 
-from progcache import drivers, limits, settings
+from progcache import drivers, limits
 from progcache.core.faults import Faults
 from progcache.core.log import INFO, Log
-from progcache.remote.urls import shared_store_variables
+from progcache.remote.urls import files_named
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
 from progcache.system import locks, scratch
@@ -30,11 +30,11 @@ from progcache.system.environment import (
     of_this_process,
     settings_in,
 )
-from progcache.system.processes import detached_options, python_command, unhooked
+from progcache.system.processes import detached_options, own_environment, python_command
 from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.values.recipe import Recipe
-from progcache.worker.jobs import Answer, Finish, Job, Rebuild, RunAhead, encode
+from progcache.worker.jobs import Job, Reply
 
 # These signals come from a user or the system. A crash in the driver raises a different one.
 _FROM_OUTSIDE = {
@@ -57,38 +57,34 @@ class Builder:
         self._started_with: tuple[dict[str, str], str] | None = None
         self._scratch = ExitStack()
 
-    def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Answer:
+    def run(self, job: Job, seconds: float, memory: int = limits.WORKER_MEMORY_BYTES) -> Reply:
         """Builds and stores the binary, or records in the store why that failed."""
-        chosen = self._store.settings
-        variables = _environment(job)
-        variables |= settings.as_variables(chosen, "trusted_keys", "other_drivers")
-        variables |= shared_store_variables(chosen) | _NO_LAYERS
+        ours = own_environment(self._store.settings) | files_named()
+        variables = _environment(job, ours) | _NO_LAYERS
         variables |= _keeping_our_libraries(variables)
         for pause in (*limits.WORKER_RETRY_SECONDS, None):
             child = self._child_for(variables, _start_directory(job.recipe))
-            threading.Thread(target=_send, args=(child.stdin, encode(job)), daemon=True).start()
-            answer = self._await(
-                child, job.key if isinstance(job, Finish) else None, seconds, memory
-            )
-            if answer.status != "interrupted":
+            threading.Thread(target=_send, args=(child.stdin, job.encode()), daemon=True).start()
+            reply = self._await(child, job.key, seconds, memory)
+            if reply.status != "interrupted":
                 break
             if pause is None:
                 cause = "the process that builds it was repeatedly killed or stopped"
-                answer = Answer.failure(answer.key, reasons.WORKER_CRASH, cause)
+                reply = Reply.failure(reply.key, reasons.WORKER_CRASH, cause)
             time.sleep(pause or 0.0)
-        if answer.status == "failed" and answer.key and not isinstance(job, RunAhead):
-            verdict = reasons.BY_NAME[answer.reason].bypass(answer.detail)
-            Tasks(self._store).give_up(answer.key, verdict)
-        self._log_answer(job, answer)
-        return answer
+        if reply.status == "failed" and reply.key and not job.is_a_guess:
+            verdict = reasons.BY_NAME[reply.reason].bypass(reply.detail)
+            Tasks(self._store).give_up(reply.key, verdict)
+        self._log_reply(job, reply)
+        return reply
 
-    def _log_answer(self, job: Job, answer: Answer) -> None:
+    def _log_reply(self, job: Job, reply: Reply) -> None:
         if self._log.takes(INFO):
-            entries = self._store.catalog.listing_of([answer.key or ""])
-            label = next((f"{e.module}/{e.name}" for e in entries), job.recipe.request.label)
-            is_superseded = answer.reason == reasons.INPUT_CHANGED.name
-            status = "superseded" if is_superseded else answer.status
-            why = f": {answer.reason} ({answer.detail})" if answer.reason else ""
+            entries = self._store.catalog.listing_of([reply.key or ""])
+            label = next((e.label for e in entries), job.recipe.request.label)
+            is_superseded = reply.reason == reasons.INPUT_CHANGED.name
+            status = "superseded" if is_superseded else reply.status
+            why = f": {reply.reason} ({reply.detail})" if reply.reason else ""
             self._log.write(INFO, f"worker: {status} {label}{why}")
 
     def close(self) -> None:
@@ -97,43 +93,42 @@ class Builder:
             child.kill()
             child.wait()
             with suppress(OSError):
-                child.stdin and child.stdin.close()
+                if child.stdin:
+                    child.stdin.close()
             if self._store.exists:
-                locks.sweep(self._store.directory, older_than=0.0, kinds="export-")
+                locks.sweep(self._store.directory, older_than=0.0)
         self._scratch.close()
 
     def _await(
         self, child: subprocess.Popen[bytes], key: str | None, seconds: float, memory: int
-    ) -> Answer:
+    ) -> Reply:
         clock = ChildClock(child.pid)
         while not self._should_stop():
             with suppress(queue.Empty):
-                answer = self._answers.get(timeout=6 * limits.POLL_SECONDS)
-                if answer is None:
+                reply = self._replies.get(timeout=6 * limits.POLL_SECONDS)
+                if reply is None:
                     with suppress(subprocess.TimeoutExpired):  # a kill would hide its exit status
                         child.wait(limits.STOPPED_SECONDS)
                     self.close()
                     if child.returncode in _FROM_OUTSIDE:
-                        return Answer("interrupted", key)
+                        return Reply("interrupted", key)
                     # Status 1 means that Python gave up. Any other is taken for the driver's crash.
                     reason = (
                         reasons.WORKER_FAILED if child.returncode == 1 else reasons.WORKER_CRASH
                     )
-                    return Answer.failure(key, reason)
-                if answer.status != "started":
-                    return answer._replace(key=key)
-                key = answer.key
+                    return Reply.failure(key, reason)
+                if reply.status != "started":
+                    return reply._replace(key=key)
+                key = reply.key
             clock.look()
             if clock.is_stopped:
                 self.close()
-                return Answer("interrupted", key)
+                return Reply("interrupted", key)
             if (late := clock.seconds > seconds) or clock.memory > memory:
                 self.close()
-                return Answer.failure(
-                    key, reasons.WORKER_TIMEOUT if late else reasons.WORKER_MEMORY
-                )
+                return Reply.failure(key, reasons.WORKER_TIMEOUT if late else reasons.WORKER_MEMORY)
         self.close()
-        return Answer("stopped", key)
+        return Reply("stopped", key)
 
     def _child_for(self, variables: dict[str, str], directory: str) -> subprocess.Popen[bytes]:
         if (
@@ -146,20 +141,16 @@ class Builder:
         self._started_with = variables, directory
         store, work = self._store, self._scratch.enter_context(scratch.temporary())
         self._child = subprocess.Popen(
-            python_command(
-                "progcache.worker.child", store.directory, store.settings.max_size, work
-            ),
+            python_command("progcache.worker.child", store.directory, work),
             env=variables,
             cwd=directory,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            **detached_options(
-                new_session=False
-            ),  # Ctrl-C must not reach the child; this process handles it
+            **detached_options(new_session=False),  # this process handles Ctrl-C
         )
-        self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
-        reading = (self._child.stdout, self._answers)
+        self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
+        reading = (self._child.stdout, self._replies)
         threading.Thread(target=_receive, args=reading, daemon=True).start()
         return self._child
 
@@ -175,42 +166,42 @@ def run_all(
     jobs: Sequence[Callable[[], Job]],
     processes: int,
     seconds: float,
-    should_stop: Callable[[], bool] = bool,
-) -> Generator[tuple[int, Answer], None, None]:
-    """Yields each job's index and answer. Closing the iterator stops the builders."""
+    is_pointless: Callable[[], bool] | None = None,
+) -> Generator[tuple[int, Reply], None, None]:
+    """Yields each job's index and reply. Closing the iterator stops the builders."""
     waiting = deque(enumerate(jobs))
-    answers: queue.SimpleQueue[tuple[int, Answer]] = queue.SimpleQueue()
+    replies: queue.SimpleQueue[tuple[int, Reply]] = queue.SimpleQueue()
     pool = Pool(processes)
 
     def stopping() -> bool:
-        return pool.stopping.is_set() or should_stop()
+        return pool.stopping.is_set() or bool(is_pointless and is_pointless())
 
     def work() -> None:
         with closing(Builder(store, stopping)) as builder, suppress(IndexError):
             while not stopping():
-                place, job = waiting.popleft()
+                index, job = waiting.popleft()
                 with Faults().guard(quiet=True) as guard:
-                    answer = builder.run(job(), seconds)
+                    reply = builder.run(job(), seconds)
                 if guard.problem:
-                    answer = Answer.failure(None, reasons.WORKER_FAILED, guard.problem)
-                answers.put((place, answer))
+                    reply = Reply.failure(None, reasons.WORKER_FAILED, guard.problem)
+                replies.put((index, reply))
 
     try:
         pool.submit_all([work] * min(processes, len(jobs)))
-        while not pool.wait(0) or not answers.empty():
+        while not pool.wait(0) or not replies.empty():
             with suppress(queue.Empty):
-                yield answers.get(timeout=limits.POLL_SECONDS)
+                yield replies.get(timeout=limits.POLL_SECONDS)
     finally:
         pool.close(wait=True)
 
 
-def _environment(job: Job) -> dict[str, str]:
+def _environment(job: Job, ours: dict[str, str]) -> dict[str, str]:
     """The child's variables. A value that the recipe hides as a secret comes from this process."""
-    ours, wanted = unhooked(os.environ), job.recipe.code_variables
+    wanted = job.recipe.code_variables
     known = {name: value for name, value in wanted.items() if value != drivers.HIDDEN}
-    if isinstance(job, RunAhead):  # this process has the program's variables
+    if job.is_a_guess:  # this process has the program's variables
         return ours | job.recipe.loader_variables
-    if isinstance(job, Rebuild) and job.device is not None:  # for a driver as it is set up here
+    if job.device is not None:  # for a driver as it is set up here
         return known | ours
     dropped = drivers.of_any_driver(ours).difference(wanted)
     neutral = {name: value for name, value in ours.items() if name not in dropped}
@@ -236,12 +227,12 @@ def _send(pipe: IO[bytes], line: bytes) -> None:
         pipe.flush()
 
 
-def _receive(pipe: IO[bytes], answers: queue.SimpleQueue[Answer | None]) -> None:
+def _receive(pipe: IO[bytes], replies: queue.SimpleQueue[Reply | None]) -> None:
     with pipe:
         for line in pipe:
             with suppress(ValueError, TypeError):  # skips what a sitecustomize or .pth file prints
-                answers.put(Answer(*json.loads(line)))
-    answers.put(None)
+                replies.put(Reply(*json.loads(line)))
+    replies.put(None)
 
 
 class ChildClock:

@@ -29,14 +29,14 @@ from progcache.remote.client import Client
 from progcache.remote.urls import destination_of
 from progcache.store.queue import Tasks
 from progcache.store.write import Store
+from progcache.system.locks import FileLock
 from progcache.values import reasons
 from progcache.values.entry import Entry
 from progcache.values.recipe import Recipe
 from progcache.values.text import readable
 from progcache.values.verdict import Reason, Uncacheable
 from progcache.worker import nvidia, recipes, store_in_arguments
-from progcache.worker.jobs import Answer, Finish, Job, Outcome, Rebuild, RunAhead, decode
-from progcache.worker.nvidia import redirect_cache
+from progcache.worker.jobs import Ending, Job, Reply
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -47,12 +47,12 @@ _context_of = cache(devices.context_of)
 
 
 def main() -> None:
-    store, scratch = store_in_arguments(), sys.argv[3]
+    store, scratch = store_in_arguments(), sys.argv[2]
     if sys.platform != "win32":
         os.setpgid(0, 0)  # Ctrl-C is for the parent
-    redirect_cache(scratch)
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # drivers print to stdout, which would corrupt the answers
+    nvidia.redirect_cache(scratch)
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # drivers print to stdout, which would corrupt the replies
     # On Windows, loading a library can wait for as long as a thread reads the standard input.
     orders = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -64,8 +64,8 @@ def main() -> None:
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)  # the parent is gone; an orderly exit during a compile would crash
 
-    def tell(answer: Answer) -> None:
-        print(json.dumps(answer), file=answers, flush=True)
+    def tell(reply: Reply) -> None:
+        print(json.dumps(reply), file=replies, flush=True)
 
     if library := recipes.installed(os.getenv(LIBRARY_VARIABLE, "")):
         # Written first, because `read_jobs` may begin to remove the folder at once.
@@ -75,29 +75,27 @@ def main() -> None:
         devices.load_drivers_from(scratch)
     while True:
         with Faults().guard(quiet=True) as guard:
-            answer = _attempt(store, decode(jobs.get()), tell)
+            reply = _attempt(store, Job.decode(jobs.get()), tell)
         if guard.problem:
             reason = guard.verdict.reason if guard.verdict and guard.uncacheable else None
-            answer = Answer.failure(None, reason or reasons.WORKER_FAILED, guard.problem)
+            reply = Reply.failure(None, reason or reasons.WORKER_FAILED, guard.problem)
         store.close()  # after each job, because this process ends by being killed
         os.chdir(os.path.abspath(os.sep))  # Windows cannot delete a process's working directory
-        tell(answer)
+        tell(reply)
 
 
-def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
+def _attempt(store: Store, job: Job, tell: Callable[[Reply], None]) -> Reply:
     try:
         os.chdir(job.recipe.directory)
     except OSError:  # the folder matters only for its headers, and the key shows if they are gone
         os.chdir(os.path.abspath(os.sep))
     work = _Work(store, job, _device(job))
     lacks_headers = len(work.key.stamps) < job.recipe.headers
-    if isinstance(job, Finish) and job.key != work.key.digest:
+    if job.key and job.key != work.key.digest:
         raise _vanished(job.recipe) if lacks_headers else Uncacheable(reasons.INPUT_CHANGED)
-    tell(Answer("started", work.key.digest))
+    tell(Reply("started", work.key.digest))
     try:
-        return Answer(
-            work.run_ahead() if isinstance(job, RunAhead) else work.complete(job), work.key.digest
-        )
+        return Reply(work.run(), work.key.digest)
     except CompileError as error:
         if lacks_headers:
             raise _vanished(job.recipe) from None
@@ -105,14 +103,14 @@ def _attempt(store: Store, job: Job, tell: Callable[[Answer], None]) -> Answer:
 
 
 class _Work:
-    """A recipe, made ready to build on one device."""
+    """A job, made ready to build on one device."""
 
     def __init__(self, store: Store, job: Job, device: cl.Device) -> None:
         context, recipe = _context_of(device), job.recipe
         # PoCL finds the program's launched code only under the very same options. The program may
         # have had another Python's pyopencl.
         folders = options.parse(recipe.local_options).directories
-        is_as_then = isinstance(job, Finish) and folders and all(map(os.path.isdir, folders))
+        is_as_then = job.key and folders and all(map(os.path.isdir, folders))
         request = recipes.request_here(
             recipe, context, recipe.local_options if is_as_then else None
         )
@@ -121,67 +119,64 @@ class _Work:
         if is_as_then:
             self.build = self.build._replace(local_options=recipe.local_options)
         (described,) = self.build.devices
-        if not isinstance(job, Finish) and (no := described.refusal(store.settings.other_drivers)):
-            raise Uncacheable(reasons.UNKNOWN_DRIVER, no.detail)
+        if not job.key:
+            described.check_is_allowed(store.settings.other_drivers)
         described.build.digest(store.scans)  # raises if no entry could be stored
-        if isinstance(job, Finish):
+        if job.key:
             (self.key,) = self.build.keys_like([job.key])
         else:
             self.key = own_key(store, self.build.keys()[0], described)
-        self._store = store
-        self._keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
-        self._keeper.in_full = recipe.in_full
+        self._store, self._job = store, job
+        self._keeper = keeper = Keeper(store, self.build, 0, self.key, recipe.destination)
+        keeper.in_full, keeper.last_used = recipe.in_full, job.last_used
+        if job.key:  # a pending entry has its upload task already
+            keeper.upload_to, keeper.last_used = "", _LONG_AGO
         # The worker serves every project that uses the store, and each has its own shared store.
-        self._may_fetch = store.settings.remote and (
-            isinstance(job, Rebuild) or recipe.destination == destination_of(store.settings)
-        )
+        is_our_project = recipe.destination == destination_of(store.settings)
+        self._may_fetch = store.settings.remote and (job.is_asked_for or is_our_project)
 
-    def run_ahead(self) -> Outcome:
-        """Compiles under the key's lock, which the program waits for, unless the program has it."""
+    def run(self) -> Ending:
+        """Works under the key's lock, so that a program waits for the result."""
         with self._store.lock(compilation.lock_name((self.key,))) as lock:
-            if not lock.acquire():
-                return "present"
-            progress = self._store.catalog.progress(self.key.digest)
-            if progress and (progress.state != "stored" or self._keeper.usable()):
-                return "present"
-            if self._fetch(None):
-                return "fetched"
+            if self._job.is_a_guess:
+                if not lock.acquire() or self._needs_no_guess():
+                    return "present"
+            else:
+                lock.acquire(limits.WARM_SECONDS)
+            return self._complete(lock)
+
+    def _needs_no_guess(self) -> bool:
+        progress = self._store.catalog.progress(self.key.digest)
+        return bool(progress and (progress.state != "stored" or self._keeper.usable()))
+
+    def _complete(self, lock: FileLock) -> Ending:
+        """Stores whatever the entry lacks: a binary, machine code, or both."""
+        job, keeper, key = self._job, self._keeper, self.key.digest
+        kept = keeper.usable()
+        if self._fetch(kept and kept.entry):
+            return "fetched"
+        if not (entry := kept and kept.entry):
             compiled = self._compile()
             if not compilation.binary_is_free(self.build):
-                return "present"  # the driver's own cache has the result, which saves most time
-            entry = self._with_machine_code(self._export(compiled))
-            self._keeper.keep_entry(entry, "built", is_final=True)
-            return "stored"
-
-    def complete(self, job: Finish | Rebuild) -> Outcome:
-        """Stores whatever the entry lacks: a binary, machine code, or both."""
-        keeper, key = self._keeper, self.key.digest
-        keeper.last_used = job.last_used if isinstance(job, Rebuild) else _LONG_AGO
-        if isinstance(job, Finish):
-            keeper.upload_to = ""  # a pending entry has its upload task already
-        with self._store.lock(f"export-{key[:32]}") as lock:
-            lock.acquire(limits.WARM_SECONDS)
-            kept = keeper.usable()
-            if self._fetch(kept and kept.entry):
-                return "fetched"
-            if not (entry := kept and kept.entry):
-                compiled = self._compile()
-                if isinstance(job, Rebuild):  # makes a pending entry, to record a timeout or crash
-                    keeper.keep_recipe(compiled, limits.WARM_SECONDS)
-                entry = self._export(compiled)
-            entry = self._with_machine_code(entry)
-            # The program may have stored its own binary meanwhile.
-            is_there = (entry == kept.entry) if kept else keeper.has_as_much(entry.binary)
-            if is_there:
-                Tasks(self._store).finish_build(key)
-                return "present"
-            if not self._store.catalog.progress(key):
-                return "stopped"  # it was purged or evicted meanwhile
-            if kept:  # machine code is made from the binary, so it has the same origin
-                keeper.keep_entry(entry, kept.origin, kept.signer, is_final=True)
-            else:
-                keeper.keep_entry(entry, "built", is_final=True)
-            return "stored"
+                if job.is_a_guess:  # the driver's own cache now spares the program most of the time
+                    return "present"
+                lock.release()  # no program may wait for the export, which can take minutes
+            if job.is_asked_for and not job.key:  # a pending entry can record a timeout or a crash
+                keeper.keep_recipe(compiled, limits.WARM_SECONDS)
+            entry = self._export(compiled)
+        entry = self._with_machine_code(entry)
+        # The program may have stored its own binary meanwhile.
+        is_there = (entry == kept.entry) if kept else keeper.has_as_much(entry.binary)
+        if is_there:
+            Tasks(self._store).finish_build(key)
+            return "present"
+        if not job.is_a_guess and not self._store.catalog.progress(key):
+            return "stopped"  # it was purged or evicted meanwhile
+        if kept:  # machine code is made from the binary, so it has the same origin
+            keeper.keep_entry(entry, kept.origin, kept.signer, is_final=True)
+        else:
+            keeper.keep_entry(entry, "built", is_final=True)
+        return "stored"
 
     def _fetch(self, kept: Entry | None) -> bool:
         """Stores the shared store's entry, if that has what ours lacks and the driver takes it."""
@@ -200,7 +195,7 @@ class _Work:
         keeper.keep_entry(entry, "fetched", found.signer, is_final=True)
         if entry == found.entry:  # there is nothing to send back
             sent = list(self._store.catalog.records([key]))
-            tasks.finish_uploads(destination_of(self._store.settings), sent, ours_only=True)
+            tasks.finish_uploads(destination_of(self._store.settings), sent)
         return True
 
     def _compile(self) -> Compilation[Raw]:
@@ -227,23 +222,20 @@ class _Work:
 
 
 def _device(job: Job) -> cl.Device:
-    for place, device in enumerate(devices.all_devices()):
-        described = devices.described(device)
-        if isinstance(job, Rebuild) and job.device is not None:
-            if place == job.device:
-                return device
-        elif described.identity.digest == job.recipe.identity:
+    everything = devices.all_devices()
+    if job.device is not None:
+        if job.device < len(everything):
+            return everything[job.device]
+        raise Uncacheable(reasons.DEVICE_MISSING)
+    for device in everything:
+        if (described := devices.described(device)).identity.digest == job.recipe.identity:
             # On a GPU in exclusive mode, a context here would lock out the user's next program.
-            may_hold = job.may_hold_gpu if isinstance(job, Finish) else isinstance(job, Rebuild)
-            if (
-                not may_hold
-                and described.driver.may_be_exclusive
-                and nvidia.is_exclusive(device.name)
-            ):
+            is_risky = described.driver.may_be_exclusive and not job.is_asked_for
+            if is_risky and nvidia.is_exclusive(device.name):
                 raise Uncacheable(reasons.DEVICE_EXCLUSIVE)
             return device
-    if isinstance(job, Rebuild) and job.device is None and devices.all_devices():
-        return devices.all_devices()[0]  # the recipe's driver has been upgraded
+    if job.is_asked_for and not job.key and everything:
+        return everything[0]  # the recipe's driver has been upgraded
     raise Uncacheable(reasons.DEVICE_MISSING)
 
 

@@ -139,8 +139,10 @@ def take_cubin(ptx: bytes) -> bytes:
 
     The cache is emptied, so that a later build of the same PTX with other options cannot get it.
     """
+    if _OURS not in os.environ:
+        return b""
     found = set()
-    for path in Path(os.environ[_OURS]).glob("*/*/*") if _OURS in os.environ else ():
+    for path in Path(os.environ[_OURS]).glob("*/*/*"):
         with suppress(OSError, struct.error):
             data = path.read_bytes()
             path.unlink()

@@ -1,16 +1,15 @@
 """The worker: one process for each store, which builds pending entries' binaries, then exits.
 
-It takes up a recipe once the program has exited or is quiet, so that it slows no program. When
-somebody waits, it starts at once and adds builders, up to the number of cores.
+It takes up a recipe once the program has exited or has stopped missing. When somebody waits, it
+starts at once and adds builders, up to the number of cores.
 """
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 import psutil
@@ -20,13 +19,13 @@ from progcache.core import launch
 from progcache.store.queue import Task, Tasks
 from progcache.store.read import BUILD
 from progcache.store.write import Store
-from progcache.system.locks import Lock
+from progcache.system.locks import FileLock
 from progcache.system.processes import give_way, spare_cores
 from progcache.system.threads import Pool
 from progcache.values import reasons
 from progcache.worker import serve_alone
 from progcache.worker.builder import Builder, builders_for
-from progcache.worker.jobs import Finish
+from progcache.worker.jobs import Job
 
 
 def main() -> None:
@@ -35,24 +34,26 @@ def main() -> None:
     serve_alone(launch.WORKER_LOCK, BUILD, _serve)
 
 
-def _serve(store: Store, lock: Lock) -> None:
+def _serve(store: Store, lock: FileLock) -> None:
     """Stays while there are tasks, and a little longer while a program that left one runs on."""
-    programs, busy = Programs(), time.monotonic()
-    programs.watch(map(int, sys.argv[3:]))
+    programs, busy = {int(sys.argv[2])}, time.monotonic()
     with closing(_Crew(store, lock)) as crew:
         while lock.is_in_place:
             if waiting := Tasks(store).of_kind(BUILD):
                 busy = time.monotonic()
-                crew.take_up(programs.due_among(waiting))
-            elif not programs.running() or time.monotonic() - busy > limits.QUIET_SECONDS:
-                return
+                programs.update(task.owner for task in waiting)
+                crew.take_up(due_among(waiting))
+            else:
+                is_quiet = time.monotonic() - busy > limits.QUIET_SECONDS
+                if is_quiet or not any(map(_is_running, programs)):
+                    return
             time.sleep(limits.POLL_SECONDS * (1 if crew.is_at_work else 2))
 
 
 class _Crew:
     """The worker's builders. There is one, unless somebody waits for enough work to share."""
 
-    def __init__(self, store: Store, lock: Lock) -> None:
+    def __init__(self, store: Store, lock: FileLock) -> None:
         self._store, self._lock = store, lock
         self._pool = Pool(limits.PARALLEL_BUILDS)
         self._idle: list[Builder] = []
@@ -67,7 +68,7 @@ class _Crew:
         new = [task for task in due if task.key not in self._running]
         for key in [key for key, future in self._running.items() if future.done()]:
             self._running.pop(key).result()
-        awaited_seconds = sum(task.compile_seconds for task in due if task.is_awaited)
+        awaited_seconds = sum(task.compile_seconds for task in due if task.state == "awaited")
         worthwhile = 1 + int(awaited_seconds / limits.BUILDER_START_SECONDS)
         size = max(builders_for(min(worthwhile, spare_cores() + 1)), 1)
         for task in new[: max(size - len(self._running), 0)]:
@@ -87,7 +88,7 @@ class _Crew:
         except IndexError:
             builder = Builder(self._store, self._should_stop)
         try:
-            builder.run(Finish(recipe, key), limits.WORKER_SECONDS)
+            builder.run(Job(recipe, key), limits.WORKER_SECONDS)
         finally:
             self._idle.append(builder)
 
@@ -95,50 +96,20 @@ class _Crew:
         return self._pool.stopping.is_set() or not (self._store.exists and self._lock.is_in_place)
 
 
-class Programs:
-    """Watches the programs that have left tasks.
+def due_among(waiting: list[Task]) -> list[Task]:
+    """A task waits while its program goes on missing, for PUT_OFF_SECONDS at most.
 
     A program that is still starting up may yet launch a kernel, whose code PoCL then adds to the
     binary. Most programs soon exit, and store that binary themselves.
     """
+    still_missing = set(filter(_is_running, {t.owner for t in waiting if not t.is_due}))
+    long_ago = time.time() - limits.PUT_OFF_SECONDS
+    return [
+        task
+        for task in waiting
+        if task.owner not in still_missing or task.state != "waiting" or task.due < long_ago
+    ]
 
-    def __init__(self) -> None:
-        self._processes: dict[int, psutil.Process] = {}  # by id
-        self._loads: dict[int, tuple[float, bool]] = {}  # when measured, and whether it computed
 
-    def watch(self, owners: Iterable[int]) -> None:
-        for owner in set(owners) - self._processes.keys():
-            with suppress(psutil.Error, ValueError, OverflowError):
-                self._processes[owner] = psutil.Process(owner)
-
-    def due_among(self, waiting: list[Task]) -> list[Task]:
-        """A task waits while its program misses or computes, for PUT_OFF_SECONDS at most."""
-        now = time.time()
-        quiet_at: dict[int, float] = {}
-        for task in waiting:
-            quiet_at[task.owner] = max(task.due, quiet_at.get(task.owner, 0.0))
-        self.watch(quiet_at)
-        at_work = {
-            owner
-            for owner in self.running() & quiet_at.keys()
-            if now < quiet_at[owner] or self._computes(owner)
-        }
-        # A due time further off than any task is given means that the clock was set back.
-        earliest, latest = now - limits.PUT_OFF_SECONDS, now + 2 * limits.WARM_SECONDS
-        return [t for t in waiting if t.owner not in at_work or not earliest < t.due < latest]
-
-    def running(self) -> set[int]:
-        for owner in [owner for owner, each in self._processes.items() if not each.is_running()]:
-            del self._processes[owner]
-            self._loads.pop(owner, None)
-        return set(self._processes)
-
-    def _computes(self, owner: int) -> bool:
-        measured, computed = self._loads.get(owner, (0.0, True))
-        if time.monotonic() - measured > limits.LOAD_SECONDS:
-            percent = 0.0
-            with suppress(psutil.Error):
-                percent = self._processes[owner].cpu_percent()  # since the last call
-            computed = percent > 10 or owner not in self._loads
-            self._loads[owner] = time.monotonic(), computed
-        return computed
+def _is_running(program: int) -> bool:
+    return 0 < program < 2**31 and psutil.pid_exists(program)  # the id may be damaged

@@ -18,7 +18,7 @@ from progcache.settings import Settings
 from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
 from progcache.store.write import Store, upload_kind
-from progcache.system.locks import Lock
+from progcache.system.locks import FileLock
 from progcache.values.record import Record, in_batches
 from progcache.worker import serve_alone
 
@@ -27,7 +27,7 @@ _RETRIES = limits.UPLOAD_RETRY_SECONDS
 
 def main() -> None:
     """The argument after the store's is the id of the program whose credentials these are."""
-    uploader = Uploader(settings.load(), int(sys.argv[3]))
+    uploader = Uploader(settings.load(), int(sys.argv[2]))
     destination = uploader.destination
     serve_alone(launch.upload_lock(destination), upload_kind(destination), uploader.serve)
 
@@ -40,20 +40,18 @@ class Uploader:
         self._requester: Requester | None = None
         self._singly = False
 
-    def serve(self, store: Store, lock: Lock) -> None:
+    def serve(self, store: Store, lock: FileLock) -> None:
         failures, changed, before = 0, time.monotonic(), None
         is_first = True  # the first round ignores delays: these credentials may be newer
         while lock.is_in_place and failures < len(_RETRIES):
-            waiting, now = Tasks(store).of_kind(upload_kind(self.destination)), time.time()
+            waiting = Tasks(store).of_kind(upload_kind(self.destination))
             if waiting != before:
                 changed, before = time.monotonic(), waiting
             # Entries that are not ready wait for the worker, which may have been killed.
             longest = limits.PUT_OFF_SECONDS + limits.WORKER_SECONDS + max(_RETRIES)
             if time.monotonic() - changed > (longest if waiting else limits.WORKER_IDLE_SECONDS):
                 return
-            # A due time further off than any task is given means that the clock was set back.
-            latest = now if is_first else now + 2 * max(_RETRIES)
-            due = [task.key for task in waiting if task.ready and not now < task.due < latest]
+            due = [task.key for task in waiting if task.is_ready and (task.is_due or is_first)]
             due, is_first = due[:1] if self._singly else due, False
             if not (batch := next(in_batches(store.catalog.records(due)), None)):
                 time.sleep(limits.POLL_SECONDS)
@@ -65,7 +63,7 @@ class Uploader:
                 failures += 1
                 self._singly = True  # smallest first, so an entry that is too large blocks no other
             else:
-                Tasks(store).finish_uploads(self.destination, batch, ours_only=True)
+                Tasks(store).finish_uploads(self.destination, batch)
                 failures = 0
 
     def _send(self, store: Store, batch: list[Record]) -> str | None:

@@ -55,7 +55,7 @@ def test_a_frozen_app_misses_once_and_then_hits(on, form):
     upgraded = on("pocl")
     shutil.copytree(ROOT / "tests" / "release" / "fixtures" / "store", upgraded.store)
     assert upgraded.python(python=app).stdout == "10 12 14 0 2 0\n"
-    assert upgraded.sql("SELECT value FROM meta WHERE name = 'format'") == [("2",)]
+    assert upgraded.sql("SELECT value FROM meta WHERE name = 'format'") == [("3",)]
 
 
 @pytest.mark.parametrize("place", ["folder", "app.zip"])

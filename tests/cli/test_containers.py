@@ -115,7 +115,7 @@ def test_the_wait_ends_and_says_what_is_left(machine, container, ended_by):
     process = container(machine, *run, machine.script(slow_uploader), env=variables)
     if ended_by == "signal":
         wait_until(lambda: (machine.work / "locked").exists())
-        wait_until(lambda: machine.sql("SELECT 1 FROM tasks WHERE due = 0"))
+        wait_until(lambda: machine.sql("SELECT 1 FROM tasks WHERE state = 'awaited'"))
         first_process(process).terminate()
     said = finish(process, timeout=60).stderr
     assert ("left unfinished: the time to wait has run out" in said) == (ended_by == "time")

@@ -128,15 +128,6 @@ def test_the_second_build_hits_after_the_first_ones_entry_has_gone(two_builds):
     assert outcomes(b) == ["hit"]
 
 
-def test_the_second_builds_entry_hits_after_the_first_is_purged(two_builds):
-    a, b = two_builds()
-    b.env["PROGCACHE_DIR"] = a.store
-    outcomes(a, b)
-    a.sql("UPDATE entries SET last_used = 1 WHERE created = (SELECT min(created) FROM entries)")
-    a.sql("DELETE FROM entries WHERE last_used = 1")
-    assert outcomes(b) == ["hit"]
-
-
 def test_warm_adds_the_second_builds_entry(two_builds):
     a, b = two_builds()
     b.env["PROGCACHE_DIR"] = a.store

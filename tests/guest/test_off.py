@@ -75,7 +75,7 @@ def test_a_cache_that_is_off_patches_nothing(machine):
 
 def test_all_three_readers_of_the_switch_know_the_same_words():
     boot = Path(OURS, "hook/boot/progcache_boot.py").read_text()
-    in_c = Path(OURS, "layer/c/confined.c").read_text()
+    in_c = Path(OURS, "layer/c/helper/confined.c").read_text()
     of_boot = ast.literal_eval(re.search(r"\.lower\(\) in (\(.*\))", boot)[1])
     of_c = ast.literal_eval(re.search(r"yes\[\] = (\{.*\})", in_c)[1])
     assert set(of_boot) == of_c == set(parsers._YES)

@@ -55,6 +55,7 @@ def test_the_driver_has_no_error_to_tell_the_program(each, guest):
 
 
 def test_a_native_program_has_no_memory_for_the_export(pocl, guest):
+    pocl.env["PROGCACHE_BACKGROUND"] = "0"  # or the worker may be quicker than `stats`
     assert native.values(native.run(pocl, guest, "with_little_memory")) == [1]
     assert_left_to_the_worker(pocl)
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from progcache.layer import variables
-from progcache.settings import WITHOUT_FILES
-from progcache.system.processes import unhooked
+from progcache.settings import Settings, for_child
+from progcache.system import processes
 from tests.layer.native import counts, helpers_of
 
 SOURCE = "__kernel void k(__global int *out) { *out = V; }"
@@ -75,12 +75,13 @@ def test_a_program_has_one_key_at_both_doors(each):
     assert each.stats("hits", "misses") == (1, 1)
 
 
-def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer():
+def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer(monkeypatch):
     environment = {"OPENCL_LAYERS": "/opt/trace.so", "OCL_ICD_FILENAMES": "libintelocl.so"}
     once = environment | variables(environment)
     assert variables(once) == variables(environment) != {}
-    assert unhooked(once) == environment | WITHOUT_FILES
-    assert unhooked(variables({})) == {} | WITHOUT_FILES
+    for given, kept in ((once, environment), (variables({}), {})):
+        monkeypatch.setattr(processes, "variables", given.copy)
+        assert processes.own_environment(Settings()) == kept | for_child(Settings(), {})
 
 
 def test_the_layer_survives_a_program_without_kernels(major):

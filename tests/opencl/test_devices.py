@@ -5,6 +5,7 @@ import pytest
 
 import progcache
 from progcache import DeviceInfo, ProgramSource
+from progcache.cli.devices import attributes_of
 from tests.inside import build, context, flush, hooked, kernel_of, raised, seen, status, value
 
 PAIRS = [("pocl", "pthread basic"), ("pocl", "pthread pthread"), ("pocl7", "cpu cpu")]
@@ -75,7 +76,7 @@ def test_device_info_agrees_with_pyopencl(each):
         assert not info.is_extension_supported("cl_khr")
         assert f"OpenCL {info.version_major}.{info.version_minor}" in device.version
         theirs = {}
-        for name in info._as_dict().keys() - {"extensions", "built_in_kernels"}:
+        for name in attributes_of(info).keys() - {"extensions", "built_in_kernels"}:
             if hasattr(cl.Device, name):
                 theirs[name] = None if raised(getattr, device, name) else getattr(device, name)
         return theirs

@@ -140,7 +140,7 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
 def test_refused_machine_code_falls_back_to_ptx_and_then_to_source(gpu, refused, expected):
     def spoil(fields):
         store = progcache.default_cache().backend.flow().misses.store
-        (key,) = (listed.key for listed in store.catalog.listing())
+        (key,) = (listed.key for listed in store.catalog.queries.listing())
         entry = store.reader.fetch(key)._replace(**dict.fromkeys(fields, b"junk")).sealed(key)
         with store.writing() as connection:
             connection.execute(

@@ -244,10 +244,15 @@ def test_todays_files_follow_the_format(on):
     journal = (machine.store / "progcache-uses.log").read_text()
     assert re.sub(r"-?\d+\.\d{6}", "N", journal) == (
         "\nprogcache wrote this ;"
-        f"\nmiss first-seen N N N {key} ;\nhit local N N N {key} ;\nbypass clock N N N  ;"
+        f"\nmiss first-seen N N N {key} module:74657374 ;"
+        f"\nhit local N N N {key} module:74657374 ;\nbypass clock N N N module:74657374 ;"
     )
     machine.cli("export", "app.bundle")
     assert_is_a_bundle(machine.work / "app.bundle", 2)
+    by_module = machine.sql("SELECT module, status, count FROM modules ORDER BY status")
+    assert by_module == [("test", "bypass", 1), ("test", "hit", 1), ("test", "miss", 1)]
+    ((source, ingredients),) = machine.sql("SELECT source, ingredients FROM entries")
+    assert source == json.loads(ingredients)["source"]
     counters = dict(machine.sql("SELECT name, value FROM counters"))
     names = ("hits", "misses", "bypasses", "reason clock", "journal progcache-uses.log")
     assert [counters[name] for name in names] == [1, 1, 1, 1, len(journal)]

@@ -1,8 +1,14 @@
 """Runs each release and then today's code. Keys depend on the device, so fixtures cannot do."""
 
+import io
+import json
+import logging
+import sys
+import time
+
 import pytest
 
-from tests.inside import SEES_NAN, flush, kernel_of
+from tests.inside import INCLUDING, SEES_NAN, flush, kernel_of
 from tests.release import history, programs
 from tests.release.programs import BUILDS, build_all, build_one
 from tools.machine import ROOT, wait_until
@@ -37,7 +43,7 @@ def test_entries_of_format_1_open_but_serve_only_once_they_are_rebuilt(both):
     assert len(machine.json("list")["entries"]) == BUILDS
     assert machine.json("export", "old.bundle")["entries"] == BUILDS
     assert machine.json("warm")["failed"] == []
-    assert format_of(machine) == "2"
+    assert format_of(machine) == "3"
     assert machine.call(build_all) == HITS
 
 
@@ -53,7 +59,7 @@ def test_an_entry_of_format_1_that_a_settings_file_has_spoilt_does_not_serve(bot
 
 
 @pytest.mark.parametrize("driver", ["intel", "pocl", "oclgrind"])
-def test_the_last_releases_entries_hit_and_it_reads_todays(on, releases, tmp_path, driver):
+def test_the_last_releases_entries_hit_and_it_reads_todays_shared(on, releases, tmp_path, driver):
     machine, other = on(driver, PROGCACHE_REMOTE=tmp_path), on(driver)
     release = history.importing_from(releases[history.LAST], machine)
     for each in (machine, other):
@@ -65,7 +71,86 @@ def test_the_last_releases_entries_hit_and_it_reads_todays(on, releases, tmp_pat
     assert other.call(build_all, env=bundled) == HITS
     assert other.call(build_all, env={"PROGCACHE_REMOTE": tmp_path}) == HITS
     assert machine.call(build_all, 10) == MISSES
-    assert machine.call(build_all, 10, env=release) == HITS
+    machine.cli("export", "app.bundle")
+    machine.cli("wait")
+    for shared in (bundled, {"PROGCACHE_REMOTE": tmp_path}):
+        new_store = {"PROGCACHE_DIR": other.home / "the-releases-store"}
+        assert other.call(build_all, 10, env=release | shared | new_store) == HITS
+
+
+def test_a_store_of_format_2_says_the_same_in_place_and_migrated(on, releases):
+    def reports(**options):
+        stats = machine.json("stats", **options)
+        counts = {name: stats[name] for name in ("entries", "pending", "uploads", "modules")}
+        return counts, machine.json("list", **options), machine.json("explain", **options)
+
+    machine = on(*QUICK, PROGCACHE_BACKGROUND=0)
+    release = history.importing_from(releases[history.LAST], machine)
+    for number in (1, 2):
+        machine.write("v.h", f"#define V {number}\n")
+        machine.build(INCLUDING, door="hooked", env=release)
+    machine.build(f"{INCLUDING}\n// edited", door="hooked", env=release)
+    machine.build(INCLUDING, door="hooked", env=release)
+    machine.cli("wait", env=release)
+    for rank, due in enumerate((0, -1, time.time())):
+        some = "SELECT key, 'upload elsewhere', 1, ? FROM entries ORDER BY key LIMIT 1 OFFSET ?"
+        machine.sql(f"INSERT INTO tasks {some}", due, rank)
+    machine.sql("INSERT INTO meta VALUES ('upload elsewhere', 'it is down')")
+    said = reports(env=release)
+    assert [len(event["diff"]) for event in said[2]["events"]] == [2, 3, 0]
+    assert all(event["where"] for event in said[2]["events"]) and said[0]["uploads"] == 3
+
+    assert reports(env={"PROGCACHE_READONLY": 1}) == said and format_of(machine) == "2"
+    assert reports() == said and format_of(machine) == "3"
+    tasks = machine.sql("SELECT state, problem FROM tasks ORDER BY key")
+    assert tasks == [(state, "it is down") for state in ("awaited", "sent", "waiting")]
+    assert machine.sql("SELECT status, count FROM modules") == [("hit", 1)]
+    sources = machine.sql("SELECT source, ingredients FROM entries")
+    assert all(source == json.loads(ingredients)["source"] for source, ingredients in sources)
+
+
+def test_a_program_goes_on_from_format_2_to_format_3_with_its_first_miss(on, releases):
+    def app():
+        results = [build_one(1), build_one(2), build_one(2)]
+        flush()
+        return results
+
+    machine = on(*QUICK, PROGCACHE_STRICT=1)
+    machine.call(build_one, 1, env=history.importing_from(releases[history.LAST], machine))
+    machine.wait_for_worker()
+    assert machine.call(app) == [(1, "hit"), (2, "miss source-changed"), (2, "hit")]
+    assert format_of(machine) == "3" and machine.stats("hits", "misses") == (2, 2)
+
+
+def test_a_python_without_alembic_hits_in_an_old_store_and_says_how_to_update_it(on, releases):
+    def app():
+        sys.modules["alembic"] = None
+        logging.basicConfig(stream=(log := io.StringIO()))
+        return build_one(1), build_one(2), log.getvalue()
+
+    machine = on(*QUICK)
+    machine.call(build_one, 1, env=history.importing_from(releases[history.LAST], machine))
+    machine.wait_for_worker()
+    hit, other, warning = machine.call(app)
+    assert (hit, other) == ((1, "hit"), (2, "bypass store-unusable"))
+    assert "run `progcache stats` once" in warning
+    machine.cli("stats")
+    assert machine.call(app)[1:] == ((2, "miss source-changed"), "")
+
+
+@pytest.mark.long
+def test_the_last_release_goes_on_using_a_migrated_database(on, releases, server):
+    remote = {"PROGCACHE_REMOTE": server.url(server.new_database())}
+    old, new = on(*QUICK, **remote), on(*QUICK, **remote)
+    release = history.importing_from(releases[history.LAST], old)
+    old.cli("remote", "init", env=release)
+    for number in (1, 2):  # before the migration, and after it
+        old.call(build_one, number, env=release)
+        old.cli("wait", env=release)
+        new.call(build_one, 10 + number)
+        new.cli("wait")
+        assert new.json("remote", "stats")["entries"] == 2 * number
+        new.cli("remote", "init")
 
 
 @pytest.mark.long

@@ -165,7 +165,7 @@ def app_while_the_old_uploader_fails_again():
         Tasks.hurry = hurry
         hurry(tasks, keys)
         (kind,) = set().union(*tasks.kinds_by_key().values())
-        wait_until(lambda: all(task.due > 0 for task in tasks.of_kind(kind)))
+        wait_until(lambda: all(task.state == "waiting" for task in tasks.of_kind(kind)))
 
     hurry, Tasks.hurry = Tasks.hurry, hurry_and_stand_still
     return app()

@@ -60,7 +60,7 @@ def test_one_machine_compiles_and_another_fetches_keeps_and_manages(another, new
     assert second.call(app) == ([(1, "hit")], False)
 
     second.call(builds, 2, 3, env={"PROGCACHE_REMOTE": None})
-    assert second.json("remote", "init") == {"format": 2}
+    assert second.json("remote", "init") == {"format": 3}
     assert second.json("remote", "push") == pushed(2, 1)
     assert second.json("remote", "purge", "test/2")["entries"] == 1
     stats = second.json("remote", "stats")

@@ -115,6 +115,6 @@ def test_the_next_runs_token_is_used_though_an_uploader_lives(another, nginx):
         AWS_SECRET_ACCESS_KEY="dummy",
     )
     finish(machine.begin(builds, 1, env={"AWS_SESSION_TOKEN": "expired"}))
-    wait_until(lambda: machine.sql("SELECT 1 FROM meta WHERE name LIKE 'upload %'"))
+    wait_until(lambda: machine.sql("SELECT 1 FROM tasks WHERE problem NOT NULL"))
     machine.call(builds, 2, env={"AWS_SESSION_TOKEN": "renewed"})  # which does not flush
     wait_until(lambda: len(list((nginx.root / path).glob("*.entry"))) == 2, 30)

@@ -125,7 +125,7 @@ def forge(on, keys, tmp_path):
         with closing(sqlite3.connect(path)) as database, database:
             database.executescript(statements)
         with closing(Bundle(str(path))) as bundle:
-            keys = [each.key for each in Catalog(bundle).listing()]
+            keys = [each.key for each in Catalog(bundle).queries.listing()]
             sums = [(bundle.entry(key).sealed(key).checksum, key) for key in keys]
         with closing(sqlite3.connect(path)) as database, database:
             database.executemany("UPDATE binaries SET checksum = ? WHERE key = ?", sums)

@@ -134,7 +134,8 @@ def test_a_link_that_counts_as_built_here_holds_no_strangers_object(on):
         cache.compile(context(), progcache.ProgramSource("m", "k", kernel_of(666)))
         store, other = Store(settings.load()), Store(Settings(directory=path))
         (real,), (bad,) = (
-            list(s.catalog.records(e.key for e in s.catalog.listing())) for s in (store, other)
+            list(s.catalog.records(e.key for e in s.catalog.queries.listing()))
+            for s in (store, other)
         )
         store.put(real._replace(entry=bad.entry.sealed(real.label.key), origin="fetched"))
 

@@ -122,9 +122,8 @@ def test_processes_that_come_together_migrate_once_and_lose_nothing(old_store):
     for process in [old_store.start("-m", "progcache", "stats") for _ in range(4)]:
         assert not finish(process).stderr
     assert dump(old_store.store / "store.sqlite") == after
-    assert old_store.sql("SELECT DISTINCT kind FROM tasks WHERE kind != 'build'") == [
-        ("upload unknown",)
-    ]
+    uploads = old_store.sql("SELECT DISTINCT state FROM tasks WHERE kind != 'build'")
+    assert uploads == [("unaddressed",)]
 
 
 def test_only_a_migration_imports_alembic(old_store):

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import progcache
+from progcache import limits
 from tests.harness import IS_ROOT, WITHOUT_PRIVILEGE
 from tests.inside import build, context, flush, kernel_of, raised, seen
 from tools.machine import finish, wait_until, workers_of
@@ -158,12 +159,19 @@ def test_a_store_that_is_too_new_is_left_untouched(machine):
 
 
 def test_a_held_write_lock_delays_no_hit_and_fails_no_miss(machine):
+    def hits():
+        # With these limits, a build that waited for the lock at all would outlast the test.
+        limits.STORE_WAIT_SECONDS = limits.BRIEF_WAIT_SECONDS = limits.LOCK_WAIT_SECONDS = 1000.0
+        limits.JOURNAL_BYTES = 1000  # so that hits find the journal full, and try to fold it in
+        results = {seen(build(kernel_of(1))) for _ in range(20)}
+        return results, progcache.default_cache().backend.flow().reader.wait
+
     machine.build(kernel_of(1))
     with closing(sqlite3.connect(machine.store / "store.sqlite")) as holder:
         holder.execute("BEGIN IMMEDIATE")
-        assert machine.build(kernel_of(1)) == (1, "hit")
         assert machine.build(kernel_of(2)) == (2, "bypass store-busy")
-    assert machine.stats("hits", "bypasses") == (1, 1)
+        assert machine.call(hits) == ({(1, "hit")}, 1000.0)
+    assert machine.stats("bypasses") == (1,)
 
 
 def test_verify_finds_and_repairs_damage(machine):

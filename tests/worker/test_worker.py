@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -21,8 +21,8 @@ from progcache.values import reasons
 from progcache.values.recipe import Recipe
 from progcache.worker import service
 from progcache.worker.builder import Builder, ChildClock
-from progcache.worker.jobs import Finish
-from progcache.worker.service import Programs
+from progcache.worker.jobs import Job
+from progcache.worker.service import due_among
 from tests.harness import need
 from tests.inside import INCLUDING, build, kernel_of, seen, wait_for
 from tools.machine import ROOT, finish, wait_until, workers_of
@@ -164,6 +164,8 @@ def test_the_worker_never_recreates_a_deleted_cache(pocl):
     wait_until(lambda: len(workers_of(pocl.store)) == 2)
     pocl.store.rename(pocl.home / "gone")
     wait_until(lambda: not workers_of(pocl.store))
+    as_in_a_child = Store(Settings(directory=str(pocl.store)), may_create=False)
+    as_in_a_child.scans.put(b"name", b"the digest of a driver's files")
     assert not pocl.store.exists()
 
 
@@ -178,7 +180,7 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
             (store / "store.sqlite").write_bytes(b"junk")  # whoever opens this sets it aside
             (store / "progcache-worker.lock").touch()
 
-        sys.argv[1:], time.sleep = [str(store), "1000000000", str(os.getpid())], replace_the_store
+        sys.argv[1:], time.sleep = [str(store), str(os.getpid())], replace_the_store
         service.main()
         return sorted(os.listdir(store))
 
@@ -234,7 +236,7 @@ def test_a_binary_that_cannot_be_got_is_remembered(pocl, reason):
 
     builder = Builder(Store(Settings(directory=str(pocl.store))), crash_the_child)
     limits = {reasons.WORKER_TIMEOUT: (0.0,), reasons.WORKER_MEMORY: (60, 1000)}.get(reason, (60,))
-    assert builder.run(Finish(Recipe.decode(recipe), key), *limits).reason == reason.name
+    assert builder.run(Job(Recipe.decode(recipe), key), *limits).reason == reason.name
     assert pocl.call(miss) == (1, f"bypass {reason.name}")
     assert not workers_of(pocl.store)
     if reason is reasons.WORKER_MEMORY:  # remembered for a minute, and longer after each failure
@@ -254,7 +256,8 @@ def test_the_worker_opens_no_context_on_a_gpu_that_admits_one_process(pocl):
         "site/sitecustomize.py",
         "import pyopencl as cl, sys\n"
         "from progcache import drivers\n"
-        "from progcache.opencl import devices, nvidia\n"
+        "from progcache.opencl import devices\n"
+        "from progcache.worker import nvidia\n"
         "drivers.ROWS = (drivers.POCL._replace(may_be_exclusive=True),)\n"
         "nvidia.is_exclusive = lambda _: True\n"
         "devices.context_of = lambda d: open('opened', 'w') and cl.Context([d])\n",
@@ -271,31 +274,26 @@ def test_the_worker_opens_no_context_on_a_gpu_that_admits_one_process(pocl):
     assert (pocl.work / "opened").exists()
 
 
-def test_a_program_that_computes_holds_up_only_its_own_tasks():
-    def due_keys():
-        return {task.key for task in programs.due_among(tasks)}
-
-    with ExitStack() as stack:
-        idle, busy = (
-            stack.enter_context(subprocess.Popen(command))
-            for command in (["sleep", "60"], [sys.executable, "-c", "while True: pass"])
+def test_a_program_that_goes_on_missing_holds_up_only_its_own_tasks():
+    now, busy, quiet = time.time(), os.getpid(), os.getppid()
+    tasks = [
+        Task(key, owner, state, due, True, 1.0)
+        for key, owner, state, due in (
+            ("just missed", busy, "waiting", now + 100),
+            ("missed earlier", busy, "waiting", now - 10),
+            ("awaited", busy, "awaited", now + 100),
+            ("urgent", busy, "urgent", now),
+            ("put off long enough", busy, "waiting", now - 61),
+            ("quiet", quiet, "waiting", now - 1),
+            ("from a wrong clock", quiet, "waiting", now + 86400),
+            ("has exited", 1 << 30, "waiting", now + 100),
+            ("has a damaged owner", 1 << 40, "waiting", now + 100),
         )
-        for process in (idle, busy):
-            stack.callback(process.kill)
-        programs, now = Programs(), time.time()
-        tasks = [
-            Task(key, owner, due, True, 1.0)
-            for key, owner, due in (
-                ("computes", busy.pid, now),
-                ("awaited", busy.pid, 0.0),
-                ("put off long enough", busy.pid, now - 61),
-                ("quiet", idle.pid, now),
-                ("has exited", 1 << 30, now + 5),
-                ("still misses", os.getpid(), now + 100),
-            )
-        ]
-        assert due_keys() == {"awaited", "put off long enough", "has exited"}
-        wait_until(lambda: due_keys() == {"awaited", "put off long enough", "has exited", "quiet"})
+    ]
+    assert [task.key for task in tasks if task not in due_among(tasks)] == [
+        "just missed",
+        "missed earlier",
+    ]
 
 
 @pytest.mark.slow

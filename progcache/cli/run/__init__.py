@@ -33,7 +33,8 @@ def run(words: list[str]) -> int:
     if chosen.disabled and "--summary" in flags:
         flags.remove("--summary")
         say("the cache is off, so no build is counted")
-    os.environ.update(settled(chosen))  # for the program, and for the wait after it
+    if not chosen.disabled:  # for the program, and for the wait after it
+        os.environ.update(settings.for_child(chosen, dict(os.environ)))
     environment, obstacle = _environment_as_given(), None
     if not chosen.disabled:
         variables, obstacle = door_variables()
@@ -80,15 +81,3 @@ def door_variables() -> tuple[dict[str, str], str | None]:
         return hook, "the layer was not built; install a C compiler, then reinstall progcache"
     loader, obstacle = loaders.variables(dict(os.environ))
     return hook | layered | loader, obstacle
-
-
-def settled(chosen: settings.Settings) -> dict[str, str]:
-    """The variables that give a program these settings, though it may change its directory.
-
-    A file's values do not become PROGCACHE_ variables, so the program may still name another file.
-    """
-    if chosen.disabled:
-        return {}
-    with_paths = (each.field for each in settings.TABLE if each.has_paths)
-    fields = (field for field in with_paths if not chosen.is_from_file(field))
-    return settings.as_variables(chosen, *fields) | settings.handed_down(chosen)

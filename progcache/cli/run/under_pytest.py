@@ -12,7 +12,7 @@ import pytest
 
 import progcache
 from progcache import hook, limits, settings
-from progcache.cli.run import door_variables, settled
+from progcache.cli.run import door_variables
 from progcache.cli.run.builds import Builds, Compiled
 from progcache.cli.run.child import Report
 from progcache.cli.wait import after_run
@@ -42,7 +42,7 @@ def turn_on(config: pytest.Config, requires_hits: bool) -> None:
     if chosen.disabled:
         return
     variables, obstacle = door_variables()
-    for name, value in (settled(chosen) | variables).items():
+    for name, value in (settings.for_child(chosen, dict(os.environ)) | variables).items():
         environment.setenv(name, value)
     if not hook.installed:
         config.add_cleanup(progcache.uninstall)

@@ -1,5 +1,5 @@
 // Attaches to a driver, by putting our calls into its dispatch table. Every OpenCL object points to
-// that table and every loader calls through it, so it no longer matters which loader a call takes.
+// that table and every loader calls through it, so it does not matter which loader a call takes.
 #pragma once
 
 #include <stdbool.h>

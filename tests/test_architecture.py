@@ -26,6 +26,7 @@ IMPORT_LATE = {
     "the miss path and bundles": "core/flow.py",
     "what PoCL needs with its cache off": "core/lookup.py",
     "the client of the shared store, if one is set": "core/miss.py",
+    "the views for a file of an earlier format": "store/read.py bundles/bundle.py",
     "the header scan": "key/__init__.py",
     "threads and ready programs, which a hooked build does not need": "api/backend.py",
     "what only a miss on PoCL, or a folder that others may enter, needs": "opencl/compiler.py "

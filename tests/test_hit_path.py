@@ -25,8 +25,7 @@ OF_A_HIT = ALWAYS | ours("""
     core core.build key.device key.driver_build core.faults core.flow core.log core.lookup
     core.tally drivers system.confinement system.descriptors
     key key.identity key.options key.recall opencl opencl.queries
-    store store.connection store.journal store.location store.old_formats
-    store.read system.forks system.report
+    store store.connection store.journal store.location store.read system.forks system.report
     system.signals
     values.answers values.entry values.reasons values.request values.verdict
 """)

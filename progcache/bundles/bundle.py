@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 from progcache.limits import Backoff
 from progcache.settings.parsers import Trusted
-from progcache.store import old_formats
 from progcache.store.connection import Connection
 from progcache.store.read import ERRORS, FORMAT, Readable, formats_of, is_not_damage, sqlite_says
 from progcache.unpatched import os
@@ -92,6 +91,8 @@ class Bundle(Readable):
             if needed > FORMAT:
                 raise self.refusal(f"is too new: it has format {needed}; upgrade progcache")
             if written < FORMAT:
+                from progcache.store import old_formats
+
                 old_formats.read_as_todays(sqlite, written)
             self._pause.reset()
         finally:

@@ -12,7 +12,7 @@ from typing import Any
 from progcache import limits
 from progcache.settings import Settings
 from progcache.settings.parsers import Trusted
-from progcache.store import location, old_formats
+from progcache.store import location
 from progcache.store.connection import SUFFIXES, Connection
 from progcache.system.files import LOCKLESS_SQLITE, is_sudo_users
 from progcache.unpatched import os, time
@@ -210,6 +210,8 @@ class Reader(Readable):
             self._check_format(connection)
         self.is_ours = True
         if self.format < FORMAT:
+            from progcache.store import old_formats
+
             old_formats.read_as_todays(connection, self.format)
             if self.connection.may_write:
                 old_formats.make_private(self.format, [self.path + end for end in SUFFIXES])

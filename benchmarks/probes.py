@@ -70,7 +70,7 @@ def pad(total):
 
     cache = progcache.default_cache()
     for first in range(cache.stats().entries, int(total), 5000):
-        with cache.backend.flow().misses.store.writing() as connection:
+        with cache.backend.flow().miss_path.store.writing() as connection:
             for number in range(first, min(first + 5000, int(total))):
                 key = digest(b"%d" % number)
                 entry = Entry("", b"k", b"", b"{}", os.urandom(1000), b"", 0.1).sealed(key)
@@ -146,7 +146,7 @@ def remote_rate():
     import progcache
     from progcache.remote.urls import open_tier
 
-    store = progcache.default_cache().backend.flow().misses.store
+    store = progcache.default_cache().backend.flow().miss_path.store
     keys = [each.key for each in store.catalog.queries.listing()]
     shared = open_tier(os.environ["PROGCACHE_REMOTE"])
     size = sum(shared.read(key).entry.size for key in keys)

@@ -208,7 +208,7 @@ class Cache:
         """Returns the store's counters and size: the fields of `progcache stats --json`."""
         from progcache.store.upkeep import Upkeep
 
-        return Upkeep(self._caught_up(self.backend.flow().misses.store)).stats()
+        return Upkeep(self._caught_up(self.backend.flow().miss_path.store)).stats()
 
     @as_guest
     def export(self, file: PathLike, pattern: str = "*", *, recipes: bool = False) -> Exported:

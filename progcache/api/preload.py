@@ -159,7 +159,7 @@ class WarmUp:
         """
         flow, kind = self._flow, described(self._context.devices[0]).identity.kind
         found: list[_Wanted] = []
-        for catalog in (flow.misses.store.catalog, *map(catalog_of, flow.bundles)):
+        for catalog in (flow.miss_path.store.catalog, *map(catalog_of, flow.bundles)):
             with flow.faults.guard():
                 found += [
                     _Wanted(f"{module}/{name}", partial(self._recalled, catalog, key), True)

@@ -60,8 +60,8 @@ def _fingerprint() -> str:
     parts, nothing_remembered = set(), ScanLists(lambda: os.devnull, 0)
     for device in map(described, all_devices()):
         with Faults().guard(quiet=True):  # a driver whose files are not known has no entries
-            device.build.digest(nothing_remembered)
-        parts.add(f"{device.identity.digest} {device.build.known_digest}".encode())
+            device.driver_build.digest(nothing_remembered)
+        parts.add(f"{device.identity.digest} {device.driver_build.known_digest}".encode())
     if not parts:
         raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
     return digest(*sorted(parts))[:12]

@@ -27,6 +27,7 @@ from progcache.core.log import Log
 from progcache.errors import BadValue, Error
 from progcache.opencl import devices
 from progcache.remote.urls import destination_of
+from progcache.store.upkeep import Upkeep
 from progcache.values import reasons
 from progcache.values.request import is_excluded
 from progcache.values.text import duration
@@ -59,7 +60,7 @@ def warm(arguments: Namespace) -> int:
     planned = [each for each in planned if not is_excluded(chosen.exclude, each.label)]
     if not planned and not devices.all_devices():
         raise Error("no OpenCL driver found; `progcache doctor` says how to get one")
-    store.ensure()
+    Upkeep(store).try_writing()
 
     done: dict[str | None, str] = {}
     failed: list[dict[str, str]] = []

@@ -44,7 +44,7 @@ class Build(NamedTuple):
             return request.options + f" {ARGUMENT_INFO_OPTION}".encode()
         return request.options
 
-    def keys(self, scan: bool = True) -> Keys:
+    def keys(self, with_scan: bool = True) -> Keys:
         """Returns a key for each device. Raises Uncacheable if no key would be sound."""
         self.check_name(b"")
         if self.bypass and self.bypass.reason:
@@ -59,7 +59,7 @@ class Build(NamedTuple):
             if identity.digest not in by_identity:
                 device.check(self.directory)
                 by_identity[identity.digest] = Key.of(
-                    self.request, identity, inputs, scan, self.directory
+                    self.request, identity, inputs, with_scan, self.directory
                 )
             keys.append(by_identity[identity.digest])
         return tuple(keys)
@@ -74,13 +74,13 @@ class Build(NamedTuple):
 
         Otherwise they are the keys of a source that looks for no file. See `Key.of`.
         """
-        keys = self.keys(scan=False)
+        keys = self.keys(with_scan=False)
         return tuple(key.recalled(self.request, scan_lists, self.directory) or key for key in keys)
 
     def keys_like(self, digests: Sequence[str]) -> Keys:
         """Like `keys`, but takes the key beside each one if that is among `digests`."""
         pairs = zip(self.keys(), self.devices, strict=True)
-        both = ((key, key.beside(device.build.known_digest)) for key, device in pairs)
+        both = ((key, key.beside(device.driver_build.known_digest)) for key, device in pairs)
         return tuple(beside if beside.digest in digests else key for key, beside in both)
 
     def _inputs(self, index: int) -> list[Key]:

@@ -31,31 +31,31 @@ class Compilation(Generic[P]):
         build: Build,
         keys: Keys,
         seconds: float,
-        remembered: ScanLists,
+        scans: ScanLists,
         compiler: Compiler[P],
         program: P,
     ) -> None:
-        self.build, self.keys, self.seconds, self.remembered = build, keys, seconds, remembered
+        self.build, self.keys, self.seconds, self.scans = build, keys, seconds, scans
         self.compiler, self.program = compiler, program
 
     @classmethod
     def of(
-        cls, build: Build, compiler: Compiler[P], keys: Keys, remembered: ScanLists
+        cls, build: Build, compiler: Compiler[P], keys: Keys, scans: ScanLists
     ) -> Compilation[P]:
         start = time.perf_counter()
         program = compiler.compile(build.options + salt_of(build, keys))
-        return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
+        return cls(build, keys, time.perf_counter() - start, scans, compiler, program)
 
     @classmethod
     def again(
-        cls, build: Build, compiler: Compiler[P], digests: Sequence[str], remembered: ScanLists
+        cls, build: Build, compiler: Compiler[P], digests: Sequence[str], scans: ScanLists
     ) -> Compilation[P]:
         """Repeats a build in a new program. Raises Uncacheable unless it has these keys again."""
         start = time.perf_counter()
         for device in build.devices:
-            device.build.digest(remembered)
+            device.driver_build.digest(scans)
         program, keys = _from_source(build.request, build, compiler, digests)
-        return cls(build, keys, time.perf_counter() - start, remembered, compiler, program)
+        return cls(build, keys, time.perf_counter() - start, scans, compiler, program)
 
     @cached_property
     def kernels(self) -> bytes | None:
@@ -68,28 +68,33 @@ class Compilation(Generic[P]):
         """Raises Uncacheable if the result must not be stored under the keys."""
         request = self.build.request
         for index, device in enumerate(self.build.devices):
-            device.build.digest(self.remembered)  # raises if the driver's files have changed
+            device.driver_build.digest(self.scans)  # raises if the driver's files have changed
             is_untried = "variables" not in device.driver.tried
             if is_untried and self.compiler.may_have_variables(
                 self.program, request, device, index
             ):
                 cause = "it may have program-scope variables, which are not cached on this driver"
                 raise Uncacheable(reasons.UNTRIED, cause)
-        keys = tuple(key._replace(digest=key.first_digest) for key in self.keys)
-        scan_lists = dict(key.scan for key in keys if key.scan)
+        # Reading the headers again, as a hit does, is quicker than a second scan.
+        scan_lists = dict(key.new_scan for key in self.keys if key.new_scan)
         with suppress(Uncacheable):
-            # Reading the headers again, as a hit does, is quicker than a second scan.
-            recalled = self.build.keys_without_scan(scan_lists.get)
-            if recalled == tuple(k._replace(scan=None) for k in keys) or self.build.keys() == keys:
+            if self._has_keys(self.build.keys_without_scan(scan_lists.get)):
+                return
+            if self._has_keys(self.build.keys()):
                 return
         raise Uncacheable(reasons.INPUT_CHANGED)
+
+    def _has_keys(self, now: Keys) -> bool:
+        """The headers' times count too, since an edit may have been undone after the compile."""
+        pairs = zip(self.keys, now, strict=True)
+        return all(new._replace(digest=k.digest, new_scan=k.new_scan) == k for k, new in pairs)
 
     def to_export(self) -> Compilation[P]:
         """Once a library or an object of IL has given its binary, PoCL builds it wrongly."""
         build = self.build
         if build.request.kind == "text" or build.devices[0].driver.binary_is_free:
             return self
-        again = self.again(build, self.compiler, [key.digest for key in self.keys], self.remembered)
+        again = self.again(build, self.compiler, [key.digest for key in self.keys], self.scans)
         again.seconds = self.seconds
         return again
 
@@ -104,7 +109,7 @@ class Compilation(Generic[P]):
         """Makes a device's entry and checks it by loading it. On failure, returns the reason."""
         compiler, program, key = self.compiler, self.program, self.keys[index]
         device = self.build.devices[index]
-        driver_build, revision = device.build.digest(self.remembered), device.driver.revision
+        driver_build, revision = device.driver_build.digest(self.scans), device.driver.revision
         made_with = Provenance(driver_build, key.c_library, recall.SCAN_VERSION, revision)
         if (names := self.kernels) is None:
             return reasons.UNRESTORABLE
@@ -142,7 +147,10 @@ def salt_of(build: Build, keys: Keys) -> bytes:
     """
     for device, key in zip(build.devices, keys, strict=False):
         if device.driver.may_have_own_cache and build.request.step != "link":  # a link takes no -D
-            overlooked = {"source": key.program["source"], "driver": device.build.known_digest}
+            overlooked = {
+                "source": key.program["source"],
+                "driver": device.driver_build.known_digest,
+            }
             overlooked["step"] = build.request.step  # PoCL 3.0 takes an object for an executable
             overlooked |= key.headers | dict(sorted(device.steering.variables.items()))
             overlooked |= device.steering.ingredients
@@ -254,6 +262,5 @@ def _from_source(
 
 
 def _changed(request: BuildRequest) -> Uncacheable:
-    return Uncacheable(
-        reasons.INPUT_CHANGED, f"a header of {request.label} changed before the link"
-    )
+    when = "before the link" if request.step == "compile" else "since its build"
+    return Uncacheable(reasons.INPUT_CHANGED, f"a header of {request.label} changed {when}")

@@ -1,8 +1,7 @@
 """The flow, which conducts every build: the lookup, a miss if that fails, and the counting.
 
-What this file imports at its top only reads the database. It reaches the code that writes through
-`miss_path`. A hit does that only to fold in a full journal, to restart overdue work, to store
-PoCL's released programs, or to diagnose a store that cannot be read.
+What this file imports at its top only reads the database. The code that writes is imported on first
+use, by `miss_path_class`. A hit needs it only for upkeep, or if it must be compiled after all.
 """
 
 from __future__ import annotations
@@ -27,7 +26,7 @@ from progcache.values.verdict import Fault, Verdict
 
 if TYPE_CHECKING:
     from progcache.bundles.bundle import Bundle
-    from progcache.core.miss import Misses
+    from progcache.core.miss import MissPath
     from progcache.core.ready import Ready
 
 
@@ -37,11 +36,11 @@ _NO_HISTORY = (
 )
 
 
-def miss_path() -> type[Misses]:
+def miss_path_class() -> type[MissPath]:
     """Imports the code that compiles, locks, writes or starts a process. A hit needs none of it."""
-    from progcache.core.miss import Misses
+    from progcache.core.miss import MissPath
 
-    return Misses
+    return MissPath
 
 
 class Flow:
@@ -63,16 +62,17 @@ class Flow:
         self.ready: Ready | None = None
         self.building_threads: set[int] = set()  # `Cache.warm` pauses while these threads build
         self._awaited: set[str] = set()  # the keys that `flush` waits for
-        self._misses: Misses | None = None
+        self._miss_path: MissPath | None = None
         self._next_look_at_tasks = float("-inf")
 
     @property
-    def misses(self) -> Misses:
+    def miss_path(self) -> MissPath:
         hold_ctrl_c()
-        if self._misses is None:
-            made = miss_path()(self.settings, self.faults, self.reader, self.bundles, self.owner)
-            self._misses = self._misses or made  # another thread may have been quicker
-        return self._misses
+        if self._miss_path is None:
+            new = miss_path_class()
+            made = new(self.settings, self.faults, self.reader, self.bundles, self.owner)
+            self._miss_path = self._miss_path or made  # another thread may have been quicker
+        return self._miss_path
 
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
@@ -88,9 +88,9 @@ class Flow:
         finally:
             self.building_threads.discard(thread.get_ident())
         self._record(build.request, build.site, result, time.perf_counter() - start)
-        if result.entries and self._misses:
+        if result.entries and self._miss_path:
             with self.faults.guard():
-                self._misses.late.follow_hit(build, compiler, result)
+                self._miss_path.late.follow_hit(build, compiler, result)
         if result.entries and self.settings.background:
             self._restart_overdue_tasks()
         self._spare_descriptors()
@@ -122,7 +122,7 @@ class Flow:
     def flush(self, timeout: float | None) -> bool:
         self.finish_held_programs(everything=True)
         with self.faults.guard():
-            return not self._awaited or self.misses.launcher.flush(set(self._awaited), timeout)
+            return not self._awaited or self.miss_path.launcher.flush(set(self._awaited), timeout)
         return False
 
     def close(self) -> None:
@@ -132,9 +132,9 @@ class Flow:
         self._close_files()
 
     def finish_held_programs(self, everything: bool) -> None:
-        if self._misses:
+        if self._miss_path:
             with self.faults.guard():
-                self._misses.finish_held_programs(everything)
+                self._miss_path.finish_held_programs(everything)
 
     def _obtain(self, build: Build, compiler: Compiler[P], ready: Ready | None) -> Result[P]:
         chosen = self.settings
@@ -146,10 +146,10 @@ class Flow:
         if hit := lookup.run(ready, self.local):
             return hit
         with self.faults.guard() as crossing:
-            misses = self.misses
+            miss_path = self.miss_path
         if crossing.problem:
             return Result(compiler.compile(build.options), reasons.INTERNAL_ERROR.bypass())
-        return misses.obtain(lookup, self.local, self._spare_descriptors)
+        return miss_path.obtain(lookup, self.local, self._spare_descriptors)
 
     def _record(
         self, request: BuildRequest, site: Site, result: Result[Any], seconds: float
@@ -161,15 +161,15 @@ class Flow:
         if verdict.reason not in reasons.HANDS_OFF:
             with self.faults.guard(quiet=True):
                 if self.tally.add_to_journal(request, result) and not self.reader.readonly:
-                    self.misses.store.fold_journal(wait=False, evict=True)
+                    self.miss_path.store.fold_journal(wait=False, evict=True)
                 for key in result.keys:
                     # A source without includes needs no scan list, unless its entry was found only
                     # after a scan, as happens when another version of the scan made its key.
-                    if key.scan and (key.headers or result.entries):
-                        self.scans.put(*key.scan)
+                    if key.new_scan and (key.headers or result.entries):
+                        self.scans.put(*key.new_scan)
         if verdict.reason and verdict.reason not in _NO_HISTORY:
             with self.faults.guard():
-                self.misses.add_to_history(request, site, result)
+                self.miss_path.add_to_history(request, site, result)
         self._tell(request, site, result, awaited)
 
     def _tell(
@@ -188,7 +188,7 @@ class Flow:
         with self.faults.guard(quiet=True):
             kinds = self.reader.overdue_tasks()
             if BUILD in kinds or (kinds and self.settings.remote):
-                self.misses.launcher.start_for(kinds)
+                self.miss_path.launcher.start_for(kinds)
 
     def _spare_descriptors(self) -> bool:
         """Closes our files if few descriptors are left, because the driver needs some too."""
@@ -202,9 +202,9 @@ class Flow:
         for bundle in self.bundles:
             bundle.close()
         self.reader.close()
-        if self._misses:
-            self._misses.store.close()
+        if self._miss_path:
+            self._miss_path.store.close()
 
 
 def _diagnose(reader: Reader, error: Exception) -> Fault:
-    return miss_path().diagnose_store(reader, error, not reader.settings.strict)
+    return miss_path_class().diagnose_store(reader, error, not reader.settings.strict)

@@ -98,8 +98,11 @@ class Keeper:
 
 def own_key(store: Store, key: Key, device: Device) -> Key:
     """The key as this store has it, or will, for this build of the driver."""
-    first, beside = key._replace(digest=key.first_digest), key.beside(device.build.known_digest)
-    made = Provenance(device.build.known_digest, key.c_library, "", device.driver.revision)
+    first, beside = (
+        key._replace(digest=key.first_digest),
+        key.beside(device.driver_build.known_digest),
+    )
+    made = Provenance(device.driver_build.known_digest, key.c_library, "", device.driver.revision)
     if there := store.catalog.provenance(key.first_digest):
         # A damaged or untrusted entry is replaced, whatever it says of itself.
         is_taken = clashes(made, there) and store.catalog.whole_entry(key.first_digest)

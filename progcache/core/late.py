@@ -116,7 +116,8 @@ class Late:
     def _keep(self, entry: Entry | Reason, keeper: Keeper, origin: Origin) -> None:
         """An entry that replaces another takes that one's origin, rather than `origin`.
 
-        PoCL unpacks a hit into its cache, so the new binary may hold the old one's code.
+        PoCL unpacks a hit into its cache, so the new binary may hold the old one's code. For that
+        reason a binary that follows a hit counts as imported, though it was compiled here.
         """
         if isinstance(entry, Entry):
             kept, keeper.in_full = keeper.usable(), not is_quick(entry)

@@ -32,10 +32,8 @@ class Match(NamedTuple):
 class Lookup(Generic[P]):
     """One build's search for entries that it can load."""
 
-    def __init__(
-        self, build: Build, compiler: Compiler[P], guard: Guard, remembered: ScanLists
-    ) -> None:
-        self.build, self.compiler, self.guard, self.remembered = build, compiler, guard, remembered
+    def __init__(self, build: Build, compiler: Compiler[P], guard: Guard, scans: ScanLists) -> None:
+        self.build, self.compiler, self.guard, self.scans = build, compiler, guard, scans
         self.keys: Keys = ()  # the scanned keys; empty if the build has no sound key
         self.matches: dict[str, Match] = {}  # by the key's first digest
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
@@ -45,11 +43,11 @@ class Lookup(Generic[P]):
         """Tries the keys that need no header scan, and then the scanned keys."""
         build = self.build
         with self.guard:
-            keys = build.keys_without_scan(self.remembered.get)
+            keys = build.keys_without_scan(self.scans.get)
             if hit := (ready and ready.take(build, keys)) or self.search(keys, places):
                 return hit
             for device in build.devices:  # raises before the scan if nothing could be stored
-                device.build.digest(self.remembered)
+                device.driver_build.digest(self.scans)
             self.keys = keys = build.keys()
             return (ready and ready.take(build, keys)) or self.search(keys, places)
         return None
@@ -69,7 +67,7 @@ class Lookup(Generic[P]):
         if match := self._fetch(key._replace(digest=key.first_digest), device, places):
             return match
         with self.guard:
-            beside = key.beside(device.build.digest_for_hit(self.remembered))
+            beside = key.beside(device.driver_build.digest_for_hit(self.scans))
             return self._fetch(beside, device, places)
         return None
 
@@ -83,7 +81,7 @@ class Lookup(Generic[P]):
     def _serves(self, entry: Entry, key: Key, device: Device) -> bool:
         if entry.checksum in self.refused or not (key.is_scanned or _proves_scan(entry)):
             return False
-        outdated = why_outdated(entry, device, key, self.remembered)
+        outdated = why_outdated(entry, device, key, self.scans)
         self.outdated = self.outdated or outdated
         return outdated is None
 
@@ -132,9 +130,9 @@ def load_binaries(
     return program if expected.issubset((names or b"").split(b";")) else None
 
 
-def why_outdated(entry: Entry, device: Device, key: Key, remembered: ScanLists) -> Verdict | None:
+def why_outdated(entry: Entry, device: Device, key: Key, scans: ScanLists) -> Verdict | None:
     """Why the entry cannot be used, or None."""
-    driver_build, made = device.build.digest_for_hit(remembered), entry.provenance
+    driver_build, made = device.driver_build.digest_for_hit(scans), entry.provenance
     if made is None or made.revision < device.driver.revision:
         return reasons.OLD_ENTRY.miss()._replace(nearest=key.digest)
     if made.driver_build != driver_build:

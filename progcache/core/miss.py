@@ -44,7 +44,7 @@ _RECURRING = (
 )
 
 
-class Misses:
+class MissPath:
     """The part of a cache that compiles and writes. `Flow` creates it on first use."""
 
     # The hit path calls these functions through this class, so it needs only one late import.
@@ -59,14 +59,14 @@ class Misses:
         self.store = Store(settings, reader=reader, owner=owner)
         self.launcher = Launcher(self.store)
         self.late = Late(self.store, self.launcher, faults)
-        self.shared: Client | None = None
+        self.client: Client | None = None
         for folder in (self.store.directory, settings.remote or ""):
             if os.path.isabs(folder) and is_sudo_users(folder):
                 faults.warn_once(folder, f"{folder} is only read: {UNDER_SUDO}")
         if settings.remote:  # the client's libraries take as long to import as all the rest
-            from progcache.remote import client
+            from progcache.remote.client import Client
 
-            self.shared = client.Client(settings, owner)
+            self.client = Client(settings, owner)
 
     def obtain(
         self, lookup: Lookup[P], local: list[Fetch], spare_descriptors: Callable[[], bool]
@@ -107,14 +107,14 @@ class Misses:
 class Miss(Generic[P]):
     """The steps of one build that found no entry."""
 
-    def __init__(self, lookup: Lookup[P], misses: Misses) -> None:
+    def __init__(self, lookup: Lookup[P], path: MissPath) -> None:
         self._lookup, self._build, self._guard = lookup, lookup.build, lookup.guard
-        self._store, self._shared, self._bundles = misses.store, misses.shared, misses.bundles
-        self._launcher, self._late, self._faults = misses.launcher, misses.late, misses.faults
-        self._background = misses.store.settings.background
+        self._store, self._client, self._bundles = path.store, path.client, path.bundles
+        self._launcher, self._late, self._faults = path.launcher, path.late, path.faults
+        self._background = path.store.settings.background
         self._lock: FileLock | None = None
         self._has_queued = False
-        self._compared: Verdict | None = None  # the verdict, if it rests on other entries
+        self._comparison: Verdict | None = None  # with other entries, made before the compile
         self._signers: dict[str, str | None] = {}  # by key, for entries from the shared store
         self._leases: set[str] = set()  # leases to release, unless an upload is queued
 
@@ -144,9 +144,9 @@ class Miss(Generic[P]):
         return lookup.keys
 
     def ask_the_shared_store(self) -> Result[P] | None:
-        if self._shared is None:
+        if self._client is None:
             return None
-        lookup, fetch = self._lookup, partial(self._fetch, self._shared)
+        lookup, fetch = self._lookup, partial(self._fetch, self._client)
         missing = self._missing() if self._can_write() else []
         if hit := lookup.search(lookup.keys, [("remote", fetch)]):
             with self._faults.guard():
@@ -155,18 +155,18 @@ class Miss(Generic[P]):
             hit.keys = lookup.keys  # the shared store may have had an entry under its other key
         return hit
 
-    def _fetch(self, shared: Client, key: str) -> Entry | None:
+    def _fetch(self, client: Client, digest: str) -> Entry | None:
         """If the shared store lacks the entry, this build may take the lease to compile it."""
-        will_store = any(key == each.digest for each in self._lookup.keys)
+        will_store = any(digest == key.digest for key in self._lookup.keys)
         volunteer = self._background and self._launcher.can_start and self._can_write()
         if will_store:
-            self._leases.add(key)
+            self._leases.add(digest)
         # Waiting for another machine pays only if its compile yields a binary under this key.
         queue_up = will_store and not self._has_queued and compilation.binary_is_free(self._build)
-        if found := shared.fetch(key, queue_up, volunteer, self._warn):
-            self._signers[key] = found.signer
+        if found := client.fetch(digest, queue_up, volunteer, self._warn):
+            self._signers[digest] = found.signer
             with self._faults.guard(quiet=True):
-                shared.read_ahead(found.hint, self._store.catalog)
+                client.read_ahead(found.hint, self._store.catalog)
         return found.entry if found else None
 
     def diagnose(self) -> None:
@@ -176,12 +176,12 @@ class Miss(Generic[P]):
             if self._guard.verdict is None:
                 key = self._lookup.keys[self._missing()[0]]
                 known = diagnosis.by_own_past(key, self._store, self._lookup.outdated)
-                self._guard.decide(known or self._compare(None))
+                self._comparison = None if known else self._compare(None)
+                self._guard.verdict = known or self._comparison
 
     def _compare(self, kernels: bytes | None) -> Verdict:
         key, build = self._lookup.keys[self._missing()[0]], self._build
-        self._compared = diagnosis.by_versions(key, build, kernels, self._store, self._bundles)
-        return self._compared
+        return diagnosis.by_versions(key, build, kernels, self._store, self._bundles)
 
     def _kernels_of(self, compiled: Compilation[P]) -> bytes:
         """Only now can a program without a name get one, and be compared with its namesakes."""
@@ -189,7 +189,7 @@ class Miss(Generic[P]):
         if not self._build.request.caller or (verdict and verdict.reason is reasons.DISABLED):
             return b""
         with self._faults.guard(quiet=True):
-            if verdict and verdict is self._compared:
+            if verdict and verdict == self._comparison:  # no fault has overruled it
                 self._guard.verdict = self._compare(compiled.kernels or b"")
             return compiled.kernels or b""
         return b""
@@ -205,28 +205,38 @@ class Miss(Generic[P]):
                     self._launcher.run_ahead(key.identity.digest, library, outdated)
 
     def compile_and_keep(self) -> Result[P]:
-        lookup = self._lookup
-        keys: Keys = ()
-        sound_keys: Keys = ()
-        with self._guard:
-            was_built_here = self._was_built_here if lookup.keys and self._can_write() else None
-            replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
-            sound_keys = lookup.keys
-        compiled = Compilation.of(self._build, lookup.compiler, sound_keys, lookup.remembered)
+        compiled = Compilation.of(
+            self._build, self._lookup.compiler, self._keys_after_inputs(), self._lookup.scans
+        )
         kernels = self._kernels_of(compiled)
-        with self._guard:
-            if sound_keys:
-                self._build.check_name(kernels)
-                compiled.check()
-                keys = sound_keys
-                if lookup.refused:  # the source compiled, so the refused binary was at fault
+        is_sound = bool(compiled.keys) and self._is_sound(compiled, kernels)
+        if is_sound:
+            with self._guard:
+                if self._lookup.refused:  # the source compiled, so the refused binary was at fault
                     self._guard.survive(Fault(reasons.REFUSED))
                 if self._can_write():
                     for index in self._missing():
                         self._keep_compiled(compiled, index)
-        result = Result(compiled.program, self._guard.verdict or reasons.FIRST_SEEN.miss(), keys)
+        verdict = self._guard.verdict or reasons.FIRST_SEEN.miss()
+        result = Result(compiled.program, verdict, compiled.keys if is_sound else ())
         result.kernels, result.compile_seconds = kernels, compiled.seconds
         return result
+
+    def _keys_after_inputs(self) -> Keys:
+        """Gives a link the inputs that it needs. If that fails, the link has no keys."""
+        lookup = self._lookup
+        with self._guard:
+            was_built_here = self._was_built_here if lookup.keys and self._can_write() else None
+            replace_loaded_inputs(self._build, lookup.compiler, was_built_here)
+            return lookup.keys
+        return ()
+
+    def _is_sound(self, compiled: Compilation[P], kernels: bytes) -> bool:
+        with self._guard:
+            self._build.check_name(kernels)
+            compiled.check()
+            return True
+        return False
 
     def end_turn(self) -> None:
         with self._faults.guard():
@@ -237,10 +247,10 @@ class Miss(Generic[P]):
 
     def close(self) -> None:
         self.end_turn()
-        for key in self._leases:
+        for digest in self._leases:
             with self._faults.guard():
-                if self._shared:
-                    self._shared.withdraw(key)
+                if self._client:
+                    self._client.withdraw(digest)
 
     def _was_built_here(self, key: Key, device: Device) -> bool:
         """Whether this machine built a link's input. Its hit may have come from a bundle."""
@@ -296,13 +306,12 @@ class Miss(Generic[P]):
         is_late: bool = False,
     ) -> None:
         """Calls `write`, then starts the worker or the uploader for the tasks that were queued."""
-        for last_try in (False, True):  # if the store was damaged, the second try finds a new one
-            with self._faults.guard() as attempt:
-                write()
-                break
-            if attempt.verdict and (last_try or attempt.verdict.status == "bypass"):
-                self._guard.decide(attempt.verdict)
-                return
+        failure = self._try_to(write)
+        if failure and failure.status == "miss":  # a damaged store was set aside, so use a new one
+            failure = self._try_to(write)
+        if failure:
+            self._guard.decide(failure)
+            return
         if not self._launcher.can_start and (keeper.upload_to or not (entry or is_late)):
             self._faults.warn_once(
                 "no worker",
@@ -316,6 +325,11 @@ class Miss(Generic[P]):
                 if keeper.upload_to:
                     self._leases.discard(key.digest)
                     Tasks(self._store).check_uploads(keeper.upload_to)
+
+    def _try_to(self, write: Callable[[], None]) -> Verdict | None:
+        with self._faults.guard() as attempt:
+            write()
+        return attempt.verdict
 
     def _missing(self) -> list[int]:
         """Device indexes, one for each distinct key that has no entry."""

@@ -35,7 +35,7 @@ class Key(NamedTuple):
     headers: dict[str, str]  # the part of `program` that comes from headers
     stamps: tuple[tuple[int, int], ...]  # the headers' times, which reveal an edit that was undone
     paths: tuple[bytes, ...] = ()  # the headers found, as the compiler would name them
-    scan: tuple[bytes, bytes] | None = None  # after a new scan: the name and the scan list to store
+    new_scan: tuple[bytes, bytes] | None = None  # the name of a new scan's list, and that list
     c_library: str = ""  # a digest of the C library's headers; checked, but no part of the key
     is_scanned: bool = True
 
@@ -53,14 +53,14 @@ class Key(NamedTuple):
         request: BuildRequest,
         identity: Identity,
         inputs: Sequence["Key"] = (),
-        scan: bool = True,
+        with_scan: bool = True,
         directory: str = "",
     ) -> "Key":
         """Makes the key, or raises Uncacheable if no key would be sound.
 
         `directory` is the working directory of the program that builds, if it is another process.
 
-        With `scan=False`, the result is the key that the source has if it looks for no file.
+        With `with_scan=False`, the result is the key that the source has if it looks for no file.
         Looking for a file adds an ingredient even if the file is absent. So an entry under this
         key proves that the source looks for none, and most hits need no scan. The proof holds only
         if the entry records the current SCAN_VERSION, since other versions overlooked some cases.
@@ -85,7 +85,7 @@ class Key(NamedTuple):
         if request.kind == "objects":
             of_inputs = [key.c_library.encode() for key in inputs if key.c_library]
             return plain._replace(c_library=digest(*of_inputs)[:32] if of_inputs else "")
-        if not (scan or request.headers):
+        if not (with_scan or request.headers):
             return plain._replace(is_scanned=False)
         # Imported late: a source is scanned once, and later hits only need `recalled`.
         from progcache.key.scan import assembler, find_headers
@@ -97,7 +97,7 @@ class Key(NamedTuple):
             request.code, request.headers, parsed, identity.includes, directory
         )
         name = recall.name_of(program["source"], request.options, identity)
-        return plain._with(found)._replace(scan=(name, scan_list) if scan_list else None)
+        return plain._with(found)._replace(new_scan=(name, scan_list) if scan_list else None)
 
     def recalled(
         self, request: BuildRequest, scan_lists: Callable[[bytes], bytes | None], directory: str

@@ -63,7 +63,7 @@ class Device:
             driver = drivers.MESA_ON_A_GPU
         self.driver = driver
         self.steering = steering = Steering(driver, answers.platform_name, loaded, at_start, now)
-        self.build = build_of(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
+        self.driver_build = build_of(driver, loaded, at_start.variables.get("LD_LIBRARY_PATH", ""))
         fields = {
             "platform": answers.platform_name,
             "platform version": answers.platform_version,
@@ -78,7 +78,7 @@ class Device:
         if answers.type & _CPU:
             fields["CPU flags"] = host_cpu()
         kind = "cpu" if answers.type & _CPU else "gpu" if answers.type & _GPU else "accelerator"
-        own_headers = tuple(path for path in self.build.own_files if path.endswith(".h"))
+        own_headers = tuple(path for path in self.driver_build.own_files if path.endswith(".h"))
         own_folders = []
         if driver.searches_own_folders:
             own_folders = sorted({*map(os.path.dirname, own_headers)})

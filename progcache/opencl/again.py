@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from progcache.core.build import Result
 from progcache.core.faults import Faults
-from progcache.core.flow import miss_path
+from progcache.core.flow import miss_path_class
 from progcache.opencl import capi, internals
 from progcache.opencl.compiler import PyopenclCompiler
 from progcache.opencl.devices import described
@@ -68,7 +68,7 @@ def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
         return twin
     if hit.request.step == "link":
         with Faults().guard(quiet=True):
-            miss_path().replace_loaded_inputs(compiler.build(), compiler)
+            miss_path_class().replace_loaded_inputs(compiler.build(), compiler)
         return compiler.compile(hit.request.options)
     try:
         raw = compiler.compile(hit.request.options)

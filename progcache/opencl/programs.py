@@ -86,7 +86,7 @@ class Built:
             return None
         keys = [key.digest for key in self.keys.values()]
         with self.flow.faults.guard():
-            return self.flow.misses.late.in_full(self.compiler.build(), self.compiler, keys)
+            return self.flow.miss_path.late.in_full(self.compiler.build(), self.compiler, keys)
         return None
 
     @cached_property

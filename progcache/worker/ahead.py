@@ -38,9 +38,9 @@ def main() -> None:
                 ]
                 # The program compiles too. Its share goes last, and is built here if time allows.
                 its_share = jobs[:: processes + 1]
-                del jobs[:: processes + 1]
+                ours = [job for job in jobs if job not in its_share]
                 seconds = limits.WORKER_SECONDS
-                list(builder.run_all(store, jobs + its_share, processes, seconds, is_pointless))
+                list(builder.run_all(store, ours + its_share, processes, seconds, is_pointless))
 
 
 def _job(store: Store, key: str, identity: str, library: str) -> Job:

@@ -110,18 +110,18 @@ class _Work:
         # PoCL finds the program's launched code only under the very same options. The program may
         # have had another Python's pyopencl.
         folders = options.parse(recipe.local_options).directories
-        is_as_then = job.key and folders and all(map(os.path.isdir, folders))
+        keeps_options = job.key and folders and all(map(os.path.isdir, folders))
         request = recipes.request_here(
-            recipe, context, recipe.local_options if is_as_then else None
+            recipe, context, recipe.local_options if keeps_options else None
         )
         self.compiler = recipes.compiler_of(request, context, partial(_compile_input, store))
         self.build = self.compiler.build()
-        if is_as_then:
+        if keeps_options:
             self.build = self.build._replace(local_options=recipe.local_options)
         (described,) = self.build.devices
         if not job.key:
             described.check_is_allowed(store.settings.other_drivers)
-        described.build.digest(store.scans)  # raises if no entry could be stored
+        described.driver_build.digest(store.scans)  # raises if no entry could be stored
         if job.key:
             (self.key,) = self.build.keys_like([job.key])
         else:
@@ -246,7 +246,7 @@ def _client(store: Store) -> Client:
 
 def _compile_input(store: Store, compiler: PyopenclCompiler) -> Result[Raw]:
     build = compiler.build()
-    build.devices[0].build.digest(store.scans)  # sets `known_digest`, which `salt_of` reads
+    build.devices[0].driver_build.digest(store.scans)  # sets `known_digest`, which `salt_of` reads
     compiled = Compilation.of(build, compiler, build.keys(), store.scans)
     compiled.check()
     return Result(compiled.program, reasons.FIRST_SEEN.miss(), compiled.keys)

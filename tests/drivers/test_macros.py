@@ -21,7 +21,7 @@ def macros_that_we_do_not_know():
 
     device = described(context().devices[0])
     words = set()
-    for path in (*device.build.libraries, *device.identity.includes.own_headers):
+    for path in (*device.driver_build.libraries, *device.identity.includes.own_headers):
         words.update(
             re.findall(rb"(?<![\w$])(?:-D)?([A-Za-z_]\w{0,40})(?![\w$])", Path(path).read_bytes())
         )

@@ -55,7 +55,7 @@ def covered():
     from progcache.opencl.devices import described
 
     device = described(context().devices[0])
-    files = [*device.build.libraries, *device.build.own_files]
+    files = [*device.driver_build.libraries, *device.driver_build.own_files]
     directories = list(device.identity.includes.directories)
     return device.identity.fields["platform"], files, directories, files[0]
 

@@ -50,22 +50,25 @@ def test_a_recalled_key_is_the_one_that_a_scan_makes(tmp_path, monkeypatch):
                 os.link(other, path)
             elif edit < 0.7:
                 path.write_text(text)
-            found = Key.of(request, IDENTITY, scan=False).recalled(request, lists.get, "")
+            found = Key.of(request, IDENTITY, with_scan=False).recalled(request, lists.get, "")
             try:
                 scanned = Key.of(request, IDENTITY)
             except Uncacheable:
                 assert found is None
                 continue
-            assert found in (None, scanned._replace(scan=None))
+            assert found in (None, scanned._replace(new_scan=None))
             recalled += found is not None
             refused += found is None and bool(lists)
-            lists.update([scanned.scan] if scanned.scan else [])
+            lists.update([scanned.new_scan] if scanned.new_scan else [])
     assert recalled > 50 and refused > 50
 
 
 def test_a_list_of_another_version_of_the_scan_is_not_used(monkeypatch):
     request = BuildRequest("m", "n", "build", "text", b"#include <absent.h>", b"")
-    lists, unscanned = dict([Key.of(request, IDENTITY).scan]), Key.of(request, IDENTITY, scan=False)
+    lists, unscanned = (
+        dict([Key.of(request, IDENTITY).new_scan]),
+        Key.of(request, IDENTITY, with_scan=False),
+    )
     assert unscanned.recalled(request, lists.get, "")
     monkeypatch.setattr(recall, "SCAN_VERSION", "another")
     assert unscanned.recalled(request, lists.get, "") is None

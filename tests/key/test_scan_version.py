@@ -41,7 +41,7 @@ def result_of(source, options):
         key = whole_key(source, options)
     except Uncacheable as refusal:
         return refusal.reason.name
-    scan_list = key.scan[1] if key.scan else b"\0\0"
+    scan_list = key.new_scan[1] if key.new_scan else b"\0\0"
     tried = sorted(scan_list.split(b"\0\0")[1].split(b"\0")[1:])  # see `recall.listed`
     return key.digest, tried
 

@@ -79,9 +79,10 @@ def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer(
     environment = {"OPENCL_LAYERS": "/opt/trace.so", "OCL_ICD_FILENAMES": "libintelocl.so"}
     once = environment | variables(environment)
     assert variables(once) == variables(environment) != {}
+    ours = for_child(Settings(), {}) | {"PROGCACHE_DISABLE": "0"}
     for given, kept in ((once, environment), (variables({}), {})):
         monkeypatch.setattr(processes, "variables", given.copy)
-        assert processes.own_environment(Settings()) == kept | for_child(Settings(), {})
+        assert processes.own_environment(Settings()) == kept | ours
 
 
 def test_the_layer_survives_a_program_without_kernels(major):

@@ -120,7 +120,7 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
         code = "__kernel void k(__global int *out) { *out = 36 / (long)(*out * 0.0 + 9); }"
         built = programs.built_of(build(code))
         compiler, keys = built.compiler, built.result.keys
-        store = progcache.default_cache().backend.flow().misses.store
+        store = progcache.default_cache().backend.flow().miss_path.store
         entry = store.reader.fetch(keys[0].digest)
         codes = nvidia.machine_codes(context().devices[0].name, entry.binary, b"")
         entry = compilation.with_machine_code(compiler.build(), compiler, entry, "key", codes)
@@ -139,7 +139,7 @@ def test_the_linker_serves_where_the_drivers_cache_cannot_be_read(gpu):
 )
 def test_refused_machine_code_falls_back_to_ptx_and_then_to_source(gpu, refused, expected):
     def spoil(fields):
-        store = progcache.default_cache().backend.flow().misses.store
+        store = progcache.default_cache().backend.flow().miss_path.store
         (key,) = (listed.key for listed in store.catalog.queries.listing())
         entry = store.reader.fetch(key)._replace(**dict.fromkeys(fields, b"junk")).sealed(key)
         with store.writing() as connection:

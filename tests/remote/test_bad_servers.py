@@ -189,7 +189,7 @@ def test_flush_starts_no_second_uploader_while_the_first_is_starting(another, ng
         launch.detach = lambda command, *_, **__: started.append(command)
         started = []
         build(kernel_of(1))
-        for start in progcache.default_cache().backend.flow().misses.launcher._starts.values():
+        for start in progcache.default_cache().backend.flow().miss_path.launcher._starts.values():
             start.pause._until += 600  # so that a busy machine does not end the pause
         return progcache.default_cache().flush(0), len(started)
 
@@ -208,7 +208,7 @@ def test_flush_tries_only_once_more_if_other_programs_uploads_keep_failing(anoth
 
         launch.detach, Tasks.hurry, tries = lambda *_, **__: None, fail_for_another_program, []
         build(kernel_of(1))
-        destination = progcache.default_cache().backend.flow().misses.launcher.destination
+        destination = progcache.default_cache().backend.flow().miss_path.launcher.destination
         return progcache.default_cache().flush(), len(tries)
 
     machine = another(PROGCACHE_REMOTE=nginx.url(nginx.new_path()))

@@ -34,7 +34,7 @@ def test_each_host_has_its_own_store_and_unseen_ones_can_be_purged(tmp_path, mon
     for host in ("old", "busy", "here"):
         monkeypatch.setattr(unpatched.copy_of("_socket"), "gethostname", lambda host=host: host)
         cache = progcache.Cache(tmp_path)
-        cache.backend.flow().misses.store.ensure()
+        cache.backend.flow().miss_path.store.ensure()
         cache.close()
     for path in (tmp_path / "hosts" / "old").iterdir():
         os.utime(path, (0, 0))

@@ -159,6 +159,20 @@ def test_a_worker_that_cannot_start_is_tried_again_and_flush_ends(pocl):
     assert len(pocl.warnings) == 1 and "worker-failed" in pocl.warnings[0]
 
 
+@pytest.mark.parametrize("command", ["wait", "warm"])
+def test_a_command_finishes_an_entry_although_the_cache_is_off(pocl, command):
+    killed_after_a_miss(pocl, env=NO_WORKER)
+    pocl.cli(command, env={"PROGCACHE_DISABLE": 1})
+    assert stored(pocl)
+
+
+def test_warm_refuses_a_read_only_store_in_one_line(pocl):
+    killed_after_a_miss(pocl, env=NO_WORKER)
+    done = pocl.cli("warm", env={"PROGCACHE_READONLY": 1}, status=1)
+    assert "PROGCACHE_READONLY is set" in done.stderr and not done.stdout
+    assert pocl.stats("entries", "pending") == (0, 1)
+
+
 def test_the_worker_never_recreates_a_deleted_cache(pocl):
     killed_after_a_miss(pocl)
     wait_until(lambda: len(workers_of(pocl.store)) == 2)

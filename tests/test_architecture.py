@@ -120,6 +120,14 @@ def test_the_hit_path_has_no_sql_that_writes():
     assert not writing & (OF_THE_HOOK | OF_THE_HELPER)
 
 
+def test_no_named_tuple_of_a_hit_has_its_annotations_as_text():
+    """A NamedTuple compiles such annotations, which costs the helper a millisecond."""
+    for file, tree in TREES.items():
+        if module_of(file) in OF_THE_HELPER:
+            imported = set(imports_in(tree))
+            assert not {"typing.NamedTuple", "__future__.annotations"} <= imported, file
+
+
 def test_imports_make_no_circle():
     """Late imports count, and so do those for type checking."""
     modules = {module_of(file): tree for file, tree in TREES.items()}

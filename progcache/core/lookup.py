@@ -1,7 +1,5 @@
 """The lookup: which keys a build tries, which entries may serve it, and loading those."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple
 
@@ -39,7 +37,7 @@ class Lookup(Generic[P]):
         self.refused: set[str] = set()  # the checksums of entries that the driver refused
         self.outdated: Verdict | None = None  # why an entry that was found could not be used
 
-    def run(self, ready: Ready | None, places: Sequence[Fetch]) -> Result[P] | None:
+    def run(self, ready: "Ready | None", places: Sequence[Fetch]) -> Result[P] | None:
         """Tries the keys that need no header scan, and then the scanned keys."""
         build = self.build
         with self.guard:

@@ -4,8 +4,6 @@ Its standard input is a socket, over which the layer passes another socket for e
 exits when the program closes its end of the first socket.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import socket
@@ -70,7 +68,7 @@ def _accept(control: socket.socket) -> Channel | None:
             return Channel(int.from_bytes(rights[0][2][:4], sys.byteorder))
 
 
-def _serve_build(door: Door, channel: Channel) -> None:
+def _serve_build(door: "Door", channel: Channel) -> None:
     with closing(channel), suppress(Broken):
         try:
             door.serve(channel)

@@ -147,11 +147,12 @@ class Miss(Generic[P]):
         if self._client is None:
             return None
         lookup, fetch = self._lookup, partial(self._fetch, self._client)
-        missing = self._missing() if self._can_write() else []
+        missing = self._missing()
         if hit := lookup.search(lookup.keys, [("remote", fetch)]):
             with self._faults.guard():
-                for index in missing:
-                    self._keep_fetched(index, lookup.keys[index])
+                if self._can_write():
+                    for index in missing:
+                        self._keep_fetched(index, lookup.keys[index])
             hit.keys = lookup.keys  # the shared store may have had an entry under its other key
         return hit
 

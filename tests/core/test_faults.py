@@ -8,6 +8,7 @@ import sqlite3
 import sys
 from itertools import count
 from pathlib import Path
+from traceback import walk_stack
 
 import pyopencl as cl
 
@@ -19,15 +20,20 @@ STRUCK = tuple(
     os.path.join(os.path.dirname(progcache.__file__), part)
     for part in ("store", "remote", "key", "system", "core/launch.py")
 )
+CORE = os.path.join(os.path.dirname(progcache.__file__), "core")
 OF_THE_GUARD = ("signals.py", "imports.py")  # like the guard itself, these run outside it
 OF_OTHER_PROCESSES = ("progcache-worker", "progcache-upload", "progcache-export")
 ERRORS = (TypeError, KeyError, MemoryError, RecursionError, OSError, sqlite3.InterfaceError)
 
 
+def lines_of_the_core(frame):
+    return [line for each, line in walk_stack(frame) if each.f_code.co_filename.startswith(CORE)]
+
+
 def traced(action, strike=None, error=None):
     """The action's result, and the functions that it entered. Entering `strike` raises.
 
-    A function counts once for each line outside STRUCK that calls it, since each needs a guard.
+    A function counts once for each way from the core that leads to it, since each needs a guard.
     """
     entered = {}
 
@@ -38,7 +44,7 @@ def traced(action, strike=None, error=None):
         if code.co_filename.startswith(STRUCK) and frame.f_lasti < 3 and code.co_name[0] != "<":
             place = (code.co_filename, code.co_firstlineno, code.co_name)
             if not (caller := frame.f_back).f_code.co_filename.startswith(STRUCK):
-                place += (caller.f_code.co_filename, caller.f_lineno)
+                place += (caller.f_code.co_filename, caller.f_lineno, *lines_of_the_core(caller))
             entered[place] = None
             if place == strike:
                 raise error("injected")  # which also ends the tracing

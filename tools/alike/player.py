@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 from tools.alike import sources
@@ -19,6 +20,8 @@ from tools.alike import sources
 SKIPPED = "skipped"
 _libc = ctypes.CDLL(None)
 _family = sys.argv[-1]
+# PoCL 5.0 may crash if two threads create programs from SPIR-V at once, also without the cache.
+_creating_il = threading.Lock() if _family == "pocl" else nullcontext()
 
 
 class Player:
@@ -62,7 +65,8 @@ class Player:
         return self._keep(name, self._door.from_source(sources.TEXTS[text]))
 
     def il(self, name, by_extension):
-        return self._keep(name, self._door.from_il(sources.spirv(), by_extension))
+        with _creating_il:
+            return self._keep(name, self._door.from_il(sources.spirv(), by_extension))
 
     def binary(self, name, original):
         self._histories[name].append("load")

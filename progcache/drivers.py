@@ -76,7 +76,7 @@ class Driver(NamedTuple):
     has_own_index_error: bool = False  # for an argument too many; it then calls no error callback
     null_options_show_arguments: bool = False  # also gives argument info for NULL options, not ""
     tidies_options: bool = False  # reports the build options with different blanks
-    keeps_equal_build: bool = False  # does nothing when built again with the same options
+    keeps_equal_build: bool = False  # ignores a second build with equal options and constants
     compiles_with_kernels: bool = False  # though it refuses a build while kernels exist
     # What of one build shows in the next build of the same handle. Each includes those before it.
     rebuild_remembers: Literal["nothing", "errors", "logs", "kernels"] = "logs"

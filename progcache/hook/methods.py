@@ -154,6 +154,7 @@ def _link_through_the_cache(
 def _from_il(original: Method, context: cl.Context, il: bytes) -> Any:
     raw = original(context, il)
     setattr(raw, _IL, il)  # kept here, because no query gives the IL back
+    constants_of(raw)  # this object keeps the constants, whichever object they are set through
     return raw
 
 
@@ -270,5 +271,6 @@ def _does_nothing(hit: Built, request: BuildRequest, devices: Iterable[cl.Device
         hit.request.step == request.step == "build"
         and hit.request.options == request.options
         and hit.entries.keys() == set(devices)
+        and not constants_of(hit.raw)  # after a new constant, only the driver knows
         and all(described(device).driver.keeps_equal_build for device in hit.entries)
     )

@@ -60,6 +60,9 @@ def give_up_binary(program: cl.Program, step: Step) -> None:
     for each in (program, *(internals.all_of(cl.Program) if built.entries else ())):
         if built_of(each) is built:
             adopt(each, built.successor)
+    if built.entries:  # the hit has only noted these constants
+        for number, value in constants_of(built.raw).items():
+            raw.set_specialization_constant(number, value)
 
 
 def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
@@ -71,12 +74,9 @@ def _twin_of(hit: Built, compiler: PyopenclCompiler) -> Raw:
             miss_path_class().replace_loaded_inputs(compiler.build(), compiler)
         return compiler.compile(hit.request.options)
     try:
-        raw = compiler.compile(hit.request.options)
+        return compiler.compile(hit.request.options)
     except cl.Error:  # a header has gone, and some drivers would keep that error
-        raw = compiler.unbuilt()
-    for number, value in constants_of(hit.raw).items():
-        raw.set_specialization_constant(number, value)
-    return raw
+        return compiler.unbuilt()
 
 
 def has_kernels(built: Built) -> bool:

@@ -32,6 +32,7 @@ from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
 
 FIRST_HASH = "_progcache_hash"
+_KEEPS_CONSTANTS = "_progcache_constants"
 
 
 class Built:
@@ -51,6 +52,8 @@ class Built:
         if result:
             for built in self.inputs:
                 built.was_linked = True
+        if self.request.kind == "spirv":
+            constants_of(self.raw)  # they then last as long as this build
         self._directory = ""  # the working directory, in which relative headers were found
         if any(key.paths for key in self.keys.values()):
             with suppress(OSError):
@@ -100,7 +103,12 @@ class Built:
         return twin
 
 
+class _Constants(dict[int, bytes]):
+    """A dict that takes a weak reference."""
+
+
 _by_handle: dict[int, ref[Built]] = {}
+_constants: dict[int, ref[_Constants]] = {}
 
 
 class _Text(str):
@@ -215,8 +223,15 @@ def by_handle(raw: Raw | None) -> Built | None:
 
 
 def constants_of(raw: Raw) -> dict[int, bytes]:
-    """The specialization constants set on this program, which no query gives back."""
-    constants: dict[int, bytes] = raw.__dict__.setdefault("_progcache_constants", {})
+    """The specialization constants set on this handle, which no query gives back.
+
+    Several objects may stand for one handle. Each that is passed here keeps the constants alive.
+    """
+    found = _constants.get(raw.int_ptr)
+    if (constants := found() if found else None) is None:
+        constants = _Constants()
+        _constants[raw.int_ptr] = ref(constants, partial(_constants.pop, raw.int_ptr))
+    setattr(raw, _KEEPS_CONSTANTS, constants)
     return constants
 
 

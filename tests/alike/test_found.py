@@ -84,6 +84,32 @@ def test_a_refused_build_leaves_the_programs_variables(on, door):
     assert first_values(played(on("intel"), door, steps)) == [10, 11]
 
 
+BUILD, COMPILE = ["build", "p0", "", False], ["compile", "p0", "", False, None]
+LINKED_AND_USED = [["link", "p2", ["p0"], "", False], *used("p2")]
+
+
+@pytest.mark.parametrize("driver", ["intel", "intel2024"])
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        pytest.param([BUILD], [BUILD, *used("p0")], id="build"),
+        pytest.param([COMPILE, ["query", "p0"]], [COMPILE, *LINKED_AND_USED], id="compile"),
+    ],
+)
+@through_both_doors
+def test_a_new_constant_between_two_equal_builds(on, driver, first, then, door):
+    """Intel's runtime 2026.3 takes the new value, and 2024 keeps the old one."""
+    steps = [["il", "p0", False], ["constant", "p0", 43], *first, ["constant", "p0", 42], *then]
+    assert first_values(played(on(driver), door, steps)) in ([42], [43])
+
+
+@pytest.mark.parametrize("first", [[], [["build", "p0", "-DV=1", False]]], ids=["new", "built"])
+def test_a_constant_that_is_set_through_a_second_name(on, first):
+    setting = [["retain", "p1", "p0"], ["constant", "p1", 42], ["release", "p1"]]
+    steps = [["il", "p0", False], *first, *setting, BUILD, *used("p0")]
+    assert first_values(played(on("intel"), "pyopencl", steps)) == [42]
+
+
 @pytest.mark.parametrize("driver", ["intel", "intel2024"])
 @through_both_doors
 def test_an_object_is_built_after_it_was_linked(on, driver, door):

@@ -21,6 +21,7 @@ struct result {
     bool compiles_with_kernels; // though it refuses a build then
     bool keeps_errors;          // a build that fails may spoil the handle's later builds
     bool leaves_no_trace;       // the handle's next build will be like a new handle's
+    bool is_caught_up;          // the handle has had the source build that this hit spared
     _Atomic(cl_program) twin;   // of a compile or link that hit; see calls/twins.h
     atomic_bool is_rebuilt;     // the user has built this link, so the twin answers for it
     char *options;

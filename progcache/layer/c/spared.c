@@ -70,7 +70,7 @@ static bool would_fail(const struct result *hit) {
 void catch_up(struct job *job) {
     const struct result *hit = job->earlier_hit;
     job->earlier_hit = NULL;
-    if (hit && !would_fail(hit))
+    if (hit && !hit->is_caught_up && !would_fail(hit))
         repeat(hit, hit->handle);
     if (job->was_linked) { // Intel's CPU runtime before 2026 then refuses to build it again
         job->was_linked = false;
@@ -79,6 +79,15 @@ void catch_up(struct job *job) {
         if (library)
             NEXT(clReleaseProgram, library);
     }
+}
+
+// Some versions of a driver that ignores an equal build heed a new constant, and others keep the
+// old one. So the driver must decide, and the handle gets its spared build before the constant.
+void before_new_constant(struct result *before) {
+    if (!before || !before->keeps_equal_build)
+        return;
+    before->keeps_equal_build = false;
+    before->is_caught_up = is_hit(before) && !repeat(before, before->handle);
 }
 
 void call_driver_on(cl_program other, struct job *job) {

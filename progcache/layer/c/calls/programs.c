@@ -4,6 +4,7 @@
 #include "calls/calls.h"
 #include "calls/late.h"
 #include "job.h"
+#include "spared.h"
 
 cl_program our_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                          const size_t *lengths, cl_int *status) {
@@ -58,14 +59,20 @@ cl_program our_clCreateProgramWithBuiltInKernels(cl_context context, cl_uint cou
 
 cl_int our_clSetProgramSpecializationConstant(cl_program handle, cl_uint id, size_t size,
                                               const void *value) {
+    struct program *program = find_program(handle);
+    if (!program)
+        return NEXT(clSetProgramSpecializationConstant, handle, id, size, value);
+    pthread_mutex_lock(&program->building);
+    struct result *before = result_of(program);
+    if (program->kind == KIND_IL)
+        before_new_constant(before);
     cl_int status = NEXT(clSetProgramSpecializationConstant, handle, id, size, value);
-    struct program *program = status ? NULL : find_program(handle);
-    if (program) {
-        pthread_mutex_lock(&program->building);
+    if (!status) {
         put_number(&program->constants, id);
         put_bytes(&program->constants, value, value ? size : 0);
-        pthread_mutex_unlock(&program->building);
     }
+    pthread_mutex_unlock(&program->building);
+    drop_result(before);
     drop_program(program);
     return status;
 }

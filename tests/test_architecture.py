@@ -44,7 +44,8 @@ IMPORT_LATE = {
 }
 CATCH_OUR_ERRORS = {
     "to print them": "cli/__init__.py cli/run/under_pytest.py hook/boot/progcache_boot.py",
-    "to put them into a report": "cli/doctor.py api/preload.py layer/helper.py",
+    "to put them into a report": "cli/doctor.py api/preload.py layer/door.py",
+    "to go on with the next build": "layer/helper.py",
     "to collect the mistakes in the settings": "settings/__init__.py settings/files.py",
     "to turn another's exception into ours": "cli/warm.py remote/postgres.py remote/s3.py",
     "to pass them on to the caller": "remote/client.py system/threads.py system/signals.py",

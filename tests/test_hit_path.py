@@ -34,8 +34,8 @@ OF_THE_HOOK = OF_A_HIT | ours("""
     opencl.devices opencl.again opencl.internals opencl.patches opencl.programs opencl.watch
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
-    layer layer.call layer.callers layer.compiler layer.compiling layer.helper layer.log
-    layer.messages layer.start
+    layer layer.call layer.callers layer.compiler layer.compiling layer.door layer.ending
+    layer.helper layer.log layer.messages layer.permits layer.start
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}

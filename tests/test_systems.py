@@ -17,7 +17,7 @@ import progcache
 from progcache import drivers, unpatched
 from progcache.settings import Settings
 from progcache.store import location
-from progcache.store.journal import count_build
+from progcache.store.journal import count_build, journal_line
 from progcache.store.upkeep import Upkeep
 from progcache.store.write import Store
 from progcache.system import scratch, users
@@ -64,12 +64,12 @@ def test_processes_that_count_and_lock_at_once_lose_nothing_and_leave_no_lock(on
     code = """if True:
         import os, pathlib
         from progcache.settings import load
-        from progcache.store.journal import count_build
+        from progcache.store.journal import count_build, journal_line
         from progcache.store.write import Store
         store, total = Store(load()), pathlib.Path("total")
         print(flush=True), input()
         for _ in range(300):
-            count_build(store.reader, "hit")
+            count_build(store.reader, journal_line("hit"))
         for _ in range(30):
             with store.lock("turn") as lock:
                 assert lock.acquire(60)
@@ -94,7 +94,7 @@ def test_a_journal_that_is_open_elsewhere_is_renamed_later(tmp_path):
     with closing(Store(Settings(directory=str(tmp_path), max_size=400_000))) as store:
 
         def count():
-            if count_build(store.reader, "hit"):
+            if count_build(store.reader, journal_line("hit")):
                 store.fold_journal()
 
         count()

@@ -4,7 +4,7 @@ A door describes a `Build`, supplies a `Compiler` that calls the driver, and get
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from progcache.drivers import Driver
 from progcache.key import Key
@@ -126,6 +126,7 @@ class Result(Generic[P]):
         self.found_in: Place | None = None
         self.compile_seconds = 0.0
         self.seconds = 0.0
+        self.is_reported = False  # the door itself has told `progcache run` of the build
 
     @property
     def first_compile_seconds(self) -> float:
@@ -164,8 +165,13 @@ class Compiler(Protocol[P]):
     def replace_input(self, index: int, program: P) -> None:
         """Makes the next `compile` of this link use `program` as its input at index `index`."""
 
-    def load(self, binaries: Sequence[bytes], options: bytes) -> P | None:
-        """Loads one binary for each device. Returns None if the driver refuses them."""
+    def load(
+        self, binaries: Sequence[bytes], options: bytes, hit: Result[Any] | None = None
+    ) -> P | None:
+        """Loads one binary for each device. Returns None if the driver refuses them.
+
+        `hit` is the build's result if they load, so that a door can prepare for it meanwhile.
+        """
 
     def kernel_names(self, program: P) -> bytes | None:
         """The names, joined by ";". None if the driver cannot list them, as before OpenCL 1.2."""

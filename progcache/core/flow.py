@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 from progcache import limits
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.faults import Faults
+from progcache.core.log import INFO
 from progcache.core.lookup import Fetch, Lookup
 from progcache.core.tally import Tally
 from progcache.settings import Settings
 from progcache.store import location
 from progcache.store.journal import scan_lists_of
 from progcache.store.read import BUILD, Reader
+from progcache.system import report
 from progcache.system.files import descriptors_are_short
 from progcache.system.signals import hold_ctrl_c
 from progcache.unpatched import thread, time
@@ -96,9 +98,21 @@ class Flow:
         self._spare_descriptors()
         return result
 
-    def count_bypass(self, request: BuildRequest, site: Site, verdict: Verdict) -> None:
-        """Records a build that gave no program, or that went to the driver without `obtain`."""
+    def only_counts(self, hit: Result[Any]) -> bool:
+        """Whether all that `obtain` does after this hit is upkeep, which nobody need wait for."""
+        is_watched = self.faults.strict or self.faults.log.takes(INFO) or report.is_wanted()
+        is_followed = self._miss_path and self._miss_path.late.follows(hit)
+        return not (is_watched or is_followed or hit.found_in == "remote")
+
+    def count_bypass(
+        self, request: BuildRequest, site: Site, verdict: Verdict, is_reported: bool = False
+    ) -> bool:
+        """Records a build that gave no program, or that went to the driver without `obtain`.
+
+        With `is_reported`, `progcache run` knows of it. Returns whether the store is usable.
+        """
         result = Result(None, reasons.DISABLED.bypass() if self.settings.disabled else verdict)
+        result.is_reported = is_reported
         with self.faults.guard() as opening:
             if result.verdict.reason not in reasons.HANDS_OFF:
                 self.reader.check()
@@ -106,6 +120,7 @@ class Flow:
             self._tell(request, site, result, set())
         else:
             self._record(request, site, result, 0.0)
+        return not opening.verdict
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
         """Loads a program for `Cache.warm`, or returns None. The app's build counts the hit."""

@@ -54,10 +54,14 @@ class Late:
         self._keys.add(compiled.keys[0].digest)
         held_programs.add(compiler.hold(program, partial(self._finish_miss, miss)))
 
-    def follow_hit(self, build: Build, compiler: Compiler[P], hit: Result[P]) -> None:
+    def follows(self, hit: Result[P]) -> bool:
         """A process that builds one program many times may launch other kernels each time."""
-        if build.alone and (key := hit.keys[0].digest) in self._keys:
-            held_programs.add(compiler.hold(hit.program, partial(self._finish_hit, key)))
+        return hit.keys[0].digest in self._keys
+
+    def follow_hit(self, build: Build, compiler: Compiler[P], hit: Result[P]) -> None:
+        if build.alone and self.follows(hit):
+            finish = partial(self._finish_hit, hit.keys[0].digest)
+            held_programs.add(compiler.hold(hit.program, finish))
 
     def in_full(self, build: Build, compiler: Compiler[P], keys: Sequence[str]) -> P | None:
         """Builds a program again, to be asked for its binary in place of one that has a quick one.

@@ -1,7 +1,8 @@
 """The lookup: which keys a build tries, which entries may serve it, and loading those."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Generic, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.faults import Guard
@@ -86,18 +87,18 @@ class Lookup(Generic[P]):
     def _load(self, keys: Keys, matches: list[Match]) -> Result[P] | None:
         entries = [match.entry for match in matches]
         self.build.check_name(entries[0].kernels)
-        best = [entry.machine_code or entry.binary for entry in entries]
-        program = load_binaries(self.build, self.compiler, entries, best)
-        if program is None and any(entry.machine_code for entry in entries):
-            program = load_binaries(self.build, self.compiler, entries, [e.binary for e in entries])
-        if program is None:
+        pairs = zip(keys, matches, strict=True)
+        keys = tuple(key._replace(digest=match.key.digest) for key, match in pairs)
+        hit: Result[Any] = Result(None, HIT, keys, list(map(_as_answers, entries, keys)))
+        hit.found_in = max((match.place for match in matches), key=PLACES.index)
+        load = partial(load_binaries, self.build, self.compiler, entries, hit=hit)
+        hit.program = load([entry.machine_code or entry.binary for entry in entries])
+        if hit.program is None and any(entry.machine_code for entry in entries):
+            hit.program = load([entry.binary for entry in entries])
+        if hit.program is None:
             self.refused.update(entry.checksum for entry in entries)
             self.matches.clear()
             return None
-        pairs = zip(keys, matches, strict=True)
-        keys = tuple(key._replace(digest=match.key.digest) for key, match in pairs)
-        hit = Result(program, HIT, keys, list(map(_as_answers, entries, keys)))
-        hit.found_in = max((match.place for match in matches), key=PLACES.index)
         return hit
 
 
@@ -110,14 +111,18 @@ def _as_answers(entry: Entry, key: Key) -> Entry:
 
 
 def load_binaries(
-    build: Build, compiler: Compiler[P], entries: Sequence[Entry], binaries: Sequence[bytes]
+    build: Build,
+    compiler: Compiler[P],
+    entries: Sequence[Entry],
+    binaries: Sequence[bytes],
+    hit: Result[Any] | None = None,
 ) -> P | None:
     """Returns None if the driver refuses the binaries, or a kernel is missing."""
     if build.devices[0].steering.may_delete_loaded_code:
         from progcache.core import pocl
 
         binaries = list(map(pocl.in_a_folder_of_its_own, binaries))
-    program = compiler.load(binaries, build.options) if all(binaries) else None
+    program = compiler.load(binaries, build.options, hit) if all(binaries) else None
     if program is None or not entries[0].kernels:
         return program
     names = compiler.kernel_names(program)

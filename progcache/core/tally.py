@@ -6,7 +6,7 @@ from typing import Any
 from progcache.core.build import Result
 from progcache.core.faults import Faults
 from progcache.core.log import INFO
-from progcache.store.journal import count_build
+from progcache.store.journal import count_build, journal_line
 from progcache.store.read import Reader
 from progcache.system import report
 from progcache.system.forks import ForkAware
@@ -51,9 +51,12 @@ class Tally(ForkAware):
             word = verdict.reason_name or result.found_in or ""
             spent = result.seconds - result.compile_seconds
             module = request.shown_module
-            is_full = count_build(self._reader, verdict.status, word, keys, spent, spared, module)
+            line = journal_line(verdict.status, word, keys, spent, spared, module)
+            is_full = count_build(self._reader, line)
         while self._faults.of_tiers:
-            is_full |= count_build(self._reader, "note", self._faults.of_tiers.pop().name)
+            is_full |= count_build(
+                self._reader, journal_line("note", self._faults.of_tiers.pop().name)
+            )
         return is_full
 
     def log(self, request: BuildRequest, site: Site, result: Result[Any]) -> None:
@@ -78,7 +81,7 @@ class Tally(ForkAware):
     def report(
         self, request: BuildRequest, site: Site, result: Result[Any], awaited: set[str]
     ) -> None:
-        if not report.is_wanted():
+        if result.is_reported or not report.is_wanted():
             return
         verdict, label = result.verdict, request.label_given(result.kernels)
         directory = self._reader.directory

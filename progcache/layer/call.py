@@ -13,7 +13,7 @@ from progcache.key.device import Device, DeviceAnswers
 from progcache.key.driver_build import Loaded
 from progcache.layer.callers import module_and_file
 from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
-from progcache.layer.messages import BEGIN, CALLERS, KINDS, STEPS, Channel, Fields
+from progcache.layer.messages import BEGIN, KINDS, STEPS, Channel, Fields
 from progcache.opencl.queries import describe_device
 from progcache.system.environment import Start, variables_in
 from progcache.values import reasons
@@ -34,10 +34,11 @@ _OBSTACLES = (
     reasons.COMPUTED_INCLUDE.bypass("an embedded header was not made from source"),
     reasons.UNSEEN.bypass("the program was made by a call that progcache did not see"),
     reasons.UNSEEN.bypass("the build lists a device twice, or has other unusual arguments"),
+    reasons.UNSEEN.bypass("the binary is SPIR, which the driver compiles"),
     reasons.OWN_BINARY.bypass(),
     reasons.PASS_THROUGH.bypass(),
 )
-TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN = range(5)  # as in c/job.h
+TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN, TO_NOTE = range(6)  # as in c/job.h
 # Where pyopencl's own cache is on, it ends each source with this unused line and a random name.
 _RANDOM_LINE = b"\n\n__constant int pyopencl_defeat_cache_"
 _TEST = f"\0{TEST_VARIABLE}=".encode()
@@ -52,31 +53,35 @@ class Environments(NamedTuple):
     variables: bytes
 
 
-_loaded: dict[int, Loaded] = {}  # each driver, by the address of one of its functions
+class _Sent(NamedTuple):
+    """A device, as the layer sends it."""
+
+    handle: bytes
+    driver: int  # the address of one of the driver's functions
+    is_unique: int  # no other device will ever have this handle
+
+
+_loaded: dict[int, Loaded] = {}  # by `_Sent.driver`
+_described: dict[bytes, DeviceAnswers] = {}  # by the handles that are unique
 
 
 class Call:
     def __init__(self, channel: Channel) -> None:
         fields = Fields(channel.receive(BEGIN))
         self.purpose, ticket = fields.number(), fields.sized()
-        executable = fields.sized().removesuffix(b" (deleted)").decode("utf-8", "replace")
-
-        def stack() -> list[str]:
-            if ticket:  # this talk is about an earlier build, whose callers have returned
-                return []
-            paths = Fields(channel.order(CALLERS)).each(Fields.sized)
-            return [path.decode("utf-8", "replace") for path in paths]
-
-        module, file = module_and_file(executable, stack)
+        module, file = module_and_file(fields.sized())
+        self.permit_path, self.permit_holder = os.fsdecode(fields.sized()[:-1]), fields.sized()
         self.directory = os.fsdecode(fields.sized())
         view = fields.sized()
         self._environments = Environments._make(fields.sized() for _ in Environments._fields)
         _, _, test = (b"\0" + self._environments.variables).partition(_TEST)
         self.site = Site.at(file, os.fsdecode(test.partition(b"\0")[0]))
         self._alone = fields.number() == 1
-        devices = [(fields.sized(), fields.sized()) for _ in range(fields.number())]
-        self._handles = [handle for handle, _ in devices]
-        self._addresses = [int.from_bytes(address, sys.byteorder) for _, address in devices]
+        self._devices = [
+            _Sent(fields.sized(), int.from_bytes(fields.sized(), sys.byteorder), fields.number())
+            for _ in range(fields.number())
+        ]
+        self._handles = [device.handle for device in self._devices]
         step, kind = STEPS[fields.number()], KINDS[fields.number()]
         has_options = fields.number()
         options, code = fields.sized(), fields.sized()
@@ -84,8 +89,6 @@ class Call:
         constants = dict(Fields(fields.sized()).each(lambda f: (f.number() % (1 << 32), f.sized())))
         headers = Fields(fields.sized()).each(lambda f: (os.fsdecode(f.sized()[:-1]), f.sized()))
         self._bypass = self.obstacle = _OBSTACLES[fields.number()]
-        if self.purpose == TO_COUNT and b"-x spir" in options:
-            self.obstacle = reasons.UNSEEN.bypass("the binary is SPIR, which the driver compiles")
         texts = [text for _, text in headers]
         if kind == "text":
             texts.append(code)
@@ -134,8 +137,8 @@ class Call:
 
     def build(self, compiler: LayerCompiler) -> Build:
         devices = tuple(
-            _device_at(index, address, compiler, self._environments)
-            for index, address in enumerate(self._addresses)
+            _device_at(index, sent, compiler, self._environments)
+            for index, sent in enumerate(self._devices)
         )
         input_keys = tuple(
             [
@@ -204,14 +207,16 @@ def _key(digests: tuple[str, str] | None, device: Device) -> Key | None:
 
 
 def _device_at(
-    index: int, address: int, compiler: LayerCompiler, environments: Environments
+    index: int, sent: _Sent, compiler: LayerCompiler, environments: Environments
 ) -> Device:
-    """Queries the device at every build, because a driver may reuse a sub-device's handle."""
     # The memory map is empty if the program had no descriptor left to read it.
-    if address not in _loaded or not _loaded[address].memory_map:
-        _loaded[address] = Loaded.at(address, compiler.memory_map())
-    answers = describe_device(partial(compiler.ask, FROM_SOURCE), index, _loaded[address].library)
-    return _device(answers, _loaded[address], environments)
+    if not ((loaded := _loaded.get(sent.driver)) and loaded.memory_map):
+        loaded = _loaded[sent.driver] = Loaded.at(sent.driver, compiler.memory_map())
+    if not (sent.is_unique and (answers := _described.get(sent.handle))):
+        answers = describe_device(partial(compiler.ask, FROM_SOURCE), index, loaded.library)
+        if sent.is_unique and loaded.memory_map:
+            _described[sent.handle] = answers
+    return _device(answers, loaded, environments)
 
 
 @lru_cache(maxsize=64)

@@ -1,27 +1,27 @@
 """Names the module of a native build: the executable or, under an interpreter, the library."""
 
 import os
-from collections.abc import Callable
+from functools import lru_cache
 from itertools import dropwhile, takewhile
 
+from progcache.layer.compiling import INTERPRETERS
 from progcache.system.environment import LAYER_LIBRARY
 from progcache.values.request import ANY_CALLER
 
-_INTERPRETERS = (
-    *("python", "pypy", "java", "node", "ruby", "perl", "julia", "lua", "luajit", "php", "R"),
-    *("dotnet", "mono", "octave-cli", "octave-gui", "MATLAB"),
-)
 _GO_BETWEENS = ("pyopencl", "ffi", "_ctypes", "_cffi_backend")
 
 
-def module_and_file(executable: str, stack: Callable[[], list[str]]) -> tuple[str, str]:
-    """`stack` gives the library of each frame, the innermost first, and "" for the executable."""
+@lru_cache(maxsize=64)
+def module_and_file(callers_paths: bytes) -> tuple[str, str]:
+    """Takes what `callers_now` in c/helper/callers.h gives."""
+    executable, *stack = callers_paths.decode("utf-8", "replace").removesuffix("\0").split("\0")
+    executable = executable.removesuffix(" (deleted)")
     name = os.path.basename(executable)
     interpreter = "python" if name.startswith("python3") else name.rstrip("0123456789.")
-    if interpreter not in _INTERPRETERS:
+    if interpreter not in INTERPRETERS:
         return name or "program", executable
-    frames = dropwhile(lambda path: _name_of(path) in ("OpenCL", _name_of(LAYER_LIBRARY)), stack())
-    libraries = takewhile(lambda path: path and not _name_of(path).startswith(interpreter), frames)
+    frames = dropwhile(lambda path: _name_of(path) in ("OpenCL", _name_of(LAYER_LIBRARY)), stack)
+    libraries = takewhile(lambda path: not _name_of(path).startswith(interpreter), frames)
     callers = [p for p in libraries if (_package_of(p) or _name_of(p)) not in _GO_BETWEENS]
     # A Python package may call through other libraries, as dpnp does through SYCL's runtime.
     for path in reversed(callers):

@@ -1,17 +1,35 @@
 """The helper's Compiler, which has the layer make each driver call in the program's process."""
 
-from __future__ import annotations
-
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from progcache.core.build import Finish
+from progcache.core.build import Finish, Result
 from progcache.errors import Error
 from progcache.layer import messages
-from progcache.layer.messages import KINDS, STEPS, Channel, Fields, numbers, question, sized, text
-from progcache.opencl.queries import ProgramQueries
-from progcache.values.answers import BUILD_INFO, BUILD_LOG, Answer, Question, text_of
+from progcache.layer.messages import (
+    KINDS,
+    STEPS,
+    Channel,
+    Fields,
+    answer,
+    numbers,
+    question,
+    sized,
+    text,
+)
+from progcache.opencl.queries import ProgramQueries, tidied
+from progcache.values.answers import (
+    BUILD_INFO,
+    BUILD_LOG,
+    BUILD_OPTIONS,
+    KERNEL_NAMES,
+    PROGRAM_INFO,
+    Answer,
+    Question,
+    text_of,
+)
 from progcache.values.request import BuildRequest
 
 FROM_SOURCE = 0
@@ -19,6 +37,11 @@ FROM_SOURCE = 0
 
 class BuildFailed(Exception):
     """The source build failed. The program gets the status and the log from the driver itself."""
+
+
+class Offer(NamedTuple):
+    ending: bytes  # the body of DONE, if the driver loads the hit and answers as foreseen
+    may_leave: bool  # whether the layer may then go on without waiting for DONE
 
 
 class LayerCompiler(ProgramQueries[int]):
@@ -34,12 +57,17 @@ class LayerCompiler(ProgramQueries[int]):
         self._channel = channel
         self._executable = executable
         self._directory = directory
-        self._loads = 0
+        self.latest_load = 0
         self._inputs_compiled = 0
         self._replaced = b""
         self.compiled_with: bytes | None = None
         self.has_failed = False
         self.finish: Finish[int] | None = None  # set if the layer is to hold the program
+        self.offer_for: Callable[[Result[int]], Offer] | None = None
+        self.foreseen_ending = b""  # of the latest load's offer, if all was as foreseen
+        self.layer_has_left = False
+        self._foreseen: dict[Question, Answer] = {}  # only while an offer is being made
+        self._known: dict[Question, Answer] = {}  # about the latest load
 
     def compile(self, options: bytes) -> int:
         self.compiled_with = options
@@ -75,10 +103,43 @@ class LayerCompiler(ProgramQueries[int]):
     def memory_map(self) -> bytes:
         return self._channel.order(messages.MEMORY_MAP)
 
-    def load(self, binaries: Sequence[bytes], options: bytes) -> int | None:
-        self._loads += 1
+    def load(
+        self, binaries: Sequence[bytes], options: bytes, hit: Result[int] | None = None
+    ) -> int | None:
+        self.latest_load += 1
+        self._known, self.foreseen_ending = {}, b""
         order = b"".join([numbers(self._executable), text(options), *map(sized, binaries)])
-        return None if self._order_number(messages.LOAD, order) else self._loads
+        self._channel.send(messages.LOAD, order)
+        try:
+            offer = self._send_offer(hit, options) if hit else None
+        finally:
+            status = Fields(self._channel.receive(messages.REPLY)).number()
+        if offer:
+            found = _answers_in(self._channel.receive(messages.REPLY))
+            if not status and found == list(self._known.values()):
+                self.foreseen_ending, self.layer_has_left = offer
+            self._known = dict(zip(self._known, found, strict=True))
+        return None if status else self.latest_load
+
+    def _send_offer(self, hit: Result[int], options: bytes) -> Offer | None:
+        """Foresees the answers about the loaded program. The layer checks each one that is used."""
+        if not self.offer_for:
+            return None
+        self._foreseen = {
+            Question(PROGRAM_INFO, KERNEL_NAMES): hit.kernels + b"\0",
+            Question(BUILD_INFO, BUILD_OPTIONS): (tidied(options) if self._executable else b"")
+            + b"\0",
+        }
+        try:
+            if hit.kernels:  # the lookup will ask for these
+                self.kernel_names(self.latest_load)
+            offer = self.offer_for(hit)
+        finally:
+            self._foreseen = {}
+        reply = b"".join([numbers(0), *map(answer, self._known.values())])
+        checks = sized(_asking(self.latest_load, self._known)) + sized(reply)
+        self._channel.send(messages.OFFER, checks + (offer.ending if offer.may_leave else b""))
+        return offer
 
     def binary(self, program: int, quick: bool) -> bytes:
         return self._channel.order(messages.EXPORT, numbers(program, quick))
@@ -93,13 +154,26 @@ class LayerCompiler(ProgramQueries[int]):
         self.finish = finish
 
     def ask(self, program: int, questions: Sequence[Question], kernel: bytes = b"") -> list[Answer]:
-        assert program <= FROM_SOURCE or program == self._loads
-        order = b"".join([numbers(program), text(kernel), *map(question, questions)])
-        reply = Fields(self._channel.order(messages.ASK, order))
-        return [] if reply.number() else [reply.answer() for _ in questions]
+        assert program <= FROM_SOURCE or program == self.latest_load
+        if program > FROM_SOURCE and not kernel:
+            if self._foreseen:
+                self._known |= {each: self._foreseen[each] for each in questions}
+            if all(each in self._known for each in questions):
+                return [self._known[each] for each in questions]
+        reply = self._channel.order(messages.ASK, _asking(program, questions, kernel))
+        return _answers_in(reply)
 
     def _order_number(self, kind: int, body: bytes = b"") -> int:
         return Fields(self._channel.order(kind, body)).number()
+
+
+def _asking(program: int, questions: Iterable[Question], kernel: bytes = b"") -> bytes:
+    return b"".join([numbers(program), text(kernel), *map(question, questions)])
+
+
+def _answers_in(reply: bytes) -> list[Answer]:
+    fields = Fields(reply)
+    return [] if fields.number() else fields.each(Fields.answer)
 
 
 def _input_index(program: int) -> int:

@@ -13,6 +13,11 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 SOURCES = os.path.join(_HERE, "c")
 # `nodelete` keeps the layer loaded, because a program may unload its loader and keep its handles.
 LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-Wl,-z,nodelete")
+# Under these, a build is named after a library on the stack, and not after the executable.
+INTERPRETERS = (
+    *("python", "pypy", "java", "node", "ruby", "perl", "julia", "lua", "luajit", "php", "R"),
+    *("dotnet", "mono", "octave-cli", "octave-gui", "MATLAB"),
+)
 
 
 def files(suffix: str = "") -> list[str]:
@@ -21,7 +26,7 @@ def files(suffix: str = "") -> list[str]:
 
 
 def flags(**other_limits: float) -> list[str]:
-    values = vars(limits) | other_limits
+    values = vars(limits) | other_limits | {"LAYER_INTERPRETERS": f'"{" ".join(INTERPRETERS)}"'}
     defined = [f"-D{name}={value}" for name, value in values.items() if name.startswith("LAYER_")]
     return ["-std=c11", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", *defined]
 

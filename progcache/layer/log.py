@@ -28,6 +28,10 @@ class ProgramsLog(Log):
         self.write(WARNING, text)
         self._is_asked_for = before
 
+    @property
+    def has_lines(self) -> bool:
+        return bool(self._orders)
+
     def print_through(self, channel: Channel) -> None:
         with suppress(IndexError):
             while True:

@@ -6,16 +6,21 @@ the call, and a REPLY to each of these orders:
 
 ASK            put queries to a device, a program or a kernel
 LOAD           make a program from binaries
+OFFER          check the loaded program, and end the talk if all is as foreseen
 COMPILE        make the program's own call, with these options
 COMPILE_INPUT  build one more program from source, such as an input of this link
 EXPORT         hand over the binary, quick or full
 FIND_SLOT      tell whether this PoCL can give a quick binary
 HAS_ROOM       tell whether the process may take that much more memory
 MEMORY_MAP     hand over /proc/self/maps, which shows the driver's libraries
-CALLERS        name the library of each frame on the stack
 PRINT          write a line of the log
 
 The helper sends WAIT every second, and ends with DONE, which has the answers to replay.
+
+A hit takes one exchange. The helper sends LOAD and OFFER without waiting in between, and the offer
+holds what DONE would. The layer sends its two replies and goes on, and the helper counts the hit.
+Only the first build on a device also takes MEMORY_MAP and ASK. A call that is only counted takes no
+exchange: the layer sends BEGIN and goes on.
 """
 
 from __future__ import annotations
@@ -23,19 +28,19 @@ from __future__ import annotations
 import socket
 import struct
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
 from progcache import limits
-from progcache.values.answers import Answer, Question
+from progcache.values.answers import Answer, Question, Row
 from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630007
+PROTOCOL = 0x70630008
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
-COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, CALLERS, PRINT, HAS_ROOM = range(9, 15)
+COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, OFFER, PRINT, HAS_ROOM = range(9, 15)
 
 # In the order of `enum step` and `enum kind` in c/records.h.
 STEPS: tuple[Step, ...] = ("build", "compile", "link")
@@ -43,6 +48,8 @@ KINDS: tuple[Kind, ...] = ("text", "spirv", "objects")
 
 _HEADER = struct.Struct("III")
 _NUMBER = struct.Struct("i")
+_ROW = struct.Struct("iiii")
+_ANSWER = struct.Struct("ii")
 
 
 class Broken(BaseException):
@@ -66,7 +73,7 @@ def question(asked: Question) -> bytes:
 
 
 def answer(value: Answer) -> bytes:
-    return numbers(value, 0) if isinstance(value, int) else numbers(0, len(value)) + value
+    return _ANSWER.pack(value, 0) if isinstance(value, int) else _ANSWER.pack(0, len(value)) + value
 
 
 class Fields:
@@ -154,7 +161,9 @@ class Channel:
         return data
 
 
-def section(kernel: bytes, answers: Mapping[Question, Answer]) -> bytes:
+def section(kernel: bytes, rows: Iterable[Row]) -> bytes:
     """Encodes answers for c/answers.c to replay. An empty `kernel` means the program's own."""
-    items = (question(asked) + answer(value) for asked, value in answers.items())
-    return text(kernel) + sized(b"".join(items))
+    parts = []
+    for call, query, device, answers in rows:
+        parts += [_ROW.pack(call, device, query, len(answers)), *map(answer, answers)]
+    return text(kernel) + sized(b"".join(parts))

@@ -124,7 +124,7 @@ class PyopenclCompiler(ProgramQueries[Raw]):
         self._to_link = (*self._to_link[:index], program, *self._to_link[index + 1 :])
 
     @past_the_layer()
-    def load(self, binaries: Sequence[bytes], options: bytes) -> Raw | None:
+    def load(self, binaries: Sequence[bytes], options: bytes, hit: object = None) -> Raw | None:
         if self.request.kind == "spir":
             options = _without_spir_options(options)
         by_device = dict(zip(self.devices, binaries, strict=True))  # a device may be listed twice

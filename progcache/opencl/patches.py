@@ -7,7 +7,7 @@ since `pyopencl.Kernel(program, name)` uses none. Programs that we did not build
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
@@ -26,10 +26,10 @@ from progcache.values.answers import (
     GROUP_INFO,
     KERNEL_INFO,
     NUMBER_FORMATS,
-    PAST_THE_END,
     PROGRAM_INFO,
-    Answer,
     Question,
+    Row,
+    answer_in,
     text_of,
 )
 
@@ -208,11 +208,9 @@ def _built_for(kernel: Any) -> Built | None:
         return None
 
 
-def _replayed(answers: Mapping[Question, Answer], question: Question) -> int | str | None:
+def _replayed(rows: list[Row], question: Question) -> int | str | None:
     """Returns or raises what pyopencl did for the source build. None if we have no answer."""
-    answer = answers.get(question)
-    if answer is None and question.call == ARGUMENT_INFO:
-        answer = answers.get(question._replace(argument=PAST_THE_END))
+    answer = answer_in(rows, question)
     if isinstance(answer, int):
         raise internals.driver_error(capi.function_name(question), answer)
     if answer is None:

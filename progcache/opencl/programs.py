@@ -27,7 +27,7 @@ from progcache.opencl.internals import Raw
 from progcache.system.files import without_links
 from progcache.system.signals import as_guest
 from progcache.unpatched import os
-from progcache.values.answers import KernelAnswers, Replay, is_quick
+from progcache.values.answers import Replay, Row, is_quick
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
 from progcache.values.verdict import Outcome
 
@@ -44,7 +44,7 @@ class Built:
         self.keys = dict(zip(compiler.devices, result.keys if result else (), strict=False))
         self.entries = dict(zip(compiler.devices, result.entries if result else (), strict=False))
         self.replay = Replay(list(self.entries.values()), self.request.executable)
-        self.kernel_answers: dict[str, KernelAnswers] = {}  # by kernel, filled on first use
+        self.kernel_answers: dict[str, list[Row]] = {}  # by kernel, filled on first use
         self.flow: Flow | None = None  # set if the binary may be a quick one
         self.successor: Built | None = None  # the handle's next build, which older kernels lead to
         self.was_linked = False  # it was an input of a link, which the driver may not have seen

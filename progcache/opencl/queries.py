@@ -146,10 +146,14 @@ class ProgramQueries(ABC, Generic[P]):
         if stored is not None:
             return without_our_options(stored, given)
         if given and driver.tidies_options:
-            # A loaded object has no options. Between words, the driver leaves one blank.
-            tidy = given if b'"' in given else b" ".join(given.split())
-            return without_our_options(self.options_read_back(program), given) or tidy
+            # A loaded object has no options.
+            return without_our_options(self.options_read_back(program), given) or tidied(given)
         return given
+
+
+def tidied(options: bytes) -> bytes:
+    """A driver that tidies options leaves one blank between words."""
+    return options if b'"' in options else b" ".join(options.split())
 
 
 def without_salt(log: bytes) -> bytes:

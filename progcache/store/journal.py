@@ -36,25 +36,25 @@ for _name in ("O_NOFOLLOW", "O_BINARY", "O_NONBLOCK"):
     _APPEND |= getattr(os, _name, 0)
 
 
-def count_build(
-    reader: Reader,
+def journal_line(
     status: str,
     reason: str = "",
     keys: Iterable[str] = (),
     spent: float = 0.0,
     avoided: float = 0.0,
     module: str = "",
-) -> bool:
-    """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines.
+) -> bytes:
+    """A build's line in the journal. For a hit, `reason` is the place where it was found."""
+    words = " ".join([*keys, MODULE + printable(module).encode().hex()] if module else keys)
+    return f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {words} ;".encode()
 
-    For a hit, `reason` is the place where it was found.
-    """
+
+def count_build(reader: Reader, line: bytes) -> bool:
+    """Returns whether the journal is full. Past 1.5 times that size, it takes no more lines."""
     if reader.settings.readonly or reader.is_sudo_users:
         return False
     limit = limits.Budget(reader.settings.max_size).journal
-    words = " ".join([*keys, MODULE + printable(module).encode().hex()] if module else keys)
-    line = f"\n{status} {reason} {time.time():.6f} {spent:.6f} {avoided:.6f} {words} ;"
-    return append(reader.directory + os.sep + JOURNAL, line.encode(), 1.5 * limit) > limit
+    return append(reader.directory + os.sep + JOURNAL, line, 1.5 * limit) > limit
 
 
 class ScanLists:

@@ -6,7 +6,7 @@ driver answered for the source build, and a hit gives those answers instead of a
 
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -28,7 +28,6 @@ GROUP_QUERIES = BINDING_GROUP_QUERIES + ADVISORY_GROUP_QUERIES
 ARGUMENT_NUMBERS = (0x1196, 0x1197, 0x1199)  # the address, access and type qualifiers
 ARGUMENT_TEXTS = (0x1198, 0x119A)  # the type's name and the argument's name
 ARGUMENT_QUERIES = ARGUMENT_NUMBERS + ARGUMENT_TEXTS
-PAST_THE_END = -1  # stands for any index beyond a kernel's last argument
 
 # The `struct` format of each replayed answer that is a number. All other answers are text.
 NUMBER_FORMATS = {NUM_KERNELS: "N", BUILD_STATUS: "i", 0x11B3: "N", 0x11B4: "Q"}
@@ -48,6 +47,22 @@ class Question(NamedTuple):
 Answer = bytes | int  # the value as the driver wrote it, or its error code
 KernelAnswers = dict[Question, Answer]
 _Stored = int | str | list[int]  # in JSON: a number, bytes as Latin-1, or [error code]
+
+
+class Row(NamedTuple):
+    """The answers to one query, by argument. The last stands for every later argument too."""
+
+    call: int
+    query: int
+    device: int
+    answers: list[Answer]
+
+
+def answer_in(rows: Iterable[Row], asked: Question) -> Answer | None:
+    for call, query, device, answers in rows:
+        if (call, query, device) == asked[:3]:
+            return answers[min(asked.argument, len(answers) - 1)]
+    return None
 
 
 def text_of(answer: Answer) -> bytes:
@@ -112,30 +127,29 @@ class Replay:
         options: str | None = self._facts[0].get(_LINK_OPTIONS)
         return None if options is None else options.encode("latin-1")
 
-    def of_program(self) -> dict[Question, Answer]:
+    def of_program(self) -> list[Row]:
         """The program's answers, except its options: `ProgramQueries.options_seen` gives those."""
-        found: dict[Question, Answer] = {}
+        rows = []
         for index, entry in enumerate(self._entries):
-            found[Question(BUILD_INFO, BUILD_LOG, index)] = entry.log + b"\0"
+            rows.append(Row(BUILD_INFO, BUILD_LOG, index, [entry.log + b"\0"]))
             if not self._is_executable:  # an object is loaded without a build, so it has no status
-                found[Question(BUILD_INFO, BUILD_STATUS, index)] = _answer(BUILD_STATUS, 0)
+                rows.append(_row(BUILD_INFO, BUILD_STATUS, index, [0]))
         if (names := self.kernel_names) is not None:
-            found[Question(PROGRAM_INFO, KERNEL_NAMES)] = self._entries[0].kernels + b"\0"
-            found[Question(PROGRAM_INFO, NUM_KERNELS)] = _answer(NUM_KERNELS, len(names))
-        return found
+            rows.append(Row(PROGRAM_INFO, KERNEL_NAMES, 0, [self._entries[0].kernels + b"\0"]))
+            rows.append(_row(PROGRAM_INFO, NUM_KERNELS, 0, [len(names)]))
+        return rows
 
-    def of_kernel(self, name: str) -> KernelAnswers:
-        stored: dict[Question, _Stored] = {}
+    def of_kernel(self, name: str) -> list[Row]:
+        rows = []
         for device, kernel in enumerate(facts.get(name) for facts in self._facts):
             if not kernel:
                 continue
-            stored[Question(KERNEL_INFO, ATTRIBUTES, device)] = kernel["attributes"]
+            rows.append(_row(KERNEL_INFO, ATTRIBUTES, device, [kernel["attributes"]]))
             for query, value in kernel["group"].items():
-                stored[Question(GROUP_INFO, int(query), device)] = value
-            for query, (*values, past_the_end) in kernel["arguments"].items():
-                for argument, value in [*enumerate(values), (PAST_THE_END, past_the_end)]:
-                    stored[Question(ARGUMENT_INFO, int(query), device, argument)] = value
-        return {question: _answer(question.query, each) for question, each in stored.items()}
+                rows.append(_row(GROUP_INFO, int(query), device, [value]))
+            for query, values in kernel["arguments"].items():
+                rows.append(_row(ARGUMENT_INFO, int(query), device, values))
+        return rows
 
     @cached_property
     def _facts(self) -> list[dict[str, Any]]:
@@ -152,9 +166,13 @@ def _stored(query: int, answer: Answer) -> _Stored:
     return text_of(answer).decode("latin-1")
 
 
-def _answer(query: int, stored: _Stored) -> Answer:
-    if isinstance(stored, list):
-        return stored[0]
-    if isinstance(stored, str):
-        return stored.encode("latin-1") + b"\0"
-    return struct.pack(NUMBER_FORMATS[query], stored)
+def _row(call: int, query: int, device: int, stored: list[_Stored]) -> Row:
+    answers: list[Answer] = []
+    for each in stored:
+        if isinstance(each, list):
+            answers.append(each[0])
+        elif isinstance(each, str):
+            answers.append(each.encode("latin-1") + b"\0")
+        else:
+            answers.append(struct.pack(NUMBER_FORMATS[query], each))
+    return Row(call, query, device, answers)

@@ -95,7 +95,7 @@ def test_a_driver_that_keeps_refusing_its_own_binary_is_remembered(machine, at_o
 
         loads = []
         # `compilation` loads a binary on trial before storing it; `lookup` loads it later.
-        (compilation if at_once else lookup).load_binaries = lambda *_: loads.append(1)
+        (compilation if at_once else lookup).load_binaries = lambda *_, **__: loads.append(1)
         return [seen(build(kernel_of(4))) for _ in range(5)], len(loads)
 
     results, loads = machine.call(app)

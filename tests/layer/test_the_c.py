@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -182,8 +183,13 @@ def test_damaged_conversations(make):
     load += message(messages.WAIT) + message(
         messages.ASK, numbers(1) + text(b"k") + b"".join(asking)
     )
-    hit = load + message(
-        messages.DONE, numbers(1, 0, 0, 0, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
+    ending = numbers(1, 0, 0, 0, 0, 0, 0) + sized(b"receipt") + sized(b"") + replayed
+    hit = load + message(messages.DONE, ending)
+    checks = sized(numbers(1) + text(b"") + asking[2])
+    word = messages.answer((8).to_bytes(8, sys.byteorder))  # as the stand-in answers everything
+    offered, other = (
+        load + message(messages.OFFER, checks + sized(numbers(0) + foreseen) + ending)
+        for foreseen in (word, messages.answer(b"other"))
     )
     miss = message(messages.COMPILE, text(b"-DV=1")) + message(messages.EXPORT, numbers(0, 0))
     miss += (
@@ -196,4 +202,6 @@ def test_damaged_conversations(make):
     flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     fuzz = make("fuzz", *compiling.flags(LAYER_MESSAGE_BYTES=1 << 16), *flags, "fuzz.c", *real)
     assert 0 < int(output_of(fuzz, str(FUZZ_ROUNDS), input=hit)) < FUZZ_ROUNDS
+    assert 0 < int(output_of(fuzz, str(FUZZ_ROUNDS), input=offered)) < FUZZ_ROUNDS
+    assert int(output_of(fuzz, "1", input=other)) == 0
     assert int(output_of(fuzz, str(FUZZ_ROUNDS), input=miss)) == 0

@@ -13,7 +13,7 @@ import progcache
 from progcache import limits, settings, unpatched
 from progcache.settings import parsers
 from progcache.store import history
-from progcache.store.journal import count_build
+from progcache.store.journal import count_build, journal_line
 from progcache.store.write import Store
 from progcache.values.entry import Entry, digest
 from progcache.values.record import Label, Record
@@ -41,7 +41,7 @@ def test_the_cap_holds_on_disk_after_every_write(tmp_path):
     for number in range(1, 150):
         store.put(filler(number, rng.choice([1000, 40_000, 300_000])))
         for _ in range(40):
-            count_build(store.reader, "hit", "", [favourite.label.key])
+            count_build(store.reader, journal_line("hit", "", [favourite.label.key]))
         assert on_disk(tmp_path) <= 2_000_000
     assert store.reader.fetch(favourite.label.key) == favourite.entry
     assert store.reader.fetch(filler(1, 0).label.key) is None
@@ -54,7 +54,7 @@ def test_each_hit_counts_once_although_writes_fail_as_the_journal_is_renamed(tmp
     store.put(used := filler(0, 1000))
     for _ in range(60):
         for _ in range(20):
-            count_build(store.reader, "hit", "", [used.label.key])
+            count_build(store.reader, journal_line("hit", "", [used.label.key]))
         for fails in (rng.random() < 0.7, False):
             with suppress(ZeroDivisionError), store.writer.transaction(wait=True) as connection:
                 history.fold_journal(connection, str(tmp_path), 2000)
@@ -154,7 +154,7 @@ def test_a_clock_that_was_ahead_leaves_no_entry_that_outlasts_all_others(tmp_pat
     for number in range(20):
         store.put(filler(number, 50_000))
     monkeypatch.undo()
-    count_build(store.reader, "hit", "", [used := filler(12, 0).label.key])
+    count_build(store.reader, journal_line("hit", "", [used := filler(12, 0).label.key]))
     for record in (new := [filler(number, 50_000) for number in range(20, 28)]):
         store.put(record)
     assert all(store.reader.fetch(key) for key in (used, *(record.label.key for record in new)))

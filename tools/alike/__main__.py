@@ -16,7 +16,7 @@ from tools.machine import ROOT
 
 # By name: a module, and a line that takes the safeguard out if it is added to that module.
 SAFEGUARDS = {
-    "answers": ("values/answers.py", "Replay.of_kernel = lambda *_: {}"),
+    "answers": ("values/answers.py", "Replay.of_kernel = lambda *_: []"),
     "header-scan": (
         "key/scan/__init__.py",
         "find_headers = lambda *_: (Found({}, (), (), ''), b'')",

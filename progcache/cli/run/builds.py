@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
+from progcache.layer.callers import module_and_file
 from progcache.system import report
 from progcache.system.files import content_of
 from progcache.values import reasons
@@ -41,8 +42,9 @@ class Builds:
     def add(self, line: bytes) -> None:
         """Besides what `report.tell` always writes, a line may have one of these:
 
-        `warning`; `reason`, if no cache could have served the build; `where` and `test`, for a
-        compile; `hit`, which is the key and the seconds of its first compile.
+        `warning`; `reason`, if no cache could have served the build, with `callers` if the layer
+        wrote the line; `where` and `test`, for a compile; `hit`, which is the key and the seconds
+        of its first compile.
         """
         with suppress(ValueError):  # a killed process may leave half a line
             build = json.loads(line)
@@ -50,7 +52,10 @@ class Builds:
             if build.get("warning"):
                 self.warnings.append(build["warning"])
             elif build.get("reason") == reasons.OWN_BINARY.name:
-                self.own_binaries[build["program"].partition("/")[0]] += 1
+                module = build["program"].partition("/")[0]
+                if "callers" in build:
+                    module, _ = module_and_file(bytes.fromhex(build["callers"]))
+                self.own_binaries[module] += 1
             elif build.get("reason") == reasons.BUILD_FAILED.name:
                 self._failed += 1
             elif build["why"]:

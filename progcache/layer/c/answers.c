@@ -16,14 +16,25 @@ static struct answer take_answer(struct reader *reader) {
     return (struct answer){status, take_bytes(reader)};
 }
 
+// Returns whether the row is about this query. If so, `found` is its answer for this argument.
+static bool take_row(struct reader *section, struct question asked, struct answer *found) {
+    uint32_t call = take_number(section), device = take_number(section);
+    uint32_t query = take_number(section), count = take_number(section);
+    for (uint32_t index = 0; index < count && !section->failed; index++) {
+        struct answer answer = take_answer(section);
+        if (index <= asked.index)
+            *found = answer;
+    }
+    return count && call == asked.call && device == asked.device && query == asked.query;
+}
+
 bool answers_are_whole(struct reader answers) {
     while (has_more(&answers)) {
         take_text(&answers);
         struct reader section = take_bytes(&answers);
-        while (has_more(&section)) {
-            take_question(&section);
-            take_answer(&section);
-        }
+        struct answer unused;
+        while (has_more(&section))
+            take_row(&section, (struct question){0}, &unused);
         answers.failed |= section.failed;
     }
     return is_finished(&answers);
@@ -46,14 +57,9 @@ const char *first_kernel(struct reader answers) {
 }
 
 bool find_answer(struct reader section, struct question question, struct answer *found) {
-    while (has_more(&section)) {
-        struct question stored = take_question(&section);
-        *found = take_answer(&section);
-        if (stored.call == question.call && stored.query == question.query &&
-            stored.device == question.device &&
-            (stored.index == question.index || stored.index == ANY_INDEX))
+    while (has_more(&section))
+        if (take_row(&section, question, found))
             return true;
-    }
     return false;
 }
 

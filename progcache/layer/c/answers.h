@@ -5,12 +5,10 @@
 #include "buffer.h"
 #include "opencl.h"
 
-#define ANY_INDEX UINT32_MAX
-
 struct question {
     uint32_t call;   // the query function's position in the dispatch table
     uint32_t device; // the device's index among the build's devices
-    uint32_t index;  // which argument of a kernel, or ANY_INDEX
+    uint32_t index;  // which argument of a kernel
     uint32_t query;
 };
 
@@ -28,7 +26,8 @@ struct destination {
 
 struct question take_question(struct reader *reader);
 
-// `answers` holds a section with no name for the program, then one for each kernel.
+// `answers` holds a section with no name for the program, then one for each kernel. A section
+// has rows, as `Row` in values/answers.py describes them.
 bool answers_are_whole(struct reader answers);
 struct reader section_of(struct reader answers, const char *kernel);
 const char *first_kernel(struct reader answers); // empty if there is none

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 void *extend(struct buffer *buffer, size_t size) {
@@ -59,6 +60,14 @@ void append_file(struct buffer *buffer, const char *path) {
     close(file);
 }
 
+bool write_at_end(int file, struct reader bytes) {
+    struct rlimit limit; // a write past it kills the program, and others may append first
+    off_t end = lseek(file, 0, SEEK_END);
+    return !bytes.failed && end >= 0 && !getrlimit(RLIMIT_FSIZE, &limit) &&
+           (rlim_t)end + bytes.size <= limit.rlim_cur / 2 &&
+           TEMP_FAILURE_RETRY(write(file, bytes.data, bytes.size)) == (ssize_t)bytes.size;
+}
+
 void discard(struct buffer *buffer) {
     free(buffer->data);
     *buffer = (struct buffer){0};
@@ -111,6 +120,11 @@ const char *take_text(struct reader *reader) {
     struct reader bytes = take_bytes(reader);
     reader->failed |= !bytes.size || bytes.data[bytes.size - 1];
     return reader->failed ? "" : bytes.data;
+}
+
+bool is_equal(struct reader bytes, const struct buffer *other) {
+    return !bytes.failed && !other->failed && bytes.size == other->size &&
+           (!bytes.size || !memcmp(bytes.data, other->data, bytes.size));
 }
 
 bool has_more(const struct reader *reader) {

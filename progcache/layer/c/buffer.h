@@ -26,6 +26,7 @@ void put_bytes(struct buffer *buffer, const void *data, size_t size);
 void put_text(struct buffer *buffer, const char *text); // without its NUL; NULL is sent as ""
 void put_buffer(struct buffer *buffer, const struct buffer *part);
 void append_file(struct buffer *buffer, const char *path); // as much as can be read
+bool write_at_end(int file, struct reader bytes);          // `file` is open for appending
 void discard(struct buffer *buffer);
 
 void add_item(struct buffer *list, const void *item);
@@ -37,5 +38,6 @@ struct reader reader_of(const struct buffer *buffer);
 uint32_t take_number(struct reader *reader);
 struct reader take_bytes(struct reader *reader);
 const char *take_text(struct reader *reader); // sent with its NUL; never NULL
+bool is_equal(struct reader bytes, const struct buffer *other);
 bool has_more(const struct reader *reader);
 bool is_finished(const struct reader *reader);

@@ -10,16 +10,19 @@ enum obstacle {
     UNKNOWN_HEADER,
     UNKNOWN_PROGRAM,
     UNUSUAL_CALL,
+    OWN_SPIR,
     OWN_BINARY,
     NOTHING_TO_COMPILE
 };
 
-// Why the layer turns to the helper. call.py lists these in the same order.
-enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN };
+// Why the layer turns to the helper. call.py lists these in the same order. TO_NOTE is TO_COUNT
+// without a wait for the answer.
+enum purpose { TO_BUILD, TO_FINISH, FOR_A_FULL_BINARY, TO_COUNT, FOR_A_TWIN, TO_NOTE };
 
 struct job {
     enum purpose purpose;
-    struct reader ticket; // of the earlier build, unless the purpose is TO_BUILD
+    struct reader ticket;  // of the earlier build, unless the purpose is TO_BUILD
+    struct buffer callers; // see helper/callers.h; empty for a talk about an earlier build
 
     // The arguments of the call.
     enum step step;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "calls/calls.h"
-#include "helper/helper.h"
+#include "helper/report.h"
 #include "locks.h"
 #include "patching.h"
 #include "steering.h"

@@ -108,7 +108,9 @@ static bool settle(struct job *job, struct program *program, struct result *befo
     job->context = program->context;
     job->was_linked = atomic_exchange(&program->was_linked, false);
     if (program->kind == KIND_BINARY || program->kind == KIND_BUILT_IN) {
-        job->obstacle = program->kind == KIND_BINARY ? OWN_BINARY : NOTHING_TO_COMPILE;
+        enum obstacle of_binary =
+            job->options && strstr(job->options, "-x spir") ? OWN_SPIR : OWN_BINARY;
+        job->obstacle = program->kind == KIND_BINARY ? of_binary : NOTHING_TO_COMPILE;
         return false;
     }
     if (program->kind == KIND_OBJECTS || program->kernels) {

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-enum { STEP_MILLISECONDS = 100 };
+enum { STEP_MILLISECONDS = 100, FIRST_PART_BYTES = 4096 };
 
 struct header {
     uint32_t protocol, kind, size;
@@ -73,10 +73,19 @@ static bool transfer(struct channel *channel, char *data, size_t size, short dir
     return true;
 }
 
+// The header goes with the body's start, so that a short message wakes the helper only once.
 bool send_message(struct channel *channel, enum message_kind kind, const struct buffer *body) {
-    struct header header = {PROTOCOL, kind, (uint32_t)body->size};
-    return !body->failed && transfer(channel, (char *)&header, sizeof header, POLLOUT) &&
-           transfer(channel, body->data, body->size, POLLOUT);
+    struct {
+        struct header header;
+        char start[FIRST_PART_BYTES];
+    } first;
+    size_t size = body->size < sizeof first.start ? body->size : sizeof first.start;
+    first.header = (struct header){PROTOCOL, kind, (uint32_t)body->size};
+    if (size)
+        memcpy(first.start, body->data, size);
+    return !body->failed &&
+           transfer(channel, (char *)&first, sizeof first.header + size, POLLOUT) &&
+           (size == body->size || transfer(channel, body->data + size, body->size - size, POLLOUT));
 }
 
 uint32_t receive_message(struct channel *channel, struct buffer *body) {
@@ -90,6 +99,6 @@ uint32_t receive_message(struct channel *channel, struct buffer *body) {
             !transfer(channel, body->data, body->size, POLLIN))
             return 0;
     } while (header.kind == WAIT);
-    channel->has_answered |= header.kind == DONE;
+    channel->has_answered |= header.kind == DONE || header.kind == OFFER;
     return header.kind;
 }

@@ -5,7 +5,7 @@
 
 #include "buffer.h"
 
-enum { PROTOCOL = 0x70630007 }; // "pc", and the version
+enum { PROTOCOL = 0x70630008 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,
@@ -19,7 +19,7 @@ enum message_kind {
     COMPILE_INPUT,
     MEMORY_MAP,
     FIND_SLOT,
-    CALLERS,
+    OFFER,
     PRINT,
     HAS_ROOM
 };
@@ -35,7 +35,8 @@ bool is_ours(struct socket socket);
 
 struct channel {
     struct socket socket;
-    pid_t helper; // 0 if unknown
+    pid_t helper;      // 0 if unknown
+    bool is_of_a_fork; // the helper may serve the parent and other children too
     bool timed_out, has_answered;
     double waited; // seconds spent on the current message, less any time this process was frozen
 };

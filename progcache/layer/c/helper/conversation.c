@@ -1,7 +1,6 @@
 #include "helper/conversation.h"
 
 #include <errno.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -10,7 +9,10 @@
 #include <unistd.h>
 
 #include "answers.h"
+#include "helper/callers.h"
 #include "helper/helper.h"
+#include "helper/permit.h"
+#include "helper/report.h"
 #include "helper/request.h"
 #include "patching.h"
 #include "pocl/quick.h"
@@ -166,15 +168,16 @@ static bool tell_of_room(struct reader *order, struct buffer *reply) {
     return is_finished(order);
 }
 
-// Names the library of each frame of the stack, the innermost first.
-static void tell_callers(struct buffer *reply) {
-    void *frames[LAYER_STACK_FRAMES];
-    int count = backtrace(frames, LAYER_STACK_FRAMES);
-    for (int index = 0; index < count; index++) {
-        const char *library = library_at(frames[index]);
-        if (library)
-            put_text(reply, library);
-    }
+// Asks the offer's questions. If the answers are those that the helper has foreseen, and the offer
+// has an ending, that is the helper's last word and `rest` is set to it.
+static bool weigh(const struct job *job, struct reader offer, struct buffer *reply,
+                  struct reader *rest) {
+    struct reader questions = take_bytes(&offer), foreseen = take_bytes(&offer);
+    if (!ask(job, &questions, reply) || offer.failed)
+        return false;
+    if (job->loaded && is_equal(foreseen, reply))
+        *rest = offer;
+    return true;
 }
 
 // Writes the helper's log to one of the program's streams. A pipe without a reader raises SIGPIPE,
@@ -198,7 +201,8 @@ static bool print(struct reader *order) {
 }
 
 // Returns false, and does no harm, if the message is not a valid order.
-static bool obey(struct job *job, uint32_t kind, struct reader order, struct buffer *reply) {
+static bool obey(struct job *job, uint32_t kind, struct reader order, struct buffer *reply,
+                 struct reader *ending) {
     discard(reply);
     switch (kind) {
     case COMPILE:
@@ -221,9 +225,8 @@ static bool obey(struct job *job, uint32_t kind, struct reader order, struct buf
     case FIND_SLOT:
         put_number(reply, has_quick_export(item_at(&job->devices, 0)));
         return true;
-    case CALLERS:
-        tell_callers(reply);
-        return true;
+    case OFFER:
+        return weigh(job, order, reply, ending);
     default:
         return false;
     }
@@ -273,37 +276,64 @@ static struct result *conclude(struct job *job, struct buffer *message) {
     return result;
 }
 
-// Returns whether the helper has ended the conversation. Its DONE message is then in `received`.
+// Returns whether the helper has ended the conversation. The body of DONE is then in `received`.
 static bool talk(struct job *job, const struct program *program, struct buffer *received) {
     struct channel channel;
     if (!open_channel(&channel))
         return false;
     struct buffer sent = {0};
-    put_request(&sent, job, program);
-    uint32_t kind = send_message(&channel, BEGIN, &sent) ? receive_message(&channel, received) : 0;
-    while (obey(job, kind, reader_of(received), &sent) && send_message(&channel, REPLY, &sent))
+    struct reader ending = {0};
+    put_request(&sent, job, program, channel.is_of_a_fork);
+    bool goes_on = send_message(&channel, BEGIN, &sent) && job->purpose != TO_NOTE;
+    uint32_t kind = 0;
+    while (goes_on) {
         kind = receive_message(&channel, received);
+        goes_on = obey(job, kind, reader_of(received), &sent, &ending) &&
+                  send_message(&channel, REPLY, &sent) && !ending.size;
+    }
     close_channel(&channel);
     discard(&sent);
-    return kind == DONE;
+    if (ending.size) {
+        memmove(received->data, ending.data, ending.size);
+        received->size = ending.size;
+    }
+    return kind == DONE || ending.size;
+}
+
+// Only the layer can print the helper's log. And a wait now and then keeps the helper's queue
+// short.
+static bool must_wait_for_count(void) {
+    static atomic_uint notes;
+    return secure_getenv("PROGCACHE_LOG") || secure_getenv("PROGCACHE_LOG_FILE") ||
+           ++notes % LAYER_UNANSWERED_NOTES == 0;
 }
 
 void count_bypass(const struct job *job, const struct program *program) {
-    struct job told = {.purpose = TO_COUNT,
+    struct job told = {.callers = callers_now(),
                        .options = job->options,
                        .obstacle = job->obstacle,
                        .was_compiled = true};
     struct buffer received = {0};
-    bool has_compiled = job->obstacle != OWN_BINARY && job->obstacle != NOTHING_TO_COMPILE;
-    if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
-        has_compiled)
-        report_no_answer();
+    bool is_own_binary = job->obstacle == OWN_BINARY;
+    bool has_compiled = !is_own_binary && job->obstacle != NOTHING_TO_COMPILE;
+    if (!has_compiled && has_report())
+        report_counted(is_own_binary ? "own-binary" : "pass-through", &told.callers);
+    if (has_compiled || !count_by_permit(&told.callers, is_own_binary)) {
+        bool is_awaited = has_compiled && has_report(); // the helper reports a compile
+        told.purpose = is_awaited || must_wait_for_count() ? TO_COUNT : TO_NOTE;
+        if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
+            is_awaited)
+            report_no_answer();
+    }
+    discard(&told.callers);
     discard(&received);
 }
 
 struct result *converse(struct job *job, const struct program *program) {
     struct buffer received = {0};
+    job->callers = callers_now();
     struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
+    discard(&job->callers);
     if (!result)
         report_no_answer();
     release_loaded(job);

@@ -4,30 +4,32 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "helper/callers.h"
 #include "helper/confined.h"
+#include "helper/permit.h"
+#include "helper/report.h"
 #include "helper/unseen.h"
 #include "locks.h"
 #include "steering.h"
 
 static const struct buffer *first_variables;
-static char *python, *imports, *libraries, *report;
+static char *python, *imports, *libraries;
 static atomic_bool waits_for_a_build;
 static struct socket control;
-static atomic_bool is_confined;
+static atomic_bool is_confined, is_a_fork;
 static pid_t helper;
 static double pause_seconds, paused_until; // before the next helper is started
 static atomic_uint channels;
 static bool descriptors_are_short;
 
 static void begin_as_child(void) {
+    is_a_fork = true;
     channels = 0; // the open channels belong to threads that the child does not have
 }
 
@@ -40,7 +42,7 @@ static void prepare(void) {
     python = setting("_PROGCACHE_PYTHON");
     imports = setting("_PROGCACHE_IMPORTS");
     libraries = setting("_PROGCACHE_LIBRARIES");
-    report = setting("_PROGCACHE_REPORT");
+    prepare_report();
     if (is_turned_off() || is_confined_and_excluded()) {
         report_uncached(is_turned_off() ? "PROGCACHE_DISABLE is set"
                                         : "PROGCACHE_EXCLUDE names it");
@@ -54,20 +56,6 @@ bool prepare_helper(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
     return python && imports && first_variables && !first_variables->failed;
-}
-
-void report_uncached(const char *why) {
-    char line[256];
-    ssize_t size = snprintf(line, sizeof line,
-                            "{\"program\": \"a native program\", \"why\": \"%.160s\", "
-                            "\"directory\": \"\", \"keys\": []}\n",
-                            why);
-    int file = report ? open(report, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    bool is_told = file >= 0 && TEMP_FAILURE_RETRY(write(file, line, (size_t)size)) == size;
-    if (file >= 0)
-        close(file);
-    if (report && !is_told)
-        chmod(report, S_IRUSR); // a read-only report tells `run` that it is incomplete
 }
 
 void report_no_answer(void) {
@@ -121,6 +109,13 @@ static bool ensure_helper(void) {
 }
 
 void start_helper_early(void) {
+    static atomic_bool has_looked;
+    if (!waits_for_a_build && !atomic_exchange(&has_looked, true)) {
+        struct buffer callers = callers_now();
+        if (has_permit(&callers))
+            waits_for_a_build = true;
+        discard(&callers);
+    }
     take_lock(HELPER_LOCK);
     if (!waits_for_a_build)
         ensure_helper();
@@ -187,7 +182,8 @@ bool open_channel(struct channel *channel) {
             close(pair[0]);
         else
             channels++;
-        *channel = (struct channel){.socket = own_socket(pair[0]), .helper = helper};
+        *channel = (struct channel){
+            .socket = own_socket(pair[0]), .helper = helper, .is_of_a_fork = is_a_fork};
     }
     give_lock(HELPER_LOCK);
     return open;

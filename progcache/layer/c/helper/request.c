@@ -1,11 +1,11 @@
 #include "helper/request.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "helper/permit.h"
 #include "steering.h"
 
 static void note_header(struct job *job, cl_uint index) {
@@ -29,12 +29,6 @@ static void put_input(struct buffer *message, const struct job *job, cl_uint ind
     drop_origin(input);
 }
 
-static void put_executable(struct buffer *message) {
-    char path[PATH_MAX];
-    ssize_t size = readlink("/proc/self/exe", path, sizeof path);
-    put_bytes(message, path, size > 0 ? (size_t)size : 0);
-}
-
 void put_directory(struct buffer *message) {
     char *directory = getcwd(NULL, 0);
     put_text(message, directory);
@@ -56,11 +50,21 @@ static void put_view(struct buffer *message) {
     put_bytes(message, numbers, sizeof numbers);
 }
 
-void put_request(struct buffer *message, struct job *job, const struct program *program) {
+// A driver may give a sub-device's handle to another later. A root device keeps its own for good.
+static bool is_a_root(cl_device_id device) {
+    cl_device_id parent = NULL;
+    return !NEXT(clGetDeviceInfo, device, CL_DEVICE_PARENT_DEVICE, sizeof(cl_device_id), &parent,
+                 NULL) &&
+           !parent;
+}
+
+void put_request(struct buffer *message, struct job *job, const struct program *program,
+                 bool is_of_a_fork) {
     const struct buffer nothing = {0};
     put_number(message, job->purpose);
     put_bytes(message, job->ticket.data, job->ticket.size);
-    put_executable(message);
+    put_buffer(message, &job->callers);
+    put_permit_names(message, &job->callers);
     put_directory(message);
     put_view(message);
     put_environments(message);
@@ -72,6 +76,7 @@ void put_request(struct buffer *message, struct job *job, const struct program *
         const void *driver = driver_function(device);
         put_bytes(message, &device, sizeof(cl_device_id));
         put_bytes(message, &driver, sizeof driver);
+        put_number(message, !is_of_a_fork && is_a_root(device)); // whether its handle is unique
     }
 
     put_number(message, job->step);

@@ -1,0 +1,11 @@
+// Counts builds in the store's journal without a helper, for a program that needs none otherwise.
+// The helper of an earlier run has left a permit for that; permits.py says what is in it.
+#pragma once
+
+#include "buffer.h"
+
+// Writes two things: the path of this program's permit, and the text by which it knows its own.
+void put_permit_names(struct buffer *message, const struct buffer *callers);
+bool has_permit(const struct buffer *callers);
+// Returns false if the helper must count the build, as when the journal is full.
+bool count_by_permit(const struct buffer *callers, bool is_own_binary);

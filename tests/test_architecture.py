@@ -58,7 +58,10 @@ CATCH_OUR_ERRORS = {
     "to keep a binary when no better one can be built": "core/late.py",
     "to let pyopencl's call go on": "opencl/watch.py",
 }
-IMPORT_PRIVATE_MODULES = ("unpatched.py", "system/signals.py")  # programs replace the public ones
+IMPORT_PRIVATE_MODULES = {
+    "programs replace the public ones": "unpatched.py system/signals.py",
+    "a program waits while the helper imports": "layer/helper.py layer/messages.py",
+}
 USE_THE_PROGRAMS_MODULES = {
     "they run before progcache is imported": "hook/boot/progcache_boot.py "
     "hook/boot/pytools.py hook/boot/sitecustomize.py system/imports.py",
@@ -167,10 +170,11 @@ def test_code_in_the_users_process_has_its_own_copies_of_what_may_be_replaced():
     assert_within(files, USE_THE_PROGRAMS_MODULES)
 
 
-def test_no_private_module_module_in_and_no_type_checker_is_fooled():
-    others = (tree for name, tree in TREES.items() if name not in IMPORT_PRIVATE_MODULES)
-    packages = {name.partition(".")[0] for tree in others for name in imports_in(tree)}
-    assert {name for name in packages if name.startswith("_")} == {"__future__"}
+def test_private_modules_are_imported_only_for_a_reason_and_no_type_checker_is_fooled():
+    def has_one(tree):
+        return any(re.match(r"_(?!_future__)", name) for name in imports_in(tree))
+
+    assert_within({name for name, tree in TREES.items() if has_one(tree)}, IMPORT_PRIVATE_MODULES)
     assert not files_with(
         lambda node: getattr(node, "id", "") == "TYPE_CHECKING" and type(node.ctx) is ast.Store
     )

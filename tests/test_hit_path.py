@@ -88,7 +88,7 @@ def test_a_hit_in_the_layers_helper(on):
     python.chmod(0o755)
     native.run(machine, program, _PROGCACHE_PYTHON=python)
     assert machine.json("stats")["hits"] == 4
-    assert_imports(imported_in(log.read_text()), OF_THE_HELPER, SLOW)
+    assert_imports(imported_in(log.read_text()), OF_THE_HELPER, SLOW | {"socket"})
 
 
 @only_on_linux

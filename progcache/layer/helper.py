@@ -4,9 +4,9 @@ Its standard input is a socket, over which the layer passes another socket for e
 exits when the program closes its end of the first socket.
 """
 
+import _socket as socket  # see messages.py
 import gc
 import os
-import socket
 import sys
 import threading
 from contextlib import closing, suppress

@@ -25,7 +25,7 @@ exchange: the layer sends BEGIN and goes on.
 
 from __future__ import annotations
 
-import socket
+import _socket as socket  # `socket` would add a tenth to the helper's start
 import struct
 import threading
 from collections.abc import Callable, Iterable

@@ -63,9 +63,7 @@ class Keeper:
         record = self._record(entry.kernels)._replace(entry=entry, origin=origin, signer=signer)
         task = None
         if not is_final and self.lacks_machine_code(entry):
-            # If `run` will wait for the machine code, the worker makes it while the program runs.
-            is_urgent = report.wants(report.WAIT) and spare_cores()
-            task = NewTask(state="urgent") if is_urgent else NewTask(limits.QUIET_SECONDS)
+            task = NewTask(state="urgent") if is_urgent() else NewTask(limits.QUIET_SECONDS)
         self._store.put(record, task, self.upload_to)
 
     def keep_failure(self, reason: Reason, compiled: Compilation[Any]) -> None:
@@ -94,6 +92,11 @@ class Keeper:
         build = self._build
         recipe = recipe_of(build, build.devices[self._index], len(key.stamps), self._destination)
         return label, recipe._replace(header_texts=_header_texts(build, key))
+
+
+def is_urgent() -> bool:
+    """If `run` will wait for the machine code, the worker makes it while the program runs."""
+    return report.wants(report.WAIT) and spare_cores() > 0
 
 
 def own_key(store: Store, key: Key, device: Device) -> Key:

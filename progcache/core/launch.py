@@ -16,9 +16,11 @@ from progcache.system.confinement import has_own_filter
 from progcache.system.processes import detach, own_environment, python_command, spare_cores
 from progcache.unpatched import os, time
 from progcache.values import reasons
+from progcache.values.recipe import Recipe
 from progcache.values.verdict import Fault
 
 WORKER_LOCK, AHEAD_LOCK = "worker", "worker-ahead"
+FIRST_RECIPE = "_PROGCACHE_PREPARE"  # the worker's variable for `Launcher.prepare`
 
 
 def upload_lock(destination: str) -> str:
@@ -64,6 +66,11 @@ class Launcher:
             ):
                 self._dismiss_uploader()
             self._start("uploader", lock, kind)
+
+    def prepare(self, recipe: Recipe) -> None:
+        """Starts the worker ahead of its first task, with a builder for this recipe's device."""
+        if self.can_start and BUILD not in self._starts:
+            self._start("service", WORKER_LOCK, BUILD, **{FIRST_RECIPE: recipe.encode().hex()})
 
     def start_for(self, kinds: Collection[str]) -> None:
         """Starts the processes for these kinds of task, except uploads to another shared store."""
@@ -128,7 +135,7 @@ class Launcher:
         self._store.lock(upload_lock(self.destination)).take_away()
         self._starts[upload_kind(self.destination)] = _LastStart()
 
-    def _start(self, module: str, lock_name: str, kind: str) -> None:
+    def _start(self, module: str, lock_name: str, kind: str, **variables: str) -> None:
         """The pause between starts grows for as long as the started processes finish no task."""
         start = self._starts.setdefault(kind, _LastStart())
         if self._store.lock(lock_name).has_live_holder():
@@ -139,11 +146,11 @@ class Launcher:
         if start.pause.is_over:
             start.keys = waiting
             start.pause.fail()  # the start counts as failed until a task is seen to be finished
-            self._spawn(module, self._program)
+            self._spawn(module, self._program, **variables)
 
-    def _spawn(self, module: str, *arguments: object) -> None:
+    def _spawn(self, module: str, *arguments: object, **variables: str) -> None:
         """Starting one process too many is harmless: it exits if another has the lock."""
-        environment = own_environment(self._store.settings) | self._named_files
+        environment = own_environment(self._store.settings) | self._named_files | variables
         argv = python_command(f"progcache.worker.{module}", self._store.directory, *arguments)
         try:
             # The program may wait for what is compiled ahead, so that runs at normal priority.

@@ -13,7 +13,7 @@ from progcache.core import compilation, diagnosis
 from progcache.core.build import Build, Compiler, Keys, P, Result
 from progcache.core.compilation import Compilation, replace_loaded_inputs
 from progcache.core.faults import Faults
-from progcache.core.keeping import Keeper, own_key, usable_record
+from progcache.core.keeping import Keeper, is_urgent, own_key, recipe_of, usable_record
 from progcache.core.late import Late, held_programs
 from progcache.core.launch import Launcher
 from progcache.core.lookup import Fetch, Lookup
@@ -78,6 +78,7 @@ class MissPath:
                     return hit
                 miss.diagnose()
                 miss.run_ahead()
+                miss.prepare_worker()
             if spare_descriptors():
                 miss.end_turn()
             return miss.compile_and_keep()
@@ -204,6 +205,15 @@ class Miss(Generic[P]):
                 if outdated := diagnosis.outdated_with(key, verdict, self._store):
                     library = build.devices[0].steering.library
                     self._launcher.run_ahead(key.identity.digest, library, outdated)
+
+    def prepare_worker(self) -> None:
+        """Lets a builder load the driver during this compile, if `run` will wait for its work."""
+        build, device = self._build, self._build.devices[0]
+        with self._faults.guard(quiet=True):
+            is_wanted = device.driver.makes_machine_code and self._background and is_urgent()
+            if is_wanted and self._can_write():
+                nothing = BuildRequest("", "", "build", "text", b"", b"")
+                self._launcher.prepare(recipe_of(build._replace(request=nothing), device, 0, ""))
 
     def compile_and_keep(self) -> Result[P]:
         compiled = Compilation.of(

@@ -71,11 +71,11 @@ def _answers(
         stored = compiler.options_read_back(program)
     options = compiler.options_seen(program, given, driver, stored) + b"\0"
     devices = len(build.devices)
-    ours = [Row(BUILD_INFO, BUILD_OPTIONS, index, [options]) for index in range(devices)]
+    ours = [Row(BUILD_INFO, BUILD_OPTIONS, index, {0: options}) for index in range(devices)]
     if replay is None:
         for index, log in enumerate(compiler.logs(devices)):
             if without_salt(log) != log:
-                ours.append(Row(BUILD_INFO, BUILD_LOG, index, [without_salt(log) + b"\0"]))
+                ours.append(Row(BUILD_INFO, BUILD_LOG, index, {0: without_salt(log) + b"\0"}))
         return section(b"", ours)
     names = replay.kernel_names or ()
     kernels = (section(name, replay.of_kernel(name.decode("utf-8", "replace"))) for name in names)

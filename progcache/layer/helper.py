@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from contextlib import closing, suppress
+from importlib import import_module
 
 from progcache import limits
 from progcache.layer.door import Door
@@ -29,6 +30,10 @@ def main() -> None:
     # c/helper/helper.c turned the collector off: imports make no garbage, and the program waits.
     gc.freeze()
     gc.enable()
+    try:
+        control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:  # no build waits yet, so there is time for what the first hit needs
+        import_module("json")
     Server(control, door).run()
 
 

@@ -165,5 +165,6 @@ def section(kernel: bytes, rows: Iterable[Row]) -> bytes:
     """Encodes answers for c/answers.c to replay. An empty `kernel` means the program's own."""
     parts = []
     for call, query, device, answers in rows:
-        parts += [_ROW.pack(call, device, query, len(answers)), *map(answer, answers)]
+        parts.append(_ROW.pack(call, device, query, len(answers)))
+        parts += [_NUMBER.pack(argument) + answer(value) for argument, value in answers.items()]
     return text(kernel) + sized(b"".join(parts))

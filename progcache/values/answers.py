@@ -50,18 +50,18 @@ _Stored = int | str | list[int]  # in JSON: a number, bytes as Latin-1, or [erro
 
 
 class Row(NamedTuple):
-    """The answers to one query, by argument. The last stands for every later argument too."""
+    """The answers to one query. Each stands for its argument and all later ones, up to the next."""
 
     call: int
     query: int
     device: int
-    answers: list[Answer]
+    answers: dict[int, Answer]  # by argument, in order; a query without arguments has only 0
 
 
 def answer_in(rows: Iterable[Row], asked: Question) -> Answer | None:
     for call, query, device, answers in rows:
         if (call, query, device) == asked[:3]:
-            return answers[min(asked.argument, len(answers) - 1)]
+            return answers[max(first for first in answers if first <= asked.argument)]
     return None
 
 
@@ -131,11 +131,11 @@ class Replay:
         """The program's answers, except its options: `ProgramQueries.options_seen` gives those."""
         rows = []
         for index, entry in enumerate(self._entries):
-            rows.append(Row(BUILD_INFO, BUILD_LOG, index, [entry.log + b"\0"]))
+            rows.append(Row(BUILD_INFO, BUILD_LOG, index, {0: entry.log + b"\0"}))
             if not self._is_executable:  # an object is loaded without a build, so it has no status
                 rows.append(_row(BUILD_INFO, BUILD_STATUS, index, [0]))
         if (names := self.kernel_names) is not None:
-            rows.append(Row(PROGRAM_INFO, KERNEL_NAMES, 0, [self._entries[0].kernels + b"\0"]))
+            rows.append(Row(PROGRAM_INFO, KERNEL_NAMES, 0, {0: self._entries[0].kernels + b"\0"}))
             rows.append(_row(PROGRAM_INFO, NUM_KERNELS, 0, [len(names)]))
         return rows
 
@@ -167,12 +167,17 @@ def _stored(query: int, answer: Answer) -> _Stored:
 
 
 def _row(call: int, query: int, device: int, stored: list[_Stored]) -> Row:
-    answers: list[Answer] = []
-    for each in stored:
+    """Most rows repeat one answer, such as that the driver knows nothing of the arguments."""
+    answers: dict[int, Answer] = {}
+    previous = None
+    for argument, each in enumerate(stored):
+        if each == previous:
+            continue
+        previous = each
         if isinstance(each, list):
-            answers.append(each[0])
+            answers[argument] = each[0]
         elif isinstance(each, str):
-            answers.append(each.encode("latin-1") + b"\0")
+            answers[argument] = each.encode("latin-1") + b"\0"
         else:
-            answers.append(struct.pack(NUMBER_FORMATS[query], each))
+            answers[argument] = struct.pack(NUMBER_FORMATS[query], each)
     return Row(call, query, device, answers)

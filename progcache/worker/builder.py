@@ -79,7 +79,7 @@ class Builder:
         return reply
 
     def _log_reply(self, job: Job, reply: Reply) -> None:
-        if self._log.takes(INFO):
+        if self._log.takes(INFO) and not job.only_prepares:
             entries = self._store.catalog.listing_of([reply.key or ""])
             label = next((e.label for e in entries), job.recipe.request.label)
             is_superseded = reply.reason == reasons.INPUT_CHANGED.name

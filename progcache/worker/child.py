@@ -89,6 +89,9 @@ def _attempt(store: Store, job: Job, tell: Callable[[Reply], None]) -> Reply:
         os.chdir(job.recipe.directory)
     except OSError:  # the folder matters only for its headers, and the key shows if they are gone
         os.chdir(os.path.abspath(os.sep))
+    if job.only_prepares:
+        _context_of(_device(job))
+        return Reply("present")
     work = _Work(store, job, _device(job))
     lacks_headers = len(work.key.stamps) < job.recipe.headers
     if job.key and job.key != work.key.digest:

@@ -18,6 +18,7 @@ class Job(NamedTuple):
     last_used: float | None = None  # the entry's time of last use; None means now
     is_asked_for: bool = False  # by `warm`, which may use a GPU that admits only one process
     is_a_guess: bool = False  # a running program will probably ask for it, and goes first
+    only_prepares: bool = False  # the child loads the driver for later jobs, and builds nothing
 
     def encode(self) -> bytes:
         return json.dumps([self.recipe.encode().hex(), *self[1:]]).encode() + b"\n"

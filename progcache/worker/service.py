@@ -6,6 +6,7 @@ starts at once and adds builders, up to the number of cores.
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from concurrent.futures import Future
@@ -23,6 +24,7 @@ from progcache.system.locks import FileLock
 from progcache.system.processes import give_way, spare_cores
 from progcache.system.threads import Pool
 from progcache.values import reasons
+from progcache.values.recipe import Recipe
 from progcache.worker import serve_alone
 from progcache.worker.builder import Builder, builders_for
 from progcache.worker.jobs import Job
@@ -38,6 +40,8 @@ def _serve(store: Store, lock: FileLock) -> None:
     """Stays while there are tasks, and a little longer while a program that left one runs on."""
     programs, busy = {int(sys.argv[2])}, time.monotonic()
     with closing(_Crew(store, lock)) as crew:
+        if recipe := Recipe.decode(bytes.fromhex(os.environ.pop(launch.FIRST_RECIPE, ""))):
+            crew.prepare(recipe)
         while lock.is_in_place:
             if waiting := Tasks(store).of_kind(BUILD):
                 busy = time.monotonic()
@@ -63,14 +67,18 @@ class _Crew:
     def is_at_work(self) -> bool:
         return bool(self._running)
 
+    def prepare(self, recipe: Recipe) -> None:
+        self._running[""] = self._pool.submit(partial(self._run, Job(recipe, only_prepares=True)))
+
     def take_up(self, due: list[Task]) -> None:
         # `due` was read before now, so it may still list the tasks that have just ended.
         new = [task for task in due if task.key not in self._running]
         for key in [key for key, future in self._running.items() if future.done()]:
             self._running.pop(key).result()
-        awaited_seconds = sum(task.compile_seconds for task in due if task.state == "awaited")
+        awaited_seconds = sum(task.compile_seconds for task in new if task.state == "awaited")
         worthwhile = 1 + int(awaited_seconds / limits.BUILDER_START_SECONDS)
-        size = max(builders_for(min(worthwhile, spare_cores() + 1)), 1)
+        started = len(self._running) + len(self._idle) if awaited_seconds else 0
+        size = max(builders_for(min(worthwhile, spare_cores() + 1)), started, 1)
         for task in new[: max(size - len(self._running), 0)]:
             self._running[task.key] = self._pool.submit(partial(self._finish, task.key))
 
@@ -82,13 +90,16 @@ class _Crew:
     def _finish(self, key: str) -> None:
         if (recipe := self._store.catalog.recipe(key)) is None:
             Tasks(self._store).give_up(key, reasons.DAMAGED_ENTRY.bypass())
-            return
+        else:
+            self._run(Job(recipe, key))
+
+    def _run(self, job: Job) -> None:
         try:
             builder = self._idle.pop()
         except IndexError:
             builder = Builder(self._store, self._should_stop)
         try:
-            builder.run(Job(recipe, key), limits.WORKER_SECONDS)
+            builder.run(job, limits.WORKER_SECONDS)
         finally:
             self._idle.append(builder)
 

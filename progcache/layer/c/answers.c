@@ -20,12 +20,16 @@ static struct answer take_answer(struct reader *reader) {
 static bool take_row(struct reader *section, struct question asked, struct answer *found) {
     uint32_t call = take_number(section), device = take_number(section);
     uint32_t query = take_number(section), count = take_number(section);
-    for (uint32_t index = 0; index < count && !section->failed; index++) {
+    bool is_found = false;
+    for (; count && !section->failed; count--) {
+        uint32_t first_index = take_number(section);
         struct answer answer = take_answer(section);
-        if (index <= asked.index)
+        if (first_index <= asked.index) {
             *found = answer;
+            is_found = true;
+        }
     }
-    return count && call == asked.call && device == asked.device && query == asked.query;
+    return is_found && call == asked.call && device == asked.device && query == asked.query;
 }
 
 bool answers_are_whole(struct reader answers) {

@@ -108,8 +108,8 @@ class LayerCompiler(ProgramQueries[int]):
     ) -> int | None:
         self.latest_load += 1
         self._known, self.foreseen_ending = {}, b""
-        order = b"".join([numbers(self._executable), text(options), *map(sized, binaries)])
-        self._channel.send(messages.LOAD, order)
+        uncopied = [part for binary in binaries for part in (numbers(len(binary)), binary)]
+        self._channel.send(messages.LOAD, numbers(self._executable), text(options), *uncopied)
         try:
             offer = self._send_offer(hit, options) if hit else None
         finally:

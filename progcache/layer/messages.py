@@ -115,13 +115,13 @@ class Channel:
         self._sending = threading.Lock()
         self._layer_waits = True
 
-    def send(self, kind: int, body: bytes = b"") -> None:
-        if len(body) > limits.LAYER_MESSAGE_BYTES:
+    def send(self, kind: int, *body: bytes) -> None:
+        if (size := sum(map(len, body))) > limits.LAYER_MESSAGE_BYTES:
             raise Broken
         with self._sending:
             self._layer_waits = False
             try:
-                self._socket.sendall(_HEADER.pack(PROTOCOL, kind, len(body)) + body)
+                self._socket.sendall(b"".join([_HEADER.pack(PROTOCOL, kind, size), *body]))
             except OSError:
                 raise Broken from None
 

@@ -4,7 +4,17 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks import ahead, fleet, native, overhead, release, start, warm_start, whole_programs
+from benchmarks import (
+    ahead,
+    fleet,
+    native,
+    overhead,
+    release,
+    sizes,
+    start,
+    warm_start,
+    whole_programs,
+)
 from benchmarks.common import WORKLOADS, Bench
 from benchmarks.programs import PROGRAMS, SLOW
 from tools import drivers
@@ -20,6 +30,8 @@ SECTIONS = {
     "idle": native.without_opencl,
     "warm": warm_start.measure,
     "jobs": warm_start.measure_jobs,
+    "commands": sizes.commands,
+    "doors": sizes.doors,
     "fleet": fleet.measure,
 }
 

@@ -4,6 +4,8 @@ import json
 import os
 import sys
 import warnings
+from itertools import cycle, islice
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
@@ -62,21 +64,46 @@ def own_work():
 
 
 def pad(total):
-    """Fills the store up to a number of entries, with 1 kB stand-ins that no driver sees."""
+    """Fills the store up with entries like its own, whose 1 kB binaries no driver sees."""
     import progcache
     from progcache.store.write import write_record
-    from progcache.values.entry import Entry, digest
-    from progcache.values.record import Label, Record
+    from progcache.values.entry import digest
 
     cache = progcache.default_cache()
+    store = cache.backend.flow().miss_path.store
+    keys = [each.key for each in islice(store.catalog.queries.listing(), 100)]
+    models = cycle(list(store.catalog.records(keys, with_recipes=True)))
     for first in range(cache.stats().entries, int(total), 5000):
-        with cache.backend.flow().miss_path.store.writing() as connection:
+        with store.writing() as connection:
             for number in range(first, min(first + 5000, int(total))):
-                key = digest(b"%d" % number)
-                entry = Entry("", b"k", b"", b"{}", os.urandom(1000), b"", 0.1).sealed(key)
-                label = Label(key, "padding", f"p{number}", "none", "none", "none", "{}")
-                write_record(connection, Record(label, entry, None))
+                model, key = next(models), digest(b"%d" % number)
+                ingredients = json.dumps(json.loads(model.label.ingredients) | {"source": key})
+                label = model.label._replace(key=key, name=f"p{number}", ingredients=ingredients)
+                entry = model.entry._replace(binary=os.urandom(1000)).sealed(key)
+                write_record(connection, model._replace(label=label, entry=entry))
     return {}
+
+
+def builds(door, size, seed):
+    """Times the first of 20 builds, and a later one. A large source has 100 headers and 1 MB."""
+    context, build, times = new_context(), lambda text: cl.Program(context, text).build(), []
+    if door != "hook":  # under `env` this leaves the builds to the layer
+        build = lambda text: cl._cl._Program(context, text)._build(b"", None)  # noqa: E731
+    if door == "API":
+        import progcache
+
+        build = lambda text: progcache.build(context, progcache.ProgramSource("a", "k", text))  # noqa: E731
+    includes = ""
+    for number in range(100 if size == "large" else 0):
+        includes += f'#include "{os.getcwd()}/{number}.h"\n'
+        if not os.path.exists(f"{number}.h"):
+            lines = (f"#define VALUE_{number}_{line} ({line} * 3.25f)\n" for line in range(300))
+            Path(f"{number}.h").write_text("".join(lines))
+    for number in range(20):
+        start = perf_counter()
+        build(includes + SMALL % (20 * int(seed) + number))
+        times.append(perf_counter() - start)
+    return {"first": times[0], "later": median(times[1:])}
 
 
 def preloaded(warm):

@@ -100,6 +100,7 @@ class Computer(Machine):
             return database.execute(statement, parameters).fetchall()
 
     def stats(self, *names):
+        self.wait_for_counts()
         with progcache.Cache(self.store, strict=True) as cache:
             found = cache.stats()
         return tuple(getattr(found, name) for name in names)

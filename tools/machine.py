@@ -20,6 +20,7 @@ class Machine:
     def __init__(self, home, driver=None, **variables):
         self.home = Path(home)
         self.driver = driver
+        self._started = []
         self.store = self.home / "store"
         self.work = self.home / "work"
         self.work.mkdir(parents=True, exist_ok=True)
@@ -42,9 +43,11 @@ class Machine:
         variables = {k: str(v) for k, v in (self.env | (env or {})).items() if v is not None}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
         command = [*prefix, str(python), *map(str, arguments)]
-        return subprocess.Popen(
+        process = subprocess.Popen(
             command, env=variables, cwd=cwd or self.work, encoding="utf-8", **(pipes | options)
         )
+        self._started = [each for each in self._started if each.returncode is None] + [process]
+        return process
 
     def python(self, *arguments, status=0, stdin=None, **options):
         return finish(self.start(*arguments, **options), status, stdin)
@@ -53,6 +56,8 @@ class Machine:
         return self.python("-m", "progcache", *arguments, **options)
 
     def json(self, *arguments, **options):
+        if arguments[0] == "stats":
+            self.wait_for_counts()
         return json.loads(self.cli(*arguments, "--json", **options).stdout)
 
     def empty_driver_caches(self):
@@ -83,6 +88,12 @@ class Machine:
             if waiting := Tasks(store).of_kind(BUILD):
                 Tasks(store).hurry(task.key for task in waiting)
                 wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
+
+    def wait_for_counts(self):
+        """The layer's helper counts a build after the program has gone on, or even ended."""
+        if sys.platform == "linux" and all(each.returncode is not None for each in self._started):
+            with suppress(TimeoutError):  # a daemon keeps its helper
+                wait_until(lambda: not helpers_of(self), 5)
 
     def wait_for_worker(self):
         names = ("*worker*.lock", "*upload-*.lock")  # earlier releases' locks lack "progcache-"
@@ -124,6 +135,22 @@ def workers_of(store):
             if str(store) in process.info["cmdline"]:
                 found.append(process)
     return found
+
+
+def helpers_of(machine):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if (process.info["cmdline"] or [])[:3] == [sys.executable, "-I", "-S"]
+        and _environment(process).get("PROGCACHE_DIR") == str(machine.store)
+    ]
+
+
+def _environment(process):
+    try:
+        return process.environ()
+    except psutil.Error:
+        return {}
 
 
 def wait_until(condition, seconds=120):

@@ -1,10 +1,7 @@
 """Running the C test programs on a pretend machine, with the layer and without."""
 
-import sys
 from difflib import unified_diff
 from pathlib import Path
-
-import psutil
 
 from progcache.values.reasons import NOTHING_TO_CACHE
 from tools.machine import finish
@@ -38,22 +35,6 @@ def values(output):
 
 def counts(machine):
     return machine.stats("hits", "misses", "bypasses")
-
-
-def helpers_of(machine):
-    return [
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if (process.info["cmdline"] or [])[:3] == [sys.executable, "-I", "-S"]
-        and _environment(process).get("PROGCACHE_DIR") == str(machine.store)
-    ]
-
-
-def _environment(process):
-    try:
-        return process.environ()
-    except psutil.Error:
-        return {}
 
 
 def _cacheable(machine):

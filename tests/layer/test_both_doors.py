@@ -8,7 +8,8 @@ import pytest
 from progcache.layer import variables
 from progcache.settings import Settings, for_child
 from progcache.system import processes
-from tests.layer.native import counts, helpers_of
+from tests.layer.native import counts
+from tools.machine import helpers_of
 
 SOURCE = "__kernel void k(__global int *out) { *out = V; }"
 

@@ -13,8 +13,8 @@ from progcache.layer import messages
 from progcache.settings import Settings
 from progcache.store.write import Store
 from progcache.values.entry import digest
-from tests.layer.native import counts, helpers_of, plain, run, start, values
-from tools.machine import finish, wait_until
+from tests.layer.native import counts, plain, run, start, values
+from tools.machine import finish, helpers_of, wait_until
 
 WATCHED = ("watching_signals", "one", "no_children")
 

@@ -227,6 +227,7 @@ class Trial:
         return [Difference(run, "store/faults", [], sorted(faults))] if faults else []
 
     def _count_builds(self, machine):
+        machine.wait_for_counts()
         with progcache.Cache(machine.store, strict=True) as cache:
             found = cache.stats()
         self.counts.update(hits=found.hits, misses=found.misses, bypasses=found.bypasses)

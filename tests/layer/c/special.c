@@ -150,6 +150,11 @@ static void loading(void) {
     free((void *)binary);
 }
 
+static void loading_often(void) {
+    for (int round = 0; round < 400; round++)
+        loading();
+}
+
 static void header_on_the_path(void) {
     cl_program program = built(
         getenv("SOURCE") ? getenv("SOURCE")
@@ -286,6 +291,7 @@ int main(int count, char **words) {
         SITUATION(listing_a_device_twice),
         SITUATION(saving),
         SITUATION(loading),
+        SITUATION(loading_often),
         SITUATION(counted_nuls),
         SITUATION(subsets),
         SITUATION(sub_devices),

@@ -46,7 +46,7 @@ LOG_INDEX_BYTES = 32 << 10  # the room for SQLite's -shm file
 EMPTY_DATABASE_BYTES = 108 << 10
 BATCH_ROWS = 500  # the most rows that are read, written or removed in one batch
 BATCH_BYTES = 8 * MIB  # a batch of entries is cut off at about this size
-REMOVAL_ROWS = 100  # entries removed in one transaction; few, so that builds get their turn
+BUNDLE_CACHE_BYTES = 24 * MIB  # the memory in which SQLite keeps the indexes of a new bundle
 
 REMOTE_SILENCE_SECONDS = 1.0  # a build gives up a shared store request silent for this long
 REMOTE_WAIT_SECONDS = 1.4  # time builds may lose a minute; under 2 s with the client's import

@@ -25,8 +25,12 @@ def catalog_of(bundle: Bundle) -> Catalog:
 def record_in(bundle: Bundle, key: str) -> Record | None:
     """Returns the record with its recipe. It is read once, so the result is what was checked."""
     record = next(Catalog(bundle).records([key], with_recipes=True), None)
-    if not record or not record.entry:
-        return None
+    return record and checked(bundle, key, record)
+
+
+def checked(bundle: Bundle, key: str, record: Record) -> Record:
+    """Adds its signature and its signer to a record that was read with its recipe."""
+    assert record.entry
     signature, signer = bundle.signature(key), None  # a bundle's `signer` column could be forged
     if signature or bundle.trusted is not None:
         if not record.is_whole or record.label.key != key:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from progcache import limits
 from progcache.bundles.bundle import APPLICATION_ID, Bundle
-from progcache.bundles.records import record_in
+from progcache.bundles.records import checked, record_in
 from progcache.errors import Error
 from progcache.settings.parsers import Trusted
 from progcache.store.catalog import Catalog
@@ -116,6 +116,7 @@ class _NewBundle:
         self._bundle = connect(path, "mode=rwc")
         self._bundle.executescript(
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA journal_mode = OFF; "
+            f"PRAGMA cache_size = -{limits.BUNDLE_CACHE_BYTES // 1024}; "
             f"PRAGMA synchronous = OFF;\n{snapshot()}\nBEGIN; "
             f"UPDATE meta SET value = '{OLDEST_READER}' WHERE name = 'oldest_format'"
         )
@@ -123,16 +124,18 @@ class _NewBundle:
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
         """Writes each key once and in order, with the old bundle's records and their signatures."""
         moved = _clashing(catalog, pattern, Catalog(old)) if old else {}
-        staying = (
-            (each.key, each) for each in catalog.queries.listing(pattern) if each.key not in moved
+        staying = (each for each in catalog.queries.listing(pattern) if each.key not in moved)
+        beside = catalog.listing_of(sorted(moved, key=moved.__getitem__))
+        ours = (
+            ((moved.get(pair[0].key, pair[0].key), pair) for pair in pairs)
+            for pairs in (catalog.with_records(each, with_recipes) for each in (staying, beside))
         )
-        beside = sorted(zip(moved.values(), catalog.listing_of(moved), strict=False))
         theirs = ((each.key, None) for each in (Catalog(old).queries.listing() if old else ()))
-        by_key = itemgetter(0)  # listings come in that order, so neither is held in memory
-        for key, group in groupby(heapq.merge(staying, beside, theirs, key=by_key), by_key):
-            found = [listed for _, listed in group]
-            kept = _masked_record(old, key) if old and None in found else None
-            record = next(catalog.records([found[0].key], with_recipes), None) if found[0] else None
+        by_key = itemgetter(0)  # listings come in that order, so none is held in memory
+        for key, group in groupby(heapq.merge(*ours, theirs, key=by_key), by_key):
+            found = [pair for _, pair in group]
+            kept = record_in(old, key) if old and None in found else None
+            listed, record = found[0] or (None, None)
             if record and old and record.label.key != key:
                 record = record.placed(Catalog(old).provenance(record.label.key))
             new = portable(record, self._signer) if record and record.is_whole else None
@@ -140,9 +143,9 @@ class _NewBundle:
             if new and (not kept or _extras_of(new) >= _extras_of(kept)):
                 self._write(new)
             elif kept:
-                self._write(kept._replace(origin=None, signer=None))
+                self._write(_masked(kept)._replace(origin=None, signer=None))
                 self._kept += 1
-            elif (listed := found[0]) and listed.state != "superseded":
+            elif listed and listed.state != "superseded":
                 why = "damaged-entry" if record else listed.reason or listed.state
                 self._skipped.append(f"{listed.module}/{listed.name} ({why})")
 
@@ -222,13 +225,14 @@ def merge(store: Store, paths: Sequence[str], trusted: Trusted = None) -> Import
 def _records(paths: Sequence[str], trusted: Trusted) -> Iterator[Record]:
     for path in paths:
         with closing(Bundle(path, trusted)) as bundle:
-            listing = Catalog(bundle).queries.listing()
-            yield from filter(None, (_masked_record(bundle, each.key) for each in listing))
+            catalog = Catalog(bundle)
+            for listed, record in catalog.with_records(catalog.queries.listing(), True):
+                if record:
+                    yield _masked(checked(bundle, listed.key, record))
 
 
-def _masked_record(bundle: Bundle, key: str) -> Record | None:
-    record = record_in(bundle, key)
-    return record and record._replace(recipe=record.recipe and masked_recipe(record.recipe))
+def _masked(record: Record) -> Record:
+    return record._replace(recipe=record.recipe and masked_recipe(record.recipe))
 
 
 def _digest(file: BinaryIO, size: int) -> bytes:

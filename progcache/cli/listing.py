@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -48,21 +48,22 @@ def show(
     """`catalog` tells namesakes apart. `unknown` are the columns that this index does not have."""
     found, pattern = sorted(listing, key=_ORDERS[arguments.sort]), arguments.pattern
     if arguments.json:
-        output.as_json({"entries": [entry._asdict() for entry in found]})
+        output.as_json_list("entries", (entry._asdict() for entry in found))
         return OK
     if not found:
         nearest = nearest_to(pattern, catalog.queries.listing() if catalog else ())
         output.line("No entries." if pattern == "*" else f"Nothing matches {pattern}{nearest}.")
-    variants, rows = _variants(catalog, found) if catalog else {}, defaultdict(list)
+    variants = _variants(catalog, found) if catalog else {}
+    rows: dict[str, list[Sequence[str]]] = {}  # by device; the first has the titles
     for entry in found:
         row = _row(entry, variants.get(entry.key, ""))
-        rows[entry.device].append({title: row[title] for title in row if title not in unknown})
+        titles = [title for title in row if title not in unknown]
+        rows.setdefault(entry.device, [titles]).append(tuple(map(row.__getitem__, titles)))
     for index, device in enumerate(sorted(rows)):
         if index:
             output.line()
         output.line(device)
-        lines = [list(rows[device][0]), *(list(row.values()) for row in rows[device])]
-        output.one_line_each(lines, texts=2 if "Variant" in unknown else 3)
+        output.one_line_each(rows[device], texts=2 if "Variant" in unknown else 3)
     return OK
 
 

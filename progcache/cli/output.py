@@ -20,6 +20,17 @@ def as_json(value: object) -> None:
     write(json.dumps(value, indent=2))
 
 
+def as_json_list(name: str, items: Iterable[object]) -> None:
+    """Prints an object with one list, an item on each line, and holds only one item in memory."""
+    write(f"{{{json.dumps(name)}: [")
+    before = ""
+    for item in items:
+        if before:
+            write(before + ",")
+        before = f"  {json.dumps(item)}"
+    write(before + "\n]}" if before else "]}")
+
+
 def line(text: str = "", hanging: int = 2) -> None:
     """Prints a line. A terminal gets it wrapped between words, and a pipe gets it whole."""
     text, width = _encodable(printable(text)), _width()
@@ -45,7 +56,9 @@ def one_line_each(rows: Sequence[Sequence[str]], texts: int) -> None:
 
     To fit the terminal it cuts the texts, except for the first, and then drops the last columns.
     """
-    cells = [[_encodable(printable(cell)) for cell in row] for row in rows]
+    cells = [
+        row if _is_plain("".join(row)) else [*map(_encodable, map(printable, row))] for row in rows
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     room = _width() or sys.maxsize
     while sum(widths) + 2 * (len(widths) - 1) > room and len(widths) > 1:
@@ -120,6 +133,10 @@ def moment(when: float) -> str:
 
 def entries(count: int) -> str:
     return counted(count, "entry", "entries")
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable()
 
 
 def _encodable(text: str) -> str:

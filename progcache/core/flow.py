@@ -76,6 +76,13 @@ class Flow:
             self._miss_path = self._miss_path or made  # another thread may have been quicker
         return self._miss_path
 
+    def prepare_for_a_miss(self) -> None:
+        """Imports the miss path and the shared store's libraries, if no build can do without."""
+        with self.faults.guard(quiet=True):
+            is_new = not (self.settings.disabled or self.bundles or self.reader.signature())
+            if is_new and (client := self.miss_path.client):
+                client.prepare()
+
     def obtain(self, build: Build, compiler: Compiler[P]) -> Result[P]:
         """Loads or compiles the program. Raises only `compile`'s errors, or a Fault if strict."""
         self.finish_held_programs(everything=False)

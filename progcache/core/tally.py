@@ -85,18 +85,18 @@ class Tally(ForkAware):
             return
         verdict, label = result.verdict, request.label_given(result.kernels)
         directory = self._reader.directory
+        is_cached = bool(awaited)
+        # Report only keys that have tasks. With none, `run --wait` need not open the store.
+        with self._faults.guard(quiet=True):
+            awaited = set(filter(self._reader.has_tasks, awaited))
         if verdict.reason in reasons.NOTHING_TO_CACHE:
             report.tell(label, None, directory, reason=verdict.reason_name)
         elif verdict.reason:
-            where, test = site
-            report.tell(label, verdict.detail, directory, awaited, where=where, test=test)
-        else:
-            # Report only keys that have tasks. With none, `run --wait` need not open the store.
-            with self._faults.guard(quiet=True):
-                awaited = set(filter(self._reader.has_tasks, awaited))
-            if awaited or report.wants(report.HITS):
-                hit = result.keys[0].digest, result.first_compile_seconds
-                report.tell(label, None, directory, awaited, hit=hit)
+            more = site._asdict() | {"is_cached": is_cached}
+            report.tell(label, verdict.detail, directory, awaited, **more)
+        elif awaited or report.wants(report.HITS):
+            hit = result.keys[0].digest, result.first_compile_seconds
+            report.tell(label, None, directory, awaited, hit=hit)
 
 
 def _is_counted(result: Result[Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from importlib import import_module
 
 from progcache import settings
 from progcache.core.build import Build, Finish, Result
@@ -35,6 +36,12 @@ class Door:
             self._log.complain(f"{error}; carrying on without the cache")
         for complaint in settings.new_warnings(chosen):
             self._log.complain(complaint)
+
+    def prepare(self) -> None:
+        """Imports what the first build will need."""
+        import_module("json")
+        if isinstance(self._flow, Flow):
+            self._flow.prepare_for_a_miss()
 
     def serve(self, channel: Channel) -> None:
         call = Call(channel)

@@ -10,7 +10,6 @@ import os
 import sys
 import threading
 from contextlib import closing, suppress
-from importlib import import_module
 
 from progcache import limits
 from progcache.layer.door import Door
@@ -32,8 +31,8 @@ def main() -> None:
     gc.enable()
     try:
         control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
-    except BlockingIOError:  # no build waits yet, so there is time for what the first hit needs
-        import_module("json")
+    except BlockingIOError:  # no build waits yet, so there is time to prepare for it
+        door.prepare()
     Server(control, door).run()
 
 

@@ -40,6 +40,10 @@ class Client(ForkAware):
         if in_child:  # keep the parent's requesters, or collecting them would close its connections
             self._parents, self._requesters, self._lock = self._requesters, [], Lock()
 
+    def prepare(self) -> None:
+        """Loads the libraries for this kind of store, and makes no request."""
+        self._requester()
+
     def fetch(self, key: str, queue_up: bool, volunteer: bool, warn: Warn) -> Fetched | None:
         """Returns the undamaged entry. With `queue_up`, waits for a machine that is compiling it.
 

@@ -6,7 +6,7 @@ A wrong hint costs only time.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from progcache import limits
@@ -24,15 +24,31 @@ def decode(hint: bytes) -> list[str]:
     return [hint[start : start + _KEY_LENGTH].hex() for start in starts]
 
 
-def of(catalog: Catalog, keys: Iterable[str], may_tell: Callable[[str], bool]) -> Hints:
-    def is_told(key: str) -> bool:
-        return may_tell(key) and bool(re.fullmatch("[0-9a-f]{64}", key))  # skips damaged keys
+def among(catalog: Catalog, told: Collection[str]) -> Callable[[Iterable[str]], Hints]:
+    """Returns a function that gives hints, as `Catalog.used_after` would with a query for each."""
+    places: dict[str, tuple[list[bytes], int]] = {}  # the keys used together, and where to begin
+    together: list[bytes] = []
+    before, start = ("", 0.0), 0
+    for driver, used, key in catalog.uses():
+        if driver != before[0] or used - before[1] >= limits.USED_TOGETHER_SECONDS:
+            together = []
+        if (driver, used) != before:  # keys from a bundle have equal times, and name each other
+            before, start = (driver, used), len(together)
+        if key in told and _is_a_key(key):
+            together.append(bytes.fromhex(key))
+            places[key] = together, start
 
-    found = {
-        key: bytes.fromhex("".join(filter(is_told, catalog.used_after(key))))
-        for key in filter(is_told, keys)
-    }
-    return {key: hint for key, hint in found.items() if hint}
+    def hint_of(key: str) -> bytes:
+        keys, start = places[key]
+        return b"".join(
+            filter(bytes.fromhex(key).__ne__, keys[start : start + limits.USED_TOGETHER])
+        )
+
+    return lambda keys: {key: hint for key in keys if key in places and (hint := hint_of(key))}
+
+
+def _is_a_key(key: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", key))  # or else it is damaged
 
 
 def with_upload(catalog: Catalog, keys: Iterable[str], destination: str) -> Hints:
@@ -48,9 +64,16 @@ def with_upload(catalog: Catalog, keys: Iterable[str], destination: str) -> Hint
         recipe = catalog.recipe(key)
         return not recipe or recipe.destination in ("", destination)
 
+    def is_told(key: str) -> bool:
+        return is_no_other_projects(key) and _is_a_key(key)
+
     outdated = set(keys)
     for key in list(outdated):
         before = list(filter(is_no_other_projects, catalog.used_after(key, backwards=True)))
         outdated.update(before[-1:])  # the program's first key
         outdated.update(before[2**n - 1] for n in range(len(before).bit_length()))
-    return of(catalog, outdated, is_no_other_projects)
+    found = {
+        key: bytes.fromhex("".join(filter(is_told, catalog.used_after(key))))
+        for key in filter(is_told, outdated)
+    }
+    return {key: hint for key, hint in found.items() if hint}

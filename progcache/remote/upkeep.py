@@ -15,7 +15,7 @@ from progcache.store.write import Store
 from progcache.unpatched import time
 from progcache.values import reasons
 from progcache.values.entry import outdates
-from progcache.values.record import Purged, Record, Totals, in_batches
+from progcache.values.record import Purged, Record, Totals, in_batches, size_of
 from progcache.values.verdict import Fault
 
 if TYPE_CHECKING:
@@ -81,14 +81,15 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
     def send(batch: list[Record]) -> tuple[set[str], list[Record]]:
         keys = [record.label.key for record in batch]
         new = [record for _, record, there in _offers(tier, batch) if not is_there(record, there)]
-        sent = upload(tier, new, signer, hints.of(store.catalog, keys, matching.__contains__))
+        sent = upload(tier, new, signer, hints_of(keys))
         return sent, [record for record in new if record.is_whole and record.label.key not in sent]
 
     uploaded = present = 0
     unsigned: list[str] = []
     not_replaced: list[str] = []
     matching = {listed.key for listed in store.catalog.queries.listing(pattern)}
-    for batch in in_batches(store.catalog.records(sorted(matching))):
+    hints_of = hints.among(store.catalog, matching)
+    for batch in in_batches(store.catalog.records(sorted(matching)), size_of):
         sent, left = persistently(partial(send, batch))
         uploaded += len(sent)
         present += len(batch) - len(sent)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import islice, pairwise, tee
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from progcache import limits
 from progcache.settings.parsers import Trusted
@@ -23,7 +25,9 @@ if TYPE_CHECKING:
     from progcache.store.queries import FileQueries
 
 _RECORD = (
-    f"SELECT {ENTRY_COLUMNS}, last_used, created, origin, signer, {', '.join(Label._fields)} "
+    f"SELECT {ENTRY_COLUMNS}, last_used, created, origin, signer, "
+    "(SELECT CAST(recipe AS BLOB) FROM recipes WHERE ? AND recipes.key = entries.key), "
+    f"{', '.join(Label._fields)} "
     "FROM entries LEFT JOIN binaries USING (key) WHERE key = ? AND state = 'stored'"
 )
 
@@ -97,20 +101,27 @@ class Catalog:
 
     def records(self, keys: Iterable[str], with_recipes: bool = False) -> Iterator[Record]:
         """Skips the keys that have no binary. The caller must verify the checksums."""
-        for key in keys:
-            for row in self._file.select(_RECORD, key):
-                entry, (last_used, created, origin, signer) = Entry._make(row[:7]), row[7:11]
-                label = Label._make(map(str, row[11:]))
-                recipe = self.encoded_recipe(key) if with_recipes else None
-                yield Record(
-                    label,
-                    entry,
-                    recipe,
-                    last_used=as_number(last_used),
-                    origin=origin,
-                    signer=signer,
-                    created=as_number(created),
-                )
+        return filter(None, self._records_or_none(keys, with_recipes))
+
+    def with_records(
+        self, listing: Iterable[Listed], with_recipes: bool = False
+    ) -> Iterator[tuple[Listed, Record | None]]:
+        listing, again = tee(listing)
+        records = self._records_or_none((each.key for each in again), with_recipes)
+        return zip(listing, records, strict=True)
+
+    def _records_or_none(self, keys: Iterable[str], with_recipes: bool) -> Iterator[Record | None]:
+        """Reads in batches, since checking that the file is still ours takes as long as a read."""
+        later, due = iter(keys), deque[str]()
+        while due or (due := deque(islice(later, limits.BATCH_ROWS))):
+            batch, size = [], 0
+            with self._file.reading() as connection:
+                while due and size <= limits.BATCH_BYTES:
+                    values = with_recipes, due.popleft()
+                    rows = connection.execute(_RECORD, values).fetchall() if connection else []
+                    batch.append(record := _record_of(rows[0]) if rows else None)
+                    size += record.size if record else 0
+            yield from batch
 
     def namesakes(self, module: str, name: str) -> dict[str, dict[str, str]]:
         """The ingredients, by key, of the most recently used entries with this module and name."""
@@ -160,7 +171,27 @@ class Catalog:
             soon.append(str(later))
         return [later for later in soon if later != key]
 
+    def uses(self) -> list[tuple[str, float, str]]:
+        """Each entry's driver, time of last use and key, in that order."""
+        rows = self._file.select("SELECT driver, last_used, key FROM entries")
+        return sorted(
+            (sys.intern(str(driver)), as_number(used), str(key)) for driver, used, key in rows
+        )
+
     def listing_of(self, keys: Iterable[str]) -> Iterator[Listed]:
         query = f"SELECT {', '.join(LISTED_COLUMNS)} FROM entries WHERE key = ?"
         for key in keys:
             yield from map(Listed.of_row, self._file.select(query, key))
+
+
+def _record_of(row: Any) -> Record:
+    last_used, created, origin, signer, recipe = row[7:12]
+    return Record(
+        Label._make(map(str, row[12:])),
+        Entry._make(row[:7]),
+        recipe,
+        last_used=as_number(last_used),
+        origin=origin,
+        signer=signer,
+        created=as_number(created),
+    )

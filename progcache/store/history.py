@@ -26,6 +26,8 @@ HITS_FROM = "hits from "
 OFFSET = "journal "
 _FULL = "full"  # after OFFSET, it names the counter that marks a journal as full
 _MARKED_LENGTH = 128
+# An SQL expression for `last_used` that gives 0 if a wrong clock has put it after `:now`.
+LAST_USE = f"CASE WHEN last_used <= :now + {limits.CLOCK_SLACK_SECONDS} THEN last_used ELSE 0 END"
 _STARTED = int(time.time() * 1000)
 
 
@@ -75,15 +77,15 @@ def add_event(
 
 
 def insert(
-    connection: sqlite3.Connection, table: str, row: Mapping[str, object], then: str = ""
+    connection: sqlite3.Connection,
+    table: str,
+    row: Mapping[str, object],
+    then: str = "",
+    **more: object,
 ) -> None:
-    values = ", ".join(f":{column}" for column in row)
-    connection.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) {then}", row)
-
-
-def last_use_before(now: float) -> str:
-    """An SQL expression for `last_used` that gives 0 if a wrong clock has put it in the future."""
-    return f"CASE WHEN last_used <= {now + limits.CLOCK_SLACK_SECONDS:f} THEN last_used ELSE 0 END"
+    """`more` are the values that only `then` names."""
+    statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)}) {then}"
+    connection.execute(statement, {**row, **more})
 
 
 def fold_journal(
@@ -175,11 +177,11 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
             if word.startswith(MODULE):
                 of_modules[word, status] += 1
             else:
-                uses.append({"used": min(when, now), "hit": hit, "key": word})
+                uses.append({"used": min(when, now), "hit": hit, "key": word, "now": now})
     _count_for_modules(connection, of_modules, now)
     add_to_counters(connection, amounts.items())
     connection.executemany(
-        f"UPDATE entries SET last_used = max({last_use_before(now)}, :used), hits = hits + :hit, "
+        f"UPDATE entries SET last_used = max({LAST_USE}, :used), hits = hits + :hit, "
         "refusals = CASE WHEN :hit THEN 0 ELSE refusals END WHERE key = :key",
         uses,
     )

@@ -32,7 +32,8 @@ def masked_recipe(encoded: bytes) -> bytes:
 def portable(record: Record, signer: Signer | None = None) -> Record:
     """Returns the record without this machine's details, signed if `signer` vouches for it."""
     signer = signer if signer and signer.vouches_for(record) else None
-    if recipe := Recipe.decode(record.recipe and masked_recipe(record.recipe)):
+    if recipe := record.recipe and Recipe.decode(record.recipe):
+        recipe = recipe._replace(code_variables=drivers.masked(recipe.code_variables))
         recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
-    record = record._replace(recipe=recipe and recipe.encode(), origin=None, signer=None)
+    record = record._replace(recipe=recipe.encode() if recipe else None, origin=None, signer=None)
     return signer.signed(record) if signer else record

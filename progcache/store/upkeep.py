@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from progcache import limits
 from progcache.store import eviction, location, old_formats
 from progcache.store.connection import connect
 from progcache.store.files import (
@@ -34,7 +33,7 @@ from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Provenance, outdates
 from progcache.values.recipe import Recipe
-from progcache.values.record import Purged, Record, Totals, as_number, in_batches
+from progcache.values.record import Listed, Purged, Record, Totals, as_number, in_batches, size_of
 from progcache.values.verdict import PLACES, Fault, Reason
 
 
@@ -124,7 +123,7 @@ class Upkeep:
         self._store.check_cap()
         added = present = too_large = 0
         removals_before = self._last_removal()
-        for batch in in_batches(records):
+        for batch in in_batches(records, size_of):
             new, in_batch = [], dict[str, Provenance | None]()
             for record in batch:
                 key = record.label.key
@@ -163,7 +162,7 @@ class Upkeep:
         if not dry_run:
             staging.sweep()
         if not dry_run and (hosts or self._store.has_files):
-            self._purge(set(doomed), hosts)
+            self._purge(doomed, hosts)
         return Purged(len(doomed), sum(doomed.values()), [*map(os.path.basename, hosts)], dry_run)
 
     def verify(self, repair: bool) -> Verified:
@@ -178,10 +177,12 @@ class Upkeep:
                 set_aside(self._store.reader)
             return Verified(0, [], fault.damage, repair)
         if repair and damaged:
-            self._remove(list(damaged), reasons.DAMAGED_ENTRY)
-        return Verified(checked, sorted(damaged.values()), None, repair and bool(damaged))
+            self._remove({each.key: each.size_bytes for each in damaged}, reasons.DAMAGED_ENTRY)
+        return Verified(
+            checked, sorted(each.label for each in damaged), None, repair and bool(damaged)
+        )
 
-    def _purge(self, keys: set[str], hosts: list[str]) -> None:
+    def _purge(self, sizes: dict[str, int], hosts: list[str]) -> None:
         if not self._store.readonly:  # delete files first, because a full disk needs the room
             remove_if_stamped(self._directory, DAMAGED, SCANS)
             for host in hosts:
@@ -190,22 +191,21 @@ class Upkeep:
                     remove_files(host, *ALL_FILES, *old_formats.FILES, MARKER)
                     os.rmdir(host)
         try:
-            self._remove(list(keys), reasons.PURGED)
+            self._remove(sizes, reasons.PURGED)
         except DiskFull:
-            if keys:
-                rewrite_without(self._store.writer, keys)
+            if sizes:
+                rewrite_without(self._store.writer, set(sizes))
 
-    def _check(self) -> tuple[int, dict[str, str]]:
+    def _check(self) -> tuple[int, list[Listed]]:
         for (verdict,) in self._select("PRAGMA integrity_check(1)"):
             if verdict != "ok":
                 raise Damaged(self._store.reader.path, " ".join(str(verdict).split()))
-        checked, damaged = 0, {}
-        for listed in self._catalog.queries.listing():
+        checked, damaged = 0, []
+        for listed, record in self._catalog.with_records(self._catalog.queries.listing(), True):
             checked += 1
-            recipe = self._catalog.encoded_recipe(listed.key)
-            whole = all(record.is_whole for record in self._catalog.records([listed.key]))
-            if not whole or (recipe and not Recipe.decode(recipe)):
-                damaged[listed.key] = listed.label
+            recipe = record.recipe if record else self._catalog.encoded_recipe(listed.key)
+            if (record and not record.is_whole) or (recipe and not Recipe.decode(recipe)):
+                damaged.append(listed)
         return checked, damaged
 
     def _adds_something(self, record: Record) -> bool:
@@ -218,10 +218,13 @@ class Upkeep:
             return True
         return bool(record.recipe and not self._catalog.encoded_recipe(record.label.key))
 
-    def _remove(self, keys: list[str], reason: Reason) -> None:
-        for start in range(0, len(keys) or 1, limits.REMOVAL_ROWS):
+    def _remove(self, sizes: dict[str, int], reason: Reason) -> None:
+        """Takes the entries' sizes by key. It begins at the file's end, so no page has to move."""
+        # No index has both columns, so the rows come as they lie. An old format has no rowid.
+        rows = self._select("SELECT key, hits FROM entries") if len(sizes) > 1 else []
+        keys = dict.fromkeys(key for key, _ in reversed(rows) if key in sizes) | sizes
+        for batch in list(in_batches(keys, sizes.__getitem__)) or [[]]:
             with self._store.writing() as connection:
-                batch = keys[start : start + limits.REMOVAL_ROWS]
                 Queries.on(connection).remove(batch)
                 eviction.note_removed(connection, batch, reason)
         self._store.writer.checkpoint(patient=True)

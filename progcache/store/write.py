@@ -276,8 +276,9 @@ def write_record(connection: sqlite3.Connection, record: Record) -> None:
         "ON CONFLICT (key) DO UPDATE SET refusals = max(refusals, :refusals), "
         # Keep the longest time: a later compile is quicker only thanks to the driver's own cache.
         "compile_seconds = max(compile_seconds, :compile_seconds), "
-        f"last_used = max({history.last_use_before(now)}, :last_used), "
+        f"last_used = max({history.LAST_USE}, :last_used), "
         + ", ".join(f"{name} = :{name}" for name in replaced),
+        now=now,
     )
     if not record.recipe and (record.signer or record.origin != "imported"):
         # Drop an imported recipe, or it would inherit the trust that the new entry has.

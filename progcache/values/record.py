@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 from progcache import limits
 from progcache.values import reasons
@@ -12,6 +13,7 @@ from progcache.values.entry import Entry, Provenance, clashes, key_beside
 from progcache.values.request import Site
 from progcache.values.verdict import Reason
 
+T = TypeVar("T")
 Origin = Literal["built", "imported", "fetched"]
 LARGEST_NUMBER = 10**15  # no true count, size or time is as large
 
@@ -89,6 +91,7 @@ class Listed(NamedTuple):
     def of_row(cls, row: Sequence[object]) -> Listed:
         """Takes the values of LISTED_COLUMNS, which may be damaged."""
         key, module, name, device, state = map(str, row[:5])
+        module, device, state = map(sys.intern, (module, device, state))  # a listing repeats these
         size, hits, seconds, used = map(as_number, row[6:])
         reason = str(row[5]) if row[5] else None
         # A header changed before the binary was stored. That is an edit, and nothing has failed.
@@ -144,12 +147,16 @@ class Purged(NamedTuple):
 Totals = dict[str, dict[str, int]]
 
 
-def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def size_of(record: Record) -> int:
+    return record.size
+
+
+def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     """Each batch fits in memory, and is quick to write, since builds wait for the write lock."""
     batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += record.size
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
         if size > limits.BATCH_BYTES or len(batch) == limits.BATCH_ROWS:
             yield batch
             batch, size = [], 0

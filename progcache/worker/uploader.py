@@ -19,7 +19,7 @@ from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
 from progcache.store.write import Store, upload_kind
 from progcache.system.locks import FileLock
-from progcache.values.record import Record, in_batches
+from progcache.values.record import Record, in_batches, size_of
 from progcache.worker import serve_alone
 
 _RETRIES = limits.UPLOAD_RETRY_SECONDS
@@ -53,7 +53,7 @@ class Uploader:
                 return
             due = [task.key for task in waiting if task.is_ready and (task.is_due or is_first)]
             due, is_first = due[:1] if self._singly else due, False
-            if not (batch := next(in_batches(store.catalog.records(due)), None)):
+            if not (batch := next(in_batches(store.catalog.records(due), size_of), None)):
                 time.sleep(limits.POLL_SECONDS)
             elif problem := self._send(store, batch):
                 if lock.is_in_place:  # otherwise the tasks belong to the next uploader

@@ -43,8 +43,8 @@ class Builds:
         """Besides what `report.tell` always writes, a line may have one of these:
 
         `warning`; `reason`, if no cache could have served the build, with `callers` if the layer
-        wrote the line; `where` and `test`, for a compile; `hit`, which is the key and the seconds
-        of its first compile.
+        wrote the line; `where`, `test` and `is_cached`, for a compile; `hit`, which is the key and
+        the seconds of its first compile.
         """
         with suppress(ValueError):  # a killed process may leave half a line
             build = json.loads(line)
@@ -61,7 +61,8 @@ class Builds:
             elif build["why"]:
                 text = f"{build['program']}: {build['why']}"
                 site = build.get("where", ""), build.get("test", "")
-                self.compiled.append(Compiled(text, bool(build["keys"]), *site))
+                is_cached = build.get("is_cached", bool(build["keys"]))
+                self.compiled.append(Compiled(text, is_cached, *site))
             elif build.get("hit"):
                 self._hits += 1
                 key, seconds = build["hit"]

@@ -29,7 +29,7 @@ class Door:
             chosen = settings.load(for_builds=True)
             self._log = ProgramsLog(chosen, program)
             self._flow = Flow(chosen, Faults(chosen.strict, self._log), owner=program)
-            self._permits = Permits(self._flow.reader)
+            self._permits = Permits(self._flow.reader, self._log.takes(INFO))
         except Error as error:
             chosen = settings.load_valid()
             self._flow, self._log = error, ProgramsLog(chosen, program)
@@ -63,7 +63,7 @@ class Door:
         try:
             flow = self._working_flow()
             is_counted = flow.count_bypass(call.request, call.site, call.obstacle, is_reported)
-            if is_counted and is_reported and not self._log.takes(INFO):
+            if is_counted and is_reported:
                 self._permits.give(call)
         except Error as error:
             if not is_reported:

@@ -3,6 +3,9 @@
 A program with a cache of its own compiles nothing, so its builds are only counted. Its helper then
 leaves a permit in the store, with the lines to add to the journal. c/helper/permit.c reads it in
 the next run. The permit goes when the program builds from source again.
+
+While the log is on, the permit leaves no room in the journal. The layer then waits for the helper
+at each build, and so can print its line.
 """
 
 import os
@@ -19,7 +22,8 @@ from progcache.values import reasons
 
 
 class Permits:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, is_logged: bool) -> None:
+        self._is_logged = is_logged
         self._reader, self._settings_time = reader, time.time()
         self._given: set[str] = set()
         self._withdrawn: set[str] = set()
@@ -30,7 +34,7 @@ class Permits:
             return
         self._given.add(path)
         content = sized(call.permit_holder) + sized(STAMP)
-        content += numbers(limits.Budget(chosen.max_size).journal)
+        content += numbers(0 if self._is_logged else limits.Budget(chosen.max_size).journal)
         for reason in (reasons.OWN_BINARY, reasons.PASS_THROUGH):
             content += sized(journal_line("bypass", reason.name, module=call.request.shown_module))
         content += b"".join(text(os.fsencode(config)) for config in settings.places(chosen))
@@ -42,7 +46,7 @@ class Permits:
             draft.put_in_place()
 
     def withdraw(self, call: Call) -> None:
-        if (path := call.permit_path) not in self._withdrawn:
+        if (path := call.permit_path) not in self._withdrawn and not self._is_logged:
             self._withdrawn.add(path)
             if os.path.exists(path) and self._may_write(path):
                 remove_if_possible(path)

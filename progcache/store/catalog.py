@@ -157,14 +157,16 @@ class Catalog:
 
         The list ends at the first long pause, so its keys are likely to belong to one application.
         """
-        beyond, order = ("<=", "DESC") if backwards else (">=", "ASC")
+        longest = limits.USED_TOGETHER * limits.USED_TOGETHER_SECONDS
+        span, order = ((-longest, 0.0), "DESC") if backwards else ((0.0, longest), "ASC")
         rows = self._file.select(
             "SELECT next.key, next.last_used FROM entries AS this JOIN entries AS next "
-            f"ON next.last_used {beyond} this.last_used AND next.driver = this.driver "
+            "ON next.last_used BETWEEN this.last_used + ? AND this.last_used + ? "
+            "AND next.driver = this.driver "
             f"WHERE this.key = ? ORDER BY next.last_used {order} LIMIT ?",
-            *(key, limits.USED_TOGETHER),
+            *(*span, key, limits.USED_TOGETHER),
         )
-        soon = []
+        soon = [str(first) for first, _ in rows[:1]]  # another key, if it has the same time
         for (_, before), (later, used) in pairwise(rows):
             if abs(as_number(used) - as_number(before)) >= limits.USED_TOGETHER_SECONDS:
                 break

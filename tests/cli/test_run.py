@@ -151,7 +151,9 @@ def test_disable_is_the_way_out_of_a_bad_setting(machine):
     assert "is not a size" in machine.cli("purge", status=2).stderr
 
 
-def test_a_program_that_uninstalls_us_keeps_its_status(machine):
+def test_a_program_that_uninstalls_us_keeps_its_status(on):
+    machine = on("pocl", "nvidia", PROGCACHE_BACKGROUND=0)  # so that its entry is unfinished
+
     def app():
         cl.Program(context(), kernel_of(1)).build()
         shutil.rmtree("progcache")

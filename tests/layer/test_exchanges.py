@@ -3,11 +3,13 @@
 import os
 import shutil
 import sys
+import time
 
 import pytest
 
 from progcache.store.journal import JOURNAL
-from tests.layer.native import counts, plain, run, values
+from tests.layer.native import counts, plain, run, start, values
+from tools.machine import finish, wait_until
 
 KINDS = ("BEGIN", "REPLY", "LOAD", "OFFER", "ASK", "MEMORY_MAP", "DONE")
 LOGGING = f"""
@@ -222,3 +224,32 @@ def test_a_log_has_the_builds_that_are_only_counted(machine, special):
     for _ in range(2):
         done = machine.cli("run", special, "loading", env={"PROGCACHE_LOG": "info"})
         assert "bypass special/(no kernel): own-binary" in done.stderr
+
+
+def test_so_has_a_log_that_config_toml_asks_for_from_the_second_run_on(machine, special):
+    config = machine.write("config.toml", 'log = "info"\n')
+    wait_until(lambda: time.time() > config.stat().st_ctime + 1)  # permits count in seconds
+    for _ in range(2):
+        done = finish(start(machine, special, "loading", PROGCACHE_CONFIG=config))
+        machine.wait_for_counts()
+    assert "bypass special/(no kernel): own-binary" in done.stderr
+
+
+def test_an_idle_helper_prepares_for_a_miss_only_if_there_is_no_store(machine, program):
+    telling = """
+from progcache.layer import door
+def prepare(self, prepare=door.Door.prepare):
+    prepare(self)
+    wanted = ("progcache.core.miss", "progcache.remote.folder")
+    with open("draft", "w") as draft:
+        print(*(name in sys.modules for name in wanted), file=draft)
+    __import__("os").rename("draft", "imported")
+door.Door.prepare = prepare
+"""
+    variables = helper_with(machine, telling) | {"PROGCACHE_REMOTE": machine.home / "shared"}
+    for expected in ("True True\n", "False False\n"):
+        process = start(machine, program("habits"), "opening", "pause_here", "one", **variables)
+        wait_until((imported := machine.work / "imported").exists)
+        assert imported.read_text() == expected
+        assert values(finish(process).stdout) == [1]
+        imported.unlink()

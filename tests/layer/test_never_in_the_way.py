@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -100,11 +101,18 @@ def test_the_programs_python_variables_do_not_reach_the_helper(pocl, habits):
     assert counts(pocl) == (1, 1, 0)
 
 
+def has_threads(helper):
+    with suppress(psutil.NoSuchProcess):
+        return helper.status() != psutil.STATUS_ZOMBIE or helper.num_threads() > 1
+    return False
+
+
 def test_a_killed_helper_is_replaced(machine, habits):
     process = paused(machine, habits, *WATCHED[:2], "pause_here", *WATCHED[1:])
     (helper,) = helpers_of(machine)
     helper.kill()
-    wait_until(lambda: not helpers_of(machine))
+    # Until its last thread has gone it holds the socket, and a build would go without the cache.
+    wait_until(lambda: not has_threads(helper))
     assert finish(process).stdout.endswith(plain(machine, habits, *WATCHED[1:]))
     assert counts(machine) == (1, 1, 0)
 

@@ -322,3 +322,33 @@ def test_the_worker_uses_spare_cores_for_those_who_wait(pocl):
     waiting = pocl.start("-m", "progcache", "wait")
     wait_until(lambda: sum("worker.child" in str(e.info) for e in workers_of(pocl.store)) > 1, 60)
     assert finish(waiting).stdout.startswith("4 finished")
+
+
+def test_a_builder_that_was_prepared_takes_the_first_task(pocl):
+    def app():
+        from progcache import drivers
+        from progcache.core import miss as miss_path
+
+        # Only NVIDIA's driver makes machine code, so here the worker is prepared as if PoCL did.
+        def prepare_worker(self, prepare=miss_path.Miss.prepare_worker):
+            device = self._build.devices[0]
+            device.driver = drivers.POCL._replace(makes_machine_code=True)
+            prepare(self)
+            device.driver = drivers.POCL
+            wait_for("go on")
+
+        miss_path.Miss.prepare_worker = prepare_worker
+        return miss()
+
+    def children():
+        return {each.pid for each in workers_of(pocl.store) if "worker.child" in str(each.info)}
+
+    need(spare_cores(), "a second core")
+    process = pocl.start("-m", "progcache", "run", "--wait", pocl.script(app), env=TWO_DEVICES)
+    seen_children = set(wait_until(children))
+    assert pocl.stats("entries", "pending") == (0, 0)
+    pocl.write("go on", "")
+    wait_until(lambda: seen_children.update(children()) or process.poll() is not None)
+    assert pocl.end(process) == (1, "miss first-seen")
+    assert pocl.stats("entries", "pending", "failed") == (1, 0, 0)
+    assert len(seen_children) == 1

@@ -22,6 +22,10 @@ static void two(void) {
     SHOW(value_of("-DV=2"));
 }
 
+static void opening(void) {
+    open_driver();
+}
+
 static void pause_here(void) {
     SHOW(getchar());
 }
@@ -219,6 +223,7 @@ int main(int count, char **words) {
     static const struct situation all[] = {
         SITUATION(one),
         SITUATION(two),
+        SITUATION(opening),
         SITUATION(pause_here),
         SITUATION(threads),
         SITUATION(crowding),

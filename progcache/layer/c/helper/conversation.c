@@ -302,10 +302,10 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
 
 // Only the layer can print the helper's log. And a wait now and then keeps the helper's queue
 // short.
-static bool must_wait_for_count(void) {
+static bool must_wait_for_count(const struct buffer *callers) {
     static atomic_uint notes;
     return secure_getenv("PROGCACHE_LOG") || secure_getenv("PROGCACHE_LOG_FILE") ||
-           ++notes % LAYER_UNANSWERED_NOTES == 0;
+           leave_for(callers) == MUST_WAIT || ++notes % LAYER_UNANSWERED_NOTES == 0;
 }
 
 void count_bypass(const struct job *job, const struct program *program) {
@@ -320,7 +320,7 @@ void count_bypass(const struct job *job, const struct program *program) {
         report_counted(is_own_binary ? "own-binary" : "pass-through", &told.callers);
     if (has_compiled || !count_by_permit(&told.callers, is_own_binary)) {
         bool is_awaited = has_compiled && has_report(); // the helper reports a compile
-        told.purpose = is_awaited || must_wait_for_count() ? TO_COUNT : TO_NOTE;
+        told.purpose = is_awaited || must_wait_for_count(&told.callers) ? TO_COUNT : TO_NOTE;
         if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
             is_awaited)
             report_no_answer();

@@ -112,7 +112,7 @@ void start_helper_early(void) {
     static atomic_bool has_looked;
     if (!waits_for_a_build && !atomic_exchange(&has_looked, true)) {
         struct buffer callers = callers_now();
-        if (has_permit(&callers))
+        if (leave_for(&callers) == MAY_COUNT)
             waits_for_a_build = true;
         discard(&callers);
     }

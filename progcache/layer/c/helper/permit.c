@@ -105,11 +105,13 @@ static bool read_permit(struct permit *permit, const struct buffer *callers) {
     return is_valid && is_finished(&fields);
 }
 
-bool has_permit(const struct buffer *callers) {
+enum leave leave_for(const struct buffer *callers) {
     struct permit permit = {0};
     bool is_valid = read_permit(&permit, callers);
     discard(&permit.content);
-    return is_valid;
+    if (!is_valid)
+        return NO_PERMIT;
+    return permit.journal_bytes ? MAY_COUNT : MUST_WAIT;
 }
 
 bool count_by_permit(const struct buffer *callers, bool is_own_binary) {

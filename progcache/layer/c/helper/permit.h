@@ -6,6 +6,9 @@
 
 // Writes two things: the path of this program's permit, and the text by which it knows its own.
 void put_permit_names(struct buffer *message, const struct buffer *callers);
-bool has_permit(const struct buffer *callers);
+
+enum leave { NO_PERMIT, MAY_COUNT, MUST_WAIT }; // the last if the helper's log is on
+enum leave leave_for(const struct buffer *callers);
+
 // Returns false if the helper must count the build, as when the journal is full.
 bool count_by_permit(const struct buffer *callers, bool is_own_binary);

@@ -6,7 +6,7 @@ import hashlib
 import heapq
 import sqlite3
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby
 from operator import itemgetter
@@ -28,7 +28,7 @@ from progcache.system.files import Draft
 from progcache.system.locks import FileLock, lock_path
 from progcache.unpatched import open, os
 from progcache.values.entry import clashes, digest, key_beside
-from progcache.values.record import Record
+from progcache.values.record import Listed, Record
 from progcache.values.verdict import Fault, Untrusted
 
 if TYPE_CHECKING:
@@ -124,15 +124,16 @@ class _NewBundle:
     def add(self, catalog: Catalog, pattern: str, with_recipes: bool, old: Bundle | None) -> None:
         """Writes each key once and in order, with the old bundle's records and their signatures."""
         moved = _clashing(catalog, pattern, Catalog(old)) if old else {}
-        staying = (each for each in catalog.queries.listing(pattern) if each.key not in moved)
-        beside = catalog.listing_of(sorted(moved, key=moved.__getitem__))
-        ours = (
-            ((moved.get(pair[0].key, pair[0].key), pair) for pair in pairs)
-            for pairs in (catalog.with_records(each, with_recipes) for each in (staying, beside))
-        )
+
+        def ours(listing: Iterable[Listed]) -> Iterator[tuple[str, tuple[Listed, Record | None]]]:
+            for listed, record in catalog.with_records(listing, with_recipes):
+                yield moved.get(listed.key, listed.key), (listed, record)
+
+        staying = ours(each for each in catalog.queries.listing(pattern) if each.key not in moved)
+        beside = ours(catalog.listing_of(sorted(moved, key=moved.__getitem__)))
         theirs = ((each.key, None) for each in (Catalog(old).queries.listing() if old else ()))
         by_key = itemgetter(0)  # listings come in that order, so none is held in memory
-        for key, group in groupby(heapq.merge(*ours, theirs, key=by_key), by_key):
+        for key, group in groupby(heapq.merge(staying, beside, theirs, key=by_key), by_key):
             found = [pair for _, pair in group]
             kept = record_in(old, key) if old and None in found else None
             listed, record = found[0] or (None, None)

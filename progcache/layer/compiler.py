@@ -125,10 +125,10 @@ class LayerCompiler(ProgramQueries[int]):
         """Foresees the answers about the loaded program. The layer checks each one that is used."""
         if not self.offer_for:
             return None
+        reported = tidied(options) if self._executable else b""  # an object is not built
         self._foreseen = {
             Question(PROGRAM_INFO, KERNEL_NAMES): hit.kernels + b"\0",
-            Question(BUILD_INFO, BUILD_OPTIONS): (tidied(options) if self._executable else b"")
-            + b"\0",
+            Question(BUILD_INFO, BUILD_OPTIONS): reported + b"\0",
         }
         try:
             if hit.kernels:  # the lookup will ask for these

@@ -300,8 +300,7 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
     return kind == DONE || ending.size;
 }
 
-// Only the layer can print the helper's log. And a wait now and then keeps the helper's queue
-// short.
+// Only the layer can print the helper's log. A wait now and then keeps the helper's queue short.
 static bool must_wait_for_count(const struct buffer *callers) {
     static atomic_uint notes;
     return secure_getenv("PROGCACHE_LOG") || secure_getenv("PROGCACHE_LOG_FILE") ||

@@ -109,6 +109,7 @@ def remote_push(arguments: Namespace) -> int:
     else:
         output.line(f"Uploaded {output.entries(pushed.uploaded)}; {pushed.present} already there.")
         _say_unsigned(pushed.unsigned)
+        _say_each("left out, as it is damaged", pushed.damaged)
         _say_each("not replaced", pushed.not_replaced)
         if pushed.not_replaced:
             output.line("The server forbids overwriting, or its entry is signed and ours is not.")

@@ -53,5 +53,5 @@ class Permits:
 
     def _may_write(self, path: str) -> bool:
         reader = self._reader
-        is_in_the_store = os.path.dirname(os.path.abspath(path)) == reader.directory
+        is_in_the_store = os.path.dirname(os.path.normpath(path)) == reader.directory
         return is_in_the_store and not (reader.readonly or reader.settings.disabled)

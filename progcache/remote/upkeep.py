@@ -27,6 +27,7 @@ class Pushed(NamedTuple):
     present: int
     unsigned: list[str]  # programs for which the signer cannot vouch
     not_replaced: list[str]  # programs whose damaged, unsigned or outdated entry the server kept
+    damaged: list[str]  # programs whose local entry is damaged, and was not sent
 
 
 class SharedStats(NamedTuple):
@@ -82,24 +83,31 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
         keys = [record.label.key for record in batch]
         new = [record for _, record, there in _offers(tier, batch) if not is_there(record, there)]
         sent = upload(tier, new, signer, hints_of(keys))
-        return sent, [record for record in new if record.is_whole and record.label.key not in sent]
+        return sent, [record for record in new if record.label.key not in sent]
 
     uploaded = present = 0
     unsigned: list[str] = []
     not_replaced: list[str] = []
+    damaged: list[str] = []
     matching = {listed.key for listed in store.catalog.queries.listing(pattern)}
     hints_of = hints.among(store.catalog, matching)
     for batch in in_batches(store.catalog.records(sorted(matching)), size_of):
-        sent, left = persistently(partial(send, batch))
+        whole = []
+        for record in batch:
+            if record.is_whole:
+                whole.append(record)
+            else:
+                damaged.append(_name_of(record))
+        sent, left = persistently(partial(send, whole))
         uploaded += len(sent)
-        present += len(batch) - len(sent)
-        unsigned += (_name_of(each) for each in batch if signer and not signer.vouches_for(each))
+        present += len(whole) - len(sent)
+        unsigned += (_name_of(each) for each in whole if signer and not signer.vouches_for(each))
         not_replaced += map(_name_of, left)
         if not store.readonly:
             Tasks(store).finish_uploads(destination, batch)
     if not matching:
         _require_writing(tier)
-    return Pushed(uploaded, present, sorted(unsigned), sorted(not_replaced))
+    return Pushed(uploaded, present, sorted(unsigned), sorted(not_replaced), sorted(damaged))
 
 
 def _name_of(record: Record) -> str:

@@ -253,3 +253,22 @@ door.Door.prepare = prepare
         assert imported.read_text() == expected
         assert values(finish(process).stdout) == [1]
         imported.unlink()
+
+
+def test_a_helper_that_starts_late_takes_relative_paths_from_the_first_directory(machine, special):
+    warmed(machine, special, "saving").cli("export", "kernels.bundle")
+    machine.cli("purge")
+    machine.env["PROGCACHE_BUNDLES"] = "kernels.bundle"
+    assert [starts_a_helper(machine, special, "loading") for _ in range(2)] == [True, False]
+    (machine.work / "moved").mkdir()
+    run(machine, special, "change_directory", "saving")
+    assert machine.stats("hits_from")[0]["bundle"] == 1
+
+
+def test_a_store_at_a_relative_path_has_all_counts_of_a_program_that_moves(machine, special):
+    shutil.copytree(machine.work, machine.home / "moved").rename(machine.work / "moved")
+    machine.store, machine.env["PROGCACHE_DIR"] = machine.work / "near", "near"
+    for _ in range(2):
+        run(machine, special, "loading", "change_directory", "loading")
+    wait_until(lambda: machine.stats("bypasses") == (4,), 30)
+    assert not (machine.work / "moved" / "near").exists()

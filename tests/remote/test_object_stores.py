@@ -38,7 +38,13 @@ def pauses_are_over():
 
 
 def pushed(uploaded, present):
-    return {"uploaded": uploaded, "present": present, "unsigned": [], "not_replaced": []}
+    return {
+        "uploaded": uploaded,
+        "present": present,
+        "unsigned": [],
+        "not_replaced": [],
+        "damaged": [],
+    }
 
 
 def record(number, size=10):

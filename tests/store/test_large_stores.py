@@ -96,3 +96,13 @@ def test_the_list_is_json_whatever_its_length(on, count):
     put_all(store_in(machine.store, limits.STORE_BYTES), (filler(n, 10) for n in range(count)))
     listed = json.loads(machine.cli("list", "--json").stdout)
     assert [entry["name"] for entry in listed["entries"]] == list(map(str, range(count)))
+
+
+def test_a_push_names_a_damaged_entry_and_does_not_count_it(on, tmp_path):
+    machine = on(PROGCACHE_REMOTE=str(tmp_path / "shared"))
+    put_all(store_in(machine.store, limits.STORE_BYTES), (filler(n, 10) for n in range(3)))
+    machine.sql("UPDATE binaries SET log = 'other' WHERE key = ?", digest(b"1"))
+    said = machine.cli("remote", "push").stdout
+    assert "Uploaded 2 entries; 0 already there" in said and "as it is damaged: m/1" in said
+    again = machine.json("remote", "push")
+    assert (again["uploaded"], again["present"], again["damaged"]) == (0, 2, ["m/1"])

@@ -20,6 +20,8 @@
 
 static const struct buffer *first_variables;
 static char *python, *imports, *libraries;
+static char
+    *first_directory; // a relative path in a setting begins there, however late the helper starts
 static atomic_bool waits_for_a_build;
 static struct socket control;
 static atomic_bool is_confined, is_a_fork;
@@ -49,6 +51,7 @@ static void prepare(void) {
         return;
     }
     first_variables = prepare_steering();
+    first_directory = getcwd(NULL, 0);
     pthread_atfork(NULL, NULL, begin_as_child);
 }
 
@@ -91,7 +94,8 @@ static void start(int socket) {
     if (libraries && *libraries) // LD_LIBRARY_PATH as `run` or `env` had it, with its name
         append(&variables, &libraries, sizeof libraries);
     if (extend(&variables, sizeof(char *)))
-        helper = spawn_unseen(arguments, (char **)variables.data, socket);
+        helper = spawn_unseen(arguments, (char **)variables.data,
+                              first_directory ? first_directory : ".", socket);
     discard(&variables);
 }
 

@@ -33,6 +33,7 @@ struct room {
 
 struct plan {
     char **arguments, **environment;
+    const char *directory;
     int socket;
     bool stays;
     const struct room *room;
@@ -104,6 +105,7 @@ static int go_between(void *argument) {
     struct plan *plan = argument;
     setsid(); // Ctrl-C is for the program
     keep_only(plan->socket);
+    syscall(SYS_chdir, plan->directory); // if it is gone, the current one will do
     if (plan->stays)
         prctl(PR_SET_CHILD_SUBREAPER, 1);
     posix_spawn(&plan->helper, plan->arguments[0], NULL, &plan->attributes, plan->arguments,
@@ -141,9 +143,10 @@ static sigset_t resettable_signals(void) {
     return signals;
 }
 
-pid_t spawn_unseen(char **arguments, char **environment, int socket) {
+pid_t spawn_unseen(char **arguments, char **environment, const char *directory, int socket) {
     struct plan plan = {.arguments = arguments,
                         .environment = environment,
+                        .directory = directory,
                         .socket = socket,
                         .stays = adopts_orphans()};
     struct room *room =

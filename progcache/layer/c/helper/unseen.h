@@ -6,4 +6,4 @@
 
 // The socket becomes the new process's standard input. If the process cannot start, its end of the
 // socket just closes. Returns the process id, or 0 if that is not known.
-pid_t spawn_unseen(char **arguments, char **environment, int socket);
+pid_t spawn_unseen(char **arguments, char **environment, const char *directory, int socket);

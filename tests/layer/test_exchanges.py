@@ -8,6 +8,7 @@ import time
 import pytest
 
 from progcache.store.journal import JOURNAL
+from progcache.system.environment import LOADERS_LISTS
 from tests.layer.native import counts, plain, run, start, values
 from tools.machine import finish, wait_until
 
@@ -121,7 +122,7 @@ def test_a_build_that_is_only_counted_waits_for_no_helper_and_is_reported(
 ):
     silent = "import os, time\nwhile not os.path.exists('ended'):\n    time.sleep(0.01)"
     patient = variant("patient", LAYER_SILENCE_SECONDS=1e6, LAYER_FIRST_PAUSE_SECONDS=0.0)
-    variables = helper_with(machine, silent) | {"OPENCL_LAYERS": patient, "OCL_ICD_FILENAMES": ""}
+    variables = helper_with(machine, silent) | dict.fromkeys(LOADERS_LISTS, patient)
     command = ("env", *(f"{name}={value}" for name, value in variables.items()), special)
     done = machine.cli("run", "--require-hits", "--summary", *command, "loading", "loading")
     machine.write("ended", "")

@@ -2,26 +2,29 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "buffer.h"
-
+// The map is sorted by address, and slow to read. A library that was just loaded comes early in it.
 int protection_at(const void *address) {
-    struct buffer maps = {0};
-    append_file(&maps, "/proc/self/maps");
-    int protection = NOT_MAPPED;
-    char *line = extend(&maps, 1) ? maps.data : NULL;
-    for (; line && strchr(line, '\n'); line = strchr(line, '\n') + 1) {
-        char *rest = NULL;
-        uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
-        if (start <= (uintptr_t)address && (uintptr_t)address < end && rest[1] == 'r')
-            protection =
-                PROT_READ | (rest[2] == 'w' ? PROT_WRITE : 0) | (rest[3] == 'x' ? PROT_EXEC : 0);
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL, *rest = NULL;
+    size_t room = 0;
+    uintptr_t start = 0, end = 0;
+    while (maps && end <= (uintptr_t)address && getline(&line, &room, maps) > 0) {
+        start = strtoul(line, &rest, 16);
+        end = strtoul(rest + 1, &rest, 16);
     }
-    discard(&maps);
+    int protection = NOT_MAPPED;
+    if (start <= (uintptr_t)address && (uintptr_t)address < end && rest[1] == 'r')
+        protection =
+            PROT_READ | (rest[2] == 'w' ? PROT_WRITE : 0) | (rest[3] == 'x' ? PROT_EXEC : 0);
+    free(line);
+    if (maps)
+        (void)fclose(maps);
     return protection;
 }
 

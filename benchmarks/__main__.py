@@ -17,6 +17,7 @@ from benchmarks import (
 )
 from benchmarks.common import WORKLOADS, Bench
 from benchmarks.programs import PROGRAMS, SLOW
+from progcache import layer
 from tools import drivers
 from tools.machine import ROOT
 
@@ -53,6 +54,7 @@ def main():
     options = parser.parse_args()
 
     compileall.compile_dir(ROOT / "progcache", quiet=1)  # as an installed package is
+    layer.library()  # or the first run would compile it
     options.output.parent.mkdir(exist_ok=True)
     rows = []
     for name in options.drivers:

@@ -50,6 +50,7 @@ def _serve(store: Store, lock: FileLock) -> None:
             else:
                 is_quiet = time.monotonic() - busy > limits.QUIET_SECONDS
                 if is_quiet or not any(map(_is_running, programs)):
+                    crew.await_replies()
                     return
             time.sleep(limits.POLL_SECONDS * (1 if crew.is_at_work else 2))
 
@@ -81,6 +82,10 @@ class _Crew:
         size = max(builders_for(min(worthwhile, spare_cores() + 1)), started, 1)
         for task in new[: max(size - len(self._running), 0)]:
             self._running[task.key] = self._pool.submit(partial(self._finish, task.key))
+
+    def await_replies(self) -> None:
+        """A builder ends its task before it replies. Closing at once would log it as stopped."""
+        self._pool.wait(limits.WORKER_IDLE_SECONDS)
 
     def close(self) -> None:
         self._pool.close(wait=True)

@@ -115,7 +115,8 @@ LAYER_FEW_PROCESSES = 4096  # with a `ulimit -u` up to this, an excluded program
 LAYER_CALLBACKS = 1024  # the most builds whose callbacks are awaited at once
 LAYER_CALLBACK_MILLISECONDS = 10_000  # the wait for a callback while the driver reports no build
 LAYER_STACK_FRAMES = 64  # how much of the stack is searched for the library that wants a build
-LAYER_UNANSWERED_NOTES = 32  # of this many builds that are only counted, one waits for the helper
+LAYER_BACKLOG = 32  # a build that is only counted waits if the helper has this many still to count
+LAYER_COUNT_SECONDS = 1.0  # an exit waits for a build to be counted until this long after the build
 LAYER_PERMITS = 61  # the most programs of one store that may count their builds without a helper
 LAYER_HELD_PROGRAMS = 256  # the most programs whose binaries wait to be taken
 

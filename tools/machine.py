@@ -90,7 +90,7 @@ class Machine:
                 wait_until(lambda: not Tasks(store).of_kind(BUILD), 200)
 
     def wait_for_counts(self):
-        """The layer's helper counts a build after the program has gone on, or even ended."""
+        """The layer's helper counts on if a program was killed, or its exit gave up waiting."""
         if sys.platform == "linux" and all(each.returncode is not None for each in self._started):
             with suppress(TimeoutError):  # a daemon keeps its helper
                 wait_until(lambda: not helpers_of(self), 5)

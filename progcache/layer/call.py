@@ -68,7 +68,7 @@ _described: dict[bytes, DeviceAnswers] = {}  # by the handles that are unique
 class Call:
     def __init__(self, channel: Channel) -> None:
         fields = Fields(channel.receive(BEGIN))
-        self.purpose, ticket = fields.number(), fields.sized()
+        self.purpose, self.is_of_a_fork, ticket = fields.number(), fields.number(), fields.sized()
         module, file = module_and_file(fields.sized())
         self.permit_path, self.permit_holder = os.fsdecode(fields.sized()[:-1]), fields.sized()
         self.directory = os.fsdecode(fields.sized())

@@ -65,7 +65,6 @@ class LayerCompiler(ProgramQueries[int]):
         self.finish: Finish[int] | None = None  # set if the layer is to hold the program
         self.offer_for: Callable[[Result[int]], Offer] | None = None
         self.foreseen_ending = b""  # of the latest load's offer, if all was as foreseen
-        self.layer_has_left = False
         self._foreseen: dict[Question, Answer] = {}  # only while an offer is being made
         self._known: dict[Question, Answer] = {}  # about the latest load
 
@@ -117,7 +116,7 @@ class LayerCompiler(ProgramQueries[int]):
         if offer:
             found = _answers_in(self._channel.receive(messages.REPLY))
             if not status and found == list(self._known.values()):
-                self.foreseen_ending, self.layer_has_left = offer
+                self.foreseen_ending, self._channel.layer_has_left = offer
             self._known = dict(zip(self._known, found, strict=True))
         return None if status else self.latest_load
 

@@ -45,6 +45,7 @@ class Door:
 
     def serve(self, channel: Channel) -> None:
         call = Call(channel)
+        channel.layer_has_left = call.purpose == TO_NOTE
         compiler = LayerCompiler(channel, call.request.executable, call.directory)
         ending = b""
         if call.purpose == TO_BUILD:
@@ -53,7 +54,7 @@ class Door:
             self._count(call)
         else:
             ending = self._resume(call, compiler)
-        if call.purpose != TO_NOTE and not compiler.layer_has_left:
+        if not channel.layer_has_left:
             self._log.print_through(channel)
             channel.send(messages.DONE, ending)
 
@@ -91,7 +92,7 @@ class Door:
             pass
         except Error as error:  # such as a bad setting, or a fault in strict mode
             self._tell_of(error, call)
-            if compiler.compiled_with is None and not compiler.layer_has_left:
+            if compiler.compiled_with is None and not channel.layer_has_left:
                 channel.order(messages.COMPILE, text(call.request.options))
         if compiler.finish and result and result.keys:
             self._unfinished[name := os.urandom(8)] = compiler.finish
@@ -102,7 +103,8 @@ class Door:
 
     def _offer(self, call: Call, compiler: LayerCompiler, build: Build, hit: Result[int]) -> Offer:
         """Runs while the driver loads. The program need not wait for a hit to be counted."""
-        may_leave = self._working_flow().only_counts(hit) and not self._log.has_lines
+        must_stay = self._log.has_lines or call.is_of_a_fork  # the backlog is the parent's
+        may_leave = self._working_flow().only_counts(hit) and not must_stay
         return Offer(ending_of(call, compiler, build, hit), may_leave)
 
     def _resume(self, call: Call, compiler: LayerCompiler) -> bytes:

@@ -1,7 +1,8 @@
 """The helper: a process beside the program, which runs the cache for the layer and loads no driver.
 
 Its standard input is a socket, over which the layer passes another socket for each build. It
-exits when the program closes its end of the first socket.
+exits when the program closes its end of the first socket. Over that one, it also confirms each
+build that it has counted after the program went on: see c/helper/backlog.h.
 """
 
 import _socket as socket  # see messages.py
@@ -10,6 +11,7 @@ import os
 import sys
 import threading
 from contextlib import closing, suppress
+from functools import partial
 
 from progcache import limits
 from progcache.layer.door import Door
@@ -72,11 +74,16 @@ class Server:
                     self._door.serve(channel)
                 finally:
                     self._channels.remove(channel)
+                    if channel.layer_has_left:
+                        self._control.send(b"c", socket.MSG_DONTWAIT)
 
     def _accept(self) -> Channel | None:
+        receive = partial(self._control.recvmsg, 1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
         while True:
-            room = socket.CMSG_SPACE(4)
-            sent, rights, _, _ = self._control.recvmsg(1, room, socket.MSG_CMSG_CLOEXEC)
+            try:
+                sent, rights, _, _ = receive()
+            except ConnectionResetError:  # the program left a confirmation unread; builds may wait
+                sent, rights, _, _ = receive()
             if not sent:
                 return None
             if rights:  # empty if we are out of descriptors; that build then goes without the cache

@@ -38,7 +38,7 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630008
+PROTOCOL = 0x70630009
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
 COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, OFFER, PRINT, HAS_ROOM = range(9, 15)
 
@@ -114,6 +114,7 @@ class Channel:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
         self._layer_waits = True
+        self.layer_has_left = False  # the program has gone on, and waits for no DONE
 
     def send(self, kind: int, *body: bytes) -> None:
         if (size := sum(map(len, body))) > limits.LAYER_MESSAGE_BYTES:

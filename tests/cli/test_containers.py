@@ -9,10 +9,11 @@ import sys
 import psutil
 import pytest
 
+from progcache.system.environment import LOADERS_LISTS
 from tests.cli.test_unnoticed import RUN
 from tests.harness import IS_ROOT, need, result_of
 from tests.inside import hooked, kernel_of, seen
-from tests.layer.native import counts, values
+from tests.layer.native import counts, helper_with, run, values
 from tools.machine import finish, wait_until
 
 
@@ -51,6 +52,33 @@ def test_a_program_that_is_the_first_process_leaves_its_entries(each, container,
         done = finish(container(each, program("habits"), "two", env=each.layered()))
         assert values(done.stdout) == [2]
     assert counts(each) == (2, 2, 0)
+
+
+SLOW_TO_COUNT = """
+import time
+from progcache.core import tally
+def count_build(*arguments, count=tally.count_build):
+    time.sleep(0.3)
+    return count(*arguments)
+tally.count_build = count_build
+"""
+
+
+@pytest.mark.parametrize("first", [(), ("sh", "-c", '"$@"; true', "sh")], ids=["program", "shell"])
+@pytest.mark.parametrize(
+    ("name", "before", "situation"),
+    [("habits", "one", "one"), ("habits", "forking", "forking"), ("special", "saving", "loading")],
+)
+def test_the_end_of_a_container_loses_no_count(
+    machine, container, program, variant, first, name, before, situation
+):
+    run(machine, program(name), before)
+    machine.finish_entries()
+    builds_before = sum(counts(machine))
+    patient = variant("patient_exit", LAYER_COUNT_SECONDS=1e6)  # the machine may be slow
+    variables = helper_with(machine, SLOW_TO_COUNT) | dict.fromkeys(LOADERS_LISTS, patient)
+    finish(container(machine, *first, program(name), situation, env=machine.layered() | variables))
+    assert sum(counts(machine)) == 2 * builds_before
 
 
 @pytest.mark.core

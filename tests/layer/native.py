@@ -1,5 +1,6 @@
 """Running the C test programs on a pretend machine, with the layer and without."""
 
+import sys
 from difflib import unified_diff
 from pathlib import Path
 
@@ -21,6 +22,14 @@ def run(machine, program, *situations, **variables):
 
 def plain(machine, program, *situations, **variables):
     return machine.python(*situations, python=program, env=variables).stdout
+
+
+def helper_with(machine, code):
+    """The variable that makes the real helper run this code first."""
+    first = machine.write("first.py", f"import sys; sys.path[:] = sys.argv[1].split(':')\n{code}")
+    script = f'#!/bin/sh\nexec "{sys.executable}" -I -S -c "$(cat "{first}")\n$4" "$5"\n'
+    machine.write("python", script).chmod(0o755)
+    return {"_PROGCACHE_PYTHON": machine.work / "python"}
 
 
 def assert_same(found, expected):

@@ -9,7 +9,7 @@ import pytest
 
 from progcache.store.journal import JOURNAL
 from progcache.system.environment import LOADERS_LISTS
-from tests.layer.native import counts, plain, run, start, values
+from tests.layer.native import counts, helper_with, plain, run, start, values
 from tools.machine import finish, wait_until
 
 KINDS = ("BEGIN", "REPLY", "LOAD", "OFFER", "ASK", "MEMORY_MAP", "DONE")
@@ -31,14 +31,6 @@ Channel.__init__ = numbered
 Channel.send, Channel.receive = logged(Channel.send), logged(Channel.receive)
 """
 ONE_EXCHANGE = ["BEGIN", "LOAD", "OFFER", "REPLY", "REPLY"]
-
-
-def helper_with(machine, code):
-    """The variable that makes the real helper run this code first."""
-    first = machine.write("first.py", f"import sys; sys.path[:] = sys.argv[1].split(':')\n{code}")
-    script = f'#!/bin/sh\nexec "{sys.executable}" -I -S -c "$(cat "{first}")\n$4" "$5"\n'
-    machine.write("python", script).chmod(0o755)
-    return {"_PROGCACHE_PYTHON": machine.work / "python"}
 
 
 def talks(machine, program, *situations, also=""):
@@ -94,8 +86,7 @@ def test_a_sub_device_is_described_at_each_build(on, program):
     assert [kinds.count("ASK") for kinds in builds] == [2, 4]
 
 
-def test_the_program_does_not_wait_for_a_hit_to_be_counted(machine, program):
-    slow = """
+COUNTING_AFTER_THE_END = """
 import os, time
 from progcache.core import tally
 def count_build(*arguments, count=tally.count_build):
@@ -104,11 +95,28 @@ def count_build(*arguments, count=tally.count_build):
     return count(*arguments)
 tally.count_build = count_build
 """
+
+
+def test_a_count_that_hangs_holds_up_neither_the_program_nor_its_exit(machine, program, variant):
     habits = program("habits")
     warmed(machine, habits, "one")
-    assert values(run(machine, habits, "one", "one", **helper_with(machine, slow))) == [1, 1]
+    patient = variant("patient_for_pulses", LAYER_WAIT_SECONDS=1e6)
+    variables = helper_with(machine, COUNTING_AFTER_THE_END) | dict.fromkeys(LOADERS_LISTS, patient)
+    done = machine.python("one", "one", python=habits, env=machine.layered() | variables)
     machine.write("ended", "")
-    assert counts(machine) == (2, 1, 0)
+    assert (values(done.stdout), counts(machine)) == ([1, 1], (2, 1, 0))
+
+
+def test_an_exit_does_not_wait_for_a_helper_that_has_died(machine, program, variant):
+    dying = (
+        "from progcache.core import tally\nimport os\ntally.count_build = lambda *_: os._exit(1)"
+    )
+    habits = program("habits")
+    warmed(machine, habits, "one")
+    patient = variant("patient_exit", LAYER_COUNT_SECONDS=1e6)
+    variables = helper_with(machine, dying) | dict.fromkeys(LOADERS_LISTS, patient)
+    done = machine.python("one", python=habits, env=machine.layered() | variables)
+    assert (values(done.stdout), counts(machine)) == ([1], (0, 1, 0))
 
 
 @pytest.fixture

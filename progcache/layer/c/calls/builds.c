@@ -6,6 +6,7 @@
 #include "calls/late.h"
 #include "calls/twins.h"
 #include "helper/conversation.h"
+#include "helper/counting.h"
 #include "spared.h"
 
 static _Thread_local unsigned stands_aside; // such builds may be nested

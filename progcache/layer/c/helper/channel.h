@@ -5,7 +5,7 @@
 
 #include "buffer.h"
 
-enum { PROTOCOL = 0x70630008 }; // "pc", and the version
+enum { PROTOCOL = 0x70630009 }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,

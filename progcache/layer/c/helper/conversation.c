@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "answers.h"
+#include "helper/backlog.h"
 #include "helper/callers.h"
 #include "helper/helper.h"
-#include "helper/permit.h"
 #include "helper/report.h"
 #include "helper/request.h"
 #include "patching.h"
@@ -283,14 +283,18 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
         return false;
     struct buffer sent = {0};
     struct reader ending = {0};
+    if (job->purpose == TO_NOTE && channel.is_of_a_fork) // the backlog is the parent's
+        job->purpose = TO_COUNT;
     put_request(&sent, job, program, channel.is_of_a_fork);
-    bool goes_on = send_message(&channel, BEGIN, &sent) && job->purpose != TO_NOTE;
+    bool is_sent = send_message(&channel, BEGIN, &sent);
     uint32_t kind = 0;
-    while (goes_on) {
+    while (is_sent && job->purpose != TO_NOTE && !ending.size) {
         kind = receive_message(&channel, received);
-        goes_on = obey(job, kind, reader_of(received), &sent, &ending) &&
-                  send_message(&channel, REPLY, &sent) && !ending.size;
+        is_sent = obey(job, kind, reader_of(received), &sent, &ending) &&
+                  send_message(&channel, REPLY, &sent);
     }
+    if (is_sent) // the helper has not had its last word
+        add_to_backlog();
     close_channel(&channel);
     discard(&sent);
     if (ending.size) {
@@ -300,32 +304,11 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
     return kind == DONE || ending.size;
 }
 
-// Only the layer can print the helper's log. A wait now and then keeps the helper's queue short.
-static bool must_wait_for_count(const struct buffer *callers) {
-    static atomic_uint notes;
-    return secure_getenv("PROGCACHE_LOG") || secure_getenv("PROGCACHE_LOG_FILE") ||
-           leave_for(callers) == MUST_WAIT || ++notes % LAYER_UNANSWERED_NOTES == 0;
-}
-
-void count_bypass(const struct job *job, const struct program *program) {
-    struct job told = {.callers = callers_now(),
-                       .options = job->options,
-                       .obstacle = job->obstacle,
-                       .was_compiled = true};
+bool tell(struct job *job, const struct program *program) {
     struct buffer received = {0};
-    bool is_own_binary = job->obstacle == OWN_BINARY;
-    bool has_compiled = !is_own_binary && job->obstacle != NOTHING_TO_COMPILE;
-    if (!has_compiled && has_report())
-        report_counted(is_own_binary ? "own-binary" : "pass-through", &told.callers);
-    if (has_compiled || !count_by_permit(&told.callers, is_own_binary)) {
-        bool is_awaited = has_compiled && has_report(); // the helper reports a compile
-        told.purpose = is_awaited || must_wait_for_count(&told.callers) ? TO_COUNT : TO_NOTE;
-        if (!talk(&told, program && program->kind <= KIND_IL ? program : NULL, &received) &&
-            is_awaited)
-            report_no_answer();
-    }
-    discard(&told.callers);
+    bool has_answered = talk(job, program, &received);
     discard(&received);
+    return has_answered;
 }
 
 struct result *converse(struct job *job, const struct program *program) {

@@ -7,7 +7,7 @@
 // Returns NULL if the conversation failed. The source may have been compiled even so;
 // `was_compiled` tells.
 struct result *converse(struct job *job, const struct program *program);
-// Has the helper count a build that was never put to it, as a bypass.
-void count_bypass(const struct job *job, const struct program *program);
+// Tells the helper of a build that it need only count. Returns whether the helper has answered.
+bool tell(struct job *job, const struct program *program);
 // Talks again about an earlier build. Returns the program that the helper asks to keep, or NULL.
 cl_program resume(const struct result *result, cl_program code, enum purpose purpose);

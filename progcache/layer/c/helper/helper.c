@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "helper/backlog.h"
 #include "helper/callers.h"
 #include "helper/confined.h"
 #include "helper/permit.h"
@@ -20,8 +21,8 @@
 
 static const struct buffer *first_variables;
 static char *python, *imports, *libraries;
-static char
-    *first_directory; // a relative path in a setting begins there, however late the helper starts
+// A relative path in a setting begins here, however late the helper starts.
+static char *first_directory;
 static atomic_bool waits_for_a_build;
 static struct socket control;
 static atomic_bool is_confined, is_a_fork;
@@ -107,6 +108,7 @@ static bool ensure_helper(void) {
     if (is_confined || now() < paused_until || !make_pair(SOCK_SEQPACKET, pair))
         return false;
     control = own_socket(pair[0]);
+    begin_backlog(control);
     start(pair[1]);
     close(pair[1]);
     return true;
@@ -170,8 +172,8 @@ static bool is_among_the_last(int descriptor) {
 bool open_channel(struct channel *channel) {
     int pair[2];
     bool open = false;
-    take_lock(
-        HELPER_LOCK); // also blocks a fork, whose copy of the helper's end would hide its death
+    // The lock also blocks a fork, whose copy of the helper's end would hide the helper's death.
+    take_lock(HELPER_LOCK);
     if (!(channels && descriptors_are_short) && make_pair(SOCK_STREAM, pair)) {
         descriptors_are_short = is_among_the_last(pair[1]); // the driver needs the rest
         while (!open && ensure_helper()) {

@@ -84,8 +84,8 @@ struct permit {
     uint32_t journal_bytes;
 };
 
-// Returns whether the permit is valid. The caller discards its content either way.
-static bool read_permit(struct permit *permit, const struct buffer *callers) {
+// The caller discards the permit's content, even if it is not valid.
+static enum leave read_permit(struct permit *permit, const struct buffer *callers) {
     struct buffer holder = holder_of(callers);
     struct stat status = {0}, config;
     int file = open_own(path_for(&holder), O_RDONLY, &status);
@@ -102,23 +102,24 @@ static bool read_permit(struct permit *permit, const struct buffer *callers) {
     permit->pass_through = take_bytes(&fields);
     while (is_valid && has_more(&fields))
         is_valid = stat(take_text(&fields), &config) || config.st_ctime < status.st_mtime;
-    return is_valid && is_finished(&fields);
+    if (!is_valid || !is_finished(&fields))
+        return NO_PERMIT;
+    return permit->journal_bytes ? MAY_COUNT : MUST_WAIT;
 }
 
 enum leave leave_for(const struct buffer *callers) {
     struct permit permit = {0};
-    bool is_valid = read_permit(&permit, callers);
+    enum leave leave = read_permit(&permit, callers);
     discard(&permit.content);
-    if (!is_valid)
-        return NO_PERMIT;
-    return permit.journal_bytes ? MAY_COUNT : MUST_WAIT;
+    return leave;
 }
 
-bool count_by_permit(const struct buffer *callers, bool is_own_binary) {
+enum leave count_by_permit(const struct buffer *callers, bool is_own_binary) {
     struct permit permit = {0};
     struct buffer start = {0};
     struct stat status = {0};
-    int journal = read_permit(&permit, callers)
+    enum leave leave = read_permit(&permit, callers);
+    int journal = leave == MAY_COUNT
                       ? open_own(in_the_store("progcache-uses.log"), O_RDWR | O_APPEND, &status)
                       : -1;
     bool is_counted =
@@ -130,5 +131,5 @@ bool count_by_permit(const struct buffer *callers, bool is_own_binary) {
         close(journal);
     discard(&start);
     discard(&permit.content);
-    return is_counted;
+    return leave == MAY_COUNT && !is_counted ? NO_PERMIT : leave;
 }

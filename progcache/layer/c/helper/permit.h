@@ -10,5 +10,5 @@ void put_permit_names(struct buffer *message, const struct buffer *callers);
 enum leave { NO_PERMIT, MAY_COUNT, MUST_WAIT }; // the last if the helper's log is on
 enum leave leave_for(const struct buffer *callers);
 
-// Returns false if the helper must count the build, as when the journal is full.
-bool count_by_permit(const struct buffer *callers, bool is_own_binary);
+// Returns MAY_COUNT if it has counted the build. A full journal is as good as no permit.
+enum leave count_by_permit(const struct buffer *callers, bool is_own_binary);

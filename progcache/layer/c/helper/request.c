@@ -62,6 +62,7 @@ void put_request(struct buffer *message, struct job *job, const struct program *
                  bool is_of_a_fork) {
     const struct buffer nothing = {0};
     put_number(message, job->purpose);
+    put_number(message, is_of_a_fork);
     put_bytes(message, job->ticket.data, job->ticket.size);
     put_buffer(message, &job->callers);
     put_permit_names(message, &job->callers);

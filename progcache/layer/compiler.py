@@ -33,6 +33,7 @@ from progcache.values.answers import (
 from progcache.values.request import BuildRequest
 
 FROM_SOURCE = 0
+_NAMES = Question(PROGRAM_INFO, KERNEL_NAMES)
 
 
 class BuildFailed(Exception):
@@ -64,7 +65,7 @@ class LayerCompiler(ProgramQueries[int]):
         self.has_failed = False
         self.finish: Finish[int] | None = None  # set if the layer is to hold the program
         self.offer_for: Callable[[Result[int]], Offer] | None = None
-        self.foreseen_ending = b""  # of the latest load's offer, if all was as foreseen
+        self.foreseen_ending = b""  # of the latest load's offer, if that still holds
         self._foreseen: dict[Question, Answer] = {}  # only while an offer is being made
         self._known: dict[Question, Answer] = {}  # about the latest load
 
@@ -114,10 +115,12 @@ class LayerCompiler(ProgramQueries[int]):
         finally:
             status = Fields(self._channel.receive(messages.REPLY)).number()
         if offer:
-            found = _answers_in(self._channel.receive(messages.REPLY))
-            if not status and found == list(self._known.values()):
-                self.foreseen_ending, self._channel.layer_has_left = offer
-            self._known = dict(zip(self._known, found, strict=True))
+            foreseen, found = self._known, _answers_in(self._channel.receive(messages.REPLY))
+            self._known = dict(zip(foreseen, found, strict=True))
+            surprises = {each for each in foreseen if foreseen[each] != self._known[each]}
+            if not status and surprises <= {_NAMES}:  # the ending has the entry's own names
+                self.foreseen_ending = offer.ending
+                self._channel.layer_has_left = offer.may_leave and not surprises
         return None if status else self.latest_load
 
     def _send_offer(self, hit: Result[int], options: bytes) -> Offer | None:
@@ -126,7 +129,7 @@ class LayerCompiler(ProgramQueries[int]):
             return None
         reported = tidied(options) if self._executable else b""  # an object is not built
         self._foreseen = {
-            Question(PROGRAM_INFO, KERNEL_NAMES): hit.kernels + b"\0",
+            _NAMES: hit.kernels + b"\0",
             Question(BUILD_INFO, BUILD_OPTIONS): reported + b"\0",
         }
         try:

@@ -59,18 +59,36 @@ def test_a_hit_takes_one_exchange_once_its_device_is_known(each, program):
     assert counts(each) == (3, 2, 0)
 
 
-def test_an_answer_that_was_not_foreseen_takes_a_second_exchange(machine, program):
+def test_an_answer_that_was_not_foreseen_takes_a_second_exchange(on, program):
+    machine = on("pocl")  # its options are read back
     mistaken = """
 from progcache.layer.compiler import LayerCompiler
 def send_offer(self, hit, options, send=LayerCompiler._send_offer):
-    hit.kernels = b"other"
-    return send(self, hit, options)
+    return send(self, hit, options + b" -DOTHER")
 LayerCompiler._send_offer = send_offer
 """
     habits = program("habits")
     found, builds = talks(warmed(machine, habits, "one"), habits, "one", "one", also=mistaken)
     assert (found, builds[1]) == ([1, 1], [*ONE_EXCHANGE, "DONE"])
     assert counts(machine) == (2, 1, 0)
+
+
+def test_kernels_in_another_order_take_a_second_exchange_but_no_second_ending(machine, program):
+    reordered = """
+from progcache.layer import door
+from progcache.layer.compiler import LayerCompiler
+def send_offer(self, hit, options, send=LayerCompiler._send_offer):
+    hit.kernels = b"other"
+    return send(self, hit, options)
+def ending_of(*arguments, make=door.ending_of):
+    open("endings", "a", buffering=1).write("made\\n")
+    return make(*arguments)
+LayerCompiler._send_offer, door.ending_of = send_offer, ending_of
+"""
+    habits = program("habits")
+    found, builds = talks(warmed(machine, habits, "one"), habits, "one", "one", also=reordered)
+    assert (found, builds[1]) == ([1, 1], [*ONE_EXCHANGE, "DONE"])
+    assert (machine.work / "endings").read_text() == "made\n" * 2
 
 
 def test_a_forked_process_has_its_device_described_again(machine, program):

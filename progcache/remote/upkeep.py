@@ -38,12 +38,20 @@ class SharedStats(NamedTuple):
     devices: Totals
 
 
+# A record's key here, the record as the tier must take it, and what the tier has under its key.
+_Offer = tuple[str, Record, Summary | None]
+
+
 def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -> set[str]:
     """Returns the keys of the records that were written. Raises Denied for a reader."""
+    return _write(tier, _offers(tier, [each for each in batch if each.is_whole]), signer, new)
+
+
+def _write(tier: Tier, offers: list[_Offer], signer: Signer | None, new: Hints) -> set[str]:
     if hindrance := tier.hindrance():
         raise Fault(reasons.REMOTE_DOWN, hindrance)
     whole = {}
-    for own_key, record, there in _offers(tier, [each for each in batch if each.is_whole]):
+    for own_key, record, there in offers:
         record, key = portable(record, signer), record.label.key
         # An unsigned entry must not replace a signed one: readers that check would lose it.
         found = persistently(partial(tier.read, key)) if there and not record.signature else None
@@ -54,8 +62,7 @@ def upload(tier: Tier, batch: list[Record], signer: Signer | None, new: Hints) -
     return {own_key for own_key, record in whole.items() if record.label.key in written}
 
 
-def _offers(tier: Tier, batch: list[Record]) -> list[tuple[str, Record, Summary | None]]:
-    """For each record: its key here, the record as the tier must take it, and what is there."""
+def _offers(tier: Tier, batch: list[Record]) -> list[_Offer]:
     held = tier.summaries([record.label.key for record in batch])
     placed = {}
     for record in batch:
@@ -81,9 +88,10 @@ def push(tier: Tier, destination: str, store: Store, pattern: str, signer: Signe
 
     def send(batch: list[Record]) -> tuple[set[str], list[Record]]:
         keys = [record.label.key for record in batch]
-        new = [record for _, record, there in _offers(tier, batch) if not is_there(record, there)]
-        sent = upload(tier, new, signer, hints_of(keys))
-        return sent, [record for record in new if record.label.key not in sent]
+        offers = [(each.label.key, each, there) for _, each, there in _offers(tier, batch)]
+        new = [(key, record, there) for key, record, there in offers if not is_there(record, there)]
+        sent = _write(tier, new, signer, hints_of(keys))
+        return sent, [record for key, record, _ in new if key not in sent]
 
     uploaded = present = 0
     unsigned: list[str] = []

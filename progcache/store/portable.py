@@ -24,16 +24,17 @@ def open_signer(chosen: Settings) -> Signer | None:
 def masked_recipe(encoded: bytes) -> bytes:
     """Hides what may be a secret. A recipe from another machine or release may still show one."""
     recipe = Recipe.decode(encoded)
-    if recipe is None or (shown := drivers.masked(recipe.code_variables)) == recipe.code_variables:
-        return encoded
-    return recipe._replace(code_variables=shown).encode()
+    return encoded if recipe is None or (shown := _masked(recipe)) == recipe else shown.encode()
+
+
+def _masked(recipe: Recipe) -> Recipe:
+    return recipe._replace(code_variables=drivers.masked(recipe.code_variables))
 
 
 def portable(record: Record, signer: Signer | None = None) -> Record:
     """Returns the record without this machine's details, signed if `signer` vouches for it."""
     signer = signer if signer and signer.vouches_for(record) else None
     if recipe := record.recipe and Recipe.decode(record.recipe):
-        recipe = recipe._replace(code_variables=drivers.masked(recipe.code_variables))
-        recipe = recipe._replace(loader_variables={}, destination="", header_texts=())
+        recipe = _masked(recipe)._replace(loader_variables={}, destination="", header_texts=())
     record = record._replace(recipe=recipe.encode() if recipe else None, origin=None, signer=None)
     return signer.signed(record) if signer else record

@@ -220,8 +220,9 @@ class Upkeep:
 
     def _remove(self, sizes: dict[str, int], reason: Reason) -> None:
         """Takes the entries' sizes by key. It begins at the file's end, so no page has to move."""
+        is_many = len(list(in_batches(sizes, sizes.__getitem__))) > 1
         # No index has both columns, so the rows come as they lie. An old format has no rowid.
-        rows = self._select("SELECT key, hits FROM entries") if len(sizes) > 1 else []
+        rows = self._select("SELECT key, hits FROM entries") if is_many else []
         keys = dict.fromkeys(key for key, _ in reversed(rows) if key in sizes) | sizes
         for batch in list(in_batches(keys, sizes.__getitem__)) or [[]]:
             with self._store.writing() as connection:

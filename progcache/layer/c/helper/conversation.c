@@ -304,7 +304,7 @@ static bool talk(struct job *job, const struct program *program, struct buffer *
     return kind == DONE || ending.size;
 }
 
-bool tell(struct job *job, const struct program *program) {
+bool tell_helper(struct job *job, const struct program *program) {
     struct buffer received = {0};
     bool has_answered = talk(job, program, &received);
     discard(&received);

@@ -29,7 +29,7 @@ void count_bypass(const struct job *job, const struct program *program) {
     if (has_compiled || leave != MAY_COUNT) {
         bool is_awaited = has_compiled && has_report(); // the helper reports a compile
         told.purpose = is_awaited || must_wait(leave) ? TO_COUNT : TO_NOTE;
-        if (!tell(&told, program && program->kind <= KIND_IL ? program : NULL) && is_awaited)
+        if (!tell_helper(&told, program && program->kind <= KIND_IL ? program : NULL) && is_awaited)
             report_no_answer();
     }
     discard(&told.callers);

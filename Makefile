@@ -23,6 +23,7 @@ test: drivers
 
 # Whole applications, frozen apps, installed copies, earlier releases and many kills.
 test-long: drivers
+	$(BIN)/python -m tools.prepare long
 	$(BIN)/python -m pytest -n 4 --dist worksteal --part long $(ARGS)
 
 # Wine's Python cannot write to a file, so its output goes through a pipe.

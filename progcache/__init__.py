@@ -22,7 +22,7 @@ _HOMES = {
     "ProgramSource": "api.source",
     "Purged": "values.record",
     "Registry": "api.registry",
-    "Stats": "store.upkeep",
+    "Stats": "store.stats",
     "Warmed": "api.preload",
     "build": "api.cache",
     "default_cache": "api.cache",

@@ -10,7 +10,7 @@ from progcache.errors import Error as Error
 from progcache.hook import install as install
 from progcache.hook import uninstall as uninstall
 from progcache.opencl.programs import outcome as outcome
-from progcache.store.upkeep import Stats as Stats
+from progcache.store.stats import Stats as Stats
 from progcache.values.record import Purged as Purged
 from progcache.values.verdict import Counts as Counts
 from progcache.values.verdict import Outcome as Outcome

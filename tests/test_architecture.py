@@ -44,7 +44,7 @@ IMPORT_LATE = {
 }
 CATCH_OUR_ERRORS = {
     "to print them": "cli/__init__.py cli/run/under_pytest.py hook/boot/progcache_boot.py",
-    "to put them into a report": "cli/doctor.py api/preload.py layer/door.py",
+    "to put them into a report": "cli/doctor.py cli/ways.py api/preload.py layer/door.py",
     "to go on with the next build": "layer/helper.py",
     "to collect the mistakes in the settings": "settings/__init__.py settings/files.py",
     "to turn another's exception into ours": "cli/warm.py remote/postgres.py remote/s3.py",
@@ -72,7 +72,7 @@ ASK_FOR_THE_SYSTEM = {
     "Windows has no exec and no signals, and finds commands in its own way": "cli/terminal.py "
     "cli/run/__init__.py cli/run/child.py cli/run/python.py cli/run/relay.py cli/run/target.py "
     "worker/builder.py worker/child.py",
-    "the layer runs only on Linux": "cli/run/supervise.py layer/compiling.py",
+    "the layer runs only on Linux": "cli/run/supervise.py cli/active.py layer/compiling.py",
     "paths, quotes and variables differ": "settings/__init__.py settings/parsers.py "
     "unpatched.py settings/table.py drivers.py key/options.py key/recall.py",
     "libraries have other names": "opencl/capi.py worker/nvidia.py opencl/watch.py",

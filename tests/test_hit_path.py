@@ -35,7 +35,7 @@ OF_THE_HOOK = OF_A_HIT | ours("""
 """)
 OF_THE_HELPER = OF_A_HIT | ours("""
     layer layer.call layer.callers layer.compiler layer.compiling layer.door layer.ending
-    layer.helper layer.log layer.messages layer.permits layer.start
+    layer.helper layer.log layer.messages layer.permits layer.start opencl.callers
 """)
 # The slow parts of the standard library, and our dependencies, that a hit can do without.
 SLOW = {"concurrent", "logging", "pathlib", "platformdirs", "psutil", "subprocess", "tempfile"}

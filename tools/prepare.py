@@ -38,6 +38,11 @@ DEBIAN_PACKAGES = {
     "clang-format-15": "the check of the C's format",
     "clang-tidy-15": "the C's static checks",
     "mpich": "the MPI recipe",
+    "clinfo": "the test of a program that only lists devices",
+    "fakeroot": "the test under fakeroot",
+    "tcsh": "the test of `env` for csh",
+    "zsh": "the test of zsh's completion",
+    "fish": "the tests of fish",
 }
 FOR_WORKLOADS = {
     "ffmpeg": "the FFmpeg workload",
@@ -52,6 +57,16 @@ OTHER_POCLS = [
     ("pocl-cpu=5.0", "pocl5", "lib/libpocl.so.2"),
     ("pocl-cpu=6.0", "pocl6", "lib/libpocl.so.2"),
 ]
+# The other loaders on which `make test-long` tries `enable --system`, with their packages.
+LOADER_PACKAGES = {
+    "pmcxcl's": "pmcxcl==0.7.5",  # ocl-icd 2.2.12
+    **{f"conda's {each}": f"ocl-icd={each}" for each in ("2.2.13", "2.3.2", "2.3.3", "2.3.4")},
+    **{
+        f"Khronos's of {each}": f"intel-opencl-rt=={each}"
+        for each in ("2023.2.0", "2024.2.1", "2025.2.0")
+    },
+}
+FOR_LONG = dict.fromkeys(("default-jdk-headless", "libjna-java"), "the test of a Java program")
 FOR_DIST = [
     ("sysroot_linux-64=2.17", "glibc-2.17", "x86_64-conda-linux-gnu"),
     ("python=3.15", "python-3.15", "bin/python"),
@@ -99,6 +114,17 @@ def for_tests(brief=False):
         )
         for step in [threads.submit(step) for step in steps]:
             step.result()
+
+
+def for_long_tests():
+    _install_system_packages(FOR_LONG)
+    for package in LOADER_PACKAGES.values():
+        folder = Path(sys.prefix, "loaders", package)
+        if package.startswith("ocl-icd"):
+            _install_from_conda([(package, folder, "lib/libOpenCL.so.1")])
+        elif not folder.exists():
+            target = ["--no-deps", "--target", folder, package]
+            subprocess.run([sys.executable, "-m", "pip", "install", "-q", *target], check=False)
 
 
 def for_dist():
@@ -180,6 +206,6 @@ def _installed(package):
 
 
 if __name__ == "__main__":
-    steps = {"demo": for_demo, "dist": for_dist, "alike": for_alike}
+    steps = {"demo": for_demo, "dist": for_dist, "alike": for_alike, "long": for_long_tests}
     steps["test"] = partial(for_tests, "--brief" in sys.argv)
     steps[sys.argv[1]]()

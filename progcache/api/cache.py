@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from progcache.api.source import Options, ProgramSource
     from progcache.bundles.transfer import Exported
     from progcache.opencl.internals import Devices
-    from progcache.store.upkeep import Stats
+    from progcache.store.stats import Stats
     from progcache.store.write import Store
     from progcache.values.record import Purged
     from progcache.values.verdict import Counts
@@ -206,9 +206,9 @@ class Cache:
     @as_guest
     def stats(self) -> Stats:
         """Returns the store's counters and size: the fields of `progcache stats --json`."""
-        from progcache.store.upkeep import Upkeep
+        from progcache.store.stats import stats_of
 
-        return Upkeep(self._caught_up(self.backend.flow().miss_path.store)).stats()
+        return stats_of(self._caught_up(self.backend.flow().miss_path.store))
 
     @as_guest
     def export(self, file: PathLike, pattern: str = "*", *, recipes: bool = False) -> Exported:

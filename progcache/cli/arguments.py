@@ -16,9 +16,10 @@ from progcache.system.files import roots_own_caches
 
 _EPILOG = """\
 examples:
-  progcache run ./app    run any OpenCL program with the cache on
-  progcache stats        see how often the cache has served a build
-  progcache explain      see why something was compiled again
+  progcache measure ./app    see whether the cache helps a program
+  progcache run ./app        run any OpenCL program with the cache on
+  progcache stats            see how often the cache has served a build
+  progcache explain          see why something was compiled again
 
 exit status: 0 done; 1 failed, or found a problem; 2 bad usage or setting;
 130 interrupted. `run` exits as its program does, or with 3 if --require-hits
@@ -45,6 +46,8 @@ class _KeepingLines(argparse.HelpFormatter):
 
 def dispatch(words: list[str]) -> int:
     """Runs the command that the words name. Only that command's module is imported."""
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     arguments = parser().parse_args(words)
     without_keys = settings.load_valid(trusted_keys=())  # a key may be in a pipe, good for one read
     for warning in settings.new_warnings(without_keys):
@@ -78,10 +81,20 @@ def parser() -> argparse.ArgumentParser:
     _flag(run, "--wait", "after the command, wait until entries are stored and uploaded")
     _flag(run, "--require-hits", "exit with 3 if a program was compiled, or may have been")
     _flag(run, "--summary", "end with a line that counts hits and compiles")
-    _command(commands, "enable", "switch:enable", "cache all pyopencl builds in this Python", "")
-    _command(commands, "disable", "switch:disable", "undo `enable`", "")
-    env = _command(commands, "env", "switch:env", "print shell lines that turn the cache on", "")
-    env.epilog = 'example: eval "$(progcache env)"'
+    _users_command(run)
+    _switches(commands)
+    measure = _command(
+        commands, "measure", "measure:measure", "time a command with and without the cache", "./app"
+    )
+    measure.usage = "progcache measure [options] COMMAND [args ...]"
+    measure.add_argument(
+        "--rounds",
+        type=int,
+        default=limits.MEASURED_ROUNDS,
+        metavar="N",
+        help="how often to time each case; a round runs the command 5 times (default: %(default)s)",
+    )
+    _users_command(measure)
     wait = _command(
         commands,
         "wait",
@@ -94,7 +107,10 @@ def parser() -> argparse.ArgumentParser:
     )
 
     _command(commands, "config", "config:config", "show each setting and its origin", "--json")
-    stats = _command(commands, "stats", "contents:stats", "show hits, misses and size", "--json")
+    stats = _command(
+        commands, "stats", "contents:stats", "show each application's hits and misses", "silx"
+    )
+    _pattern(stats)
     _flag(stats, "--reset", "set the counters to zero first")
 
     listing = _command(
@@ -164,7 +180,28 @@ def parser() -> argparse.ArgumentParser:
         devices, "--fingerprint", "print one word for the devices and drivers, to name a CI cache"
     )
     _command(commands, "doctor", "doctor:doctor", "check that the cache works here", "--json")
+    commands.add_parser("help", help="show this help, or a command's").add_argument(
+        "words", nargs="*", metavar="COMMAND", help="the command whose help to show"
+    )
     return top
+
+
+def _switches(commands: Any) -> None:
+    summary = "cache all pyopencl builds in this Python, or all builds on this machine"
+    enable = _command(commands, "enable", "switch:enable", summary, "--system")
+    _flag(enable, "--system", "cache every program of every user; needs root")
+    disable = _command(commands, "disable", "switch:disable", "undo `enable`", "--system")
+    _flag(disable, "--system", "undo `enable --system`; needs root")
+    env = _command(commands, "env", "shell:env", "print shell lines that turn the cache on", "")
+    env.epilog = 'example: eval "$(progcache env)"'
+    env.add_argument(
+        "--shell",
+        choices=("sh", "bash", "zsh", "csh", "tcsh", "fish"),
+        type=lambda shell: os.path.basename(shell).lower(),
+        default="sh",
+        help="the shell that will read the lines (default: sh, which also suits bash and zsh)",
+    )
+    _flag(env, "--unset", "print the lines that undo `env`")
 
 
 def _remote(remote: argparse.ArgumentParser) -> None:
@@ -200,6 +237,12 @@ def _command(
 
 def _flag(command: argparse.ArgumentParser, name: str, meaning: str) -> None:
     command.add_argument(name, action="store_true", help=meaning)
+
+
+def _users_command(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="COMMAND", help="a command, or a Python script"
+    )
 
 
 def _pattern(command: argparse.ArgumentParser) -> None:

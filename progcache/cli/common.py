@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
 from progcache import settings
 from progcache.cli import output
-from progcache.cli.terminal import FILLING_THE_STORE, OK, say
+from progcache.cli.terminal import OK, about_own_binaries, say
 from progcache.core.faults import Faults
 from progcache.errors import BadValue, Error
 from progcache.settings import parsers
-from progcache.store.history import REASON
+from progcache.store.stats import own_binaries
 from progcache.store.write import Store
-from progcache.values import reasons
-from progcache.values.record import Listed, Purged
+from progcache.values.record import Listed, Purged, Totals
 from progcache.values.request import Site
-from progcache.values.text import counted
 
 
 def local_store(repair: bool = False) -> Store:
@@ -57,31 +55,30 @@ def nearest_to(pattern: str, everything: Iterable[Listed]) -> str:
     return f"; the nearest is {meant[close[0]]}" if close else ""
 
 
-def show_totals(
-    modules: dict[str, dict[str, int]], devices: dict[str, dict[str, int]], hits: bool = True
-) -> None:
-    for title, totals in (("Module", modules), ("Device", devices)):
+def show_totals(modules: Totals, devices: Totals, builds: Sequence[str] = ()) -> None:
+    """`builds` are the counts that the modules have, such as "hits"."""
+    for title, totals, counts in (("Module", modules, builds), ("Device", devices, ())):
         if not totals:
             continue
-        header = [title, "Entries", "Size", "Hits"] if hits else [title, "Entries", "Size"]
+        header = [title, *(name.capitalize() for name in counts), "Entries", "Size"]
         rows = (
-            (name, total["entries"], output.size(total["size_bytes"]), total.get("hits"))
+            (name, *map(total.get, counts), total["entries"], output.size(total["size_bytes"]))
             for name, total in totals.items()
         )
         output.line()
-        output.table(header, (row[: len(header)] for row in rows), numbers=len(header) - 1)
+        output.table(header, rows, numbers=len(header) - 1)
 
 
 def as_fields(site: Site) -> dict[str, str | None]:
     return {name: value or None for name, value in site._asdict().items()}
 
 
-def say_own_binaries(store: Store) -> None:
-    if count := int(store.catalog.queries.counters().get(REASON + reasons.OWN_BINARY.name, 0)):
-        output.line()
-        output.line(f"Programs have made {counted(count, 'build')} from binaries of their own.")
-        for line in FILLING_THE_STORE:
-            output.line(line)
+def say_own_binaries(store: Store, pattern: str) -> None:
+    """A module with entries has filled the store already, and needs no advice."""
+    stored, _ = store.catalog.queries.totals()
+    for module, count in own_binaries(store, pattern).items():
+        if module not in stored:
+            output.line(about_own_binaries(module, count))
 
 
 def age(arguments: Namespace) -> float | None:

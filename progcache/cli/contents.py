@@ -7,11 +7,18 @@ from typing import Any
 
 from progcache import drivers
 from progcache.cli import output
-from progcache.cli.common import as_fields, local_store, say_own_binaries, show_totals
+from progcache.cli.common import (
+    as_fields,
+    local_store,
+    nothing_matches,
+    say_own_binaries,
+    show_totals,
+)
 from progcache.cli.terminal import OK
 from progcache.core.diagnosis import header_names
 from progcache.errors import BadValue, Error
 from progcache.store.catalog import Catalog
+from progcache.store.stats import stats_of
 from progcache.store.upkeep import Upkeep
 from progcache.system.files import without_links
 from progcache.values import reasons
@@ -22,9 +29,13 @@ from progcache.values.text import counted, duration, readable
 
 def stats(arguments: Namespace) -> int:
     store = local_store()
+    if arguments.reset and arguments.pattern != "*":
+        raise BadValue("--reset sets all counters to zero, so it takes no pattern")
     if arguments.reset:
         Upkeep(store).reset_counters()
-    found = Upkeep(store).stats()
+    found = stats_of(store, arguments.pattern)
+    if not found.modules:
+        nothing_matches(arguments.pattern, store.catalog.queries.listing())
     if arguments.json:
         output.as_json(found._asdict())
         return OK
@@ -36,6 +47,8 @@ def stats(arguments: Namespace) -> int:
     share = found.size_bytes / found.max_size_bytes
     waiting = f", {found.uploads} to upload" if found.uploads else ""
     network = " (this host's own, on a network file system)" if found.per_host else ""
+    own = sum(found.reasons.get(r.name, 0) for r in (reasons.OWN_BINARY, reasons.PASS_THROUGH))
+    needless = f", of which {own} had nothing to compile" if own else ""
     rows = [
         ("Store", found.directory + network),
         (
@@ -48,7 +61,7 @@ def stats(arguments: Namespace) -> int:
         ),
         ("Hits", f"{found.hits}{rate}{afar}"),
         ("Misses", found.misses),
-        ("Bypasses", found.bypasses),
+        ("Bypasses", f"{found.bypasses}{needless}"),
         ("Hits' first compiles", duration(found.seconds_avoided)),
         ("Spent in the cache", duration(found.seconds_spent)),
     ]
@@ -59,17 +72,17 @@ def stats(arguments: Namespace) -> int:
     if found.hits:
         output.line()
         output.line(
-            "The hits' first compiles are not the time saved. That is less where the driver or "
-            "the program has a warm cache, and may be more where a process repeats a build.",
+            "The hits' first compiles are not the time saved, since the driver or the program may "
+            "have a cache too. `progcache measure COMMAND` shows what a command gains.",
             hanging=0,
         )
-    show_totals(found.modules, found.devices)
+    show_totals(found.modules, found.devices, ("hits", "misses", "bypasses"))
     if found.reasons:
         meanings = {name: reason.meaning for name, reason in reasons.BY_NAME.items()}
         output.line()
         counts = ((name, meanings.get(name, ""), count) for name, count in found.reasons.items())
         output.table(("Reason", "Meaning", "Count"), counts, numbers=1)
-    say_own_binaries(store)
+    say_own_binaries(store, arguments.pattern)
     return OK
 
 

@@ -7,7 +7,7 @@ import os
 from argparse import Namespace
 
 from progcache.api.device_info import DeviceInfo
-from progcache.cli import output
+from progcache.cli import active, output
 from progcache.cli.terminal import OK, write
 from progcache.core.faults import Faults
 from progcache.errors import Error
@@ -16,6 +16,7 @@ from progcache.store.journal import ScanLists
 from progcache.values.entry import digest
 
 
+@active.its_drivers()
 def devices(arguments: Namespace) -> int:
     if arguments.fingerprint:
         word = _fingerprint()

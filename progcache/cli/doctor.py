@@ -17,9 +17,9 @@ from typing import Any, Literal, NamedTuple
 from progcache import drivers, limits, settings
 from progcache.bundles import transfer
 from progcache.bundles.bundle import Bundle
-from progcache.cli import native_trial, output, switch
+from progcache.cli import active, enabling, native_trial, output, ways
 from progcache.cli.common import local_store
-from progcache.cli.run import BOOT, door_variables
+from progcache.cli.run import door_variables
 from progcache.cli.terminal import FAILED, OK
 from progcache.errors import Error
 from progcache.layer import loaders
@@ -31,10 +31,10 @@ from progcache.settings.parsers import Trusted
 from progcache.store.catalog import Catalog
 from progcache.store.portable import open_signer
 from progcache.store.queue import Tasks
+from progcache.store.stats import stats_of
 from progcache.store.upkeep import Upkeep
 from progcache.store.write import upload_kind
 from progcache.system import scratch
-from progcache.system.environment import is_layer_on
 from progcache.system.files import UNDER_SUDO, append_line
 from progcache.system.processes import own_environment, python_command
 from progcache.values import reasons
@@ -77,24 +77,24 @@ def doctor(arguments: Namespace) -> int:
         ("log", "Set PROGCACHE_LOG_FILE to a file that you may write.", _log_file(chosen)),
         ("signing", "Until that is fixed, nothing is uploaded or exported.", _signing(chosen)),
         ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
+        ("environment", "", _ways()),
     ):
         for check in _reported(part, subject, advice):
             checks.append(check)
             if not arguments.json:
                 _show(check)
-    healthy, enabled = all(check.status != "problem" for check in checks), switch.is_enabled()
+    healthy = all(check.status != "problem" for check in checks)
     if arguments.json:
         findings = [check._asdict() for check in checks]
-        output.as_json({"ok": healthy, "enabled": enabled, "findings": findings})
-    else:
-        _show(Check("environment", "ok", _how_it_is_on(enabled)))
+        output.as_json({"ok": healthy, "enabled": enabling.is_enabled(), "findings": findings})
     return OK if healthy else FAILED
 
 
-def _how_it_is_on(enabled: bool) -> str:
-    if BOOT in os.getenv("PYTHONPATH", "").split(os.pathsep) or is_layer_on(dict(os.environ)):
-        return "on for the programs that are started from here, through `env` or `run`"
-    return switch.state(enabled) + ("" if enabled else "; use `run`, `env` or `enable`")
+def _ways() -> Iterator[Check]:
+    stale = [Check("environment", "problem", *each) for each in ways.stale()]
+    yield from stale
+    if not stale:
+        yield Check("environment", "ok", ways.in_one_line())
 
 
 def _show(check: Check) -> None:
@@ -111,6 +111,11 @@ def _reported(checks: Iterator[Check], subject: str, advice: str) -> Iterator[Ch
 
 
 def _devices(identities: list[dict[str, str]]) -> Iterator[Check]:
+    with active.its_drivers():
+        yield from _each_device(identities)
+
+
+def _each_device(identities: list[dict[str, str]]) -> Iterator[Check]:
     asked = settings.for_child(Settings(other_drivers=settings.load().other_drivers), {})
     here = _answer("cannot list the devices", python_command(_PYOPENCL_TRIAL), asked)
     identities += [fields for _, fields, _ in here["devices"]]
@@ -251,7 +256,7 @@ def _store(chosen: settings.Settings) -> Iterator[Check]:
         yield Check("store", "note", f"{store.directory} is read-only{why}", advice)
     else:
         Upkeep(store).try_writing()
-    verified, found = Upkeep(store).verify(repair=False), Upkeep(store).stats()
+    verified, found = Upkeep(store).verify(repair=False), stats_of(store)
     if verified.damaged or verified.store_damage:
         detail = verified.store_damage or f"{output.entries(len(verified.damaged))} damaged"
         yield Check("store", "problem", detail, "Run `progcache verify --repair`.")

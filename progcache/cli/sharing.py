@@ -44,7 +44,7 @@ def export(arguments: Namespace) -> int:
         if exported.kept:
             output.line(f"That includes {output.entries(exported.kept)} kept from the old file.")
         _say_unsigned(exported.unsigned)
-        say_own_binaries(store)
+        say_own_binaries(store, arguments.pattern)
     return OK
 
 
@@ -132,7 +132,7 @@ def remote_stats(arguments: Namespace) -> int:
             f"{output.entries(found.entries)} ({output.size(found.size_bytes)}) in {shared.name}."
         )
         output.line(f"You may {'read and write' if found.writable else 'only read'}.")
-        show_totals(found.modules, found.devices, hits=False)
+        show_totals(found.modules, found.devices)
     return OK
 
 

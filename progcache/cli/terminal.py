@@ -5,16 +5,24 @@ from __future__ import annotations
 import os
 import sys
 
-from progcache.values.text import printable
+from progcache.values.text import counted, printable
 
 OK, FAILED, BAD_USAGE, COMPILED, INTERRUPTED = 0, 1, 2, 3, 130
-# What to tell the user of a program that loads binaries from a cache of its own.
-FILLING_THE_STORE = (
-    "progcache cannot store those, because it never sees their sources.",
-    "If the store lacks them, run the program once with its own cache empty or off.",
-    "For OpenCV, set OPENCV_OPENCL_CACHE_ENABLE=0. For LightGBM, remove ~/.boost_compute.",
-    "hashcat, darktable and pyopencl keep theirs in ~/.cache, in a folder of their name.",
-)
+# By module: how to make a program that has a cache of its own build from source.
+_WITHOUT_OWN_CACHE = {
+    "cv2": "with OPENCV_OPENCL_CACHE_ENABLE=0",
+    "opencv_core": "with OPENCV_OPENCL_CACHE_ENABLE=0",
+    "lightgbm": "after removing ~/.boost_compute",
+    "hashcat": "after removing ~/.cache/hashcat",
+    "darktable": "after removing the folders for kernels in ~/.cache/darktable",
+    "darktable-cli": "after removing the folders for kernels in ~/.cache/darktable",
+}
+
+
+def about_own_binaries(module: str, count: int) -> str:
+    how = _WITHOUT_OWN_CACHE.get(module, "with its own cache empty or off")
+    loaded = f"{module} loaded {counted(count, 'program')} from binaries of its own"
+    return f"{loaded}; to store them, run it once {how}"
 
 
 def write(line: str, to_stderr: bool = False) -> None:

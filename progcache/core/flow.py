@@ -6,6 +6,7 @@ use, by `miss_path_class`. A hit needs it only for upkeep, or if it must be comp
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from progcache import limits
@@ -128,6 +129,15 @@ class Flow:
         else:
             self._record(request, site, result, 0.0)
         return not opening.verdict
+
+    def in_full(self, build: Build, compiler: Compiler[P], keys: Sequence[str]) -> P | None:
+        """Compiles a program that is asked for its binary, and counts that. See `Late.in_full`."""
+        start = time.perf_counter()
+        if not (result := self.miss_path.late.in_full(build, compiler, keys)):
+            return None
+        result.compile_seconds = time.perf_counter() - start
+        self._record(build.request, build.site, result, result.compile_seconds)
+        return result.program
 
     def load(self, build: Build, compiler: Compiler[P], keys: Keys) -> Result[P] | None:
         """Loads a program for `Cache.warm`, or returns None. The app's build counts the hit."""

@@ -22,9 +22,10 @@ from progcache.core.faults import Faults
 from progcache.core.keeping import Keeper
 from progcache.core.launch import Launcher
 from progcache.store.write import Store
-from progcache.system import report, threads
+from progcache.system import threads
 from progcache.system.forks import ForkAware
 from progcache.unpatched import Lock, os
+from progcache.values import reasons
 from progcache.values.answers import is_quick
 from progcache.values.entry import Entry
 from progcache.values.record import Origin
@@ -63,7 +64,7 @@ class Late:
             finish = partial(self._finish_hit, hit.keys[0].digest)
             held_programs.add(compiler.hold(hit.program, finish))
 
-    def in_full(self, build: Build, compiler: Compiler[P], keys: Sequence[str]) -> P | None:
+    def in_full(self, build: Build, compiler: Compiler[P], keys: Sequence[str]) -> Result[P] | None:
         """Builds a program again, to be asked for its binary in place of one that has a quick one.
 
         The user may mean that binary for a PoCL without a compiler. The full binary is stored, so
@@ -72,15 +73,13 @@ class Late:
         again = None
         with self._faults.guard():
             again = Compilation.again(build, compiler, keys, self._store.scans)
-            why = "the program asked for its binary, and only a quick one was stored"
-            report.tell(build.request.label, why, self._store.directory, keys)
             keeper = self._keeper_of(again)
             # If the hit came from a bundle, the new entry has no signer that could be trusted.
             will_serve = self._store.settings.trusted_keys is None or keeper.usable()
             if build.alone and will_serve and not self._store.readonly:
                 binary = compiler.binary(again.program, False)
                 self._keep(again.entry_with(binary, 0, False), keeper, "imported")
-        return again.program if again else None
+        return Result(again.program, reasons.FULL_BINARY.miss(), again.keys) if again else None
 
     def _finish_miss(self, miss: _Pending, build: Build, compiler: Compiler[P], program: P) -> None:
         key, scans = miss.keys[0].digest, self._store.scans

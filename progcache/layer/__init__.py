@@ -30,17 +30,21 @@ def library() -> str | None:
     return path if os.path.exists(path) else None
 
 
+def can_follow_loaders() -> bool:
+    """Whether the layer also works if it is loaded as a driver. See c/patching.h."""
+    return os.uname().machine in ("x86_64", "aarch64")
+
+
 def variables(environment: dict[str, str]) -> dict[str, str]:
     """The environment variables that turn the layer on. Empty if the layer cannot be used."""
     path = library()
     if path is None or os.pathsep in path or not sys.executable:
         return {}
     libraries = users_libraries(environment)
-    is_usual = os.uname().machine in ("x86_64", "aarch64")  # see c/patching.h
     # We go first, to attach before the loader loads a driver, and to lie beneath other layers.
     return {
         name: os.pathsep.join([path, *listed_in(environment, name, ours=False)])
-        for name in (LOADERS_LISTS if is_usual else [LAYERS_VARIABLE])
+        for name in (LOADERS_LISTS if can_follow_loaders() else [LAYERS_VARIABLE])
     } | {
         # How to start the helper. It gets no other PYTHON* or LD_* variable from the program.
         "_PROGCACHE_PYTHON": sys.executable,

@@ -11,7 +11,7 @@ from progcache.core.build import Build, Keys, for_devices
 from progcache.key import Key
 from progcache.key.device import Device, DeviceAnswers
 from progcache.key.driver_build import Loaded
-from progcache.layer.callers import module_and_file
+from progcache.layer.callers import has_python_frames, module_and_file
 from progcache.layer.compiler import FROM_SOURCE, LayerCompiler
 from progcache.layer.messages import BEGIN, KINDS, STEPS, Channel, Fields
 from progcache.opencl.queries import describe_device
@@ -69,7 +69,8 @@ class Call:
     def __init__(self, channel: Channel) -> None:
         fields = Fields(channel.receive(BEGIN))
         self.purpose, self.is_of_a_fork, ticket = fields.number(), fields.number(), fields.sized()
-        module, file = module_and_file(fields.sized())
+        module, file = module_and_file(callers := fields.sized())
+        self.is_of_pyopencl = has_python_frames(callers)
         self.permit_path, self.permit_holder = os.fsdecode(fields.sized()[:-1]), fields.sized()
         self.directory = os.fsdecode(fields.sized())
         view = fields.sized()

@@ -1,10 +1,11 @@
-"""Names the module of a native build: the executable or, under an interpreter, the library."""
+"""Names the module of a build: the executable or, under an interpreter, the library or package."""
 
 import os
 from functools import lru_cache
 from itertools import dropwhile, takewhile
 
 from progcache.layer.compiling import INTERPRETERS
+from progcache.opencl.callers import Frame, asker_among
 from progcache.system.environment import LAYER_LIBRARY
 from progcache.values.request import ANY_CALLER
 
@@ -13,8 +14,11 @@ _GO_BETWEENS = ("pyopencl", "ffi", "_ctypes", "_cffi_backend")
 
 @lru_cache(maxsize=64)
 def module_and_file(callers_paths: bytes) -> tuple[str, str]:
-    """Takes what `callers_now` in c/helper/callers.h gives."""
+    """Takes what c/helper/callers.h gives, with what frames.h may have added."""
     executable, *stack = callers_paths.decode("utf-8", "replace").removesuffix("\0").split("\0")
+    if "" in stack:
+        texts, size = stack[stack.index("") + 1 :], len(Frame._fields)
+        return asker_among(Frame._make(texts[at : at + size]) for at in range(0, len(texts), size))
     executable = executable.removesuffix(" (deleted)")
     name = os.path.basename(executable)
     interpreter = "python" if name.startswith("python3") else name.rstrip("0123456789.")
@@ -30,6 +34,10 @@ def module_and_file(callers_paths: bytes) -> tuple[str, str]:
     if callers:
         return _name_of(callers[-1]), callers[-1]
     return ANY_CALLER if interpreter.startswith("py") else name, ""
+
+
+def has_python_frames(callers_paths: bytes) -> bool:
+    return b"\0\0" in callers_paths
 
 
 def _name_of(path: str) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 
 from progcache import limits
+from progcache.system.environment import MACHINE_FILE
 from progcache.system.files import Draft
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -26,7 +27,8 @@ def files(suffix: str = "") -> list[str]:
 
 
 def flags(**other_limits: float) -> list[str]:
-    values = vars(limits) | other_limits | {"LAYER_INTERPRETERS": f'"{" ".join(INTERPRETERS)}"'}
+    texts = {"LAYER_INTERPRETERS": " ".join(INTERPRETERS), "LAYER_MACHINE_FILE": MACHINE_FILE}
+    values = vars(limits) | other_limits | {name: f'"{text}"' for name, text in texts.items()}
     defined = [f"-D{name}={value}" for name, value in values.items() if name.startswith("LAYER_")]
     return ["-std=c11", "-D_GNU_SOURCE", "-pthread", f"-I{SOURCES}", *defined]
 

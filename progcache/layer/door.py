@@ -114,8 +114,8 @@ class Door:
             if call.purpose == TO_FINISH:
                 self._unfinished.pop(call.earlier_name)(build, compiler, FROM_SOURCE)
             elif isinstance(self._flow, Flow):
-                miss_path = self._flow.miss_path
-                again = miss_path.twin_of if call.purpose == FOR_A_TWIN else miss_path.late.in_full
+                flow = self._flow
+                again = flow.miss_path.twin_of if call.purpose == FOR_A_TWIN else flow.in_full
                 program = again(build, compiler, call.earlier_keys)
                 return b"" if program is None else numbers(program)
         return b""

@@ -38,7 +38,7 @@ from progcache.values.request import Kind, Step
 
 T = TypeVar("T")
 
-PROTOCOL = 0x70630009
+PROTOCOL = 0x7063000A
 BEGIN, REPLY, WAIT, COMPILE, LOAD, ASK, EXPORT, DONE = range(1, 9)
 COMPILE_INPUT, MEMORY_MAP, FIND_SLOT, OFFER, PRINT, HAS_ROOM = range(9, 15)
 

@@ -32,6 +32,8 @@ class Permits:
         path, chosen = call.permit_path, self._reader.settings
         if path in self._given or path in self._withdrawn or not self._may_write(path):
             return
+        if call.is_of_pyopencl:  # its permit would count every package's builds for this one
+            return
         self._given.add(path)
         content = sized(call.permit_holder) + sized(STAMP)
         content += numbers(0 if self._is_logged else limits.Budget(chosen.max_size).journal)

@@ -1,6 +1,7 @@
 """Finds in Python's stack the package, and the line, that asked for a build."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
@@ -16,19 +17,36 @@ class Caller(NamedTuple):
     site: Site = Site()
 
 
+class Frame(NamedTuple):
+    """layer/c/helper/frames.h sends the same fields, for a Python that has no hook."""
+
+    module: str
+    package: str
+    file: str
+    line: str
+
+
 def caller() -> Caller:
+    package, where = asker_among(_frames())
+    return Caller(package, Site.at(where, programs_variables().get(TEST_VARIABLE, "")))
+
+
+def asker_among(frames: Iterable[Frame]) -> tuple[str, str]:
+    """The package, and the FILE:LINE, of the innermost frame that is no go-between."""
+    for frame in frames:
+        # multiprocessing imports the main script under a second name.
+        module = ANY_CALLER if frame.module == "__mp_main__" else frame.module
+        if module.partition(".")[0] not in _GO_BETWEENS:
+            # Under `python -m`, only `__package__` has the package's name.
+            return (frame.package or module).partition(".")[0], f"{frame.file}:{frame.line}"
+    return ANY_CALLER, ""
+
+
+def _frames() -> Iterator[Frame]:
     frame: FrameType | None = sys._getframe(1)
-    while frame and _package_of(frame) in _GO_BETWEENS:
+    while frame:
+        name, package = frame.f_globals.get("__name__"), frame.f_globals.get("__package__")
+        yield Frame(
+            str(name or ""), str(package or ""), frame.f_code.co_filename, str(frame.f_lineno)
+        )
         frame = frame.f_back
-    test = programs_variables().get(TEST_VARIABLE, "")
-    if frame is None:
-        return Caller(ANY_CALLER, Site.at("", test))
-    # Under `python -m`, only `__package__` has the package's name.
-    package = str(frame.f_globals.get("__package__") or _package_of(frame)).partition(".")[0]
-    return Caller(package, Site.at(f"{frame.f_code.co_filename}:{frame.f_lineno}", test))
-
-
-def _package_of(frame: FrameType) -> str:
-    name = str(frame.f_globals.get("__name__") or "")
-    # multiprocessing imports the main script under a second name.
-    return ANY_CALLER if name == "__mp_main__" else name.partition(".")[0]

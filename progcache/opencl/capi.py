@@ -37,7 +37,6 @@ _FUNCTIONS = {
     ARGUMENT_INFO: "clGetKernelArgInfo",
 }
 _STAND_ASIDE = 0x70630000  # our own query, which makes the layer ignore the calling thread
-_LAYER_PATHS = environment.listed_in(current_variables(), environment.LAYERS_VARIABLE, ours=True)
 
 
 @cache
@@ -164,9 +163,12 @@ def _tell_the_layer(aside: bool) -> None:
 
 @cache
 def _layers() -> list[ctypes.CDLL]:
-    with suppress(OSError):
-        return list(map(ctypes.CDLL, _LAYER_PATHS))
-    return []
+    paths = environment.listed_in(current_variables(), environment.LAYERS_VARIABLE, ours=True)
+    layers = []
+    for path in filter(None, [*paths, environment.machine_wide_layer()]):
+        with suppress(OSError):  # it may have been uninstalled
+            layers.append(ctypes.CDLL(path))
+    return layers
 
 
 @contextmanager

@@ -89,7 +89,7 @@ class Built:
             return None
         keys = [key.digest for key in self.keys.values()]
         with self.flow.faults.guard():
-            return self.flow.miss_path.late.in_full(self.compiler.build(), self.compiler, keys)
+            return self.flow.in_full(self.compiler.build(), self.compiler, keys)
         return None
 
     @cached_property

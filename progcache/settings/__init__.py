@@ -10,7 +10,7 @@ from binascii import crc32
 from progcache.errors import BadType, BadValue
 from progcache.settings import parsers
 from progcache.settings.parsers import PathLike, absolute
-from progcache.settings.table import TABLE, Setting, Settings
+from progcache.settings.table import TABLE, Setting, Settings, nearest_key
 from progcache.unpatched import current_variables, os, programs_variables, remember_variables
 
 __all__ = ["TABLE", "Settings"]
@@ -187,10 +187,8 @@ def new_warnings(chosen: Settings | None = None) -> list[str]:
     for name in current_variables():
         is_ours = name[:9].upper() == "PROGCACHE" and not name.startswith("PROGCACHE_TEST_")
         if is_ours and name not in known and name not in warned:
-            from difflib import get_close_matches
-
-            (nearest,) = get_close_matches(name.upper(), known, 1, 0)
-            new[name] = f"{name} is not a setting; the nearest is {nearest}"
+            nearest = nearest_key(name[9:].lower().lstrip("_")).upper()
+            new[name] = f"{name} is not a setting; the nearest is PROGCACHE_{nearest}"
     if new:
         os.environ[_WARNED] = "=".join([*warned, *new])
     return list(new.values())

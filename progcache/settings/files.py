@@ -3,12 +3,13 @@
 import json
 import re
 import sys
+import unicodedata
 from typing import Any
 
 from progcache import limits
 from progcache.errors import BadValue
 from progcache.settings.parsers import without_secrets
-from progcache.settings.table import BY_FIELD, TABLE, Line, Plain, Setting, Settings
+from progcache.settings.table import BY_FIELD, TABLE, Line, Plain, Setting, Settings, nearest_key
 from progcache.unpatched import open, os
 
 _BY_KEY = {setting.key: setting for setting in TABLE}
@@ -64,14 +65,13 @@ def _lines_of(path: str, chosen: Settings) -> dict[str, Line]:
     numbers = _line_numbers(text)
     for written, value in _parsed(text, path).items():
         line = Line(value, path, numbers.get(written, 1))
-        setting = _BY_KEY.get(key := written.lower().replace("-", "_").removeprefix("progcache_"))
+        setting = _BY_KEY.get(key := _key_for(written))
         if isinstance(value, dict):
             problem = f"{written} is a section; write the settings without one, a line for each"
         elif setting is None:
             from difflib import get_close_matches
 
-            problem = f"{written} is not a setting; the nearest is "
-            problem += get_close_matches(key, _BY_KEY, 1, 0)[0]
+            problem = f"{written} is not a setting; the nearest is {nearest_key(key)}"
             if not set(get_close_matches(key, _BY_KEY, 1, 0.5)).intersection(_RESTRICTIONS):
                 chosen.warnings.append(f"{line.origin}: {problem}")
                 continue
@@ -84,6 +84,10 @@ def _lines_of(path: str, chosen: Settings) -> dict[str, Line]:
             continue
         chosen.mistakes.append(f"{line.origin}: {problem}")
     return lines
+
+
+def _key_for(written: str) -> str:
+    return written.lower().replace("-", "_").removeprefix("progcache_")
 
 
 def _as_paths(value: str | list[str]) -> str | list[str]:
@@ -146,9 +150,27 @@ def _parsed(text: str, path: str) -> dict[str, Any]:
         found = _POSITION.fullmatch(str(error))
         cause = found[1] if found else "a value is too long or nested too deeply"
         number = int(found[2]) if found and found[2] else text.rstrip().count("\n") + 1
-        advice = 'a line looks like max_size = "5GB" or exclude = ["ffmpeg"]'
-        advice = _BACKSLASHES if "\\" in lines[number - 1] else advice
+        advice = _how_to_write(lines[number - 1])
         raise BadValue(f"{path}, line {number}: {cause[0].lower()}{cause[1:]}; {advice}") from None
+
+
+def _how_to_write(line: str) -> str:
+    """Advice for a line that is not TOML. It repeats no text value, which may hold a password."""
+    key, _, value = (part.strip() for part in line.partition("#")[0].partition("="))
+    setting = _BY_KEY.get(_key_for(key))
+    if re.search(r"[\u2018-\u201f]", line):
+        return 'write straight quotes (") in place of the curly ones'
+    if blank := re.search(r"[^\S \t\r]", line):
+        return f"write a plain space in place of the {unicodedata.name(blank[0], 'blank').lower()}"
+    if "\\" in line:
+        return _BACKSLASHES
+    if setting and setting.kind == "switch":
+        return f"write {setting.key} = true or {setting.key} = false"
+    if setting and setting.kind == "size" and re.fullmatch(r"[\d.]+ ?\w+", value):
+        return f'write {setting.key} = "{value}"'
+    if setting and value[:1] not in "\"'[":
+        return f"put the value of {setting.key} in quotes"
+    return 'a line looks like max_size = "5GB" or exclude = ["ffmpeg"]'
 
 
 def _line_numbers(text: str) -> dict[str, int]:

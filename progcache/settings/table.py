@@ -108,3 +108,12 @@ TABLE = (
     Setting("log_file", "log_file", "file", "a file to which every process adds its log"),
 )
 BY_FIELD = {setting.field: setting for setting in TABLE}
+
+
+def nearest_key(key: str) -> str:
+    """The setting that the user may have meant. A setting's name with a word added means that."""
+    from difflib import get_close_matches
+
+    keys = [setting.key for setting in TABLE]
+    begun = [each for each in keys if key.startswith(f"{each}_")]
+    return (get_close_matches(key, keys, 1, 0.8) or begun or get_close_matches(key, keys, 1, 0))[0]

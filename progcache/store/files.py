@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from progcache.store import old_formats
+from progcache.store import location, old_formats
 from progcache.store.journal import JOURNAL, OLD_JOURNAL, SCANS, STAMP, begins_a_log
 from progcache.store.read import DATABASE, SIDE_FILES, size_on_disk
 from progcache.system.files import WINDOWS, content_of
@@ -53,7 +53,7 @@ def mark(directory: str) -> None:
 
 def may_move_database(directory: str) -> bool:
     """Whether the folder has our marker, or else holds only files with progcache's names."""
-    known = {DATABASE, *SIDE_FILES, *old_formats.FILES}
+    known = {DATABASE, *SIDE_FILES, *old_formats.FILES, *location.TAGS}
     return is_marked(directory) or all(
         name in known or name.startswith("progcache-") for name in os.listdir(directory)
     )
@@ -68,3 +68,9 @@ def remove_files(directory: str, *names: str) -> None:
     for name in names:
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(directory, name))
+
+
+def remove_tags(directory: str) -> None:
+    for name, content in location.TAGS.items():
+        if content_of(os.path.join(directory, name)) == content:
+            remove_files(directory, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from binascii import crc32
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -20,7 +20,7 @@ from progcache.values.request import Site
 from progcache.values.text import printable
 from progcache.values.verdict import PLACES, Verdict
 
-_COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
+COUNTERS = {"hit": "hits", "miss": "misses", "bypass": "bypasses", "note": "notes"}
 REASON = "reason "
 HITS_FROM = "hits from "
 OFFSET = "journal "
@@ -157,26 +157,27 @@ def _tail(path: str, offset: int) -> tuple[str, int]:
 
 def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
     amounts: dict[str, float] = defaultdict(float)
-    uses, of_modules = [], Counter[tuple[str, str]]()
-    now = time.time()
+    of_modules: dict[tuple[str, str], float] = defaultdict(float)
+    uses, now = [], time.time()
     for line in lines:
         try:
             status, reason, *numbers, rest = line.split(" ", 5)
             when, spent, avoided = map(float, numbers)
         except ValueError:  # the line is empty, half written or damaged
             continue
-        if status not in _COUNTERS or not abs(when) + abs(spent) + abs(avoided) < 1e11:
+        if status not in COUNTERS or not abs(when) + abs(spent) + abs(avoided) < 1e11:
             continue
-        amounts[_COUNTERS[status]] += 1
-        amounts["seconds_spent"] += spent
-        amounts["seconds_avoided"] += avoided
-        hit = status == "hit"
+        added = {status: 1, "seconds_spent": spent, "seconds_avoided": avoided}
         if reason:
-            amounts[(HITS_FROM if reason in PLACES else REASON) + reason] += 1
+            added[(HITS_FROM if reason in PLACES else REASON) + reason] = 1
+        for name, amount in added.items():
+            amounts[COUNTERS.get(name, name)] += amount
         for word in rest.split()[:-1]:
             if word.startswith(MODULE):
-                of_modules[word, status] += 1
+                for name, amount in added.items():
+                    of_modules[word, name] += amount
             else:
+                hit = status == "hit"
                 uses.append({"used": min(when, now), "hit": hit, "key": word, "now": now})
     _count_for_modules(connection, of_modules, now)
     add_to_counters(connection, amounts.items())
@@ -188,18 +189,24 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
 
 
 def _count_for_modules(
-    connection: sqlite3.Connection, counts: Mapping[tuple[str, str], int], now: float
+    connection: sqlite3.Connection, amounts: Mapping[tuple[str, str], float], now: float
 ) -> None:
-    """`counts` has a number for each status of each module, as the journal writes that."""
-    for (word, status), count in counts.items():
+    """`amounts` are by a module, as the journal writes it, and by a status or a counter's name."""
+    for (word, name), amount in amounts.items():
         with suppress(ValueError):  # the line is damaged
             module = bytes.fromhex(word.removeprefix(MODULE)).decode()
-            row = {"module": module, "status": status, "count": count, "last_used": now}
+            count = round(amount * units_of(name))
+            row = {"module": module, "status": name, "count": count, "last_used": now}
             adding = "DO UPDATE SET count = count + :count, last_used = :last_used"
             insert(connection, "modules", row, f"ON CONFLICT (module, status) {adding}")
-    if counts:
+    if amounts:
         connection.execute(
-            "DELETE FROM modules WHERE rowid IN "
-            "(SELECT rowid FROM modules ORDER BY last_used DESC LIMIT -1 OFFSET ?)",
-            (limits.MODULE_COUNTS,),
+            "DELETE FROM modules WHERE module IN (SELECT module FROM modules "
+            "GROUP BY module ORDER BY max(last_used) DESC LIMIT -1 OFFSET ?)",
+            (limits.COUNTED_MODULES,),
         )
+
+
+def units_of(counter: str) -> int:
+    """The table `modules` holds whole numbers, so it counts time in microseconds."""
+    return 1_000_000 if counter.startswith("seconds") else 1

@@ -13,6 +13,12 @@ from progcache.values import reasons
 from progcache.values.verdict import Fault
 
 HOSTS = "hosts"
+# With these files, backup tools and git skip the folder. The signature is the standard one.
+TAGS = {
+    "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"
+    b"# This folder is a cache of progcache. See https://bford.info/cachedir/\n",
+    ".gitignore": b"# This folder is a cache of progcache.\n*\n",
+}
 
 _NETWORK_TYPES = (
     "nfs nfs4 lustre gpfs cifs smb3 smbfs beegfs ceph glusterfs panfs afs ocfs2 gfs2 "
@@ -109,5 +115,18 @@ def check_ownership(database: str) -> None:
 
 def make_private(directory: str) -> None:
     if os.path.basename(parent := os.path.dirname(directory)) == HOSTS:
-        os.makedirs(os.path.dirname(parent), 0o700, exist_ok=True)
-    os.makedirs(directory, 0o700, exist_ok=True)
+        _make_tagged(os.path.dirname(parent))
+    _make_tagged(directory)
+
+
+def _make_tagged(directory: str) -> None:
+    """A folder that was there already gets no tags, as it may hold files that the user wants."""
+    try:
+        os.makedirs(directory, 0o700)
+    except FileExistsError:
+        if not os.path.isdir(directory):
+            raise
+        return
+    for name, content in TAGS.items():
+        with suppress(OSError), open(os.path.join(directory, name), "xb") as file:
+            file.write(content)

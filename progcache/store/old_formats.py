@@ -66,6 +66,7 @@ def read_as_todays(connection: sqlite3.Connection, written: int) -> None:
             names, values = list(columns), (f'{new} AS "{name}"' for name, new in columns.items())
             query = f"SELECT {', '.join(values)} FROM ({query})"
         connection.execute(f"CREATE TEMP VIEW {table} AS {query}")
+    connection.execute("CREATE TEMP TABLE modules (module, status, count, last_used)")
     if written == 1 and not connection.execute("PRAGMA table_info(signatures)").fetchall():
         connection.execute("CREATE TEMP TABLE signatures (key, signature)")
 

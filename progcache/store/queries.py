@@ -7,15 +7,16 @@ never imports this file, because SQLAlchemy takes longer to import than most hit
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
 from progcache import limits
+from progcache.store.history import COUNTERS, units_of
 from progcache.store.read import BUILD, Readable
-from progcache.store.schema import counters, entries, events, recipes, tasks
+from progcache.store.schema import counters, entries, events, modules, recipes, tasks
 from progcache.values import reasons
 from progcache.values.record import (
     LARGEST_NUMBER,
@@ -58,20 +59,21 @@ class Queries:
         rows = self._rows(sa.select(sa.func.count()).select_from(entries).where(*conditions))
         return sum(count for (count,) in rows)
 
-    def totals(self) -> tuple[Totals, Totals]:
+    def totals(self, of_modules: Collection[str] | None = None) -> tuple[Totals, Totals]:
         """Returns the totals by module and the totals by device."""
-        return self._totals_by(entries.c.module), self._totals_by(entries.c.device)
+        wanted = _is_of(of_modules)
+        return self._totals_by(entries.c.module, wanted), self._totals_by(entries.c.device, wanted)
 
     def remove(self, keys: Sequence[str]) -> None:
         self._rows(entries.delete().where(entries.c.key.in_(keys)))
 
-    def _totals_by(self, group: sa.Column[str]) -> Totals:
+    def _totals_by(self, group: sa.Column[str], wanted: Condition) -> Totals:
         sums = {
             "entries": _count_of(_IS_STORED),
             "size_bytes": _sum_of(entries.c.size),
             "hits": _sum_of(entries.c.hits),
         }
-        rows = self._rows(sa.select(group, *sums.values()).group_by(group))
+        rows = self._rows(sa.select(group, *sums.values()).where(wanted).group_by(group))
         totals = {str(name): dict(zip(sums, map(int, row), strict=True)) for name, *row in rows}
         return dict(sorted(totals.items()))
 
@@ -105,18 +107,29 @@ class FileQueries(Queries):
     def counters(self) -> dict[str, float]:
         return {str(name): as_number(value) for name, value in self._rows(counters.select())}
 
-    def count_states(self) -> tuple[int, int, int]:
+    def counters_by_module(self) -> dict[str, dict[str, float]]:
+        """Each module's share of `counters`, under the same names."""
+        found: dict[str, dict[str, float]] = {}
+        for module, status, count, _ in self._rows(modules.select()):
+            name = COUNTERS.get(status, str(status))
+            found.setdefault(str(module), {})[name] = as_number(count) / units_of(name)
+        return found
+
+    def count_states(self, of_modules: Collection[str] | None = None) -> tuple[int, int, int]:
         """How many entries are stored, pending and failed. A superseded one has not failed."""
         building = sa.select(tasks.c.key).where(tasks.c.kind == BUILD)
         is_pending = (entries.c.state == "pending") | entries.c.key.in_(building)
         is_superseded = entries.c.reason == reasons.INPUT_CHANGED.name
         has_failed = (entries.c.state == "failed") & ~is_superseded
-        rows = self._rows(sa.select(*map(_count_of, (_IS_STORED, is_pending, has_failed))))
+        counts = map(_count_of, (_IS_STORED, is_pending, has_failed))
+        rows = self._rows(sa.select(*counts).where(_is_of(of_modules)))
         return rows[0] if rows else (0, 0, 0)
 
-    def count_uploads(self, but_of_kind: str = BUILD) -> int:
+    def count_uploads(
+        self, but_of_kind: str = BUILD, of_modules: Collection[str] | None = None
+    ) -> int:
         uploads = tasks.c.kind.not_in([BUILD, but_of_kind])
-        return self.count(_IS_STORED, tasks.c.key == entries.c.key, uploads)
+        return self.count(_IS_STORED, tasks.c.key == entries.c.key, uploads, _is_of(of_modules))
 
     def past_builds(self, pattern: str) -> list[PastBuild]:
         """The misses and bypasses of the programs that match the pattern, the latest first."""
@@ -146,6 +159,10 @@ class FileQueries(Queries):
         if not isinstance(last, str) or last == before:
             with self._file.reading():  # which turns the error into the file's own Fault
                 raise sqlite3.DatabaseError("its keys are out of order")
+
+
+def _is_of(chosen_modules: Collection[str] | None) -> Condition:
+    return sa.true() if chosen_modules is None else entries.c.module.in_(list(chosen_modules))
 
 
 def _count_of(condition: Condition) -> sa.ColumnElement[int]:

@@ -97,7 +97,7 @@ modules = Table(
     "modules",
     metadata,
     Column("module", Text, primary_key=True),
-    Column("status", Text, primary_key=True),  # hit, miss or bypass
+    Column("status", Text, primary_key=True),  # hit, miss, bypass, or a counter's name
     Column("count", BigInteger, nullable=False),
     Column("last_used", Double, nullable=False),
 )

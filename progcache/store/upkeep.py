@@ -1,4 +1,4 @@
-"""A local store's statistics, and importing, purging and verifying while programs use it."""
+"""Importing into a local store, purging it and verifying it, while programs use it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from progcache.store.files import (
     is_marked,
     remove_files,
     remove_if_stamped,
+    remove_tags,
 )
-from progcache.store.history import HITS_FROM, OFFSET, REASON
+from progcache.store.history import OFFSET
 from progcache.store.journal import SCANS
 from progcache.store.queries import Queries
-from progcache.store.read import DATABASE, ERRORS, formats_of, size_on_disk
+from progcache.store.read import DATABASE, ERRORS, formats_of
 from progcache.store.repair import (
     Damaged,
     DiskFull,
@@ -33,29 +34,8 @@ from progcache.unpatched import os, time
 from progcache.values import reasons
 from progcache.values.entry import Provenance, outdates
 from progcache.values.recipe import Recipe
-from progcache.values.record import Listed, Purged, Record, Totals, as_number, in_batches, size_of
-from progcache.values.verdict import PLACES, Fault, Reason
-
-
-class Stats(NamedTuple):
-    directory: str
-    per_host: bool
-    size_bytes: int
-    max_size_bytes: int
-    entries: int
-    pending: int
-    failed: int
-    uploads: int
-    hits: int
-    misses: int
-    bypasses: int
-    hit_rate: float | None
-    seconds_avoided: float
-    seconds_spent: float
-    reasons: dict[str, int]
-    modules: Totals
-    devices: Totals
-    hits_from: dict[str, int]
+from progcache.values.record import Listed, Purged, Record, as_number, in_batches, size_of
+from progcache.values.verdict import Fault, Reason
 
 
 class Imported(NamedTuple):
@@ -76,38 +56,6 @@ class Upkeep:
     def __init__(self, store: Store) -> None:
         self._store, self._directory = store, store.directory
         self._select, self._catalog = store.reader.select, store.catalog
-
-    def stats(self) -> Stats:
-        queries = self._catalog.queries
-        counted = queries.counters()
-        hits, misses, bypasses = (int(counted.get(n, 0)) for n in ("hits", "misses", "bypasses"))
-        stored, pending, failed = queries.count_states()
-        modules, devices = queries.totals()
-        afar: dict[str, int] = {each: int(counted.get(HITS_FROM + each, 0)) for each in PLACES[1:]}
-        return Stats(
-            directory=self._directory,
-            per_host=location.is_per_host(self._directory),
-            size_bytes=size_on_disk(self._directory, *ALL_FILES),
-            max_size_bytes=self._store.settings.max_size,
-            entries=stored,
-            pending=pending,
-            failed=failed,
-            uploads=queries.count_uploads(),
-            hits=hits,
-            misses=misses,
-            bypasses=bypasses,
-            hit_rate=hits / (hits + misses + bypasses) if hits + misses + bypasses else None,
-            seconds_avoided=round(counted.get("seconds_avoided", 0.0), 6),
-            seconds_spent=round(counted.get("seconds_spent", 0.0), 6),
-            reasons={
-                name.removeprefix(REASON): int(value)
-                for name, value in sorted(counted.items(), key=lambda item: -item[1])
-                if name.startswith(REASON)
-            },
-            modules=modules,
-            devices=devices,
-            hits_from={"local": hits - sum(afar.values())} | afar,
-        )
 
     def reset_counters(self) -> None:
         if self._store.has_files:
@@ -189,6 +137,7 @@ class Upkeep:
                 locks.sweep(host, older_than=0.0)
                 with suppress(OSError):  # the folder stays if anything else is in it
                     remove_files(host, *ALL_FILES, *old_formats.FILES, MARKER)
+                    remove_tags(host)
                     os.rmdir(host)
         try:
             self._remove(sizes, reasons.PURGED)

@@ -94,6 +94,15 @@ LAYER_FOLDER_VARIABLE = "OPENCL_LAYER_PATH"
 # Loaders load the libraries in these lists: some read the first, some the second, and some both.
 LOADERS_LISTS = (LAYERS_VARIABLE, "OCL_ICD_FILENAMES")
 LOADER_LINKS = "progcache-loaders"  # a folder of the user's caches; see layer/loaders.py
+# `enable --system` writes these. The first names the layer, and the second its helper's Python.
+MACHINE_ICD = "/etc/OpenCL/vendors/progcache.icd"
+MACHINE_FILE = "/etc/OpenCL/progcache-helper"
+
+
+def machine_wide_layer() -> str:
+    """The path that `enable --system` has given the loaders, or ""."""
+    is_there = os.access(MACHINE_ICD, os.F_OK)  # quicker than an exception, and every hit asks
+    return os.fsdecode(content_of(MACHINE_ICD)).strip() if is_there else ""
 
 
 def users_libraries(environment: dict[str, str]) -> str:
@@ -106,6 +115,11 @@ def listed_in(environment: dict[str, str], name: str, *, ours: bool) -> list[str
     """Our layer, or all else, in one of the `LOADERS_LISTS`."""
     paths = filter(None, environment.get(name, "").split(os.pathsep))
     return [path for path in paths if (os.path.basename(path) == LAYER_LIBRARY) == ours]
+
+
+def is_boot_folder(path: str) -> bool:
+    """Whether `run` or `env` of some installation has put this folder on PYTHONPATH."""
+    return path.endswith(os.path.join(os.sep, "progcache", "hook", "boot"))
 
 
 def is_layer_on(environment: dict[str, str]) -> bool:

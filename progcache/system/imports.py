@@ -52,13 +52,14 @@ def restore_our_modules() -> None:
         _module_count = len(sys.modules)
 
 
-def import_path() -> str:
+def import_path(with_users_folder: bool = True) -> str:
     """The import path for our own processes.
 
     The standard library is first and the user's folder last, so a user's file shadows no library.
     """
     first = sys.path[:1]  # the script's folder, or the working directory
-    paths = sys.path if first == [_ROOT] else [*sys.path[1:], _ROOT, *first]
+    users = first if with_users_folder else []
+    paths = sys.path if first == [_ROOT] else [*sys.path[1:], _ROOT, *users]
     usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))
     return os.pathsep.join(sorted(dict.fromkeys(usable), key=_is_standard, reverse=True))
 

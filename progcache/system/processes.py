@@ -114,6 +114,7 @@ def own_environment(chosen: settings.Settings) -> dict[str, str]:
     ours = ("PROGCACHE_", "_PROGCACHE_", "PYTHONPATH", "PYTHONINSPECT", "PYTHONWARNINGS")
     kept = {name: value for name, value in variables().items() if not name.startswith(ours)}
     kept = without_our_layer(kept) | roots_own_caches() | this_python()[1]
+    kept["_PROGCACHE_PYTHON"] = ""  # the layer of `enable --system` then does nothing
     # A command does its work with the cache off too, and so must the processes that it starts.
     return kept | settings.for_child(chosen, kept) | {"PROGCACHE_DISABLE": "0"}
 

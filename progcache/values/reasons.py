@@ -17,6 +17,9 @@ DAMAGED_ENTRY = Reason("damaged-entry", "the entry was damaged")
 DAMAGED_STORE = Reason("damaged-store", "the store was damaged")
 REFUSED = Reason("refused", "the driver refused the stored binary")
 READ_ONLY = Reason("read-only", "not stored, and the store is read-only")
+FULL_BINARY = Reason(
+    "full-binary", "the program asked for its binary, and only a quick one was stored"
+)
 UNSIGNED = Reason("unsigned", "the entry was not built here, and is not signed")
 BAD_SIGNATURE = Reason("bad-signature", "the entry was not signed by a trusted key")
 

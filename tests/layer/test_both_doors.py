@@ -80,7 +80,7 @@ def test_our_own_processes_keep_the_users_layers_and_drivers_and_lose_our_layer(
     environment = {"OPENCL_LAYERS": "/opt/trace.so", "OCL_ICD_FILENAMES": "libintelocl.so"}
     once = environment | variables(environment)
     assert variables(once) == variables(environment) != {}
-    ours = for_child(Settings(), {}) | {"PROGCACHE_DISABLE": "0"}
+    ours = for_child(Settings(), {}) | {"PROGCACHE_DISABLE": "0", "_PROGCACHE_PYTHON": ""}
     for given, kept in ((once, environment), (variables({}), {})):
         monkeypatch.setattr(processes, "variables", given.copy)
         assert processes.own_environment(Settings()) == kept | ours

@@ -176,7 +176,7 @@ def starts_a_helper(machine, *command, **variables):
 def test_a_program_that_only_loads_binaries_needs_a_helper_only_once(machine, special):
     assert [starts_a_helper(machine, special, "loading") for _ in range(3)] == [True, False, False]
     assert machine.stats("bypasses", "reasons") == (3, {"own-binary": 3})
-    assert machine.sql("SELECT module, status, count FROM modules") == [("special", "bypass", 3)]
+    assert machine.stats("modules")[0]["special"]["bypasses"] == 3
     summary = machine.cli("run", "--require-hits", "--summary", special, "loading").stderr
     assert "special loaded 1 program" in summary
 
@@ -191,7 +191,7 @@ ctypes.CDLL({str(make("libloads.so", *flags))!r}).enter(2, (ctypes.c_char_p * 3)
     assert [starts_a_helper(machine, *command) for _ in range(2)] == [True, False]
     assert "loads loaded 1 program" in machine.cli("run", "--summary", *command).stderr
     assert machine.stats("bypasses") == (3,)
-    assert machine.sql("SELECT module, count FROM modules") == [("loads", 3)]
+    assert machine.stats("modules")[0]["loads"]["bypasses"] == 3
 
 
 def test_a_build_from_source_is_cached_in_spite_of_a_permit_and_ends_it(machine, special):

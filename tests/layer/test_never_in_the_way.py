@@ -215,7 +215,12 @@ for _ in range({fault in said:d}):
     report = machine.write("report", "")
     variables = {"_PROGCACHE_PYTHON": str(machine.work / "helper"), "_PROGCACHE_REPORT": report}
     done = finish(start(machine, habits, *WATCHED, **variables))
-    assert (done.stdout, done.stderr) == (plain(machine, habits, *WATCHED), "")
+    assert done.stdout == plain(machine, habits, *WATCHED)
+    if fault in ("missing", "exits"):
+        (warning,) = done.stderr.splitlines()
+        assert "the Python that _PROGCACHE_PYTHON names cannot run progcache" in warning
+    else:
+        assert done.stderr == ""
     assert "helper did not answer" in json.loads(report.read_text())["why"]
 
 

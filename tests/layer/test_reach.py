@@ -13,6 +13,7 @@ from tests.layer.native import assert_same, compare, counts, plain, run, values
 from tests.layer.test_under_run import PRIMES
 from tools import drivers
 from tools.machine import ROOT
+from tools.prepare import LOADER_PACKAGES
 
 LOADERS = ("the system's", "ocl-icd 2.3.5", "Khronos's", "conda's")
 
@@ -25,16 +26,21 @@ def loader_path(name):
         "Khronos's": prefix.glob("lib/libOpenCL.so.1"),  # it comes with Intel's runtime
         "conda's": prefix.glob("pocl7/lib/libOpenCL.so.1"),
     }
+    if name in LOADER_PACKAGES:
+        paths[name] = prefix.glob(f"loaders/{LOADER_PACKAGES[name]}/*/libOpenCL*.so.1*")
     return need(next(iter(paths[name]), None), f"{name} loader")
 
 
-def use_loader(machine, name):
-    folder, path = machine.home / "loader", Path(loader_path(name))
+def link_loader(name, folder):
+    path = Path(loader_path(name))
     folder.mkdir()
     (folder / "libOpenCL.so.1").symlink_to(path)
     for library in ("libsvml.so", "libirng.so", "libimf.so", "libintlc.so.5"):  # Khronos's needs
-        if (path.parent / library).exists():
-            (folder / library).symlink_to(path.parent / library)
+        (folder / library).symlink_to(Path(drivers.PREFIX, "lib", library))
+
+
+def use_loader(machine, name):
+    link_loader(name, folder := machine.home / "loader")
     paths = filter(None, [str(folder), machine.env.get("LD_LIBRARY_PATH")])
     machine.env["LD_LIBRARY_PATH"] = ":".join(paths)
 

@@ -14,7 +14,7 @@ from progcache.cli.run.target import Target, to_be_reset
 from progcache.cli.terminal import say
 from progcache.errors import BadValue
 from progcache.layer import loaders
-from progcache.system.environment import variables_in
+from progcache.system.environment import is_boot_folder, variables_in
 from progcache.system.files import content_of
 
 BOOT = os.path.join(os.path.dirname(os.path.abspath(progcache.__file__)), "hook", "boot")
@@ -72,7 +72,7 @@ def _environment_as_given() -> dict[str, str]:
 def door_variables() -> tuple[dict[str, str], str | None]:
     """Returns the variables that turn on hook and layer, and why the layer cannot work, or None."""
     theirs = os.environ["PYTHONPATH"].split(os.pathsep) if os.getenv("PYTHONPATH") else []
-    hook = {"PYTHONPATH": os.pathsep.join([BOOT, *(path for path in theirs if path != BOOT)])}
+    hook = {"PYTHONPATH": os.pathsep.join([BOOT, *(p for p in theirs if not is_boot_folder(p))])}
     if sys.platform != "linux":
         return hook, "the layer runs only on Linux"
     if not (layered := layer.variables(dict(os.environ))):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
 from progcache.layer.callers import module_and_file
+from progcache.layer.loaders import can_load_us
 from progcache.system import report
+from progcache.system.environment import machine_wide_layer
 from progcache.system.files import content_of
 from progcache.values import reasons
 from progcache.values.text import counted, duration
@@ -29,8 +32,9 @@ class Builds:
         self.keys: dict[str, set[str]] = defaultdict(set)  # by the store's folder
         self.compiled: list[Compiled] = []
         self.warnings: list[str] = []
+        self._loaders: set[str] = set()  # those that Pythons had loaded when they ended
         self.own_binaries: Counter[str] = Counter()  # by module
-        self._failed = self._hits = 0
+        self._failed = self._hits = self._passed_through = 0
         self._first_compiles: dict[str, float] = {}  # of the hits: seconds, by key
         for line in content_of(path).splitlines(keepends=True):
             report.pass_on(line)
@@ -44,10 +48,13 @@ class Builds:
 
         `warning`; `reason`, if no cache could have served the build, with `callers` if the layer
         wrote the line; `where`, `test` and `is_cached`, for a compile; `hit`, which is the key and
-        the seconds of its first compile.
+        the seconds of its first compile. A line from `progcache_boot.py` has only `loaded`.
         """
         with suppress(ValueError):  # a killed process may leave half a line
             build = json.loads(line)
+            if "loaded" in build:
+                self._add_loaders(build["loaded"])
+                return
             self.keys[build["directory"]].update(build["keys"])
             if build.get("warning"):
                 self.warnings.append(build["warning"])
@@ -58,6 +65,8 @@ class Builds:
                 self.own_binaries[module] += 1
             elif build.get("reason") == reasons.BUILD_FAILED.name:
                 self._failed += 1
+            elif build.get("reason") == reasons.PASS_THROUGH.name:
+                self._passed_through += 1
             elif build["why"]:
                 text = f"{build['program']}: {build['why']}"
                 site = build.get("where", ""), build.get("test", "")
@@ -68,10 +77,25 @@ class Builds:
                 key, seconds = build["hit"]
                 self._first_compiles[key] = seconds
 
+    def _add_loaders(self, loaded: list[str]) -> None:
+        """The layer of `enable --system` reaches every loader, so then none is of interest."""
+        if os.path.realpath(machine_wide_layer()) not in loaded:
+            self._loaders.update(p for p in loaded if os.path.basename(p).startswith("libOpenCL"))
+
     @property
     def awaited(self) -> dict[str, set[str]]:
         """`keys`, without the stores that have nothing to wait for."""
         return {directory: keys for directory, keys in self.keys.items() if keys}
+
+    @property
+    def unreached(self) -> list[str]:
+        """A sentence for each loader whose builds may have gone unseen."""
+        return [
+            f"builds through {loader} are not seen, because that loader cannot load progcache; "
+            "`progcache enable --system` reaches it"
+            for loader in sorted(self._loaders)
+            if os.path.exists(loader) and not can_load_us(loader)
+        ]
 
     def summary(self) -> str:
         """It names no saving, because we cannot know what the driver's own cache had."""
@@ -80,6 +104,8 @@ class Builds:
             parts.append(counted(self._failed, "failed build"))
         if self.own_binaries:
             parts.append(f"{self.own_binaries.total()} from the program's own binaries")
+        if self._passed_through:
+            parts.append(f"{self._passed_through} with nothing to compile")
         clauses = [", ".join(parts)]
         if self._hits:
             clauses.append(

@@ -11,7 +11,7 @@ from progcache.cli.terminal import say
 def for_script(words: list[str], shebang: list[str]) -> str:
     """The preferred Python, unless it lacks an import and the other has all that it has."""
     ours, theirs = sys.executable, other_on_path()
-    if _is_a_tool() and (named := named_in(shebang)):
+    if is_a_tool() and (named := named_in(shebang)):
         theirs = named
     if not theirs:
         return ours
@@ -21,7 +21,7 @@ def for_script(words: list[str], shebang: list[str]) -> str:
     ours_lacks = needs.lacking_here(wanted)
     # Whoever writes `.venv/bin/progcache` or `python -m progcache` has named a Python.
     is_on_path = os.path.dirname(sys.argv[0]) in filter(None, path_folders())
-    if not _is_a_tool() and not is_on_path:
+    if not is_a_tool() and not is_on_path:
         return theirs if ours_lacks and needs.lacking_in(theirs, wanted) < ours_lacks else ours
     if ours_lacks == wanted:  # theirs cannot lack more, so we need not ask it
         return theirs
@@ -44,7 +44,7 @@ def other_on_path() -> str:
         return ""
     if prefix := _environment_of(python):
         return "" if os.path.samefile(prefix, sys.prefix) else python
-    return python if _is_a_tool() else ""
+    return python if is_a_tool() else ""
 
 
 def named_in(shebang: list[str]) -> str:
@@ -63,7 +63,7 @@ def path_folders() -> list[str]:
     return os.environ.get("PATH", os.defpath).split(os.pathsep)
 
 
-def _is_a_tool() -> bool:
+def is_a_tool() -> bool:
     """Whether uv or pipx has given progcache an environment of its own."""
     return _has_one_of(sys.prefix, "uv-receipt.toml", "pipx_metadata.json")
 

@@ -14,9 +14,8 @@ from progcache import limits
 from progcache.cli.run.builds import LOST, Builds
 from progcache.cli.run.child import Child
 from progcache.cli.run.target import Target
-from progcache.cli.terminal import COMPILED, FILLING_THE_STORE, say
+from progcache.cli.terminal import COMPILED, about_own_binaries, say
 from progcache.system import scratch
-from progcache.values.text import counted
 
 _SILENCE = (
     "no build was seen: the program made none, dropped progcache's variables, "
@@ -33,6 +32,8 @@ def _doubt(builds: Builds, target: Target, obstacle: str | None) -> str | None:
     """Returns why a compile may have gone unreported, or None if none can have."""
     if not builds.is_complete:
         return LOST
+    if unreached := builds.unreached:
+        return unreached[0]
     if target.is_tox and not builds.keys:
         return _UNDER_TOX
     obstacle = obstacle if sys.platform == "linux" else None  # only Linux has the layer
@@ -55,11 +56,8 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
         say(_UNDER_TOX)
     for warning in dict.fromkeys(builds.warnings):
         say(warning)
-    if builds.own_binaries:
-        names, count = ", ".join(builds.own_binaries), builds.own_binaries.total()
-        say(f"{names} loaded {counted(count, 'program')} from binaries of its own.")
-        for advice in FILLING_THE_STORE:
-            say(advice, "  ")
+    for module, count in builds.own_binaries.items():
+        say(about_own_binaries(module, count))
     if os.getpid() == 1:
         _wait_as_first_process(builds, "--wait" in flags, child.relay.was_told_to_end)
     elif status >= 0 and "--wait" in flags:
@@ -75,6 +73,8 @@ def supervise(child: Child, target: Target, flags: Collection[str], obstacle: st
             status = status or COMPILED
     if "--summary" in flags:
         if "--require-hits" not in flags:  # which has listed them already
+            for text in builds.unreached:
+                say(text)
             for text in dict.fromkeys(each.text for each in builds.compiled if not each.is_cached):
                 say(f"not cached: {text}")
         say(builds.summary())

@@ -19,13 +19,14 @@ _MACHINE_CODE = (b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"
 
 
 class Target:
-    def __init__(self, words: list[str]) -> None:
+    def __init__(self, words: list[str], verb: str = "run") -> None:
+        """`verb` is our own command, for messages."""
         words = words[1:] if words[:1] == ["--"] else words
         if not words or words == ["-m"]:
-            raise BadValue("run needs a script or a command, as in `progcache run ./app`")
+            raise BadValue(f"{verb} needs a script or a command, as in `progcache {verb} ./app`")
         self.name = name = words[0]
         if name.startswith("-") and not name.startswith("-m"):
-            raise BadValue(f"run has no option {name}; see `progcache run --help`")
+            raise BadValue(f"{verb} has no option {name}; see `progcache {verb} --help`")
         # As under a shell, a file in this folder does not hide a command of the same name.
         is_bare = name == os.path.basename(name) and not name.lower().endswith(_SUFFIXES)
         found = _on_path(name)

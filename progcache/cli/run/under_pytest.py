@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from importlib import import_module
 
 import pytest
 
@@ -79,6 +80,7 @@ class _Run:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         with Faults().guard():
             held_programs.finish(everything=True)
+        import_module("progcache.hook.boot.progcache_boot").report_loaders(self._report.path)
         self._reporting.undo()
         self._builds = builds = Builds(self._report.path)
         is_xdist_worker = hasattr(self._config, "workerinput")
@@ -94,6 +96,7 @@ class _Run:
             return
         terminalreporter.section("progcache")
         lines = [*dict.fromkeys(builds.warnings), *self._by_test(builds.compiled)]
+        lines += builds.unreached
         if self._obstacle and not builds.keys:
             lines.append(f"only pyopencl's builds are cached: {self._obstacle}")
         for line in (*lines, builds.summary()):
@@ -102,7 +105,8 @@ class _Run:
             terminalreporter.line("FAILED --progcache-require-hits", red=True, bold=True)
 
     def _has_failed(self, builds: Builds) -> bool:
-        return self._requires_hits and bool(builds.compiled or not builds.is_complete)
+        may_have_compiled = builds.compiled or builds.unreached or not builds.is_complete
+        return self._requires_hits and bool(may_have_compiled)
 
     def _by_test(self, compiled: list[Compiled]) -> list[str]:
         tests: dict[str, list[Compiled]] = defaultdict(list)

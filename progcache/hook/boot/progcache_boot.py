@@ -23,10 +23,29 @@ def _is_off() -> bool:
 def wait_for_pyopencl() -> None:
     if _is_off() and "_PROGCACHE_REPORT" not in os.environ:  # else `run` must be told
         return
+    if "_PROGCACHE_REPORT" in os.environ:
+        import atexit
+
+        atexit.register(report_loaders, os.environ["_PROGCACHE_REPORT"])
     if "pyopencl" in sys.modules:
         _turn_on()
     else:
         sys.meta_path.insert(0, _FirstImportOfPyopencl())  # type: ignore[arg-type]
+
+
+def report_loaders(report: str) -> None:
+    """Tells `run` this process's loaders and layers. A wheel may bring a loader that is too old."""
+    try:
+        with open("/proc/self/maps", "rb") as maps:
+            paths = {os.fsdecode(line[line.find(b"/") : -1]) for line in maps}
+        found = [path for path in paths if "/libOpenCL" in path or "/libprogcache_" in path]
+        if found:
+            import json
+
+            with open(os.open(report, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+                file.write(json.dumps({"loaded": found}).encode() + b"\n")
+    except OSError:  # this is not Linux, or `run` has ended
+        pass
 
 
 class _FirstImportOfPyopencl:

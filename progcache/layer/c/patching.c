@@ -1,7 +1,6 @@
 #include "patching.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,19 +53,25 @@ static void *pointer(uintptr_t address) {
     return (void *)address; // NOLINT(performance-no-int-to-ptr): the dynamic linker gives numbers
 }
 
+static struct library described(const struct dl_phdr_info *loaded) {
+    struct library library = {.base = loaded->dlpi_addr, .path = loaded->dlpi_name};
+    for (int index = 0; index < loaded->dlpi_phnum; index++)
+        if (loaded->dlpi_phdr[index].p_type == PT_DYNAMIC)
+            library.dynamic = pointer(loaded->dlpi_addr + loaded->dlpi_phdr[index].p_vaddr);
+    return library;
+}
+
 static int find_library(struct dl_phdr_info *loaded, size_t size, void *argument) {
     (void)size;
     struct library *library = argument;
     bool is_it = false;
-    const Elf64_Dyn *dynamic = NULL;
     for (int index = 0; index < loaded->dlpi_phnum; index++) {
         const ElfW(Phdr) *segment = &loaded->dlpi_phdr[index];
         uintptr_t start = loaded->dlpi_addr + segment->p_vaddr;
         is_it |= segment->p_type == PT_LOAD && library->inside - start < segment->p_memsz;
-        dynamic = segment->p_type == PT_DYNAMIC ? pointer(start) : dynamic;
     }
     if (is_it)
-        *library = (struct library){library->inside, loaded->dlpi_addr, dynamic, loaded->dlpi_name};
+        *library = described(loaded);
     return is_it;
 }
 
@@ -94,6 +99,43 @@ static uintptr_t number_of(const struct library *library, int tag) {
 static const void *address_of(const struct library *library, int tag) {
     uintptr_t address = number_of(library, tag);
     return pointer(address < library->base ? library->base + address : address);
+}
+
+static bool is_definition(const struct library *library, uint32_t index, const char *name) {
+    const Elf64_Sym *symbol = (const Elf64_Sym *)address_of(library, DT_SYMTAB) + index;
+    const char *names = address_of(library, DT_STRTAB);
+    return symbol->st_shndx != SHN_UNDEF && !strcmp(names + symbol->st_name, name);
+}
+
+// GNU's table has four numbers, a filter, the buckets, and then a hash for each exported symbol.
+// A bucket gives its first symbol, and an odd hash marks its last.
+static bool is_in_gnu_table(const struct library *library, const char *name) {
+    const uint32_t *table = address_of(library, DT_GNU_HASH);
+    const uint32_t *buckets = table + 4 + 2 * (size_t)table[2], *hashes = buckets + table[0];
+    uint32_t hash = 5381;
+    for (const char *letter = name; *letter; letter++)
+        hash = 33 * hash + (unsigned char)*letter;
+    for (uint32_t index = table[0] ? buckets[hash % table[0]] : 0; index;) {
+        uint32_t its_hash = hashes[index - table[1]];
+        if ((its_hash | 1) == (hash | 1) && is_definition(library, index, name))
+            return true;
+        index = its_hash & 1 ? 0 : index + 1;
+    }
+    return false;
+}
+
+bool defines(const struct dl_phdr_info *loaded, const char *name) {
+    struct library library = described(loaded);
+    if (!library.dynamic)
+        return false;
+    if (number_of(&library, DT_GNU_HASH))
+        return is_in_gnu_table(&library, name);
+    // The older table's second number is the count of all symbols.
+    const uint32_t *table = number_of(&library, DT_HASH) ? address_of(&library, DT_HASH) : NULL;
+    for (uint32_t index = 0; table && index < table[1]; index++)
+        if (is_definition(&library, index, name))
+            return true;
+    return false;
 }
 
 // A relocation names a function that the library calls, and the place that holds its address.

@@ -5,6 +5,8 @@
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl_icd.h>
 #include <dlfcn.h>
+#include <glob.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,10 +31,16 @@ cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count)
 #endif
     const char *vendors = getenv("OCL_ICD_VENDORS");
     char path[4096];
-    snprintf(path, sizeof path, "%s/driver.icd", vendors ? vendors : "/etc/OpenCL/vendors");
-    FILE *file = list ? NULL : fopen(path, "r");
-    if (file && fscanf(file, "%4095[^\n]", path) == 1 && !fclose(file))
-        list = lister_in(path);
+    snprintf(path, sizeof path, "%s/*.icd", vendors ? vendors : "/etc/OpenCL/vendors");
+    glob_t files = {0};
+    if (!list)
+        glob(path, 0, NULL, &files);
+    for (size_t index = 0; index < files.gl_pathc; index++) {
+        FILE *file = fopen(files.gl_pathv[index], "r");
+        bool is_read = file && fscanf(file, "%4095[^\n]", path) == 1 && !fclose(file);
+        lister *found = is_read ? lister_in(path) : NULL;
+        list = list ? list : found;
+    }
     return list ? list(room, platforms, count) : CL_PLATFORM_NOT_FOUND_KHR;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "calls/calls.h"
+#include "helper/helper.h"
 #include "helper/report.h"
 #include "locks.h"
 #include "patching.h"
@@ -19,6 +20,8 @@ static atomic_bool has_missed_a_driver;
 
 static table_entry watched(int table, int call) {
     note_changes();
+    if (call != clGetDeviceIDs_at)
+        start_helper_for_a_context();
     return tables[table].calls[call];
 }
 

@@ -1,5 +1,6 @@
 // All that the library exports. A loader takes it as a layer from OPENCL_LAYERS, or as a driver
-// from OCL_ICD_FILENAMES. Either way, that is only how we get to attach to the real drivers.
+// from OCL_ICD_FILENAMES or an .icd file. That is only how we get to attach to the real drivers.
+#include <dlfcn.h>
 #include <string.h>
 
 #include "answers.h"
@@ -7,6 +8,7 @@
 #include "attach/lookups.h"
 #include "calls/calls.h"
 #include "helper/helper.h"
+#include "helper/installation.h"
 #include "patching.h"
 #include "steering.h"
 
@@ -16,6 +18,8 @@
 // A private query, by which the hook and `Cache` tell the layer to ignore a build that they cache
 // themselves. They pass a size of 1 before the build, and 0 after it.
 enum { STAND_ASIDE = 0x70630000 };
+// A private query, by which another copy of the layer hands us the loader that has loaded it.
+enum { FOLLOW_LOADER = 0x70630001 };
 
 EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *size_needed) {
     struct destination to = {size, value, size_needed};
@@ -27,6 +31,10 @@ EXPORTED cl_int clGetLayerInfo(cl_uint query, size_t size, void *value, size_t *
     case STAND_ASIDE:
         start_helper_only_for_builds();
         stand_aside(size != 0);
+        return CL_SUCCESS;
+    case FOLLOW_LOADER:
+        if (prepare_helper())
+            follow_loader(value);
         return CL_SUCCESS;
     default:
         return CL_INVALID_VALUE;
@@ -75,7 +83,15 @@ EXPORTED cl_int clDeinitLayer(void) {
 
 // As a driver we have no way to list platforms, so the loader passes us over.
 EXPORTED void *clGetExtensionFunctionAddress(const char *name) {
-    if (name && !strcmp(name, LISTER_NAME) && prepare_helper())
+    if (!name || strcmp(name, LISTER_NAME) != 0)
+        return NULL;
+    typedef cl_int layer_info_call(cl_uint, size_t, void *, size_t *);
+    void *other = other_copy();
+    layer_info_call *ask_other =
+        other ? (layer_info_call *)as_function(dlsym(other, "clGetLayerInfo")) : NULL;
+    if (ask_other)
+        ask_other(FOLLOW_LOADER, 0, CALLER, NULL);
+    else if (prepare_helper())
         follow_loader(CALLER);
     return NULL;
 }

@@ -1,10 +1,11 @@
 #include "attach/lookups.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
+#include <link.h>
 #include <string.h>
 
 #include "attach/attach.h"
+#include "buffer.h"
 #include "calls/extensions.h"
 #include "helper/helper.h"
 #include "patching.h"
@@ -59,22 +60,39 @@ static void *our_dlsym(void *library, const char *name) {
     return dlsym(library, name);
 }
 
-// A script may have put drivers before us in the list. The loader has loaded those already.
-static void attach_earlier_drivers(void) {
-    const char *listed = secure_getenv("OCL_ICD_FILENAMES");
-    char *names = listed ? strdup(listed) : NULL, *rest = names;
-    for (const char *name = NULL; (name = strsep(&rest, ":")) && !strstr(name, "libprogcache_");) {
-        void *driver = *name ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+// A loader has the finder too, and must not be called: it may be starting, or would start. Every
+// loader has clGetPlatformIDs and lacks the lister. Of the drivers, only Intel's for CPUs is alike.
+static bool is_a_driver(const struct dl_phdr_info *loaded) {
+    return defines(loaded, finder_name) && !strstr(loaded->dlpi_name, "libprogcache_") &&
+           (defines(loaded, LISTER_NAME) || !defines(loaded, "clGetPlatformIDs") ||
+            strstr(loaded->dlpi_name, "libintelocl"));
+}
+
+static int add_if_driver(struct dl_phdr_info *loaded, size_t size, void *paths) {
+    (void)size;
+    if (*loaded->dlpi_name && is_a_driver(loaded))
+        append(paths, loaded->dlpi_name, strlen(loaded->dlpi_name) + 1);
+    return 0;
+}
+
+// A loader reads its .icd files in any order, so it may have started drivers before it came to us.
+static void attach_loaded_drivers(const char *loader) {
+    struct buffer paths = {0};
+    dl_iterate_phdr(add_if_driver, &paths);
+    for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1) {
+        const char *path = paths.data + at;
+        bool is_the_loader = loader && !strcmp(path, loader);
+        void *driver = is_the_loader ? NULL : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
         void *finder = driver ? dlsym(driver, finder_name) : NULL;
         if (finder)
             find(as_function(finder), LISTER_NAME);
         if (driver)
             dlclose(driver);
     }
-    free(names);
+    discard(&paths);
 }
 
 void follow_loader(const void *loader) {
     replace_import(loader, "dlsym", (table_entry)our_dlsym);
-    attach_earlier_drivers();
+    attach_loaded_drivers(library_at(loader));
 }

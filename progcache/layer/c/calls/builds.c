@@ -5,8 +5,10 @@
 #include "calls/calls.h"
 #include "calls/late.h"
 #include "calls/twins.h"
+#include "helper/callers.h"
 #include "helper/conversation.h"
 #include "helper/counting.h"
+#include "helper/frames.h"
 #include "spared.h"
 
 static _Thread_local unsigned stands_aside; // such builds may be nested
@@ -16,6 +18,13 @@ void stand_aside(bool begins) {
         stands_aside++;
     else if (stands_aside)
         stands_aside--;
+}
+
+static void note_callers(struct job *job) {
+    if (!stands_aside) {
+        job->callers = callers_now();
+        add_python_frames(&job->callers);
+    }
 }
 
 static bool is_malformed(const struct job *job) {
@@ -51,6 +60,7 @@ static void finish(struct job *job, const struct program *program, bool is_settl
     if (!job->was_put_to_helper && reached_the_compiler(job->status) && !stands_aside)
         count_bypass(job, program);
     release_programs(&job->compiled_inputs);
+    discard(&job->callers);
     discard(&job->replaced_inputs);
     discard(&job->devices);
     discard(&job->headers);
@@ -145,6 +155,7 @@ static bool settle(struct job *job, struct program *program, struct result *befo
 }
 
 static cl_int build_or_compile(struct job *job) {
+    note_callers(job);
     struct program *program = find_program(job->handle);
     bool is_settled = false;
     if (program) {
@@ -201,6 +212,7 @@ cl_program our_clLinkProgram(cl_context context, cl_uint count, const cl_device_
                       .parts = inputs,
                       .notify = notify,
                       .user_data = user_data};
+    note_callers(&job);
     bool is_usual = !is_malformed(&job) && !stands_aside && find_devices(&job);
     job.obstacle = is_usual ? NO_OBSTACLE : UNUSUAL_CALL;
     struct result *result = is_usual ? put_to_helper(&job, NULL) : NULL;

@@ -56,6 +56,7 @@ static bool transfer(struct channel *channel, char *data, size_t size, short dir
             size -= (size_t)moved;
             continue;
         }
+        channel->has_hung_up = !moved || errno == EPIPE || errno == ECONNRESET;
         if (!moved || (errno != EAGAIN && errno != EINTR))
             return false;
         channel->timed_out = silence > LAYER_SILENCE_SECONDS || stopped > LAYER_STOPPED_SECONDS;
@@ -98,6 +99,7 @@ uint32_t receive_message(struct channel *channel, struct buffer *body) {
             header.protocol != PROTOCOL || !extend(body, header.size) ||
             !transfer(channel, body->data, body->size, POLLIN))
             return 0;
+        channel->has_spoken = true;
     } while (header.kind == WAIT);
     channel->has_answered |= header.kind == DONE || header.kind == OFFER;
     return header.kind;

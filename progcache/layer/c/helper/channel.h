@@ -5,7 +5,7 @@
 
 #include "buffer.h"
 
-enum { PROTOCOL = 0x70630009 }; // "pc", and the version
+enum { PROTOCOL = 0x7063000A }; // "pc", and the version
 
 enum message_kind {
     BEGIN = 1,
@@ -37,7 +37,8 @@ struct channel {
     struct socket socket;
     pid_t helper;      // 0 if unknown
     bool is_of_a_fork; // the helper may serve the parent and other children too
-    bool timed_out, has_answered;
+    bool timed_out, has_hung_up;
+    bool has_spoken, has_answered; // it has sent any message; it has sent a result
     double waited; // seconds spent on the current message, less any time this process was frozen
 };
 

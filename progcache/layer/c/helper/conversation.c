@@ -1,8 +1,5 @@
 #include "helper/conversation.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,7 +7,6 @@
 
 #include "answers.h"
 #include "helper/backlog.h"
-#include "helper/callers.h"
 #include "helper/helper.h"
 #include "helper/report.h"
 #include "helper/request.h"
@@ -180,24 +176,14 @@ static bool weigh(const struct job *job, struct reader offer, struct buffer *rep
     return true;
 }
 
-// Writes the helper's log to one of the program's streams. A pipe without a reader raises SIGPIPE,
-// which must not reach the program.
+// Writes the helper's log to one of the program's streams.
 static bool print(struct reader *order) {
     int stream = take_number(order) == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
     bool only_to_terminal = take_number(order);
     struct reader lines = take_bytes(order);
-    // If the stream was closed, a file with its number mostly has the flag FD_CLOEXEC.
-    bool is_a_stream = !fcntl(stream, F_GETFD);
-    if (!is_finished(order) || !is_a_stream || (only_to_terminal && !isatty(stream)))
-        return is_finished(order);
-    sigset_t broken_pipe, before;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-    if (TEMP_FAILURE_RETRY(write(stream, lines.data, lines.size)) < 0 && errno == EPIPE)
-        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return true;
+    if (is_finished(order) && (!only_to_terminal || isatty(stream)))
+        print_to(stream, lines);
+    return is_finished(order);
 }
 
 // Returns false, and does no harm, if the message is not a valid order.
@@ -313,9 +299,7 @@ bool tell_helper(struct job *job, const struct program *program) {
 
 struct result *converse(struct job *job, const struct program *program) {
     struct buffer received = {0};
-    job->callers = callers_now();
     struct result *result = talk(job, program, &received) ? conclude(job, &received) : NULL;
-    discard(&job->callers);
     if (!result)
         report_no_answer();
     release_loaded(job);

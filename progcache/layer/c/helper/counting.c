@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "helper/backlog.h"
-#include "helper/callers.h"
 #include "helper/conversation.h"
 #include "helper/helper.h"
 #include "helper/permit.h"
@@ -16,7 +15,7 @@ static bool must_wait(enum leave leave) {
 }
 
 void count_bypass(const struct job *job, const struct program *program) {
-    struct job told = {.callers = callers_now(),
+    struct job told = {.callers = job->callers,
                        .options = job->options,
                        .obstacle = job->obstacle,
                        .was_compiled = true};
@@ -32,5 +31,4 @@ void count_bypass(const struct job *job, const struct program *program) {
         if (!tell_helper(&told, program && program->kind <= KIND_IL ? program : NULL) && is_awaited)
             report_no_answer();
     }
-    discard(&told.callers);
 }

@@ -13,6 +13,7 @@
 #include "helper/backlog.h"
 #include "helper/callers.h"
 #include "helper/confined.h"
+#include "helper/installation.h"
 #include "helper/permit.h"
 #include "helper/report.h"
 #include "helper/unseen.h"
@@ -20,12 +21,14 @@
 #include "steering.h"
 
 static const struct buffer *first_variables;
-static char *python, *imports, *libraries;
+static struct installation installation;
 // A relative path in a setting begins here, however late the helper starts.
 static char *first_directory;
 static atomic_bool waits_for_a_build;
 static struct socket control;
 static atomic_bool is_confined, is_a_fork;
+static atomic_bool has_lived; // some helper has sent a message, or has at least taken its time
+static atomic_bool has_ended_at_once;
 static pid_t helper;
 static double pause_seconds, paused_until; // before the next helper is started
 static atomic_uint channels;
@@ -36,15 +39,8 @@ static void begin_as_child(void) {
     channels = 0; // the open channels belong to threads that the child does not have
 }
 
-static char *setting(const char *name) {
-    const char *value = secure_getenv(name);
-    return value ? strdup(value) : NULL;
-}
-
 static void prepare(void) {
-    python = setting("_PROGCACHE_PYTHON");
-    imports = setting("_PROGCACHE_IMPORTS");
-    libraries = setting("_PROGCACHE_LIBRARIES");
+    installation = find_installation();
     prepare_report();
     if (is_turned_off() || is_confined_and_excluded()) {
         report_uncached(is_turned_off() ? "PROGCACHE_DISABLE is set"
@@ -59,10 +55,26 @@ static void prepare(void) {
 bool prepare_helper(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
-    return python && imports && first_variables && !first_variables->failed;
+    return installation.python && installation.imports && first_variables &&
+           !first_variables->failed;
+}
+
+// A helper that ends before its first word means that the installation was changed or removed.
+static void warn_of_stale_installation(void) {
+    static atomic_bool has_warned;
+    if (atomic_exchange(&has_warned, true))
+        return;
+    print_warning(
+        installation.is_machine_wide
+            ? "nothing is cached, because the Python that " LAYER_MACHINE_FILE
+              " names cannot run progcache; `progcache doctor` says more"
+            : "nothing is cached, because the Python that _PROGCACHE_PYTHON names cannot run "
+              "progcache; `progcache doctor` says more");
 }
 
 void report_no_answer(void) {
+    if (has_ended_at_once && !has_lived)
+        warn_of_stale_installation();
     report_uncached(is_confined
                         ? "its seccomp filter may forbid the start of the layer's helper"
                         : "the layer's helper did not answer, or few descriptors were left");
@@ -86,14 +98,14 @@ static bool make_pair(int type, int pair[2]) {
 static void start(int socket) {
     static char boot[] = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1].split(':'); "
                          "from progcache.layer.start import main; main()";
-    char *arguments[] = {python, "-I", "-S", "-c", boot, imports, NULL};
+    char *arguments[] = {installation.python, "-I", "-S", "-c", boot, installation.imports, NULL};
     struct buffer variables = {0};
     const char *end = first_variables->data + first_variables->size;
     for (char *variable = first_variables->data; variable < end; variable += strlen(variable) + 1)
         if (strncmp(variable, "LD_", strlen("LD_")) != 0) // those choose the program's libraries
             append(&variables, &variable, sizeof variable);
-    if (libraries && *libraries) // LD_LIBRARY_PATH as `run` or `env` had it, with its name
-        append(&variables, &libraries, sizeof libraries);
+    if (installation.libraries)
+        append(&variables, &installation.libraries, sizeof installation.libraries);
     if (extend(&variables, sizeof(char *)))
         helper = spawn_unseen(arguments, (char **)variables.data,
                               first_directory ? first_directory : ".", socket);
@@ -114,7 +126,7 @@ static bool ensure_helper(void) {
     return true;
 }
 
-void start_helper_early(void) {
+static void start_unless_permitted(void) {
     static atomic_bool has_looked;
     if (!waits_for_a_build && !atomic_exchange(&has_looked, true)) {
         struct buffer callers = callers_now();
@@ -126,6 +138,17 @@ void start_helper_early(void) {
     if (!waits_for_a_build)
         ensure_helper();
     give_lock(HELPER_LOCK);
+}
+
+void start_helper_early(void) {
+    if (!installation.is_machine_wide)
+        start_unless_permitted();
+}
+
+void start_helper_for_a_context(void) {
+    static atomic_bool has_had_a_context;
+    if (installation.is_machine_wide && !atomic_exchange(&has_had_a_context, true))
+        start_unless_permitted();
 }
 
 void start_helper_only_for_builds(void) {
@@ -180,8 +203,10 @@ bool open_channel(struct channel *channel) {
             open = hand_over(pair[1]);
             if (!open && errno == EAGAIN) // the helper's queue is full, so skip the cache this time
                 break;
-            if (!open)
+            if (!open) {
+                has_ended_at_once = true;
                 give_helper_up(false);
+            }
         }
         close(pair[1]);
         if (!open)
@@ -196,6 +221,10 @@ bool open_channel(struct channel *channel) {
 }
 
 void close_channel(struct channel *channel) {
+    if (channel->has_spoken || channel->timed_out)
+        has_lived = true;
+    else if (channel->has_hung_up)
+        has_ended_at_once = true;
     if (is_ours(channel->socket)) {
         shutdown(channel->socket.number, SHUT_RDWR); // a forked process may have a copy
         close(channel->socket.number);

@@ -1,6 +1,8 @@
 #include "helper/report.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -39,6 +41,32 @@ void report_uncached(const char *why) {
     add(&line, why);
     add(&line, "\"");
     tell(&line);
+}
+
+// A pipe without a reader raises SIGPIPE, which must not reach the program.
+void print_to(int stream, struct reader lines) {
+    // If the stream was closed, a file with its number mostly has the flag FD_CLOEXEC.
+    if (fcntl(stream, F_GETFD))
+        return;
+    sigset_t broken_pipe, before;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    if (TEMP_FAILURE_RETRY(write(stream, lines.data, lines.size)) < 0 && errno == EPIPE)
+        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void print_warning(const char *text) {
+    const char *level = secure_getenv("PROGCACHE_LOG");
+    if (level && (!strcasecmp(level, "off") || !strcasecmp(level, "error")))
+        return;
+    struct buffer line = {0};
+    add(&line, "progcache: ");
+    add(&line, text);
+    add(&line, "\n");
+    print_to(STDERR_FILENO, reader_of(&line));
+    discard(&line);
 }
 
 void report_counted(const char *reason, const struct buffer *callers) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "helper/permit.h"
@@ -39,7 +40,7 @@ void put_directory(struct buffer *message) {
 // these the helper can tell whether a path names the same file for it as for the driver.
 static void put_view(struct buffer *message) {
     static const char *const paths[] = {".", "/", "/proc/self/ns/mnt"};
-    uint64_t numbers[7] = {geteuid()};
+    uint64_t numbers[7] = {(uint64_t)syscall(SYS_geteuid)}; // under fakeroot, geteuid() lies
     for (int index = 0; index < 3; index++) {
         struct stat found;
         if (!stat(paths[index], &found)) {

@@ -1,0 +1,129 @@
+"""`measure`: tells whether the cache helps a command, with a small table and one sentence."""
+
+from __future__ import annotations
+
+import os
+import stat
+import subprocess
+from argparse import Namespace
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from progcache import limits, settings
+from progcache.cli import output
+from progcache.cli.run import door_variables
+from progcache.cli.run.target import Target
+from progcache.cli.terminal import FAILED, OK, say
+from progcache.cli.trial import COLD, FIRST, NEW_MACHINE, SECOND, WARM, Trial, Way
+from progcache.errors import BadValue, Error
+from progcache.system import scratch
+from progcache.values import reasons
+from progcache.values.text import duration
+
+_PLAIN_FOR = {FIRST: COLD, SECOND: WARM, NEW_MACHINE: COLD}
+_RUNS = (COLD, FIRST, WARM, SECOND, NEW_MACHINE)  # those of one round
+
+
+def measure(arguments: Namespace) -> int:
+    if arguments.rounds < 1:
+        raise BadValue("--rounds must be at least 1")
+    settings.load()  # a mistake there would turn the cache off
+    target = Target(arguments.words, "measure")
+    with scratch.temporary() as folder:
+        trial = _tried(target, arguments.rounds, folder)
+        stats = trial.ask("stats")
+    plain_runs_differ = not trial.agree(COLD, WARM)
+    has_failed = any(run.status for runs in trial.runs.values() for run in runs)
+    is_wrong = has_failed or not (plain_runs_differ or trial.agree(*_RUNS))
+    times = {
+        case: {"plain": trial.seconds(plain), "cached": trial.seconds(case)}
+        for case, plain in _PLAIN_FOR.items()
+    }
+    sentence = _gain(times, stats)
+    if is_wrong:
+        sentence = _difference(trial)
+    elif plain_runs_differ:
+        sentence += "; the outputs were not compared, as the plain runs differ among themselves."
+    else:
+        sentence += "; every run gave the same output."
+    if arguments.json:
+        output.as_json(
+            {"same_output": trial.agree(*_RUNS), "plain_runs_differ": plain_runs_differ}
+            | {case.replace(" ", "_"): both for case, both in times.items()}
+            | {"verdict": sentence}
+        )
+    else:
+        rows = (
+            (case.capitalize(), *map(duration, both.values()), f"{_ratio(both):.2f}x")
+            for case, both in times.items()
+        )
+        output.table(("", "Plain", "Cached", "Speed-up"), rows, numbers=3)
+        output.line()
+        output.line(sentence, hanging=0)
+    return FAILED if is_wrong else OK
+
+
+def _tried(target: Target, rounds: int, folder: str) -> Trial:
+    if not target.path or not os.path.exists(target.path):
+        raise Error(target.failure(FileNotFoundError())[1])
+    variables, obstacle = door_variables()
+    if obstacle and not target.is_script:
+        say(f"only pyopencl's builds are cached: {obstacle}")
+    total, numbers = rounds * len(_RUNS), count(1)
+    say(f"this runs {target.name} {total} times, with scratch caches; its output is not shown")
+
+    def show(name: str) -> None:
+        how = name if name in (COLD, WARM) else f"cached, {name}"
+        say(f"{next(numbers):{len(str(total))}} of {total}: {how}", "  ")
+
+    plain = Way([target.path, *target.words[1:]])
+    cached = plain._replace(variables=variables)
+    trial = Trial(folder, os.environ, plain, stdin=_repeatable_input(), before_each=show)
+    try:
+        for _ in range(rounds):
+            trial.first_runs(cached)
+            trial.second_runs(cached)
+            trial.on_a_new_machine(cached)
+    except OSError as error:
+        if error.filename != target.path:
+            raise
+        raise Error(target.failure(error)[1]) from None
+    return trial
+
+
+def _repeatable_input() -> int:
+    """A pipe or a terminal cannot give each run the same input, so the runs then get none."""
+    with suppress(OSError):
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            return 0
+    return subprocess.DEVNULL
+
+
+def _ratio(both: dict[str, float]) -> float:
+    return both["plain"] / both["cached"]
+
+
+def _gain(times: dict[str, dict[str, float]], stats: dict[str, Any]) -> str:
+    """`stats` are those of the last round's store."""
+    if not stats["hits"]:
+        if not stats["reasons"]:
+            return "progcache saw no OpenCL build, so it does not help this command"
+        reason = reasons.BY_NAME[next(iter(stats["reasons"]))]
+        return f"progcache does not help this command, because no build was a hit ({reason.name})"
+    second, new = _change(times[SECOND]), _change(times[NEW_MACHINE])
+    return f"With progcache, a second run {second}, and a run on a new machine {new}"
+
+
+def _change(both: dict[str, float]) -> str:
+    if _ratio(both) > limits.NO_GAIN_RATIO:
+        return f"saves {duration(both['plain'] - both['cached'])}"
+    if _ratio(both) < 1 / limits.NO_GAIN_RATIO:
+        return f"loses {duration(both['cached'] - both['plain'])}"
+    return "takes about as long"
+
+
+def _difference(trial: Trial) -> str:
+    failed = [run for runs in trial.runs.values() for run in runs if run.status]
+    what = f"failed with status {failed[0].status}" if failed else "printed something else"
+    return f"With progcache the command {what}, so do not use the cache for it, and report this."

@@ -1,0 +1,106 @@
+"""A machine of its own for `enable --system`: a mount namespace with a root and one other user.
+
+It has its own /etc/OpenCL, /home, /root and /mnt, and progcache is installed in /mnt/progcache.
+Commands start with an empty environment, as those of cron or a service nearly do.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from progcache import layer
+from tools.machine import ROOT, finish
+
+USER, HOME = 54321, "/home/an énv's user"
+PREFIX = "/mnt/progcache"
+VENDORS = "/etc/OpenCL/vendors"
+# Python or this checkout may lie in root's home, which the other user could not enter.
+_SETTING_UP = """
+mount -t tmpfs -o mode=755 disk /mnt
+mount -t tmpfs -o mode=755 disk /etc/OpenCL
+mkdir /mnt/kept /mnt/packages
+mount --bind "$1" /mnt/packages
+mount --bind "$2" /etc/passwd
+shift 2
+for path; do mkdir -p "/mnt/kept$path"; mount --bind "$path" "/mnt/kept$path"; done
+mount -t tmpfs -o mode=755 disk /root
+mount -t tmpfs -o mode=755 disk /home
+for path; do mkdir -p "$path"; mount --bind "/mnt/kept$path" "$path"; done
+echo ready
+read end
+"""
+
+
+def is_possible():
+    tools = shutil.which("unshare") and shutil.which("nsenter") and os.path.isdir("/etc/OpenCL")
+    return tools and not os.geteuid() and not subprocess.call(["unshare", "-m", "true"])
+
+
+class WholeMachine:
+    def __init__(self, scratch):
+        users = Path(scratch, "passwd")
+        users.write_text(f"{Path('/etc/passwd').read_text()}user:x:{USER}:{USER}::{HOME}:/bin/sh\n")
+        needed = sorted({sys.base_prefix, sys.prefix, str(ROOT)})
+        hidden = [path for path in needed if path.startswith(("/root/", "/home/"))]
+        words = (sysconfig.get_path("purelib"), users, *hidden)
+        self._holder = subprocess.Popen(
+            ["unshare", "-m", "sh", "-euc", _SETTING_UP, "sh", *words],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            umask=0o022,
+        )
+        assert self._holder.stdout.readline() == b"ready\n"
+        self.path(HOME).mkdir(0o700)
+        os.chown(self.path(HOME), USER, USER)
+        self.path(VENDORS).mkdir()
+        self.site = self.install(PREFIX)
+
+    def close(self):
+        self._holder.communicate(b"\n")
+
+    def path(self, inside):
+        """The path by which this process reaches a file of that machine."""
+        return Path(f"/proc/{self._holder.pid}/root{inside}")
+
+    def install(self, prefix):
+        """Makes a virtual environment with a copy of progcache. Returns that copy's folder."""
+        self.run(os.path.realpath(sys.executable), "-m", "venv", "--without-pip", prefix)
+        site = sysconfig.get_path("purelib", vars={"base": prefix})
+        self.path(f"{site}/packages.pth").write_text("/mnt/packages\n")
+        assert layer.library()
+        copy = self.path(f"{site}/progcache")
+        shutil.copytree(ROOT / "progcache", copy, ignore=shutil.ignore_patterns("c"))
+        shutil.copytree(ROOT / "migrations", copy / "migrations")
+        self.run("chmod", "-R", "go+rX,go-w", prefix)
+        return f"{site}/progcache"
+
+    def put(self, file, inside):
+        self.path(inside).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, self.path(inside))
+        return inside
+
+    def add_driver(self, driver):
+        self.path(f"{VENDORS}/{driver.name}.icd").write_text(driver.library + "\n")
+
+    def run(self, *words, user=0, env=None, status=0):
+        becoming = ("--setuid", user, "--setgid", user) if user else ()
+        entering = ("nsenter", "--mount", "--target", self._holder.pid, *becoming)
+        variables = (f"{name}={value}" for name, value in (env or {}).items())
+        command = (*entering, "env", "-i", "-C", HOME if user else "/root", *variables, *words)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(list(map(str, command)), encoding="utf-8", **pipes)
+        return finish(process, status)
+
+    def cli(self, *words, prefix=PREFIX, **options):
+        return self.run(f"{prefix}/bin/python", "-m", "progcache", *words, **options)
+
+    def json(self, *words, **options):
+        return json.loads(self.cli(*words, "--json", **options).stdout)
+
+    def counts(self, user=0):
+        found = self.json("stats", user=user)
+        return found["hits"], found["misses"], found["bypasses"]

@@ -2,11 +2,13 @@ import argparse
 import compileall
 import json
 import tempfile
+from os.path import abspath
 from pathlib import Path
 
 from benchmarks import (
     ahead,
     fleet,
+    machine_wide,
     native,
     overhead,
     release,
@@ -29,6 +31,7 @@ SECTIONS = {
     "release": release.measure,
     "start": start.measure,
     "idle": native.without_opencl,
+    "system": machine_wide.measure,
     "warm": warm_start.measure,
     "jobs": warm_start.measure_jobs,
     "commands": sizes.commands,
@@ -46,7 +49,9 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     natives = [name for name in PROGRAMS if name not in SLOW]
     parser.add_argument("--native-workloads", nargs="*", choices=PROGRAMS, default=natives)
-    parser.add_argument("--other-layer", metavar="PATH", help="to measure beside ours")
+    parser.add_argument(
+        "--other-layer", type=abspath, metavar="PATH", help="to measure beside ours"
+    )
     parser.add_argument("--repeats", type=int, default=5, help="of warm runs")
     parser.add_argument("--cold-repeats", type=int, default=3)
     parser.add_argument("--release", type=Path, help="its checkout, if not from git's history")

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 from tools.machine import ROOT
 
 PANELS = {
-    "CLBlast, new machine with a bundle": "CLBlast on a new machine",
+    "CLBlast, new machine": "CLBlast on a new machine",
     "algorithms, new machine, process": "pyopencl's algorithms on a new machine",
 }
 NAMES = {

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
+from progcache.cli.trial import Trial
 from progcache.store.journal import SCANS
 from tools.machine import Machine, wait_until, workers_of
 
@@ -28,6 +29,17 @@ class Bench:
 
     def machine(self, **variables):
         return Machine(self.scratch / str(next(self._numbers)), self.driver, **variables)
+
+    def trial(self, plain, variables_on=lambda machine: {}):
+        """What `progcache measure` uses, on this driver."""
+        machine = self.machine()
+        environment = machine.env | variables_on(machine)
+        return Trial(str(machine.home), environment, plain, directory=machine.work)
+
+    def warm_repeats(self):
+        """How many second runs follow each first run."""
+        cold, warm = self.options.cold_repeats, self.options.repeats
+        return (len(range(index, warm, cold)) for index in range(cold))
 
     def copy_of(self, machine):
         """A new machine to which only the store came along."""
@@ -56,12 +68,15 @@ class Bench:
         print(text, *(f" {name}={value}" for name, value in more.items()), flush=True)
 
 
-def run_workload(machine, mode, workload, *more, launcher=(), **options):
+def run_workload(machine, mode, workload, *more, **options):
     start = perf_counter()
-    done = machine.python(*launcher, HERE / "timed.py", mode, WORKLOADS[workload], *more, **options)
-    process = perf_counter() - start
-    digest, figures = (json.loads(line) for line in done.stdout.splitlines()[-2:])
-    return figures | digest | {"process": process}
+    done = machine.python(HERE / "timed.py", mode, WORKLOADS[workload], *more, **options)
+    return figures_in(done.stdout, perf_counter() - start)
+
+
+def figures_in(output, seconds):
+    digest, figures = (json.loads(line) for line in output.splitlines()[-2:])
+    return figures | digest | {"process": seconds}
 
 
 def run_probe(machine, name, *arguments, **options):

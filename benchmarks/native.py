@@ -10,6 +10,7 @@ from time import perf_counter
 
 from benchmarks.common import middle
 from benchmarks.programs import PROGRAMS, variables_on
+from progcache.cli.trial import COLD, FIRST, NEW_MACHINE, SECOND, WARM, Way
 from progcache.system.environment import LAYERS_VARIABLE
 from tools.machine import ROOT
 
@@ -39,70 +40,49 @@ def timed(machine, command, env=None, status=0):
 
 
 def _workload(bench, workload, command):
-    options, cached = bench.options, (*RUN, *command)
-    cold = {"plain": [], "first": [], "bundle": [], "other": []}
+    trial, options = bench.trial(Way(command), variables_on), bench.options
+    under_run, after_env = Way((*RUN, *command)), Way(command, bench.machine().json("env"))
     # That layer's files stay within the machine only if it honours XDG_CACHE_HOME.
-    other = options.other_layer and {LAYERS_VARIABLE: os.path.abspath(options.other_layer)}
-    for _ in range(options.cold_repeats):
-        plain, ours = bench.machine(), bench.machine()
-        cold["plain"].append(timed(plain, command))
-        cold["first"].append(timed(ours, (*RUN, "--wait", *command)))
-        ours.wait_for_worker()
-        ours.cli("export", bundle := ours.home / "native.bundle", status=None)
-        bundled = {"PROGCACHE_BUNDLES": bundle}
-        cold["bundle"].append(timed(moved := bench.machine(), cached, bundled))
-        moved.remove()  # and with it any worker, which would slow the next measurement
+    other = options.other_layer and Way(command, {LAYERS_VARIABLE: options.other_layer})
+    for repeats in bench.warm_repeats():
+        trial.first_runs(Way((*RUN, "--wait", *command)))
+        first = _builds_in(trial)
         if other:
-            rival = bench.machine()
-            cold["other"].append(timed(rival, command, other, status=None))
-    first = _builds_on(ours)
-    proof = timed(moved := bench.machine(), (*RUN, "--require-hits", *command), bundled, None)
-    on_new_machine = _builds_on(moved)
-
-    switched_on = ours.json("env")
-    warm = {"plain": [], "run": [], "env": [], "bundle": [], "other": []}
-    for _ in range(options.repeats):
-        warm["plain"].append(timed(plain, command))
-        warm["run"].append(timed(ours, cached))
-        warm["env"].append(timed(ours, command, switched_on))
-        warm["bundle"].append(timed(moved := bench.machine(), cached, bundled))
-        moved.remove()
-        if other:
-            warm["other"].append(timed(rival, command, other, status=None))
-    later = _builds_on(ours) - first
-    second = {name: count / (2 * options.repeats) for name, count in later.items()}
-
-    checked = [run for runs in (cold, warm) for way in runs if way != "other" for run in runs[way]]
-    if len({run["output"] for run in checked}) != 1:
+            trial.empty("other")
+            trial.run("other, cold", "other", other)
+        for _ in range(repeats):
+            trial.second_runs(under_run)
+            trial.run("env", "cached", after_env)
+            if other:
+                trial.run("other, warm", "other", other)
+        so_far = _builds_in(trial)
+        second = {name: count / (2 * repeats) for name, count in (so_far - first).items()}
+        trial.on_a_new_machine(under_run)
+    on_new_machine = _builds_in(trial) - so_far
+    trial.empty("cached", keep_store=True)
+    proof = trial.run("proof", "cached", Way((*RUN, "--require-hits", *command)))
+    if not trial.agree(COLD, WARM, FIRST, SECOND, NEW_MACHINE, "env"):
         raise SystemExit(f"{workload} on {bench.driver.name}: the results differ")
 
-    def add(what, runs, baseline, against="plain", **more):
-        figures = [middle(each, "process", 1000) for each in (runs, baseline)]
+    def add(what, name, baseline, against="plain", **more):
+        both = ([run._asdict() for run in trial.runs[each]] for each in (name, baseline))
+        figures = [middle(runs, "seconds", 1000) for runs in both]
         more["extra_ms"] = round(figures[0] - figures[1])
         bench.add(f"{workload}, {what}", "ms", *figures, against, **more)
 
-    add("first run with --wait", cold["first"], cold["plain"], **first)
-    add("second run", warm["run"], warm["plain"], **second)
-    add("second run, after `env`", warm["env"], warm["plain"])
-    passes = {"passes_require_hits": not proof["status"]}
-    add("new machine with a bundle", cold["bundle"], cold["plain"], **on_new_machine, **passes)
-    add("new machine, beside a warm one", warm["bundle"], warm["plain"], "warm plain")
+    add("first run with --wait", FIRST, COLD, **first)
+    add("second run", SECOND, WARM, **second)
+    add("second run, after `env`", "env", WARM)
+    add("new machine", NEW_MACHINE, COLD, **on_new_machine, passes_require_hits=not proof.status)
     if other:
-        runs = (*cold["other"], *warm["other"])
-        failures = sum((run["status"], run["output"]) != (0, checked[0]["output"]) for run in runs)
-        add(
-            "first run with --wait",
-            cold["first"],
-            cold["other"],
-            "other layer",
-            its_failures=failures,
-        )
-        add("second run", warm["run"], warm["other"], "other layer", its_failures=failures)
+        is_right = {"its_results_agree": trial.agree(COLD, "other, cold", "other, warm")}
+        add("first run with --wait", FIRST, "other, cold", "other layer", **is_right)
+        add("second run", SECOND, "other, warm", "other layer", **is_right)
 
 
-def _builds_on(machine):
+def _builds_in(trial):
     """Counts the hits, and the other builds by their reasons."""
-    stats = machine.json("stats")
+    stats = trial.ask("stats")
     return +Counter(stats["reasons"], hits=stats["hits"])
 
 

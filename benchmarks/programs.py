@@ -21,7 +21,7 @@ def _shell(program, file):
     return lambda scratch: shutil.which(program) and ("sh", _FOLDER / file)
 
 
-def _compiled(compiler, file, *flags):
+def compiled(compiler, file, *flags):
     def command(scratch):
         program = scratch / file.partition(".")[0]
         build = [compiler, _FOLDER / file, "-o", program, *flags, "-lOpenCL"]
@@ -39,10 +39,10 @@ def _ffmpeg(scratch):
 
 # Each takes a scratch folder, and returns a command that prints its result, if it is installed.
 PROGRAMS = {
-    "CLBlast": _compiled("cc", "gemm.c", "-lclblast"),
+    "CLBlast": compiled("cc", "gemm.c", "-lclblast"),
     "OpenMM": _python("openmm", "openmm_work.py"),
     "FFmpeg": _ffmpeg,
-    "ViennaCL": _compiled("c++", "viennacl.cpp", "-DVIENNACL_WITH_OPENCL"),
+    "ViennaCL": compiled("c++", "viennacl.cpp", "-DVIENNACL_WITH_OPENCL"),
     "sasmodels": _python("sasmodels", "sasmodels_tests.py", *_PYTEST),
     "OpenCV": _python("cv2", "opencv_work.py"),
     "LightGBM": _python("lightgbm", "lightgbm_work.py"),

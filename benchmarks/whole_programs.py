@@ -1,7 +1,10 @@
 """Real workloads under plain pyopencl, the floor and progcache: first run, warm, new machine."""
 
-from benchmarks.common import middle, run_workload
+import sys
+
+from benchmarks.common import HERE, WORKLOADS, figures_in, middle
 from benchmarks.native import RUN
+from progcache.cli.trial import COLD, FIRST, NEW_MACHINE, SECOND, WARM, Way
 
 
 def measure(bench):
@@ -10,44 +13,42 @@ def measure(bench):
 
 
 def _workload(bench, workload):
-    cold_plain, cold_ours, moved = [], [], []
-    for _ in range(bench.options.cold_repeats):
-        plain, ours = bench.machine(), bench.machine()
-        cold_plain.append(run_workload(plain, "plain", workload))
-        launcher = (*RUN[1:], "--wait")
-        cold_ours.append(run_workload(ours, "progcache", workload, launcher=launcher))
-        ours.wait_for_worker()
-        moved.append(run_workload(bench.copy_of(ours), "progcache", workload))
-    recorded = ours.home / "binaries.json"
-    modes = {"plain": (plain,), "progcache": (ours,)}
-    if not run_workload(ours, "record", workload, recorded)["compiled"]:
-        modes["floor"] = (ours, recorded)
-    warm = {mode: [] for mode in modes}
-    for _ in range(bench.options.repeats):
-        for mode, (machine, *more) in modes.items():
-            warm[mode].append(run_workload(machine, mode, workload, *more))
-    watched = {"plain": [], "progcache": []}
-    for _ in range(bench.options.cold_repeats):
-        for mode, runs in watched.items():
-            runs.append(run_workload(modes[mode][0], mode, workload, env={"BENCH_KERNELS": 1}))
+    def way(mode, *more, launcher=(sys.executable,), **variables):
+        return Way((*launcher, HERE / "timed.py", mode, WORKLOADS[workload], *more), variables)
 
-    every_run = (*cold_plain, *cold_ours, *warm["progcache"], *moved)
-    if len({str(run["digest"]) for run in every_run}) != 1:
+    trial, recorded = bench.trial(way("plain")), bench.scratch / "binaries.json"
+    for repeats in bench.warm_repeats():
+        trial.first_runs(way("progcache", launcher=(*RUN, "--wait")))
+        record = trial.run("record", "cached", way("record", recorded))
+        for _ in range(repeats):
+            trial.second_runs(way("progcache"))
+            if not figures_in(record.output, 0)["compiled"]:
+                trial.run("floor", "cached", way("floor", recorded))
+        trial.run("watched plain", "plain", way("plain", BENCH_KERNELS="1"))
+        trial.run("watched", "cached", way("progcache", BENCH_KERNELS="1"))
+        trial.on_a_new_machine(way("progcache"))
+    runs = {
+        name: [figures_in(run.output, run.seconds) for run in its_runs]
+        for name, its_runs in trial.runs.items()
+    }
+    # The output also has the times, so only its digest of the results is compared.
+    if len({str(run["digest"]) for name in runs for run in runs[name]}) != 1:
         raise SystemExit(f"{workload} on {bench.driver.name}: the results differ")
 
-    def add(what, figure, runs, baseline, against="pyopencl", **more):
+    def add(what, figure, name, baseline, against="pyopencl", **more):
         scale, unit = (1, "MB") if figure == "memory" else (1000, "ms")
-        figures = middle(runs, figure, scale), middle(baseline, figure, scale)
+        figures = middle(runs[name], figure, scale), middle(runs[baseline], figure, scale)
         bench.add(f"{workload}, {what}", unit, *figures, against, **more)
 
-    counts = {name: warm["progcache"][-1][name] for name in ("builds", "compiled")}
-    add("first run with --wait, process", "process", cold_ours, cold_plain)
-    add("warm, in build", "build", warm["progcache"], warm["plain"], **counts)
-    if "floor" in warm:
-        add("warm, in build", "build", warm["progcache"], warm["floor"], "floor")
+    counts = {name: runs[SECOND][-1][name] for name in ("builds", "compiled")}
+    add("first run with --wait, process", "process", FIRST, COLD)
+    add("warm, in build", "build", SECOND, WARM, **counts)
+    if "floor" in runs:
+        add("warm, in build", "build", SECOND, "floor", "floor")
     for figure in ("script", "process", "memory"):
-        add(f"warm, {figure}", figure, warm["progcache"], warm["plain"])
-    add("new machine, in build", "build", moved, cold_plain, compiled=moved[-1]["compiled"])
+        add(f"warm, {figure}", figure, SECOND, WARM)
+    compiled = runs[NEW_MACHINE][-1]["compiled"]
+    add("new machine, in build", "build", NEW_MACHINE, COLD, compiled=compiled)
     for figure in ("script", "process"):
-        add(f"new machine, {figure}", figure, moved, cold_plain)
-    add("kernels' own time", "kernels", watched["progcache"], watched["plain"])
+        add(f"new machine, {figure}", figure, NEW_MACHINE, COLD)
+    add("kernels' own time", "kernels", "watched", "watched plain")

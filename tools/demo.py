@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 
 from progcache.layer import loaders
 from tools import drivers
@@ -13,12 +12,6 @@ from tools.machine import ROOT, Machine
 from tools.prepare import sees_a_device
 
 NATIVE, SCRIPT = ROOT / "examples" / "primes.c", ROOT / "examples" / "image_filter.py"
-
-
-def timed(machine, program, *arguments):
-    start = time.perf_counter()
-    output = machine.python(*arguments, python=program).stdout
-    return time.perf_counter() - start, output
 
 
 def compiled(scratch):
@@ -33,19 +26,12 @@ def compiled(scratch):
     return program
 
 
-def compare(file, command, plain, cached):
-    print(f"\n{file.relative_to(ROOT)!s:32}{'plain':>10}{'progcache':>11}")
-    for title in ("cold", "warm", "warm, driver's cache emptied"):
-        if "emptied" in title:
-            plain.empty_driver_caches()
-            cached.empty_driver_caches()
-        before, expected = timed(plain, *command)
-        after, output = timed(cached, sys.executable, "-m", "progcache", "run", "--wait", *command)
-        if output != expected:
-            raise SystemExit(f"The results differ:\n{expected}\n{output}")
-        print(f"{title:32}{before:9.2f}s{after:10.2f}s  {before / after:5.1f}x", flush=True)
-    stats = cached.json("stats")
-    print(f"\n{output}{stats['entries']} programs stored, {stats['hits']} hits.")
+def measure(file, command, machine):
+    print(f"\n{file.relative_to(ROOT)}, timed by `progcache measure`:", flush=True)
+    words = [sys.executable, "-m", "progcache", "measure", "--rounds", "1", command]
+    variables = {name: value for name, value in machine.env.items() if value is not None}
+    if status := subprocess.call(words, env=variables, cwd=machine.work):
+        sys.exit(status)
 
 
 def main():
@@ -53,13 +39,12 @@ def main():
     driver = None if sees_a_device() else drivers.present()["intel"]
     variables = {} if driver else {"OCL_ICD_VENDORS": None} | own
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        a, b, c, d = (Machine(f"{scratch}/{name}", driver, **variables) for name in "abcd")
-        print("The times are for whole processes.")
-        if program := compiled(scratch):
-            compare(NATIVE, [program], a, b)
+        machine = Machine(scratch, driver, **variables)
+        if program := compiled(machine.work):
+            measure(NATIVE, "./" + os.path.basename(program), machine)
         else:
             print(f"{NATIVE.relative_to(ROOT)} is left out: it needs Linux and a C compiler.")
-        compare(SCRIPT, [sys.executable, SCRIPT], c, d)
+        measure(SCRIPT, SCRIPT, machine)
 
 
 if __name__ == "__main__":

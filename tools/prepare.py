@@ -123,8 +123,13 @@ def for_long_tests():
         if package.startswith("ocl-icd"):
             _install_from_conda([(package, folder, "lib/libOpenCL.so.1")])
         elif not folder.exists():
-            target = ["--no-deps", "--target", folder, package]
+            # With --target, pip would drop what Intel's wheel puts into lib/.
+            how = "--prefix" if package.startswith("intel") else "--target"
+            target = ["--no-deps", "--ignore-installed", how, folder, package]
             subprocess.run([sys.executable, "-m", "pip", "install", "-q", *target], check=False)
+            for library in folder.glob("lib/*"):  # Intel's runtime takes 700 MB
+                if library.is_file() and not library.name.startswith("libOpenCL"):
+                    library.unlink()
 
 
 def for_dist():

@@ -10,6 +10,7 @@ Files = tuple[tuple[str, bytes], ...]
 NO_KERNEL = "(no kernel)"  # the name of a program in which no kernel was found
 # The module of programs built through the hook or the layer, so that all callers share entries.
 ANY_CALLER = "__main__"
+_HALIDES_PLACEHOLDER = "_at_least_one_kernel"  # an empty kernel that begins each of its programs
 
 
 class BuildRequest(NamedTuple):
@@ -51,6 +52,7 @@ class BuildRequest(NamedTuple):
         if not self.caller:
             return self.name
         names = [name for name in kernels.decode("utf-8", "replace").split(";") if name]
+        names = [name for name in names if name != _HALIDES_PLACEHOLDER] or names
         if not names and self.name == NO_KERNEL:  # a driver lists no kernels for an object
             found = re.search(rb"(?i)kernel\w{0,40}\s+void\s+(\w{1,200})\s*\(", self.code)
             return found[1].decode() if found else NO_KERNEL

@@ -2,20 +2,18 @@
 
 import os
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from progcache.system.environment import LAYER_LIBRARY, MACHINE_FILE, MACHINE_ICD
-from tests import whole_machine
 from tests.harness import need
 from tests.layer.native import values
 from tests.layer.test_reach import LOADERS, PYOPENCL, link_loader, loader_path
-from tests.whole_machine import HOME, PREFIX, USER, VENDORS, WholeMachine
-from tools import drivers
+from tools import drivers, whole_machine
 from tools.machine import ROOT
 from tools.prepare import LOADER_PACKAGES
+from tools.whole_machine import HOME, PREFIX, USER, VENDORS, WholeMachine
 
 REACH = ("/mnt/reach", "every_platform")
 WORKLOADS = ROOT / "benchmarks" / "workloads"
@@ -26,7 +24,7 @@ def bare(tmp_path, program):
     """It has no driver yet."""
     if not whole_machine.is_possible():
         pytest.skip("only root can make a mount namespace with two users")
-    with closing(WholeMachine(tmp_path)) as machine:
+    with WholeMachine(tmp_path) as machine:
         machine.put(program("reach"), REACH[0])
         yield machine
 
@@ -49,15 +47,17 @@ def problems(machine, **options):
 
 
 def put_ours(machine, place):
-    """Loaders read the files in their folder's order, which on this disk is that of their making."""
+    """Loaders read the files in the folder's order, which on this disk follows their age."""
     names = [name for name in os.listdir(machine.path(VENDORS)) if name != "progcache.icd"]
-    names.insert({"first": 0, "between": 1, "last": len(names)}[place], "progcache.icd")
+    position = {"first": 0, "between": 1, "last": len(names)}[place]
+    names.insert(position, "progcache.icd")
     for _ in range(2):
         for name in names:
             text = (file := machine.path(f"{VENDORS}/{name}")).read_text()
             file.unlink()
             file.write_text(text)
         names = names if os.listdir(machine.path(VENDORS)) == names else names[::-1]
+    assert os.listdir(machine.path(VENDORS)).index("progcache.icd") == position
 
 
 OTHER_LOADERS = [pytest.param(name, marks=pytest.mark.long) for name in LOADER_PACKAGES]
@@ -65,11 +65,12 @@ OTHER_LOADERS = [pytest.param(name, marks=pytest.mark.long) for name in LOADER_P
 
 @pytest.mark.parametrize("loader", [*LOADERS[:3], *OTHER_LOADERS])
 def test_every_loader_keeps_its_platforms_and_each_user_has_a_store(bare, loader):
-    here = present("nvidia", "intel", "oclgrind", "pocl7", "pocl")[:3]
+    pocl = "pocl" if loader == "conda's 2.3.3" else "pocl7"  # that pair crashes without us too
+    here = present("nvidia", "intel", "oclgrind", pocl, "pocl")[:3]
     for driver in here:
         bare.add_driver(driver)
     link_loader(loader, bare.path("/mnt/loader"))
-    variables = {"LD_LIBRARY_PATH": "/mnt/loader"}
+    variables = {"LD_LIBRARY_PATH": "/mnt/loader", "PATH": os.defpath}  # PoCL 7 looks for ld
     if loader.startswith("conda's"):  # it reads a folder of its environment, which links to ours
         variables["OCL_ICD_VENDORS"] = VENDORS
     expected = bare.run(*REACH, env=variables)
@@ -101,6 +102,17 @@ def test_a_program_that_only_lists_devices_starts_no_process_and_makes_no_file(e
     assert "Device #0" in traced.stdout and MACHINE_FILE in traced.stderr
     assert traced.stderr.count("execve(") == 1
     assert not enabled.path(f"{HOME}/.cache/progcache").exists()
+
+
+@pytest.mark.parametrize("loader", LOADERS[:3])
+def test_beside_run_and_env_of_the_same_installation_each_build_counts_once(enabled, loader):
+    link_loader(loader, enabled.path("/mnt/loader"))
+    variables = {"LD_LIBRARY_PATH": "/mnt/loader"}
+    done = enabled.cli("run", "--summary", *REACH, env=variables, user=USER)
+    assert done.stderr == "progcache: 0 hits, 1 compile\n"
+    variables |= enabled.json("env", env=variables, user=USER)
+    assert values(enabled.run(*REACH, env=variables, user=USER).stdout) == [31]
+    assert enabled.counts(USER) == (1, 1, 0)
 
 
 @pytest.mark.parametrize("loader", LOADERS[:3])
@@ -269,11 +281,16 @@ def test_lightgbm(with_a_real_driver):
 
 @pytest.mark.long
 def test_pmcxcl(with_a_real_driver):
-    wheel = need(Path(loader_path("pmcxcl's")).parents[1], "pmcxcl")
-    script = with_a_real_driver.put(WORKLOADS / "pmcxcl_work.py", "/mnt/work.py")
-    words = (f"{PREFIX}/bin/python", script)
-    module, outputs = twice(with_a_real_driver, *words, PYTHONPATH=wheel)
-    assert module == "_pmcxcl" and all("absorbed 0.2" in each for each in outputs)
+    """Without `enable --system`, `run` cannot reach its loader, and says so."""
+    machine, loader = with_a_real_driver, Path(loader_path("pmcxcl's"))
+    script = machine.put(Path(__file__).with_name("pmcxcl_work.py"), "/mnt/work.py")
+    variables = {"PYTHONPATH": loader.parents[1]}
+    module, outputs = twice(machine, f"{PREFIX}/bin/python", script, **variables)
+    assert module == "_pmcxcl" and all("absorbed 0.3" in each for each in outputs)
+    machine.cli("run", "--require-hits", script, env=variables, user=USER)
+    machine.cli("disable", "--system")
+    done = machine.cli("run", "--require-hits", script, env=variables, user=USER, status=3)
+    assert f"builds through {loader} are not seen" in done.stderr
 
 
 @pytest.mark.long

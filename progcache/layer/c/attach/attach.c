@@ -121,10 +121,14 @@ static table_entry *table_kept_by_loader(cl_platform_id platform) {
     return is_tagged ? ((table_entry **)platform)[1] : NULL;
 }
 
+// The memory map is slow to read, and most tables lie in a library.
+static bool is_mapped(const void *address) {
+    return library_at(address) || protection_at(address) != NOT_MAPPED;
+}
+
 bool attach_platform(cl_platform_id platform) {
     // Another layer may hand out platforms of its own, which need not have a table.
-    bool has_table =
-        platform && protection_at(dispatch_of(platform)) != NOT_MAPPED && driver_function(platform);
+    bool has_table = platform && is_mapped(dispatch_of(platform)) && driver_function(platform);
     int entries = has_table ? entries_of(platform) : 0;
     if (entries)
         pin_library_at(driver_function(platform));

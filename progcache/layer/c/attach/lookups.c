@@ -8,6 +8,7 @@
 #include "buffer.h"
 #include "calls/extensions.h"
 #include "helper/helper.h"
+#include "helper/installation.h"
 #include "patching.h"
 
 // A loader calls this function of a driver right after it has looked it up, once for each platform.
@@ -63,7 +64,7 @@ static void *our_dlsym(void *library, const char *name) {
 // A loader has the finder too, and must not be called: it may be starting, or would start. Every
 // loader has clGetPlatformIDs and lacks the lister. Of the drivers, only Intel's for CPUs is alike.
 static bool is_a_driver(const struct dl_phdr_info *loaded) {
-    return defines(loaded, finder_name) && !strstr(loaded->dlpi_name, "libprogcache_") &&
+    return defines(loaded, finder_name) && !is_a_layer_of_ours(loaded->dlpi_name) &&
            (defines(loaded, LISTER_NAME) || !defines(loaded, "clGetPlatformIDs") ||
             strstr(loaded->dlpi_name, "libintelocl"));
 }
@@ -81,7 +82,7 @@ static void attach_loaded_drivers(const char *loader) {
     dl_iterate_phdr(add_if_driver, &paths);
     for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1) {
         const char *path = paths.data + at;
-        bool is_the_loader = loader && !strcmp(path, loader);
+        bool is_the_loader = !strcmp(path, loader);
         void *driver = is_the_loader ? NULL : dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
         void *finder = driver ? dlsym(driver, finder_name) : NULL;
         if (finder)
@@ -93,6 +94,9 @@ static void attach_loaded_drivers(const char *loader) {
 }
 
 void follow_loader(const void *loader) {
+    const char *path = library_at(loader);
+    if (!path || is_a_layer_of_ours(path)) // the call came through `find`, so we follow it already
+        return;
     replace_import(loader, "dlsym", (table_entry)our_dlsym);
-    attach_loaded_drivers(library_at(loader));
+    attach_loaded_drivers(path);
 }

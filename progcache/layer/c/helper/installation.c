@@ -14,6 +14,10 @@ static char *copy_of(const char *text) {
     return text && *text ? strdup(text) : NULL;
 }
 
+bool is_a_layer_of_ours(const char *path) {
+    return strstr(path, "libprogcache_layer");
+}
+
 static bool is_this_copy(const char *path) {
     const char *own_path = library_at(as_address((table_entry)is_this_copy));
     struct stat named, own;
@@ -26,7 +30,7 @@ static char *copy_in(const char *variable) {
     char *paths = copy_of(secure_getenv(variable)), *rest = paths, *path = NULL;
     do
         path = strsep(&rest, ":");
-    while (path && !strstr(path, "libprogcache_"));
+    while (path && !is_a_layer_of_ours(path));
     path = copy_of(path);
     free(paths);
     return path;

@@ -11,6 +11,7 @@ struct installation {
 };
 
 struct installation find_installation(void);
+bool is_a_layer_of_ours(const char *path); // of any installation
 
 // The other copy of the layer that the variables name, as a handle for dlsym, or NULL. That copy
 // then does the work, so that no build passes through two.

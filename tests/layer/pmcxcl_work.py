@@ -5,6 +5,8 @@ import pmcxcl
 
 result = pmcxcl.run(
     nphoton=20_000,
+    isatomic=0,  # with other values, the kernel does not compile on Intel's CPU runtime
+    optlevel=0,
     vol=np.ones((30, 30, 30), "uint8"),
     tstart=0,
     tend=5e-9,

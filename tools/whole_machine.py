@@ -1,7 +1,7 @@
 """A machine of its own for `enable --system`: a mount namespace with a root and one other user.
 
 It has its own /etc/OpenCL, /home, /root and /mnt, and progcache is installed in /mnt/progcache.
-Commands start with an empty environment, as those of cron or a service nearly do.
+Commands start with an empty environment, as cron's nearly do, but for the place of PoCL's cache.
 """
 
 import json
@@ -22,8 +22,8 @@ VENDORS = "/etc/OpenCL/vendors"
 _SETTING_UP = """
 mount -t tmpfs -o mode=755 disk /mnt
 mount -t tmpfs -o mode=755 disk /etc/OpenCL
-mkdir /mnt/kept /mnt/packages
-mount --bind "$1" /mnt/packages
+mkdir /mnt/kept /mnt/site-packages
+mount --bind "$1" /mnt/site-packages
 mount --bind "$2" /etc/passwd
 shift 2
 for path; do mkdir -p "/mnt/kept$path"; mount --bind "$path" "/mnt/kept$path"; done
@@ -59,7 +59,10 @@ class WholeMachine:
         self.path(VENDORS).mkdir()
         self.site = self.install(PREFIX)
 
-    def close(self):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
         self._holder.communicate(b"\n")
 
     def path(self, inside):
@@ -70,7 +73,7 @@ class WholeMachine:
         """Makes a virtual environment with a copy of progcache. Returns that copy's folder."""
         self.run(os.path.realpath(sys.executable), "-m", "venv", "--without-pip", prefix)
         site = sysconfig.get_path("purelib", vars={"base": prefix})
-        self.path(f"{site}/packages.pth").write_text("/mnt/packages\n")
+        self.path(f"{site}/packages.pth").write_text("/mnt/site-packages\n")
         assert layer.library()
         copy = self.path(f"{site}/progcache")
         shutil.copytree(ROOT / "progcache", copy, ignore=shutil.ignore_patterns("c"))
@@ -89,7 +92,9 @@ class WholeMachine:
     def run(self, *words, user=0, env=None, status=0):
         becoming = ("--setuid", user, "--setgid", user) if user else ()
         entering = ("nsenter", "--mount", "--target", self._holder.pid, *becoming)
-        variables = (f"{name}={value}" for name, value in (env or {}).items())
+        # Without a HOME, PoCL would share one cache in /tmp among all users and tests.
+        given = {"POCL_CACHE_DIR": f"{HOME if user else '/root'}/.cache/pocl"} | (env or {})
+        variables = (f"{name}={value}" for name, value in given.items())
         command = (*entering, "env", "-i", "-C", HOME if user else "/root", *variables, *words)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(list(map(str, command)), encoding="utf-8", **pipes)

@@ -39,6 +39,29 @@ def repository(tmp_path):
     return copy
 
 
+COMPLETING = {
+    "bash": """. "$0"/bash-completion/completions/progcache
+        COMP_WORDS=(progcache enable --s) COMP_CWORD=2 COMP_LINE="progcache enable --s"
+        $(complete -p progcache | awk '{print $(NF-1)}'); echo "${COMPREPLY[@]}" """,
+    "fish": """source $argv/fish/vendor_completions.d/progcache.fish
+        complete -C 'progcache enable --s' | cut -f1""",
+    # zsh completes only on a terminal, so it gets one of its own.
+    "zsh": """zmodload zsh/zpty; zpty shell zsh -f
+        zpty -w shell "fpath+=($0/zsh/site-functions); autoload compinit; compinit -uD"
+        zpty -w -n shell $'progcache enable --s\\t\\1echo found: \\n'
+        zpty -r shell said $'*\\nfound: *\\n'; echo ${${=said}[-1]}""",
+}
+
+
+def assert_has_help(machine, share):
+    page = (share / "man" / "man1" / "progcache.1").read_text()
+    assert page.startswith(".TH PROGCACHE") and r"\-\-require\-hits" in page
+    for shell, script in COMPLETING.items():
+        program = need(shutil.which(shell), shell)
+        done = machine.python("-c", script, share, python=program, env={"HOME": machine.home})
+        assert done.stdout.split() == ["--system"], shell
+
+
 @pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     site, source = pocl.home / "site", f"git+{repository.as_uri()}"
@@ -50,6 +73,8 @@ def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     pocl.env["PYTHONPATH"] = str(site)
     where = pocl.python("-c", "import progcache; print(progcache.__file__)").stdout
     assert where.startswith(str(site)) and (site / "progcache" / "py.typed").exists()
+
+    assert_has_help(pocl, site / "share")
 
     script = site / "bin" / "progcache"
     assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] miss\n"

@@ -18,7 +18,7 @@ from progcache import drivers, unpatched
 from progcache.settings import Settings
 from progcache.store import location
 from progcache.store.journal import count_build, journal_line
-from progcache.store.upkeep import Upkeep
+from progcache.store.stats import stats_of
 from progcache.store.write import Store
 from progcache.system import scratch, users
 from progcache.system.processes import detach
@@ -104,7 +104,7 @@ def test_a_journal_that_is_open_elsewhere_is_renamed_later(tmp_path):
         for _ in range(10):
             count()
         store.catch_up()
-        assert Upkeep(store).stats().hits == 161
+        assert stats_of(store).hits == 161
     assert (tmp_path / "progcache-uses.log.old").exists()
 
 

@@ -34,8 +34,5 @@ def _fill_a_local_store() -> None:
     for table, columns in old_formats.TO_FORMAT_3.items():
         run(f"UPDATE {table} SET {', '.join(f'{name} = {new}' for name, new in columns.items())}")
     run("DELETE FROM meta WHERE name LIKE 'upload %'")
-    run(
-        "INSERT INTO modules SELECT module, 'hit', CAST(total(hits) AS INTEGER), max(last_used) "
-        "FROM entries WHERE hits > 0 GROUP BY module"
-    )
+    run(f"INSERT INTO modules {old_formats.HITS_BY_MODULE}")
     run("UPDATE meta SET value = '3' WHERE name = 'oldest_format'")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -60,7 +61,7 @@ def one_line_each(rows: Sequence[Sequence[str]], texts: int) -> None:
         row if _is_plain("".join(row)) else [*map(_encodable, map(printable, row))] for row in rows
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    room = _width() or sys.maxsize
+    room = _width() or _asked_width() or sys.maxsize
     while sum(widths) + 2 * (len(widths) - 1) > room and len(widths) > 1:
         widest = max(range(1, min(texts, len(widths))), key=widths.__getitem__)
         if widths[widest] > 12:
@@ -85,6 +86,11 @@ def cut(text: str, width: int) -> str:
 
 def _width() -> int | None:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def _asked_width() -> int | None:
+    """The variable COLUMNS also counts for a pipe, such as one to a pager."""
+    return int(columns) if (columns := os.getenv("COLUMNS", "")).isdecimal() else None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int = 0) -> None:

@@ -158,7 +158,8 @@ def _tail(path: str, offset: int) -> tuple[str, int]:
 def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
     amounts: dict[str, float] = defaultdict(float)
     of_modules: dict[tuple[str, str], float] = defaultdict(float)
-    uses, now = [], time.time()
+    uses: list[dict[str, object]] = []
+    now = time.time()
     for line in lines:
         try:
             status, reason, *numbers, rest = line.split(" ", 5)
@@ -172,13 +173,13 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
             added[(HITS_FROM if reason in PLACES else REASON) + reason] = 1
         for name, amount in added.items():
             amounts[COUNTERS.get(name, name)] += amount
-        for word in rest.split()[:-1]:
-            if word.startswith(MODULE):
-                for name, amount in added.items():
-                    of_modules[word, name] += amount
-            else:
-                hit = status == "hit"
-                uses.append({"used": min(when, now), "hit": hit, "key": word, "now": now})
+        words = rest.split()[:-1]
+        keys = [word for word in words if not word.startswith(MODULE)]
+        for module in set(words).difference(keys) or _module_of(connection, keys):
+            for name, amount in added.items():
+                of_modules[module, name] += amount
+        used, hit = min(when, now), status == "hit"
+        uses += ({"used": used, "hit": hit, "key": key, "now": now} for key in keys)
     _count_for_modules(connection, of_modules, now)
     add_to_counters(connection, amounts.items())
     connection.executemany(
@@ -186,6 +187,12 @@ def _apply(connection: sqlite3.Connection, lines: list[str]) -> None:
         "refusals = CASE WHEN :hit THEN 0 ELSE refusals END WHERE key = :key",
         uses,
     )
+
+
+def _module_of(connection: sqlite3.Connection, keys: list[str]) -> list[str]:
+    """A journal of format 2 names no module, so the build counts for that of its entry."""
+    query = "SELECT ? || hex(module) FROM entries WHERE key = ?"
+    return [word for key in keys[:1] for (word,) in connection.execute(query, (MODULE, key))]
 
 
 def _count_for_modules(

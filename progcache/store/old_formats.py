@@ -48,6 +48,13 @@ TO_FORMAT_3 = {
 }
 
 
+# The rows of `modules` that an earlier format can give. It has no misses by module.
+HITS_BY_MODULE = (
+    "SELECT module, 'hit' AS status, CAST(total(hits) AS INTEGER) AS count, "
+    "max(last_used) AS last_used FROM entries WHERE hits > 0 GROUP BY module"
+)
+
+
 def changed_tables(written: int) -> set[str]:
     """The tables that a file of this format lacks, or has with other columns than today."""
     return {*TO_FORMAT_3, "modules", *(("binaries", "signatures", "hints") if written == 1 else ())}
@@ -66,7 +73,7 @@ def read_as_todays(connection: sqlite3.Connection, written: int) -> None:
             names, values = list(columns), (f'{new} AS "{name}"' for name, new in columns.items())
             query = f"SELECT {', '.join(values)} FROM ({query})"
         connection.execute(f"CREATE TEMP VIEW {table} AS {query}")
-    connection.execute("CREATE TEMP TABLE modules (module, status, count, last_used)")
+    connection.execute(f"CREATE TEMP VIEW modules AS {HITS_BY_MODULE}")
     if written == 1 and not connection.execute("PRAGMA table_info(signatures)").fetchall():
         connection.execute("CREATE TEMP TABLE signatures (key, signature)")
 

@@ -94,6 +94,12 @@ def test_a_program_under_run_expands_no_variable_twice(machine):
 MISTAKES = {
     'max_size = "lots"': "is not a size",
     "max_size = 5GB": 'max_size = "5GB"',
+    "max_size = 25G": 'write max_size = "25G"',
+    "max_size = \u201c5GB\u201d": "straight quotes",
+    "readonly = yes": "write readonly = true or readonly = false",
+    "readonly\u00a0= true": "a plain space in place of the no-break space",
+    "remote = https://me:hunter2@host": "put the value of remote in quotes",
+    'remote_storage = "/lab"': "the nearest is remote;",
     "max_size = true": "is not a size",
     "readonly = 2026-01-01": "true or false",
     "exclude = [1]": "text in quotes",

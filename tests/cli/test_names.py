@@ -17,6 +17,7 @@ from rich.cells import cell_len
 import progcache
 from benchmarks.programs import variables_on
 from progcache.values.request import ANY_CALLER, NO_KERNEL, BuildRequest
+from tests.cli.test_any_command import environment_without
 from tests.inside import KERNEL, build, context, hooked, kernel_of, seen, status, value
 from tools.machine import ROOT, finish
 
@@ -86,6 +87,7 @@ def test_a_generators_programs_from_different_lines_are_not_versions(machine):
         ("x", b"_ZTSZZ4mainENKUlRN4sycl3_V17handlerEE_clES2_EUlvE_", "main"),
         ("x", b"_ZTSN4sycl3_V16detail19__pf_kernel_wrapperI3FooEE;_ZTS3Foo", "Foo"),
         ("x", b"_Z99", "_Z99"),
+        ("_at_least_one_kernel", b"_at_least_one_kernel;_kernel_blur_s0", "_kernel_blur_s0"),
     ],
 )
 def test_the_shown_name(guess, kernels, name):
@@ -103,6 +105,20 @@ def test_a_package_that_builds_through_pyopencls_algorithms_is_the_module(machin
     (entry,), (event,) = machine.json("list")["entries"], machine.json("explain")["events"]
     assert event["where"] == machine.json("show", entry["key"])["where"] == f"{file}:3"
     assert f"asked for at {file}:3" in machine.cli("explain").stdout
+
+
+@pytest.mark.parametrize("isolated", [(), ("-I",)])
+def test_so_it_is_in_a_python_that_only_the_layer_serves(machine, isolated):
+    python, site = environment_without(machine.home / "other", "xxhash")
+    (site / "shop").mkdir()
+    (file := site / "shop" / "work.py").write_text(PACKAGE)
+    command = ("run", "--wait", python, *isolated, "-m", "shop.work")
+    assert machine.cli(*command, env={"PROGCACHE_EXCLUDE": "shop"}).stdout == "[3 3]\n"
+    assert machine.stats("reasons") == ({"excluded": 1},)
+    machine.empty_driver_caches()  # pyopencl's own cache stays on under -I
+    machine.cli(*command)
+    assert [label.partition("/")[0] for label in labels(machine)] == ["shop"]
+    assert {event["where"] for event in machine.json("explain")["events"]} == {f"{file}:3"}
 
 
 @pytest.mark.parametrize(
@@ -153,5 +169,7 @@ def test_every_line_fits_the_terminal(machine, columns):
     assert machine.call(app) == [1, 2]
     key = machine.json("list")["entries"][0]["key"]
     assert "-DOPTION_20" not in machine.cli("list").stdout  # cut even for a pipe
+    piped = machine.cli("list", env={"COLUMNS": columns}).stdout.splitlines()[1:]
+    assert max(map(cell_len, piped)) <= columns
     for command in ("list", "explain", "stats", f"show {key}", "--help", "list --help"):
         assert max(map(cell_len, on_a_terminal(machine, columns, command))) <= columns, command

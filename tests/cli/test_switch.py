@@ -5,9 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 import progcache
 from tests.cli.test_any_command import BUILD, environment_without
-from tests.harness import WITHOUT_PRIVILEGE
+from tests.harness import WITHOUT_PRIVILEGE, need
+from tests.layer.native import values
 from tools.machine import ROOT
 
 
@@ -86,14 +89,80 @@ def test_an_environment_that_cannot_be_written_is_named(on):
     assert f"cannot write {site}" in done.stderr and "progcache env" in done.stderr
 
 
-def test_a_shell_reads_the_lines_of_env_as_they_were_meant(on):
-    machine = on(PYTHONPATH=f"{ROOT}:/it's $(a) `b` é\\", OPENCL_LAYERS="/my layer.so")
-    lines = machine.cli("env").stdout
+EVALUATING = {"sh": 'eval "$({})"', "tcsh": 'eval "`{}`"', "fish": "{} | source"}
+
+
+@pytest.mark.parametrize("shell", EVALUATING)
+def test_a_shell_reads_the_lines_of_env_as_they_were_meant_and_can_undo_them(on, shell):
+    odd = '/it\'s $(a)  `b` "é" !c {d,e}*\\'
+    machine = on(PYTHONPATH=f"{ROOT}:{odd}", OPENCL_LAYERS="/my layer.so")
+    machine.env["HOME"] = machine.home
+    env = f"{sys.executable} -m progcache env --shell {'CSH' if shell == 'tcsh' else shell}"
     show = f"{sys.executable} -I -c 'import json, os; print(json.dumps(dict(os.environ)))'"
-    found = json.loads(machine.python("-c", lines + show, python="sh").stdout)
+    turn_on, turn_off = (EVALUATING[shell].format(each) for each in (env, f"{env} --unset"))
+    script = machine.write("script", "\n".join([show, turn_on, show, turn_off, show, turn_off, ""]))
+    done = machine.python(script, python=need(shutil.which(shell), shell))
+    before, found, after = map(json.loads, done.stdout.splitlines())
+    assert after == before and done.stderr == ""
     assert machine.json("env").items() <= found.items()
     assert found["OPENCL_LAYERS"].endswith("libprogcache_layer.so:/my layer.so")
     assert found["PYTHONPATH"].endswith("boot:" + machine.env["PYTHONPATH"])
+
+
+def test_disable_says_that_env_is_still_on(on):
+    machine = on()
+    there, _ = installed(machine)
+    assert "still" not in machine.cli("disable", **there).stdout
+    said = machine.cli("disable", env=machine.json("env", **there), **there).stdout
+    assert "still on for the programs that are started from here" in said and "--unset" in said
+
+
+def environment_findings(machine, **options):
+    findings = machine.json("doctor", status=None, **options)["findings"]
+    return [(f["status"], f["detail"]) for f in findings if f["subject"] == "environment"]
+
+
+def test_doctor_says_how_it_is_on_and_names_each_stale_variable(on):
+    machine = on()
+    there, site = installed(machine)
+    variables = machine.json("env", **there)
+    ((status, how),) = environment_findings(machine, env=variables)
+    assert status == "ok" and how.endswith("through `env` or `run`")
+    off = environment_findings(machine, env=variables | {"PROGCACHE_DISABLE": "Yes"})
+    assert off == [("ok", "off, because PROGCACHE_DISABLE is set")]
+    overwritten = variables | {"OPENCL_LAYERS": None, "OCL_ICD_FILENAMES": "libintelocl.so"}
+    ((status, detail),) = environment_findings(machine, env=overwritten)
+    assert status == "problem" and "no longer name the layer" in detail
+
+    (site / "xxhash").unlink()
+    ((status, detail),) = environment_findings(machine, env=variables)
+    assert status == "problem" and "_PROGCACHE_PYTHON is stale" in detail and "xxhash" in detail
+    shutil.rmtree(site / "progcache")
+    stale = {detail.split()[0] for _, detail in environment_findings(machine, env=variables)}
+    assert stale == {"OPENCL_LAYERS", "OCL_ICD_FILENAMES", "PYTHONPATH", "_PROGCACHE_PYTHON"}
+
+
+def test_a_native_program_warns_once_if_the_python_of_env_is_gone(machine, program):
+    there, _ = installed(machine)
+    variables = machine.json("env", **there)
+    assert machine.json("doctor", env=variables)["ok"]
+    there["python"].unlink()
+    assert not machine.json("doctor", env=variables, status=1)["ok"]
+    building = {"python": program("habits"), "env": variables}
+    done = machine.python("one", "one", **building)
+    (warning,) = done.stderr.splitlines()
+    assert values(done.stdout) == [1, 1] and "_PROGCACHE_PYTHON" in warning
+    variables["PROGCACHE_LOG"] = "Off"
+    assert machine.python("one", **building).stderr == ""
+
+
+def test_doctor_fails_on_the_files_of_an_installation_that_has_moved(on):
+    machine = on()
+    there, site = installed(machine)
+    machine.cli("enable", **there)
+    shutil.move(site / "progcache", machine.work)
+    ((status, detail),) = environment_findings(machine, **there)
+    assert status == "problem" and "progcache_enabled.py names an installation" in detail
 
 
 def test_env_anchors_a_relative_store_and_prints_no_password(on):

@@ -1,6 +1,7 @@
 """The Python that `run` gives a script. `make test-dist` tries the real uv, pipx and conda."""
 
 import os
+import shutil
 import sysconfig
 import venv
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_any_command import BUILD, WHO, environment_without, executable
+from tests.layer.test_reach import loader_path
 from tools.machine import ROOT
 
 COMMAND = "import sys; from progcache.cli import main; sys.exit(main())"
@@ -54,6 +56,21 @@ def test_a_progcache_that_is_named_by_its_path_prefers_its_own_python(on):
     machine.env["PATH"] = f"{setup.active}/bin:{os.defpath}"
     assert setup.run(machine.write("app.py", WHO)) == setup.ours
     assert setup.run(machine.write("app.py", "import theirs")) == setup.active
+
+
+@pytest.mark.parametrize("has_python", [False, True])
+def test_a_tool_sees_the_driver_that_only_the_active_environment_finds(on, has_python):
+    machine, conda = on("oclgrind", "intel"), on("pocl7")
+    setup, expected = Setup(machine, "pipx_metadata.json"), conda.json("devices", "--fingerprint")
+    (setup.active / "lib" / "libOpenCL.so.1").symlink_to(loader_path("conda's"))
+    variables = {"CONDA_PREFIX": setup.active, "VIRTUAL_ENV": None, "OCL_ICD_VENDORS": None}
+    if not has_python:
+        shutil.rmtree(setup.active / "bin")
+    words = ("devices", "--fingerprint")
+    said = machine.python(*words, python=setup.command, env=variables).stdout
+    assert said.strip() == expected["fingerprint"]
+    without = machine.python(*words, python=setup.command, env=variables | {"CONDA_PREFIX": None})
+    assert without.stdout != said
 
 
 def test_a_tool_caches_the_active_pythons_builds_and_enable_says_what_it_changed(machine):

@@ -176,6 +176,14 @@ def test_a_user_can_turn_it_off_and_measure_compares_with_no_cache(enabled):
     assert not enabled.path(f"{HOME}/.cache/progcache").exists()
 
 
+def test_a_warm_store_serves_under_fakeroot(enabled):
+    need(shutil.which("fakeroot"), "fakeroot")
+    for before in ((), ("fakeroot",)):
+        done = enabled.run(*before, *REACH, env={"HOME": HOME, "PATH": os.defpath}, user=USER)
+        assert values(done.stdout) == [31]
+    assert enabled.counts(USER) == (1, 1, 0)
+
+
 def test_a_setuid_program_gets_no_helper(enabled):
     enabled.path(REACH[0]).chmod(0o4755)
     variables = enabled.json("env", user=USER)

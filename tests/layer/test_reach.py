@@ -245,11 +245,14 @@ def test_a_program_with_binaries_of_its_own_passes_and_is_told_how_to_fill_the_s
     plain(machine, special, "saving")
     done = machine.cli("run", "--require-hits", "--summary", special, "loading")
     assert values(done.stdout) == [8]
-    assert "special loaded 1 program from binaries of its own" in done.stderr
-    assert "0 compiles, 1 from the program's own binaries" in done.stderr
+    advice, summary = done.stderr.splitlines()
+    assert summary.endswith("0 compiles, 1 from the program's own binaries")
     assert machine.stats("bypasses", "reasons") == (1, {"own-binary": 1})
-    for said in (done.stderr, machine.cli("export", "a").stdout, machine.cli("stats").stdout):
-        assert "with its own cache empty or off" in said
+    for said in (advice, machine.cli("export", "a").stdout, machine.cli("stats").stdout):
+        assert said.splitlines()[-1].endswith(
+            "special loaded 1 program from binaries of its own; "
+            "to store them, run it once with its own cache empty or off"
+        )
 
 
 @pytest.mark.parametrize("command", [("-m", "progcache", "run", "--require-hits"), ()])

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.cli.test_any_command import BUILD
 from tests.layer.native import counts
 from tools.machine import ROOT, finish
 
@@ -89,6 +90,23 @@ def test_a_program_that_brings_a_loader_that_cannot_load_us_is_no_silent_pass(ma
     assert "cannot load" in machine.cli("run", "--require-hits", bundled, status=3).stderr
     as_a_child = machine.cli("run", "--require-hits", "sh", "-c", bundled, status=3)
     assert as_a_child.stdout == PRIMES and "no build was seen" in as_a_child.stderr
+
+
+def test_nor_is_a_wheels_own_loader_in_a_script_or_a_test(machine, make):
+    flags = ("-shared", "-fPIC", "-Wl,-soname,libOpenCL-0a1b.so.1")
+    loader = make("wheel/libOpenCL-0a1b.so.1", *flags, "bare_loader.c")
+    flags = ("-shared", "-fPIC", "-Dmain=enter", ROOT / "examples" / "primes.c", loader)
+    library = make("wheel/libprimes.so", *flags, "-Wl,-rpath,$ORIGIN")
+    machine.cli("run", machine.write("hit.py", BUILD))
+    call = f"import ctypes; ctypes.CDLL({str(library)!r}).enter()"
+    script, named = machine.write("app.py", call), f"builds through {loader} are not seen"
+    after_a_hit = ("sh", "-c", '"$0" hit.py && "$0" app.py', sys.executable)
+    for command in ((script,), after_a_hit):
+        done = machine.cli("run", "--require-hits", *command, status=3)
+        assert done.stdout.endswith(PRIMES) and named in done.stderr
+    assert named in machine.cli("run", "--summary", script).stderr
+    machine.write("test_it.py", f"def test(): {call}")
+    assert named in machine.python("-m", "pytest", "--progcache-require-hits", status=1).stdout
 
 
 def test_without_the_layer_run_and_doctor_say_what_is_missing(on):

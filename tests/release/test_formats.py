@@ -249,8 +249,10 @@ def test_todays_files_follow_the_format(on):
     )
     machine.cli("export", "app.bundle")
     assert_is_a_bundle(machine.work / "app.bundle", 2)
-    by_module = machine.sql("SELECT module, status, count FROM modules ORDER BY status")
-    assert by_module == [("test", "bypass", 1), ("test", "hit", 1), ("test", "miss", 1)]
+    of_the_module = dict(machine.sql("SELECT status, count FROM modules WHERE module = 'test'"))
+    assert of_the_module.pop("seconds_spent") > 100 < of_the_module.pop("seconds_avoided")
+    once = ("bypass", "hit", "miss", "hits from local", "reason clock", "reason first-seen")
+    assert of_the_module == dict.fromkeys(once, 1)
     ((source, ingredients),) = machine.sql("SELECT source, ingredients FROM entries")
     assert source == json.loads(ingredients)["source"]
     counters = dict(machine.sql("SELECT name, value FROM counters"))

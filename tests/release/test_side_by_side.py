@@ -81,7 +81,8 @@ def test_the_last_releases_entries_hit_and_it_reads_todays_shared(on, releases, 
 def test_a_store_of_format_2_says_the_same_in_place_and_migrated(on, releases):
     def reports(**options):
         stats = machine.json("stats", **options)
-        counts = {name: stats[name] for name in ("entries", "pending", "uploads", "modules")}
+        counts = {name: stats[name] for name in ("entries", "pending", "uploads")}
+        counts |= {n: stats["modules"]["tests"][n] for n in ("entries", "size_bytes", "hits")}
         return counts, machine.json("list", **options), machine.json("explain", **options)
 
     machine = on(*QUICK, PROGCACHE_BACKGROUND=0)

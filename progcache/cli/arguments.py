@@ -94,6 +94,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="N",
         help="how often to time each case; a round runs the command 5 times (default: %(default)s)",
     )
+    measure.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="a Python module, and its arguments"
+    )
     _users_command(measure)
     wait = _command(
         commands,

@@ -29,7 +29,8 @@ def measure(arguments: Namespace) -> int:
     if arguments.rounds < 1:
         raise BadValue("--rounds must be at least 1")
     settings.load()  # a mistake there would turn the cache off
-    target = Target(arguments.words, "measure")
+    words = arguments.words if arguments.module is None else ["-m", *arguments.module]
+    target = Target(words, "measure")
     with scratch.temporary() as folder:
         trial = _tried(target, arguments.rounds, folder)
         stats = trial.ask("stats")

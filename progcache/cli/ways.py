@@ -19,6 +19,7 @@ from progcache.system.environment import (
     LOADERS_LISTS,
     MACHINE_FILE,
     MACHINE_ICD,
+    hiding_the_machines_icd,
     is_boot_folder,
     listed_in,
 )
@@ -26,8 +27,6 @@ from progcache.system.environment import (
 _REDO_ENV = 'Run `eval "$(progcache env)"` again, or `eval "$(progcache env --unset)"`.'
 _REDO_SYSTEM = "As root, run `progcache enable --system` again, or `progcache disable --system`."
 _REDO_ENABLE = "Run `progcache enable` again, or `progcache disable`."
-# With one of these, a loader reads another folder of .icd files.
-_VENDORS_VARIABLES = ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")
 
 
 class Stale(NamedTuple):
@@ -48,10 +47,8 @@ def in_one_line() -> str:
 def by_system() -> str:
     if not machine_wide.in_force():
         return ""
-    but = ""
-    for name in filter(os.getenv, _VENDORS_VARIABLES):
-        if not os.path.exists(os.path.join(os.environ[name], os.path.basename(MACHINE_ICD))):
-            but = f", but {name} hides that from the programs that are started from here"
+    name = hiding_the_machines_icd()
+    but = f", but {name} hides that from the programs that are started from here" if name else ""
     return f"on for every program of this machine, through `enable --system`{but}"
 
 

@@ -105,6 +105,14 @@ def machine_wide_layer() -> str:
     return os.fsdecode(content_of(MACHINE_ICD)).strip() if is_there else ""
 
 
+def hiding_the_machines_icd() -> str:
+    """The variable that makes loaders read a folder without `MACHINE_ICD`, or ""."""
+    for name in filter(os.getenv, ("OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH")):
+        if not os.path.exists(os.path.join(os.environ[name], os.path.basename(MACHINE_ICD))):
+            return name
+    return ""
+
+
 def users_libraries(environment: dict[str, str]) -> str:
     """LD_LIBRARY_PATH, less the links to a loader that an earlier `run` or `env` added."""
     folders = environment.get("LD_LIBRARY_PATH", "").split(":")

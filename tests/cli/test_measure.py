@@ -89,6 +89,7 @@ def test_a_command_that_cannot_be_measured_is_named(on):
             1,
             "without the cache, with status 4: it broke",
         ),
+        (("-m", "absent", "--json"), 1, "No module named absent"),
         (("absent",), 1, "absent: command not found"),
         (("./job",), 1, "cannot run ./job: Permission denied"),
         ((), 2, "measure needs a script or a command"),

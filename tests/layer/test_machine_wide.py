@@ -150,6 +150,13 @@ def test_it_reaches_a_wheels_old_loader_also_for_run(enabled, make):
         done = enabled.cli("run", "--require-hits", "/mnt/app.py", prefix=prefix, user=USER)
         assert "1229 primes" in done.stdout
     assert enabled.counts(USER) == (8, 4, 0)
+    enabled.run("sh", "-c", f"cp -r {VENDORS} /mnt/vendors; rm /mnt/vendors/progcache.icd")
+    hidden = {"env": {"OCL_ICD_VENDORS": "/mnt/vendors"}, "user": USER}
+    assert "OCL_ICD_VENDORS hides that" in enabled.cli("doctor", **hidden).stdout
+    enabled.path("/mnt/both.py").write_text(PYOPENCL + "import app")
+    enabled.cli("run", "/mnt/both.py", **hidden)
+    done = enabled.cli("run", "--require-hits", "/mnt/both.py", status=3, **hidden)
+    assert "/mnt/wheel/libOpenCL-0a1b.so.1 are not seen" in done.stderr
 
 
 def test_pyopencl_is_cached_once_and_named_with_the_hook_and_without(enabled):

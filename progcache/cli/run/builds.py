@@ -11,7 +11,7 @@ from typing import NamedTuple
 from progcache.layer.callers import module_and_file
 from progcache.layer.loaders import can_load_us
 from progcache.system import report
-from progcache.system.environment import machine_wide_layer
+from progcache.system.environment import hiding_the_machines_icd, machine_wide_layer
 from progcache.system.files import content_of
 from progcache.values import reasons
 from progcache.values.text import counted, duration
@@ -79,7 +79,7 @@ class Builds:
 
     def _add_loaders(self, loaded: list[str]) -> None:
         """The layer of `enable --system` reaches every loader, so then none is of interest."""
-        if os.path.realpath(machine_wide_layer()) not in loaded:
+        if os.path.realpath(machine_wide_layer()) not in loaded or hiding_the_machines_icd():
             self._loaders.update(p for p in loaded if os.path.basename(p).startswith("libOpenCL"))
 
     @property

@@ -1,6 +1,7 @@
 """What `enable --system` costs a program that lists devices, and gains one that builds."""
 
 import json
+import os
 
 from benchmarks.common import middle
 from benchmarks.native import STARTS
@@ -38,7 +39,8 @@ def measure(bench):
 
         def add(what, command, repeats):
             words = (MACHINE_ICD, repeats, machine.put(command[0], "/mnt/program"))
-            said = machine.run(f"{PREFIX}/bin/python", "-c", _IN_TURNS, *words).stdout
+            python, path = f"{PREFIX}/bin/python", {"PATH": os.defpath}  # PoCL looks for ld
+            said = machine.run(python, "-c", _IN_TURNS, *words, env=path).stdout
             figures = [
                 middle(runs, "process", 1000) for runs in zip(*json.loads(said), strict=True)
             ]

@@ -59,7 +59,7 @@ def _workload(bench, workload, command):
         second = {name: count / (2 * repeats) for name, count in (so_far - first).items()}
         trial.on_a_new_machine(under_run)
     on_new_machine = _builds_in(trial) - so_far
-    trial.empty("cached", keep_store=True)
+    trial.empty("cached")
     proof = trial.run("proof", "cached", Way((*RUN, "--require-hits", *command)))
     if not trial.agree(COLD, WARM, FIRST, SECOND, NEW_MACHINE, "env"):
         raise SystemExit(f"{workload} on {bench.driver.name}: the results differ")

@@ -22,13 +22,13 @@ def _workload(bench, workload):
         record = trial.run("record", "cached", way("record", recorded))
         for _ in range(repeats):
             trial.second_runs(way("progcache"))
-            if not figures_in(record.output, 0)["compiled"]:
+            if not figures_in(record.output.read_text(), 0)["compiled"]:
                 trial.run("floor", "cached", way("floor", recorded))
         trial.run("watched plain", "plain", way("plain", BENCH_KERNELS="1"))
         trial.run("watched", "cached", way("progcache", BENCH_KERNELS="1"))
         trial.on_a_new_machine(way("progcache"))
     runs = {
-        name: [figures_in(run.output, run.seconds) for run in its_runs]
+        name: [figures_in(run.output.read_text(), run.seconds) for run in its_runs]
         for name, its_runs in trial.runs.items()
     }
     # The output also has the times, so only its digest of the results is compared.

@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     top.add_argument("--version", action="version", version=f"progcache {__version__}")
-    commands = top.add_subparsers(metavar="COMMAND", required=True)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     run = _command(commands, "run", "", "run any command with the cache on", "--wait ./app")
     run.usage = "progcache run [options] COMMAND [args ...]"
@@ -208,7 +208,7 @@ def _switches(commands: Any) -> None:
 
 
 def _remote(remote: argparse.ArgumentParser) -> None:
-    commands = remote.add_subparsers(metavar="COMMAND", required=True)
+    commands = remote.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _command(commands, "init", "sharing:remote_init", "set up or upgrade the shared store", "")
     _pattern(
         _command(commands, "push", "sharing:remote_push", "upload the local entries", "'app/*'")

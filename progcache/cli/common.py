@@ -51,7 +51,8 @@ def nearest_to(pattern: str, everything: Iterable[Listed]) -> str:
     for each in everything:
         label = each.label
         meant |= {each.name: label, label: label, each.module: each.module}
-    close = get_close_matches(pattern, meant, 1)
+    meant = {typed.lower(): selecting for typed, selecting in meant.items()}
+    close = get_close_matches(pattern.lower(), meant, 1)
     return f"; the nearest is {meant[close[0]]}" if close else ""
 
 

@@ -45,10 +45,12 @@ def in_one_line() -> str:
 
 
 def by_system() -> str:
-    if not machine_wide.in_force():
+    if not (named := machine_wide.in_force()):
         return ""
     name = hiding_the_machines_icd()
     but = f", but {name} hides that from the programs that are started from here" if name else ""
+    if unreadable := machine_wide.unreadable_among([named.library, named.python]):
+        but = f", but only for root, as other users cannot read {unreadable}"
     return f"on for every program of this machine, through `enable --system`{but}"
 
 
@@ -67,8 +69,8 @@ def by_enable() -> str:
 
 def stale() -> Iterator[Stale]:
     yield from (Stale(detail, _REDO_ENV) for detail in _stale_variables())
-    if detail := _stale_machine_files():
-        yield Stale(detail, _REDO_SYSTEM)
+    if named := machine_wide.in_force():
+        yield from _stale_machine_files(named)
     if file := enabling.stale_file():
         yield Stale(f"{file} names an installation that is gone", _REDO_ENABLE)
 
@@ -108,15 +110,20 @@ def _stale_variables() -> Iterator[str]:
         yield f"{' and '.join(LOADERS_LISTS)} have been set anew, and no longer name the layer"
 
 
-def _stale_machine_files() -> str | None:
-    if not (named := machine_wide.in_force()):
-        return None
+def _stale_machine_files(named: Installation) -> Iterator[Stale]:
     if not os.path.exists(named.library):
-        return f"{MACHINE_ICD} is stale: it names {named.library}, which is gone or cannot be read"
-    if not named.python:
-        return f"{MACHINE_FILE} is stale: it is missing, or names another installation"
-    try:
-        machine_wide.check_only_root_may_write([*machine_wide.FILES, *named.code()])
-    except Error as error:
-        return f"{MACHINE_FILE} is stale: {error}"
-    return None
+        detail = f"it names {named.library}, which is gone or cannot be read"
+        yield Stale(f"{MACHINE_ICD} is stale: {detail}", _REDO_SYSTEM)
+    elif not named.python:
+        detail = "it is missing, or names another installation"
+        yield Stale(f"{MACHINE_FILE} is stale: {detail}", _REDO_SYSTEM)
+    else:
+        code = []
+        try:
+            code = named.code()
+        except Error as error:
+            yield Stale(f"{MACHINE_FILE} is stale: {error}", _REDO_SYSTEM)
+        try:
+            machine_wide.check_only_root_may_write([*machine_wide.FILES, *code])
+        except Error as error:
+            yield Stale(str(error), "Until that is done, run `progcache disable --system` as root.")

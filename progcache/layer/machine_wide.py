@@ -113,7 +113,7 @@ def check_only_root_may_write(code: Iterable[str]) -> None:
         if os.lstat(path).st_uid or (not os.path.islink(path) and may_be_written_by_others(path)):
             raise Error(
                 f"a user other than root may write {path}, and so could run code as everyone; "
-                "as root, install progcache in a folder such as /opt/progcache"
+                "let only root write there, or install progcache in a folder such as /opt/progcache"
             )
 
 
@@ -153,7 +153,7 @@ def _with_all_that_matters(paths: Iterable[str]) -> Iterator[str]:
                 yield path
         if os.path.isdir(start) and (folder := os.path.realpath(start)) not in entered:
             entered.add(folder)
-            for entry in os.scandir(folder):
+            for entry in os.scandir(folder) if os.access(folder, os.R_OK | os.X_OK) else ():
                 if entry.is_file(follow_symlinks=False):
                     yield entry.path
                 else:

@@ -21,7 +21,7 @@ with contextlib.redirect_stdout(io.StringIO()) as said:
     exec({BUILD!r})
 value, is_hooked = said.getvalue().split()
 print(is_hooked, *found, file=open("runs", "a"))
-print(value, (home / ".apprc").read_text(), input())
+print(value, home, store, (home / ".apprc").read_text(), input())
 """
 
 
@@ -40,7 +40,7 @@ def test_each_run_finds_the_caches_that_it_should_and_the_users_are_left_alone(p
     assert (pocl.work / "runs").read_text().splitlines() == [
         "False False False False",
         "True False False False",
-        "False True True False",
+        "False True True True",
         "True True True True",
         "True False False True",
     ]
@@ -75,7 +75,7 @@ def test_outputs_are_compared(on):
     assert flags == [False, True] and "the plain runs differ among themselves" in verdict
     assert verdict.startswith("progcache saw no OpenCL build")
     *flags, verdict = measured("print(os.getenv('PROGCACHE_DISABLE'), ' ' * 100000)", status=1)
-    assert flags == [False, False] and "printed something else" in verdict
+    assert flags == [False, False] and "printed '0 " in verdict and "in place of '1 " in verdict
     *_, verdict = measured("os._exit(7 * ('OPENCL_LAYERS' in os.environ))", status=1)
     assert "failed with status 7" in verdict
 

@@ -221,6 +221,7 @@ def test_an_installation_that_others_may_write_is_refused(bare):
     bare.path(PREFIX).chmod(0o700)
     bare.add_driver(present("oclgrind", "nvidia", "intel")[0])
     assert f"other users cannot read {PREFIX}," in bare.cli("enable", "--system").stderr
+    assert "but only for root" in bare.cli("doctor").stdout.splitlines()[-1]
     done = bare.run(*REACH, user=USER)
     assert (values(done.stdout), done.stderr) == ([31], "")
 

@@ -278,6 +278,8 @@ def test_builds_that_fail_or_cannot_be_followed_are_counted(on, program):
     done = machine.cli("run", "--require-hits", special, "listing_a_device_twice", status=3)
     assert values(done.stdout) == [28] and "lists a device twice" in done.stderr
     assert machine.stats("reasons") == ({"build-failed": 2, "unseen": 1},)
+    explained = [event["reason"] for event in machine.json("explain")["events"]]
+    assert explained == ["unseen", "build-failed", "build-failed"]
 
 
 @pytest.mark.parametrize("wrapper", ['PYTHONPATH="$PWD/first:$PYTHONPATH"', "PYTHONPATH=first"])

@@ -105,6 +105,7 @@ def test_nor_is_a_wheels_own_loader_in_a_script_or_a_test(machine, make):
         done = machine.cli("run", "--require-hits", *command, status=3)
         assert done.stdout.endswith(PRIMES) and named in done.stderr
     assert named in machine.cli("run", "--summary", script).stderr
+    assert named in machine.cli("measure", "--rounds", "1", script).stdout
     machine.write("test_it.py", f"def test(): {call}")
     assert named in machine.python("-m", "pytest", "--progcache-require-hits", status=1).stdout
 

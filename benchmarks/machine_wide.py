@@ -10,6 +10,8 @@ from progcache.system.environment import MACHINE_ICD
 from tools import drivers, whole_machine
 from tools.whole_machine import PREFIX, WholeMachine
 
+# PoCL looks for ld on the PATH, and NVIDIA's driver has no cache without a HOME.
+_USUAL = {"PATH": os.defpath, "HOME": "/root"}
 # It runs inside that machine, and hides the .icd file for every other run.
 _IN_TURNS = """
 import json, os, subprocess, sys, time
@@ -39,8 +41,7 @@ def measure(bench):
 
         def add(what, command, repeats):
             words = (MACHINE_ICD, repeats, machine.put(command[0], "/mnt/program"))
-            python, path = f"{PREFIX}/bin/python", {"PATH": os.defpath}  # PoCL looks for ld
-            said = machine.run(python, "-c", _IN_TURNS, *words, env=path).stdout
+            said = machine.run(f"{PREFIX}/bin/python", "-c", _IN_TURNS, *words, env=_USUAL).stdout
             figures = [
                 middle(runs, "process", 1000) for runs in zip(*json.loads(said), strict=True)
             ]

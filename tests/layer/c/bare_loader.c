@@ -2,6 +2,7 @@
 // With READS_FILENAMES it is like Khronos's older loaders, and without like ocl-icd 2.2.
 #define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 120
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl_icd.h>
 #include <dlfcn.h>

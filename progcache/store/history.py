@@ -200,7 +200,7 @@ def _count_for_modules(
 ) -> None:
     """`amounts` are by a module, as the journal writes it, and by a status or a counter's name."""
     for (word, name), amount in amounts.items():
-        with suppress(ValueError):  # the line is damaged
+        with suppress(ValueError, OverflowError):  # the line is damaged
             module = bytes.fromhex(word.removeprefix(MODULE)).decode()
             count = round(amount * units_of(name))
             row = {"module": module, "status": name, "count": count, "last_used": now}

@@ -18,7 +18,7 @@ from progcache.cli.terminal import COMPILED, about_own_binaries, say
 from progcache.system import scratch
 
 _SILENCE = (
-    "no build was seen: the program made none, dropped progcache's variables, "
+    "no build was seen: {} made none, dropped progcache's variables, "
     "or has an OpenCL loader that does not load progcache"
 )
 _UNDER_TOX = (
@@ -39,7 +39,7 @@ def _doubt(builds: Builds, target: Target, obstacle: str | None) -> str | None:
     obstacle = obstacle if sys.platform == "linux" else None  # only Linux has the layer
     if target.is_script:  # a script always has the hook, so silence can mean it built nothing
         return None if builds.keys else obstacle
-    return obstacle or (None if builds.keys else _SILENCE)
+    return obstacle or (None if builds.keys else _SILENCE.format(target.name))
 
 
 def supervise(child: Child, target: Target, flags: Collection[str], obstacle: str | None) -> int:

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "helper/installation.h"
 #include "patching.h"
 
 static const char *vendor_file;
@@ -23,7 +24,7 @@ static int mend_if_loader(struct dl_phdr_info *loaded, size_t size, void *unused
 __attribute__((constructor)) static void keep_vendor_file_working(void) {
     const char *file = getenv("OCL_ICD_VENDORS"), *listed = getenv("OCL_ICD_FILENAMES");
     const char *suffix = file && strchr(file, '/') ? strrchr(file, '.') : NULL;
-    if (!suffix || strcmp(suffix, ".icd") != 0 || !listed || !strstr(listed, "libprogcache_"))
+    if (!suffix || strcmp(suffix, ".icd") != 0 || !listed || !is_a_layer_of_ours(listed))
         return;
     vendor_file = file;
     dl_iterate_phdr(mend_if_loader, NULL);

@@ -77,24 +77,21 @@ def doctor(arguments: Namespace) -> int:
         ("log", "Set PROGCACHE_LOG_FILE to a file that you may write.", _log_file(chosen)),
         ("signing", "Until that is fixed, nothing is uploaded or exported.", _signing(chosen)),
         ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
-        ("environment", "", _ways()),
+        ("environment", "", (Check("environment", "problem", *each) for each in ways.stale())),
     ):
         for check in _reported(part, subject, advice):
             checks.append(check)
             if not arguments.json:
                 _show(check)
     healthy = all(check.status != "problem" for check in checks)
+    is_stale = any(check.subject == "environment" for check in checks)
+    how = ways.in_one_line() + (", but stale" if is_stale else "")
     if arguments.json:
-        findings = [check._asdict() for check in checks]
-        output.as_json({"ok": healthy, "enabled": enabling.is_enabled(), "findings": findings})
+        state = {"ok": healthy, "enabled": enabling.is_enabled(), "turned_on": how}
+        output.as_json(state | {"findings": [check._asdict() for check in checks]})
+    else:
+        _show(Check("environment", "note" if is_stale else "ok", how))
     return OK if healthy else FAILED
-
-
-def _ways() -> Iterator[Check]:
-    stale = [Check("environment", "problem", *each) for each in ways.stale()]
-    yield from stale
-    if not stale:
-        yield Check("environment", "ok", ways.in_one_line())
 
 
 def _show(check: Check) -> None:

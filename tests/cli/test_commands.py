@@ -129,7 +129,6 @@ def test_doctor_says_what_to_do(on):
     machine = on()
     broken = {"PROGCACHE_DIR": machine.write("file", "") / "c", "PROGCACHE_BUNDLES": "absent"}
     findings = machine.json("doctor", env=broken, status=1)["findings"]
-    assert findings.pop()["detail"].startswith("not enabled; use `run`")
     assert [finding["subject"] for finding in findings] == ["OpenCL", "store", "bundle"]
     assert findings[0]["detail"] == "no OpenCL driver found"
     assert all(finding["status"] == "problem" and finding["advice"] for finding in findings)

@@ -117,28 +117,32 @@ def test_disable_says_that_env_is_still_on(on):
     assert "still on for the programs that are started from here" in said and "--unset" in said
 
 
-def environment_findings(machine, **options):
-    findings = machine.json("doctor", status=None, **options)["findings"]
-    return [(f["status"], f["detail"]) for f in findings if f["subject"] == "environment"]
+def stale_things(machine, **options):
+    findings = machine.json("doctor", status=1, **options)["findings"]
+    return [each["detail"] for each in findings if each["subject"] == "environment"]
 
 
 def test_doctor_says_how_it_is_on_and_names_each_stale_variable(on):
+    def last_line(**variables):
+        return machine.cli("doctor", cwd=ROOT, env=variables, status=1).stdout.splitlines()[-1]
+
     machine = on()
     there, site = installed(machine)
     variables = machine.json("env", **there)
-    ((status, how),) = environment_findings(machine, env=variables)
-    assert status == "ok" and how.endswith("through `env` or `run`")
-    off = environment_findings(machine, env=variables | {"PROGCACHE_DISABLE": "Yes"})
-    assert off == [("ok", "off, because PROGCACHE_DISABLE is set")]
+    assert last_line().startswith("ok      environment: not enabled; use `run`")
+    assert last_line(**variables).endswith("through `env` or `run`")
+    off = last_line(PROGCACHE_DISABLE="Yes", **variables)
+    assert off.endswith("off, because PROGCACHE_DISABLE is set")
     overwritten = variables | {"OPENCL_LAYERS": None, "OCL_ICD_FILENAMES": "libintelocl.so"}
-    ((status, detail),) = environment_findings(machine, env=overwritten)
-    assert status == "problem" and "no longer name the layer" in detail
+    (detail,) = stale_things(machine, cwd=ROOT, env=overwritten)
+    assert "no longer name the layer" in detail
 
     (site / "xxhash").unlink()
-    ((status, detail),) = environment_findings(machine, env=variables)
-    assert status == "problem" and "_PROGCACHE_PYTHON is stale" in detail and "xxhash" in detail
+    (detail,) = stale_things(machine, cwd=ROOT, env=variables)
+    assert "_PROGCACHE_PYTHON is stale" in detail and "xxhash" in detail
+    assert last_line(**variables).endswith("through `env` or `run`, but stale")
     shutil.rmtree(site / "progcache")
-    stale = {detail.split()[0] for _, detail in environment_findings(machine, env=variables)}
+    stale = {detail.split()[0] for detail in stale_things(machine, cwd=ROOT, env=variables)}
     assert stale == {"OPENCL_LAYERS", "OCL_ICD_FILENAMES", "PYTHONPATH", "_PROGCACHE_PYTHON"}
 
 
@@ -161,8 +165,8 @@ def test_doctor_fails_on_the_files_of_an_installation_that_has_moved(on):
     there, site = installed(machine)
     machine.cli("enable", **there)
     shutil.move(site / "progcache", machine.work)
-    ((status, detail),) = environment_findings(machine, **there)
-    assert status == "problem" and "progcache_enabled.py names an installation" in detail
+    (detail,) = stale_things(machine, **there)
+    assert "progcache_enabled.py names an installation" in detail
 
 
 def test_env_anchors_a_relative_store_and_prints_no_password(on):

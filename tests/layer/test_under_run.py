@@ -107,7 +107,9 @@ def test_nor_is_a_wheels_own_loader_in_a_script_or_a_test(machine, make):
     assert named in machine.cli("run", "--summary", script).stderr
     assert named in machine.cli("measure", "--rounds", "1", script).stdout
     machine.write("test_it.py", f"def test(): {call}")
-    assert named in machine.python("-m", "pytest", "--progcache-require-hits", status=1).stdout
+    words = ("-m", "pytest", "-p", "pytest_progcache", "--progcache-require-hits")
+    only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}  # progcache need not be installed
+    assert named in machine.python(*words, env=only_ours, status=1).stdout
 
 
 def test_without_the_layer_run_and_doctor_say_what_is_missing(on):

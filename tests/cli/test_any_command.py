@@ -36,8 +36,10 @@ def environment_without(folder, *left_out):
     """Makes a virtual environment without progcache or `left_out`. Returns its Python and site."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    # With one __pycache__ for all, a test could run the module that another's `enable` wrote.
+    left_out = ("progcache", "__pycache__", *left_out)
     for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if package.suffix != ".pth" and not package.name.startswith(("progcache", *left_out)):
+        if package.suffix != ".pth" and not package.name.startswith(left_out):
             (site / package.name).symlink_to(package)
     return folder / "bin" / "python", site
 

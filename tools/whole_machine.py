@@ -6,6 +6,7 @@ Commands start with an empty environment, as cron's nearly do, but for the place
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,21 +19,32 @@ from tools.machine import ROOT, finish
 USER, HOME = 54321, "/home/an énv's user"
 PREFIX = "/mnt/progcache"
 VENDORS = "/etc/OpenCL/vendors"
-# Python or this checkout may lie in root's home, which the other user could not enter.
-_SETTING_UP = """
-mount -t tmpfs -o mode=755 disk /mnt
-mount -t tmpfs -o mode=755 disk /etc/OpenCL
-mkdir /mnt/kept /mnt/site-packages
-mount --bind "$1" /mnt/site-packages
-mount --bind "$2" /etc/passwd
-shift 2
-for path; do mkdir -p "/mnt/kept$path"; mount --bind "$path" "/mnt/kept$path"; done
-mount -t tmpfs -o mode=755 disk /root
-mount -t tmpfs -o mode=755 disk /home
-for path; do mkdir -p "$path"; mount --bind "/mnt/kept$path" "$path"; done
-echo ready
-read end
-"""
+_DISK = ("mount", "-t", "tmpfs", "-o", "mode=755", "disk")
+
+
+def _setting_up(users):
+    """Python and the drivers may lie below a folder that the other user could not enter.
+
+    Each such folder is replaced by an open one, which holds only them.
+    """
+    needed = [Path(path) for path in sorted({sys.base_prefix, sys.prefix})]
+    closed = {above for path in needed for above in path.parents if not above.stat().st_mode & 1}
+    replaced = sorted({Path("/root"), Path("/home"), *closed})
+    hidden = [path for path in needed if set(path.parents).intersection(replaced)]
+
+    def bind(folder, at):
+        return ("mkdir", "-p", at), ("mount", "--bind", folder, at)
+
+    yield (*_DISK, "/mnt")
+    yield (*_DISK, "/etc/OpenCL")
+    yield "mount", "--bind", users, "/etc/passwd"
+    yield from bind(sysconfig.get_path("purelib"), "/mnt/site-packages")
+    for path in hidden:
+        yield from bind(path, f"/mnt/kept{path}")
+    for folder in replaced:
+        yield from (("mkdir", "-p", folder), (*_DISK, folder))
+    for path in hidden:
+        yield from bind(f"/mnt/kept{path}", path)
 
 
 def is_possible():
@@ -44,11 +56,9 @@ class WholeMachine:
     def __init__(self, scratch):
         users = Path(scratch, "passwd")
         users.write_text(f"{Path('/etc/passwd').read_text()}user:x:{USER}:{USER}::{HOME}:/bin/sh\n")
-        needed = sorted({sys.base_prefix, sys.prefix, str(ROOT)})
-        hidden = [path for path in needed if path.startswith(("/root/", "/home/"))]
-        words = (sysconfig.get_path("purelib"), users, *hidden)
+        lines = [shlex.join(map(str, words)) for words in _setting_up(users)]
         self._holder = subprocess.Popen(
-            ["unshare", "-m", "sh", "-euc", _SETTING_UP, "sh", *words],
+            ["unshare", "-m", "sh", "-euc", "\n".join([*lines, "echo ready", "read end"])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             umask=0o022,

@@ -1,4 +1,6 @@
 // How programs launch, release and end, which decides when PoCL's binary can be taken.
+#include <dlfcn.h>
+#include <execinfo.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -143,15 +145,23 @@ static void vanishing(void) {
     _exit(0);
 }
 
-static void exit_at_once(int number) {
-    exit(number == SIGALRM ? 0 : 1);
+// Within malloc, exit() would hang without the layer too. So the handler lets the C library go on.
+static void exit_unless_in_libc(int number) {
+    void *frames[3]; // this function, the return from the signal, and the interrupted code
+    Dl_info interrupted;
+    if (backtrace(frames, 3) == 3 && dladdr(frames[2], &interrupted) &&
+        !strstr(interrupted.dli_fname, "/libc."))
+        exit(number == SIGALRM ? 0 : 1);
+    ualarm(1000, 0);
 }
 
 static void exiting_within_a_build(void) {
-    signal(SIGALRM, exit_at_once);
+    backtrace(&(void *){NULL}, 1); // its first call loads the unwinder, which a handler must not do
+    signal(SIGALRM, exit_unless_in_libc);
     ualarm(20000, 0);
     built(source, "-DV=3");
-    pause();
+    while (true) // the build was quick, and the signal must still find code of our own
+        ;
 }
 
 int main(int count, char **words) {

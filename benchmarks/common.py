@@ -37,9 +37,9 @@ class Bench:
         return Trial(str(machine.home), environment, plain, directory=machine.work)
 
     def warm_repeats(self):
-        """How many second runs follow each first run."""
+        """How many second runs follow each first run. The last has the most, and so has some."""
         cold, warm = self.options.cold_repeats, self.options.repeats
-        return (len(range(index, warm, cold)) for index in range(cold))
+        return (len(range(index, warm, cold)) for index in reversed(range(cold)))
 
     def copy_of(self, machine):
         """A new machine to which only the store came along."""

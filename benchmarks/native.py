@@ -56,8 +56,8 @@ def _workload(bench, workload, command):
             if other:
                 trial.run("other, warm", "other", other)
         so_far = _builds_in(trial)
-        second = {name: count / (2 * repeats) for name, count in (so_far - first).items()}
         trial.on_a_new_machine(under_run)
+    second = {name: count / (2 * repeats) for name, count in (so_far - first).items()}
     on_new_machine = _builds_in(trial) - so_far
     trial.empty("cached")
     proof = trial.run("proof", "cached", Way((*RUN, "--require-hits", *command)))

@@ -27,6 +27,8 @@ def _workload(bench, workload):
         trial.run("watched plain", "plain", way("plain", BENCH_KERNELS="1"))
         trial.run("watched", "cached", way("progcache", BENCH_KERNELS="1"))
         trial.on_a_new_machine(way("progcache"))
+    if failed := [run for its_runs in trial.runs.values() for run in its_runs if run.status]:
+        raise SystemExit(f"{workload} on {bench.driver.name} failed: {failed[0]}")
     runs = {
         name: [figures_in(run.output.read_text(), run.seconds) for run in its_runs]
         for name, its_runs in trial.runs.items()

@@ -76,8 +76,10 @@ def as_fields(site: Site) -> dict[str, str | None]:
 
 def say_own_binaries(store: Store, pattern: str) -> None:
     """A module with entries has filled the store already, and needs no advice."""
-    stored, _ = store.catalog.queries.totals()
-    for module, count in own_binaries(store, pattern).items():
+    if not (loaded := own_binaries(store, pattern)):
+        return
+    stored, _ = store.catalog.queries.totals(loaded)
+    for module, count in loaded.items():
         if module not in stored:
             output.line(about_own_binaries(module, count))
 

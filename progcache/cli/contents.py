@@ -47,7 +47,7 @@ def stats(arguments: Namespace) -> int:
     share = found.size_bytes / found.max_size_bytes
     waiting = f", {found.uploads} to upload" if found.uploads else ""
     network = " (this host's own, on a network file system)" if found.per_host else ""
-    own = sum(found.reasons.get(r.name, 0) for r in (reasons.OWN_BINARY, reasons.PASS_THROUGH))
+    own = sum(found.reasons.get(reason.name, 0) for reason in reasons.NOTHING_TO_COMPILE)
     needless = f", of which {own} had nothing to compile" if own else ""
     rows = [
         ("Store", found.directory + network),

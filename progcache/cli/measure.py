@@ -117,8 +117,8 @@ def _ratio(both: dict[str, float]) -> float:
 def _gain(times: dict[str, dict[str, float]], stats: dict[str, Any], builds: Builds) -> str:
     """`stats` are those of the last round's store."""
     if not stats["hits"]:
-        if unreached := builds.unreached:
-            return f"progcache does not help this command yet: {unreached[0]}"
+        if builds.unreached:
+            return f"progcache does not help this command yet: {builds.unreached[0]}"
         if not stats["reasons"]:
             return "progcache saw no OpenCL build, so it does not help this command"
         reason = next(iter(stats["reasons"]))  # the most common one

@@ -17,7 +17,7 @@ from progcache.errors import BadValue
 from progcache.layer.loaders import VARIABLE as LIBRARIES
 from progcache.system.environment import is_boot_folder, users_libraries, without_our_layer
 
-OF_THE_HELPER = ("_PROGCACHE_PYTHON", "_PROGCACHE_IMPORTS", "_PROGCACHE_LIBRARIES")
+_OF_THE_HELPER = ("_PROGCACHE_PYTHON", "_PROGCACHE_IMPORTS", "_PROGCACHE_LIBRARIES")
 
 
 def env(arguments: Namespace) -> int:
@@ -34,7 +34,7 @@ def env(arguments: Namespace) -> int:
 
 def without_env(environment: Mapping[str, str]) -> dict[str, str]:
     """These variables as they would be if no installation's `env` or `run` had changed them."""
-    kept = without_our_layer({n: v for n, v in environment.items() if n not in OF_THE_HELPER})
+    kept = without_our_layer({n: v for n, v in environment.items() if n not in _OF_THE_HELPER})
     folders = kept.get("PYTHONPATH", "").split(os.pathsep)
     python_path = os.pathsep.join(each for each in folders if not is_boot_folder(each))
     for name, value in (("PYTHONPATH", python_path), (LIBRARIES, users_libraries(kept))):

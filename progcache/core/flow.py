@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 _NO_HISTORY = (
-    *(*reasons.HANDS_OFF, reasons.PASS_THROUGH, reasons.OWN_BINARY),
+    *(*reasons.HANDS_OFF, *reasons.NOTHING_TO_COMPILE),
     *(reasons.STORE_UNUSABLE, reasons.STORE_BUSY),
 )
 

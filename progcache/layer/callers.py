@@ -16,7 +16,7 @@ _GO_BETWEENS = ("pyopencl", "ffi", "_ctypes", "_cffi_backend")
 def module_and_file(callers_paths: bytes) -> tuple[str, str]:
     """Takes what c/helper/callers.h gives, with what frames.h may have added."""
     executable, *stack = callers_paths.decode("utf-8", "replace").removesuffix("\0").split("\0")
-    if "" in stack:
+    if has_python_frames(callers_paths):
         texts, size = stack[stack.index("") + 1 :], len(Frame._fields)
         return asker_among(Frame._make(texts[at : at + size]) for at in range(0, len(texts), size))
     executable = executable.removesuffix(" (deleted)")

@@ -76,10 +76,10 @@ def in_force() -> Installation | None:
     """What the files name, with "" for each part that is missing. None if there is no .icd file."""
     if not os.path.lexists(MACHINE_ICD):
         return None
-    _, library, python, imports, *_ = *os.fsdecode(content_of(MACHINE_FILE)).split("\n"), *[""] * 3
-    if library != machine_wide_layer():
-        return Installation(machine_wide_layer(), "", "")
-    return Installation(library, python, imports)
+    library, lines = machine_wide_layer(), os.fsdecode(content_of(MACHINE_FILE)).split("\n")
+    if len(lines) < 3 or lines[1] != library:
+        return Installation(library, "", "")
+    return Installation(library, lines[2], lines[3] if len(lines) > 3 else "")
 
 
 def enable() -> str | None:

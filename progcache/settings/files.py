@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import unicodedata
 from typing import Any
 
 from progcache import limits
@@ -161,6 +160,8 @@ def _how_to_write(line: str) -> str:
     if re.search(r"[\u2018-\u201f]", line):
         return 'write straight quotes (") in place of the curly ones'
     if blank := re.search(r"[^\S \t\r]", line):
+        import unicodedata  # only here, since every start with a config.toml imports this file
+
         return f"write a plain space in place of the {unicodedata.name(blank[0], 'blank').lower()}"
     if "\\" in line:
         return _BACKSLASHES

@@ -72,8 +72,9 @@ BAD_BUNDLE = Reason("bad-bundle", "a bundle cannot be read")
 REMOTE_DOWN = Reason("remote-down", "the shared store cannot be used")
 INTERNAL_ERROR = Reason("internal-error", "progcache or one of its libraries failed")
 
+NOTHING_TO_COMPILE = (PASS_THROUGH, OWN_BINARY)
 # No cache could spare these builds a compile, so `--require-hits` lets them pass.
-NOTHING_TO_CACHE = (PASS_THROUGH, OWN_BINARY, BUILD_FAILED)
+NOTHING_TO_CACHE = (*NOTHING_TO_COMPILE, BUILD_FAILED)
 
 # After a build with one of these reasons, we write nothing into the store's folder.
 HANDS_OFF = (DISABLED, STORE_TOO_NEW, STORE_UNTRUSTED)

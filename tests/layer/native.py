@@ -5,7 +5,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from progcache.values.reasons import NOTHING_TO_CACHE
-from tools.machine import finish
+from tools.machine import ROOT, finish
 
 PROGRAMS = Path(__file__).with_name("c")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow", "-Werror")
@@ -65,3 +65,11 @@ def compare(machine, program, *situations, bypasses=0, **variables):
     assert _cacheable(machine) == (2 * hits + misses, misses, 2 * bypasses)
     assert misses and cold_bypasses == bypasses
     return values(expected)
+
+
+def wheel_with_old_loader(make):
+    """Returns a library of examples/primes.c, and the loader beside it that cannot load us."""
+    flags = ("-shared", "-fPIC", "-Wl,-soname,libOpenCL-0a1b.so.1")
+    loader = make("wheel/libOpenCL-0a1b.so.1", *flags, "bare_loader.c")
+    flags = ("-shared", "-fPIC", "-Dmain=enter", ROOT / "examples" / "primes.c", loader)
+    return make("wheel/libprimes.so", *flags, "-Wl,-rpath,$ORIGIN"), loader

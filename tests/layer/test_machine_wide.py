@@ -8,7 +8,7 @@ import pytest
 
 from progcache.system.environment import LAYER_LIBRARY, MACHINE_FILE, MACHINE_ICD
 from tests.harness import need
-from tests.layer.native import values
+from tests.layer.native import values, wheel_with_old_loader
 from tests.layer.test_reach import LOADERS, PYOPENCL, link_loader, loader_path
 from tools import drivers, whole_machine
 from tools.machine import ROOT
@@ -136,11 +136,8 @@ def test_run_and_env_of_another_installation_win_and_each_build_counts_once(enab
 
 
 def test_it_reaches_a_wheels_old_loader_also_for_run(enabled, make):
-    flags = ("-shared", "-fPIC", "-Wl,-soname,libOpenCL-0a1b.so.1")
-    loader = make("wheel/libOpenCL-0a1b.so.1", *flags, "bare_loader.c")
-    flags = ("-shared", "-fPIC", "-Dmain=enter", ROOT / "examples" / "primes.c", loader)
-    enabled.put(loader, "/mnt/wheel/libOpenCL-0a1b.so.1")
-    enabled.put(make("wheel/libprimes.so", *flags, "-Wl,-rpath,$ORIGIN"), "/mnt/wheel/libprimes.so")
+    for file in wheel_with_old_loader(make):
+        enabled.put(file, f"/mnt/wheel/{file.name}")
     enabled.path("/mnt/app.py").write_text(
         "import ctypes; ctypes.CDLL('/mnt/wheel/libprimes.so').enter()"
     )

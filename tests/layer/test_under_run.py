@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.cli.test_any_command import BUILD
-from tests.layer.native import counts
+from tests.layer.native import counts, wheel_with_old_loader
 from tools.machine import ROOT, finish
 
 PRIMES = "4 primes below 10\n25 primes below 100\n168 primes below 1000\n1229 primes below 10000\n"
@@ -93,10 +93,7 @@ def test_a_program_that_brings_a_loader_that_cannot_load_us_is_no_silent_pass(ma
 
 
 def test_nor_is_a_wheels_own_loader_in_a_script_or_a_test(machine, make):
-    flags = ("-shared", "-fPIC", "-Wl,-soname,libOpenCL-0a1b.so.1")
-    loader = make("wheel/libOpenCL-0a1b.so.1", *flags, "bare_loader.c")
-    flags = ("-shared", "-fPIC", "-Dmain=enter", ROOT / "examples" / "primes.c", loader)
-    library = make("wheel/libprimes.so", *flags, "-Wl,-rpath,$ORIGIN")
+    library, loader = wheel_with_old_loader(make)
     machine.cli("run", machine.write("hit.py", BUILD))
     call = f"import ctypes; ctypes.CDLL({str(library)!r}).enter()"
     script, named = machine.write("app.py", call), f"builds through {loader} are not seen"

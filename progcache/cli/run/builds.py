@@ -6,6 +6,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from progcache.layer.callers import module_and_file
@@ -87,7 +88,7 @@ class Builds:
         """`keys`, without the stores that have nothing to wait for."""
         return {directory: keys for directory, keys in self.keys.items() if keys}
 
-    @property
+    @cached_property  # it reads each loader's file
     def unreached(self) -> list[str]:
         """A sentence for each loader whose builds may have gone unseen."""
         return [

@@ -32,8 +32,8 @@ def _doubt(builds: Builds, target: Target, obstacle: str | None) -> str | None:
     """Returns why a compile may have gone unreported, or None if none can have."""
     if not builds.is_complete:
         return LOST
-    if unreached := builds.unreached:
-        return unreached[0]
+    if builds.unreached:
+        return builds.unreached[0]
     if target.is_tox and not builds.keys:
         return _UNDER_TOX
     obstacle = obstacle if sys.platform == "linux" else None  # only Linux has the layer

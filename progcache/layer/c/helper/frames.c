@@ -6,8 +6,7 @@
 
 #include "opencl.h"
 
-// These functions of CPython run no Python code, so none of the program's signal handlers runs
-// here.
+// These functions of CPython run no Python code, and so none of the program's signal handlers.
 #define PYTHONS(X) \
     X(void *, PyInterpreterState_Head, void) \
     X(void *, PyInterpreterState_Next, void *) \

@@ -1,5 +1,4 @@
-// Reads Python's own stack for a build of pyopencl's, so that it is named as the hook would name
-// it.
+// Reads Python's stack, so that a build of pyopencl's gets the name that the hook would give it.
 #pragma once
 
 #include "buffer.h"

@@ -1,5 +1,7 @@
 """The explicit API. Run it twice: the second run is a hit."""
 
+import sys
+
 import numpy as np
 import pyopencl as cl
 
@@ -15,4 +17,5 @@ values = np.arange(5, dtype=np.int32)
 buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 program.square(queue, values.shape, None, buffer)
 cl.enqueue_copy(queue, values, buffer)
-print(values, progcache.outcome(program).status)
+print(values)
+print(progcache.outcome(program).status, file=sys.stderr)

@@ -77,8 +77,9 @@ def test_an_installed_copy_does_the_main_job(pocl, repository, way):
     assert_has_help(pocl, site / "share")
 
     script = site / "bin" / "progcache"
-    assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] miss\n"
-    assert pocl.python(script, "run", HELLO).stdout == "[ 0  1  4  9 16] hit\n"
+    for status in ("miss", "hit"):
+        done = pocl.python(script, "run", HELLO)
+        assert (done.stdout, done.stderr) == ("[ 0  1  4  9 16]\n", f"{status}\n")
     assert pocl.json("export", "made.bundle")["entries"] == 1  # which runs the migrations
     pocl.write("test_it.py", "def test(): pass")
     assert "0 hits, 0 compiles" in pocl.python("-m", "pytest", "--progcache").stdout
@@ -96,4 +97,4 @@ def test_the_oldest_pyopencl_that_we_support(on):
     first = machine.cli("run", "--wait", script).stdout
     assert machine.cli("run", "--require-hits", script).stdout == first
     assert machine.stats("hits") >= machine.stats("misses") > (0,)
-    assert [machine.python(HELLO).stdout.split()[-1] for _ in range(2)] == ["miss", "hit"]
+    assert [machine.python(HELLO).stderr.split()[-1] for _ in range(2)] == ["miss", "hit"]

@@ -17,7 +17,7 @@ from progcache.settings import parsers
 from progcache.store.stats import own_binaries
 from progcache.store.write import Store
 from progcache.values.record import Listed, Purged, Totals
-from progcache.values.request import Site
+from progcache.values.request import ANY_CALLER, Site
 
 
 def local_store(repair: bool = False) -> Store:
@@ -47,6 +47,8 @@ def nothing_matches(pattern: str, everything: Iterable[Listed] = ()) -> None:
 
 def nearest_to(pattern: str, everything: Iterable[Listed]) -> str:
     """A clause that suggests a pattern, or ""."""
+    if pattern.endswith(".py"):
+        return f"; the module of every script is {ANY_CALLER}"
     meant: dict[str, str] = {}  # for what the user may have typed, the pattern that selects it
     for each in everything:
         label = each.label

@@ -69,6 +69,7 @@ class Check(NamedTuple):
 def doctor(arguments: Namespace) -> int:
     chosen, checks = settings.load(), []
     identities: list[dict[str, str]] = []  # `_devices` fills this in for the later checks
+    stale = list(ways.stale())
     for subject, advice, part in (
         ("OpenCL", _GET_A_DRIVER, _devices(identities)),
         ("layer", _MEND_THE_LAYER, _layer(identities)),
@@ -77,20 +78,19 @@ def doctor(arguments: Namespace) -> int:
         ("log", "Set PROGCACHE_LOG_FILE to a file that you may write.", _log_file(chosen)),
         ("signing", "Until that is fixed, nothing is uploaded or exported.", _signing(chosen)),
         ("shared store", _MEND_THE_SERVER, _shared_store(chosen)),
-        ("environment", "", (Check("environment", "problem", *each) for each in ways.stale())),
+        ("environment", "", (Check("environment", "problem", s.detail, s.advice) for s in stale)),
     ):
         for check in _reported(part, subject, advice):
             checks.append(check)
             if not arguments.json:
                 _show(check)
     healthy = all(check.status != "problem" for check in checks)
-    is_stale = any(check.subject == "environment" for check in checks)
-    how = ways.in_one_line() + (", but stale" if is_stale else "")
+    how = ways.in_one_line(stale)
     if arguments.json:
         state = {"ok": healthy, "enabled": enabling.is_enabled(), "turned_on": how}
         output.as_json(state | {"findings": [check._asdict() for check in checks]})
     else:
-        _show(Check("environment", "note" if is_stale else "ok", how))
+        _show(Check("environment", "note" if stale else "ok", how))
     return OK if healthy else FAILED
 
 
@@ -125,7 +125,7 @@ def _each_device(identities: list[dict[str, str]]) -> Iterator[Check]:
         advice = "For pyopencl too, set OCL_ICD_VENDORS=/etc/OpenCL/vendors."
         yield Check("OpenCL", "note", f"only native programs find {name}", advice)
     else:
-        advice = "See whether plain pyopencl works on it; if not, repair or remove this driver."
+        advice = "If plain pyopencl fails on it too, mend that cause, or remove this driver."
         for index, (name, fields, is_refused) in enumerate(here["devices"]):
             unasked = fields["platform"].strip() if is_refused else ""
             yield from _reported(_round_trip(name, index, unasked), name, advice)

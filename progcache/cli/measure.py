@@ -61,14 +61,19 @@ def measure(arguments: Namespace) -> int:
             | {"verdict": sentence}
         )
     else:
-        rows = (
-            (case.capitalize(), *map(duration, both.values()), f"{_ratio(both):.2f}x")
-            for case, both in times.items()
-        )
-        output.table(("", "Plain", "Cached", "Speed-up"), rows, numbers=3)
-        output.line()
+        if stats["hits"] or stats["reasons"]:  # without a build, the ratios are only noise
+            _show_table(times)
         output.line(sentence, hanging=0)
     return FAILED if difference else OK
+
+
+def _show_table(times: dict[str, dict[str, float]]) -> None:
+    rows = (
+        (case.capitalize(), *map(duration, both.values()), f"{_ratio(both):.2f}x")
+        for case, both in times.items()
+    )
+    output.table(("", "Plain", "Cached", "Speed-up"), rows, numbers=3)
+    output.line()
 
 
 def _tried(target: Target, rounds: int, folder: str) -> tuple[Trial, Builds]:
@@ -93,6 +98,8 @@ def _tried(target: Target, rounds: int, folder: str) -> tuple[Trial, Builds]:
             trial.first_runs(plain._replace(variables=variables | report.variables))
             trial.second_runs(cached)
             trial.on_a_new_machine(cached)
+            if not Builds(report.path).keys:
+                break
         return trial, Builds(report.path)
     except OSError as error:
         if error.filename != target.path:

@@ -16,6 +16,7 @@ from progcache.cli.terminal import OK, say
 from progcache.errors import BadValue
 from progcache.layer.loaders import VARIABLE as LIBRARIES
 from progcache.system.environment import is_boot_folder, users_libraries, without_our_layer
+from progcache.system.imports import import_path
 
 _OF_THE_HELPER = ("_PROGCACHE_PYTHON", "_PROGCACHE_IMPORTS", "_PROGCACHE_LIBRARIES")
 
@@ -52,6 +53,8 @@ def _turning_on() -> Mapping[str, str | None]:
     for warning in settings.new_warnings(chosen):
         say(warning)
     variables, obstacle = door_variables()
+    if "_PROGCACHE_IMPORTS" in variables:  # others may write where `python -m` was started
+        variables["_PROGCACHE_IMPORTS"] = import_path(with_users_folder=False)
     # Each program reads config.toml itself, so that an edit counts at once in this shell too.
     anchored = ("config_file", "directory", "bundles", "log_file")  # the others may hold a secret
     for setting in (each for each in settings.TABLE if each.field in anchored):

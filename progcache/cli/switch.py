@@ -19,8 +19,8 @@ def enable(arguments: Namespace) -> int:
         _tell(arguments)
         if unreadable:
             say(
-                f"other users cannot read {unreadable}, so only root's programs are cached. "
-                "Install progcache where all can read it, such as /opt/progcache"
+                f"other users cannot read {unreadable}, so only root's programs are cached; "
+                "let all read there, or install progcache elsewhere"
             )
     else:
         enabling.enable()

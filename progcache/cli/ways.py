@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from progcache import settings
@@ -24,34 +24,41 @@ from progcache.system.environment import (
     listed_in,
 )
 
-_REDO_ENV = 'Run `eval "$(progcache env)"` again, or `eval "$(progcache env --unset)"`.'
-_REDO_SYSTEM = "As root, run `progcache enable --system` again, or `progcache disable --system`."
-_REDO_ENABLE = "Run `progcache enable` again, or `progcache disable`."
+_SYSTEM, _ENV, _ENABLE = "`enable --system`", "`env`", "`enable`"
+_REDO = {
+    _SYSTEM: "As root, run `progcache enable --system` again, or `progcache disable --system`.",
+    _ENV: 'Run `eval "$(progcache env)"` again, or `eval "$(progcache env --unset)"`.',
+    _ENABLE: "Run `progcache enable` again, or `progcache disable`.",
+}
 
 
 class Stale(NamedTuple):
+    way: str
     detail: str
-    advice: str
+
+    @property
+    def advice(self) -> str:
+        return _REDO[self.way]
 
 
-def in_one_line() -> str:
+def in_one_line(problems: Iterable[Stale]) -> str:
     chosen = settings.load_valid()
     if chosen.disabled:
         return f"off, because {chosen.why_disabled}"
-    ways = list(filter(None, [by_system(), by_env(), by_enable()]))
-    if not ways:
-        return "not enabled; use `run`, `env`, `enable` or `enable --system`"
-    return "; ".join(ways)
+    ways = {_SYSTEM: by_system(), _ENV: by_env(), _ENABLE: by_enable()}
+    ways |= {each.way: f"what {each.way} has set up needs repair" for each in problems}
+    said = "; ".join(filter(None, ways.values()))
+    return said or "not enabled; use `run`, `env`, `enable` or `enable --system`"
 
 
 def by_system() -> str:
     if not (named := machine_wide.in_force()):
         return ""
+    if unreadable := machine_wide.unreadable_among([named.library, named.python]):
+        return f"on only for root, through {_SYSTEM}, as other users cannot read {unreadable}"
     name = hiding_the_machines_icd()
     but = f", but {name} hides that from the programs that are started from here" if name else ""
-    if unreadable := machine_wide.unreadable_among([named.library, named.python]):
-        but = f", but only for root, as other users cannot read {unreadable}"
-    return f"on for every program of this machine, through `enable --system`{but}"
+    return f"on for every program of this machine, through {_SYSTEM}{but}"
 
 
 def by_env() -> str:
@@ -68,11 +75,11 @@ def by_enable() -> str:
 
 
 def stale() -> Iterator[Stale]:
-    yield from (Stale(detail, _REDO_ENV) for detail in _stale_variables())
+    yield from (Stale(_ENV, detail) for detail in _stale_variables())
     if named := machine_wide.in_force():
-        yield from _stale_machine_files(named)
+        yield from (Stale(_SYSTEM, detail) for detail in _stale_machine_files(named))
     if file := enabling.stale_file():
-        yield Stale(f"{file} names an installation that is gone", _REDO_ENABLE)
+        yield Stale(_ENABLE, f"{file} names an installation that is gone")
 
 
 def _boot_folders() -> list[str]:
@@ -110,20 +117,18 @@ def _stale_variables() -> Iterator[str]:
         yield f"{' and '.join(LOADERS_LISTS)} have been set anew, and no longer name the layer"
 
 
-def _stale_machine_files(named: Installation) -> Iterator[Stale]:
+def _stale_machine_files(named: Installation) -> Iterator[str]:
     if not os.path.exists(named.library):
-        detail = f"it names {named.library}, which is gone or cannot be read"
-        yield Stale(f"{MACHINE_ICD} is stale: {detail}", _REDO_SYSTEM)
+        yield f"{MACHINE_ICD} is stale: it names {named.library}, which is gone or cannot be read"
     elif not named.python:
-        detail = "it is missing, or names another installation"
-        yield Stale(f"{MACHINE_FILE} is stale: {detail}", _REDO_SYSTEM)
+        yield f"{MACHINE_FILE} is stale: it is missing, or names another installation"
     else:
         code = []
         try:
             code = named.code()
         except Error as error:
-            yield Stale(f"{MACHINE_FILE} is stale: {error}", _REDO_SYSTEM)
+            yield f"{MACHINE_FILE} is stale: {error}"
         try:
             machine_wide.check_only_root_may_write([*machine_wide.FILES, *code])
         except Error as error:
-            yield Stale(str(error), "Until that is done, run `progcache disable --system` as root.")
+            yield str(error)

@@ -113,7 +113,7 @@ def check_only_root_may_write(code: Iterable[str]) -> None:
         if os.lstat(path).st_uid or (not os.path.islink(path) and may_be_written_by_others(path)):
             raise Error(
                 f"a user other than root may write {path}, and so could run code as everyone; "
-                "let only root write there, or install progcache in a folder such as /opt/progcache"
+                "let only root write there, or install progcache elsewhere"
             )
 
 

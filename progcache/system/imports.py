@@ -58,7 +58,8 @@ def import_path(with_users_folder: bool = True) -> str:
     The standard library is first and the user's folder last, so a user's file shadows no library.
     """
     first = sys.path[:1]  # the script's folder, or the working directory
-    users = first if with_users_folder else []
+    has_none = sys.flags.isolated or getattr(sys.flags, "safe_path", False)  # as with -I and -P
+    users = first if with_users_folder or has_none else []
     paths = sys.path if first == [_ROOT] else [*sys.path[1:], _ROOT, *users]
     usable = (path for path in paths if isinstance(path, str) and os.path.isabs(path))
     return os.pathsep.join(sorted(dict.fromkeys(usable), key=_is_standard, reverse=True))

@@ -65,6 +65,12 @@ def test_a_native_program_gets_a_table_and_one_sentence(machine, program):
     assert "does not help this command, because no build was a hit (excluded)" in excluded.stdout
 
 
+def test_a_command_without_a_build_gets_one_round_and_no_table(on):
+    done = on().cli("measure", "true")
+    assert done.stderr.splitlines()[-1].split(":")[0].split() == ["5", "of", "15"]
+    assert done.stdout.startswith("progcache saw no OpenCL build")
+
+
 def test_outputs_are_compared(on):
     def measured(code, status=0):
         done = on().cli(*ONCE, "--json", sys.executable, "-Sc", f"import os; {code}", status=status)

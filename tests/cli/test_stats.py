@@ -52,6 +52,7 @@ def test_a_pattern_selects_applications(used):
         assert list(found["modules"]) == ["one"] and found["hits_from"]["local"] == 2
         assert found["seconds_avoided"] == pytest.approx(whole["seconds_avoided"], abs=1e-5)
     assert "nothing matches onee; the nearest is one" in used.cli("stats", "onee").stderr
+    assert "the module of every script is __main__" in used.cli("stats", "app.py").stderr
     assert "takes no pattern" in used.cli("stats", "one", "--reset", status=2).stderr
 
 

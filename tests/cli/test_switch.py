@@ -140,7 +140,7 @@ def test_doctor_says_how_it_is_on_and_names_each_stale_variable(on):
     (site / "xxhash").unlink()
     (detail,) = stale_things(machine, cwd=ROOT, env=variables)
     assert "_PROGCACHE_PYTHON is stale" in detail and "xxhash" in detail
-    assert last_line(**variables).endswith("through `env` or `run`, but stale")
+    assert last_line(**variables).endswith("environment: what `env` has set up needs repair")
     shutil.rmtree(site / "progcache")
     stale = {detail.split()[0] for detail in stale_things(machine, cwd=ROOT, env=variables)}
     assert stale == {"OPENCL_LAYERS", "OCL_ICD_FILENAMES", "PYTHONPATH", "_PROGCACHE_PYTHON"}
@@ -167,6 +167,14 @@ def test_doctor_fails_on_the_files_of_an_installation_that_has_moved(on):
     shutil.move(site / "progcache", machine.work)
     (detail,) = stale_things(machine, **there)
     assert "progcache_enabled.py names an installation" in detail
+
+
+def test_env_leaves_the_working_directory_off_the_helpers_path(on):
+    machine = on()
+    assert str(machine.work) not in machine.json("env")["_PROGCACHE_IMPORTS"].split(":")
+    (libraries := machine.work / "libraries").mkdir()
+    isolated = {"PYTHONSAFEPATH": "1", "PYTHONPATH": libraries}
+    assert str(libraries) in machine.json("env", env=isolated)["_PROGCACHE_IMPORTS"].split(":")
 
 
 def test_env_anchors_a_relative_store_and_prints_no_password(on):

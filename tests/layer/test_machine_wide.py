@@ -218,7 +218,7 @@ def test_an_installation_that_others_may_write_is_refused(bare):
     bare.path(PREFIX).chmod(0o700)
     bare.add_driver(present("oclgrind", "nvidia", "intel")[0])
     assert f"other users cannot read {PREFIX}," in bare.cli("enable", "--system").stderr
-    assert "but only for root" in bare.cli("doctor").stdout.splitlines()[-1]
+    assert "on only for root" in bare.cli("doctor").stdout.splitlines()[-1]
     done = bare.run(*REACH, user=USER)
     assert (values(done.stdout), done.stderr) == ([31], "")
 
@@ -255,6 +255,11 @@ def test_after_an_upgrade_or_an_uninstall_programs_run_and_doctor_says_what_is_s
     assert stderr_of_a_run() == ""
     (problem,) = problems(enabled, **asking)
     assert f"{MACHINE_ICD} is stale: it names {enabled.site}/layer/{LAYER_LIBRARY}" in problem
+    after_env = enabled.json("env", **asking)
+    assert enabled.json("doctor", env=after_env, status=1, **asking)["turned_on"] == (
+        "what `enable --system` has set up needs repair; "
+        "on for the programs that are started from here, through `env` or `run`"
+    )
     enabled.cli("enable", "--system", prefix="/mnt/other")
     assert stderr_of_a_run() == "" and enabled.json("stats", **asking)["hits"] == 2
 

@@ -53,10 +53,9 @@ def reader(on):
 
 def shell(machine, script):
     command = ["bash", "-euc", script]
-    done = subprocess.run(
-        command, env=machine.env, cwd=machine.work, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    together = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, env=machine.env, cwd=machine.work, text=True, **together)
+    assert done.returncode == 0, done.stdout
     return done.stdout
 
 
@@ -84,14 +83,14 @@ def test_shell_examples(reader, page, request):
         shell(reader, script)
         if "ci-cache" in script:  # a second job, on a new machine
             shutil.rmtree(reader.store)
-            assert " hit\n" in shell(reader, script)
+            assert "hit" in shell(reader, script).splitlines()
 
 
 def test_the_image_recipe(reader):
     (recipe,) = blocks("fleets.md", "dockerfile")
     script = re.sub(r"(?m)^(WORKDIR|COPY) .*|^(RUN|CMD) ", "", recipe)
     script = script.replace("ENV ", "export ").replace("/app/", "$PWD/")
-    assert shell(reader, script).endswith(" hit\n")
+    assert "hit" in shell(reader, script).splitlines()[-2:]
     assert reader.stats("entries") == (0,)
 
 

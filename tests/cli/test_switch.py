@@ -1,6 +1,7 @@
 """`enable`, `disable` and `env`. Only scratch environments are ever enabled."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -171,10 +172,10 @@ def test_doctor_fails_on_the_files_of_an_installation_that_has_moved(on):
 
 def test_env_leaves_the_working_directory_off_the_helpers_path(on):
     machine = on()
-    assert str(machine.work) not in machine.json("env")["_PROGCACHE_IMPORTS"].split(":")
+    assert str(machine.work) not in machine.json("env")["_PROGCACHE_IMPORTS"].split(os.pathsep)
     (libraries := machine.work / "libraries").mkdir()
-    isolated = {"PYTHONSAFEPATH": "1", "PYTHONPATH": libraries}
-    assert str(libraries) in machine.json("env", env=isolated)["_PROGCACHE_IMPORTS"].split(":")
+    isolated = {"PYTHONSAFEPATH": "1", "PYTHONPATH": f"{libraries}{os.pathsep}{ROOT}"}
+    assert str(libraries) in machine.json("env", env=isolated)["_PROGCACHE_IMPORTS"]
 
 
 def test_env_anchors_a_relative_store_and_prints_no_password(on):

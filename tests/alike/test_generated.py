@@ -41,3 +41,27 @@ def test_the_comparison_fails_without_the_stored_answers(on):
 def test_a_failure_is_shrunk_to_the_steps_that_it_needs(on):
     said = failure_without("answers", on("intel").driver, 2)
     assert 4 <= said.count("\n    ['") <= 6 < len(sequences.drawn(2).steps)
+
+
+def make_kernels_in_threads():
+    import sys
+    from concurrent.futures import ThreadPoolExecutor
+
+    from tools.alike.hooked import Door
+
+    sys.setswitchinterval(1e-5)
+    door = Door()
+    _, program = door.from_source(["kernel void k(global int *out) { *out = 1; }"])
+    door.build(program, "", False)
+    door.take_callbacks()
+
+    def make_kernels(count):
+        return {door.kernel(program, "k")[0] for _ in range(count)}, door.take_callbacks()
+
+    with ThreadPoolExecutor(3) as pool:
+        return list(pool.map(make_kernels, [200] * 3))
+
+
+def test_a_race_inside_pytools_is_no_difference(on):
+    seen = on("intel", PYOPENCL_NO_CACHE=1).call(make_kernels_in_threads)
+    assert seen == [({0}, [])] * 3

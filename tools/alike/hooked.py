@@ -16,6 +16,10 @@ _OF_KERNEL = ("FUNCTION_NAME", "NUM_ARGS", "ATTRIBUTES")
 _OF_GROUP = ("WORK_GROUP_SIZE", "COMPILE_WORK_GROUP_SIZE", "LOCAL_MEM_SIZE", "PRIVATE_MEM_SIZE")
 _OF_GROUP += ("PREFERRED_WORK_GROUP_SIZE_MULTIPLE",)
 _OF_ARGUMENT = ("ADDRESS_QUALIFIER", "ACCESS_QUALIFIER", "TYPE_NAME", "TYPE_QUALIFIER", "NAME")
+_NOT_FROM_THE_DRIVER = (
+    "UserWarning",  # pyopencl speaks of its own cache
+    "ExistingLineCacheWarning",  # pytools races with itself when two threads make a kernel
+)
 
 
 def _attempt(call, *arguments):
@@ -50,7 +54,7 @@ class Door:
         warnings.showwarning = self._note
 
     def _note(self, _message, category, *_):
-        if category is not UserWarning:  # with which pyopencl speaks of its own cache
+        if category.__name__ not in _NOT_FROM_THE_DRIVER:
             vars(self._mine).setdefault("warnings", []).append(category.__name__)
 
     def take_callbacks(self):

@@ -60,7 +60,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--brief",
         action="store_true",
-        help="for CI: no slow tests, and fewer tests on the slow and lesser drivers",
+        help="for CI: no slow tests, fewer cases, and fewer tests on the slow and lesser drivers",
     )
     parser.addoption(
         "--part",
@@ -84,6 +84,15 @@ def is_brief(item):
     return True
 
 
+def without_further_cases(items):
+    seen = set()
+    for item in items:
+        test = item.path, item.originalname
+        if test not in seen or not item.get_closest_marker("one_case"):
+            yield item
+        seen.add(test)
+
+
 def part_of(item):
     given = parameters_of(item)
     driver = given.get("major" if "workload" in given else "each")
@@ -98,12 +107,11 @@ def part_of(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    def is_wanted(item):
-        is_chosen = config.getoption("part") in ("all", part_of(item))
-        return is_chosen and (is_brief(item) or not config.getoption("brief"))
-
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    wanted = [item for item in items if config.getoption("part") in ("all", part_of(item))]
+    if config.getoption("brief"):
+        wanted = list(without_further_cases(filter(is_brief, wanted)))
+    config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
+    items[:] = wanted
     items.sort(key=lambda item: item.path.name != "test_workloads.py")  # the longest go first
 
 

@@ -19,6 +19,7 @@ from tools import servers, stress
         pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.long),
     ],
 )
+@pytest.mark.one_case
 def test_nothing_goes_wrong(on, scenario, amount, drivers):
     need(scenario != "outages" or servers.nginx_program(), "nginx")
     counts = stress.run(scenario, on(*drivers).driver, amount)
@@ -33,5 +34,6 @@ def test_nothing_goes_wrong(on, scenario, amount, drivers):
     ("safeguard", "rounds", "failure"),
     [("checksum", 6, "wrong"), ("header-scan", 6, "wrong"), ("lock-names", 1, "touched")],
 )
+@pytest.mark.one_case
 def test_the_checks_fail_without_a_safeguard(on, safeguard, rounds, failure):
     assert stress.run("corruptions", on("intel").driver, rounds, without=safeguard)[failure]

@@ -41,6 +41,7 @@ def seen_at(trial, place):
 
 @pytest.mark.core
 @through_both_doors
+@pytest.mark.one_case
 def test_a_build_and_a_compile_while_a_kernel_lives(each, door):
     again = [["build", "p0", "-DV=3", True], *used("p0", "k2"), ["compile", "p0", "", True, None]]
     trial = played(each, door, [*built("p0"), *used("p0"), *again, ["query", "p0"]])
@@ -97,6 +98,7 @@ LINKED_AND_USED = [["link", "p2", ["p0"], "", False], *used("p2")]
     ],
 )
 @through_both_doors
+@pytest.mark.one_case
 def test_a_new_constant_between_two_equal_builds(on, driver, first, then, door):
     """Intel's runtime 2026.3 takes the new value, and 2024 keeps the old one."""
     steps = [["il", "p0", False], ["constant", "p0", 43], *first, ["constant", "p0", 42], *then]

@@ -10,7 +10,6 @@ from tools.alike.trial import Trial
 from tools.machine import ROOT
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("door", sequences.DOORS)
 def test_generated_programs_behave_alike(each, door):
     trial = Trial(each.driver)

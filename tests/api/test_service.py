@@ -56,6 +56,7 @@ def with_directory(folder="kernels"):
 
 
 @pytest.mark.core
+@pytest.mark.one_case
 def test_many_requests_make_one_program_and_new_kernels(each):
     each.write("kernels/a.cl", INCLUDING)
     each.write("kernels/v.h", "#define V 4\n")
@@ -380,6 +381,7 @@ def test_warm_after_the_app_has_moved_readies_each_variant_once(major):
     assert major.call(app, "new", "")[:3] == (["m/a"] * 2, [], [1])
 
 
+@pytest.mark.slow
 def test_with_pocls_own_cache_off_hits_do_not_share_their_variables(on):
     def app(door):
         return [value(door(COUNTERS["global"], "-cl-std=CL2.0")) for _ in range(3)]

@@ -45,6 +45,7 @@ def app():
 
 
 @pytest.mark.core
+@pytest.mark.one_case
 def test_a_program_that_is_the_first_process_leaves_its_entries(each, container, program):
     for outcome in ("miss first-seen", "hit"):
         done = finish(container(each, sys.executable, each.script(app)))

@@ -57,6 +57,7 @@ def test_the_plugin_imports_nothing_unless_asked(on):
 
 @pytest.mark.core
 @pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.slow), 2])
+@pytest.mark.one_case
 def test_a_run_names_the_tests_that_compiled_and_the_next_has_hits(major, workers):
     with_suite(major)
     first = run_pytest(major, "--progcache-require-hits", "-n", workers, status=1)

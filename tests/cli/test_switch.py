@@ -123,6 +123,7 @@ def stale_things(machine, **options):
     return [each["detail"] for each in findings if each["subject"] == "environment"]
 
 
+@pytest.mark.slow
 def test_doctor_says_how_it_is_on_and_names_each_stale_variable(on):
     def last_line(**variables):
         return machine.cli("doctor", cwd=ROOT, env=variables, status=1).stdout.splitlines()[-1]

@@ -320,6 +320,7 @@ def _is_before_4(machine):
     return re.search(r"PoCL [0-3]\.", machine.call(lambda: cl.get_platforms()[0].version))
 
 
+@pytest.mark.slow
 def test_where_the_slot_is_not_found_the_worker_takes_the_full_binary(alone, late, make):
     preload = make("other_operation.so", "-shared", "-fPIC", "other_operation.c")
     alone.env["LD_PRELOAD"] = str(preload)

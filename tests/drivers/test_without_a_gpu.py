@@ -38,6 +38,7 @@ def statuses(machine, *environments):
 @pytest.mark.parametrize(
     "seeds", [range(0, 4, 2), pytest.param(range(4, 20, 2), marks=pytest.mark.repeat)]
 )
+@pytest.mark.slow
 def test_generated_sequences_answer_alike(gpu, seeds):
     """Only the layer's door can choose a device that is offline."""
     trial = Trial(gpu.driver)

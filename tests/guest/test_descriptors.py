@@ -106,6 +106,7 @@ def test_a_program_closes_only_some(cpu, ending):
 
 
 @pytest.mark.parametrize("then", ["exit", "fork", "collect"])
+@pytest.mark.one_case
 def test_nothing_of_ours_closes_a_reused_number_later(cpu, then):
     def app():
         cache = progcache.Cache(bundles="app.bundle")
@@ -145,6 +146,7 @@ def test_a_bundle_is_opened_again(cpu):
 
 @pytest.mark.parametrize("kind", ["http", "postgresql"])
 @pytest.mark.parametrize("is_idle_first", [False, True])
+@pytest.mark.one_case
 def test_a_connection_to_the_shared_store(cpu, on, new_remote, kind, is_idle_first):  # noqa: F811
     def app():
         import socket

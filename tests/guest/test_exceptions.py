@@ -50,6 +50,7 @@ def with_signal_at(step, action, number=signal.SIGUSR1):
 
 @pytest.mark.parametrize("door", [build, hooked])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.one_case
 def test_a_handlers_exception_at_any_point_of_a_miss_or_a_hit(machine, door, kind):
     def app():
         limit, lost = raise_on_signal(kind), []

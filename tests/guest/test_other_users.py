@@ -26,6 +26,7 @@ UNTRUSTED, HIT = (1, "bypass store-untrusted"), (1, "hit")
         ("chmod 666 store.sqlite", HIT),  # nobody else may enter the folder
     ],
 )
+@pytest.mark.one_case
 def test_a_store_that_others_can_write(machine, change, expected):
     machine.build(kernel_of(1))
     subprocess.run(change, shell=True, cwd=machine.store, check=True)
@@ -66,6 +67,7 @@ def owned_by_root(folder):
 
 
 @pytest.mark.parametrize("is_native", [False, True])
+@pytest.mark.one_case
 def test_under_sudo_the_store_is_in_roots_own_home(in_a_home, program, is_native):
     machine, home = in_a_home, in_a_home.home / "user"
     command = (program("guest"), "one") if is_native else (sys.executable, "app.py")

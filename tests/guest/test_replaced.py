@@ -53,6 +53,7 @@ def under_gevent(machine, function, *arguments, **options):
 
 @pytest.mark.parametrize("place", ["threads", "greenlets"])
 @pytest.mark.parametrize("is_patched_first", [True, False])
+@pytest.mark.one_case
 def test_gevent(pocl, door, place, is_patched_first):
     def app():
         import gevent.monkey
@@ -115,6 +116,7 @@ def frozen_clock(library):
 
 
 @pytest.mark.parametrize("library", ["freezegun", "time-machine"])
+@pytest.mark.one_case
 def test_stored_dates_are_true(machine, door, library):
     def app():
         with frozen_clock(library):
@@ -175,6 +177,7 @@ def test_pyfakefs(machine, door):
 
 @pytest.mark.core
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.one_case
 def test_no_mock_is_called(major, door, is_first):
     def app():
         context()

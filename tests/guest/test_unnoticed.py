@@ -49,6 +49,7 @@ def assert_left_to_the_worker(machine):
 
 
 @pytest.mark.core
+@pytest.mark.one_case
 def test_the_driver_has_no_error_to_tell_the_program(each, guest):
     assert "complains" not in native.plain(each, guest, "with_an_error_callback")
     assert native.compare(each, guest, "with_an_error_callback") == [1, 2, 3]

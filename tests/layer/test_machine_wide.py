@@ -64,6 +64,7 @@ OTHER_LOADERS = [pytest.param(name, marks=pytest.mark.long) for name in LOADER_P
 
 
 @pytest.mark.parametrize("loader", [*LOADERS[:3], *OTHER_LOADERS])
+@pytest.mark.one_case
 def test_every_loader_keeps_its_platforms_and_each_user_has_a_store(bare, loader):
     pocl = "pocl" if loader == "conda's 2.3.3" else "pocl7"  # that pair crashes without us too
     here = present("nvidia", "intel", "oclgrind", pocl, "pocl")[:3]
@@ -105,6 +106,7 @@ def test_a_program_that_only_lists_devices_starts_no_process_and_makes_no_file(e
 
 
 @pytest.mark.parametrize("loader", LOADERS[:3])
+@pytest.mark.one_case
 def test_beside_run_and_env_of_the_same_installation_each_build_counts_once(enabled, loader):
     link_loader(loader, enabled.path("/mnt/loader"))
     variables = {"LD_LIBRARY_PATH": "/mnt/loader"}
@@ -116,6 +118,7 @@ def test_beside_run_and_env_of_the_same_installation_each_build_counts_once(enab
 
 
 @pytest.mark.parametrize("loader", LOADERS[:3])
+@pytest.mark.one_case
 def test_run_and_env_of_another_installation_win_and_each_build_counts_once(enabled, loader):
     other = enabled.install("/mnt/other")
     link_loader(loader, enabled.path("/mnt/loader"))
@@ -135,6 +138,7 @@ def test_run_and_env_of_another_installation_win_and_each_build_counts_once(enab
     assert enabled.counts(USER) == (2, 1, 0)
 
 
+@pytest.mark.slow
 def test_it_reaches_a_wheels_old_loader_also_for_run(enabled, make):
     for file in wheel_with_old_loader(make):
         enabled.put(file, f"/mnt/wheel/{file.name}")
@@ -156,6 +160,7 @@ def test_it_reaches_a_wheels_old_loader_also_for_run(enabled, make):
     assert "/mnt/wheel/libOpenCL-0a1b.so.1 are not seen" in done.stderr
 
 
+@pytest.mark.slow
 def test_pyopencl_is_cached_once_and_named_with_the_hook_and_without(enabled):
     enabled.path("/mnt/mypkg").mkdir()
     enabled.path("/mnt/mypkg/work.py").write_text(
@@ -196,6 +201,7 @@ def test_a_setuid_program_gets_no_helper(enabled):
     assert enabled.counts() == enabled.counts(USER) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_an_installation_that_others_may_write_is_refused(bare):
     bare.path("/mnt/anyones").mkdir()
     bare.path("/mnt/anyones").chmod(0o1777)
@@ -229,6 +235,7 @@ def test_the_folder_in_which_root_ran_enable_is_not_on_the_helpers_path(bare):
     assert bare.path(MACHINE_FILE).stat().st_mode & bare.path(MACHINE_ICD).stat().st_mode & 0o004
 
 
+@pytest.mark.slow
 def test_after_an_upgrade_or_an_uninstall_programs_run_and_doctor_says_what_is_stale(enabled):
     def stderr_of_a_run():
         done = enabled.run(*REACH, user=USER)
@@ -264,6 +271,7 @@ def test_after_an_upgrade_or_an_uninstall_programs_run_and_doctor_says_what_is_s
     assert stderr_of_a_run() == "" and enabled.json("stats", **asking)["hits"] == 2
 
 
+@pytest.mark.slow
 def test_the_layer_ignores_a_helpers_file_that_is_not_roots_alone(enabled):
     enabled.path(MACHINE_FILE).chmod(0o666)
     assert values(enabled.run(*REACH).stdout) == [31] and enabled.counts() == (0, 0, 0)

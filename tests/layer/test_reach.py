@@ -57,6 +57,7 @@ def with_drivers(on, *names):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.one_case
 def test_several_drivers_keep_their_order_and_are_all_cached(on, program, loader):
     machine, count = with_drivers(on, "nvidia", "intel", "oclgrind", "pocl", "rusticl")
     use_loader(machine, loader)
@@ -79,6 +80,7 @@ def test_either_variable_is_enough(on, program, loader, driver, unset):
 
 @pytest.mark.parametrize("loader", LOADERS[:3])
 @pytest.mark.parametrize("choice", [("nvidia", "intel"), ("pocl7",)])
+@pytest.mark.one_case
 def test_the_ways_to_name_a_driver_give_the_same_platforms(on, program, loader, choice):
     """ocl-icd 2.3.5 fails on an .icd file's path if it has loaded from OCL_ICD_FILENAMES."""
     machine, reach = on(*choice), program("reach")

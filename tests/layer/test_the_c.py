@@ -148,6 +148,7 @@ def test_under_a_sanitizer(on, program, variant, sanitizer, driver, name, situat
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_generated_sequences_under_a_sanitizer(on, variant):
     machine, sanitizer = on("oclgrind"), "address,undefined"
     of_drivers = machine.write("suppressed", "interceptor_via_lib:liboclgrind-rt-icd.so\n")

@@ -34,6 +34,7 @@ def format_of(machine):
     return machine.sql("SELECT value FROM meta WHERE name = 'oldest_format'")[0][0]
 
 
+@pytest.mark.one_case
 def test_entries_of_format_1_open_but_serve_only_once_they_are_rebuilt(both):
     machine, release = both(*QUICK)
     assert machine.call(build_all, env=release) == MISSES
@@ -48,6 +49,7 @@ def test_entries_of_format_1_open_but_serve_only_once_they_are_rebuilt(both):
 
 
 @pytest.mark.parametrize("door", ["build", "hooked"])
+@pytest.mark.one_case
 def test_an_entry_of_format_1_that_a_settings_file_has_spoilt_does_not_serve(both, door):
     machine, release = both("intel")
     fast = machine.write("fast/cl.cfg", "CL_CONFIG_USE_FAST_RELAXED_MATH = True\n").parent
@@ -59,6 +61,7 @@ def test_an_entry_of_format_1_that_a_settings_file_has_spoilt_does_not_serve(bot
 
 
 @pytest.mark.parametrize("driver", ["intel", "pocl", "oclgrind"])
+@pytest.mark.one_case
 def test_the_last_releases_entries_hit_and_it_reads_todays_shared(on, releases, tmp_path, driver):
     machine, other = on(driver, PROGCACHE_REMOTE=tmp_path), on(driver)
     release = history.importing_from(releases[history.LAST], machine)

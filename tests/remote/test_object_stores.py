@@ -54,6 +54,7 @@ def record(number, size=10):
 
 
 @pytest.mark.parametrize("kind", ["folder", "http", "s3"])
+@pytest.mark.one_case
 def test_one_machine_compiles_and_another_fetches_keeps_and_manages(another, new_remote, kind):
     def app():
         return builds(1), "progcache.remote.client" in sys.modules

@@ -169,6 +169,7 @@ def relay(port, allowed, pause=0):
 
 
 @pytest.mark.parametrize("allowed", [0, 3000, -3000], ids=["mute", "stalls", "cut-in-transfer"])
+@pytest.mark.one_case
 def test_a_failing_server_costs_one_warning(node, server, database, allowed):
     node().build(kernel_of(1))
 

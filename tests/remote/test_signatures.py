@@ -45,6 +45,7 @@ def test_keygen_keeps_its_secret_and_replaces_nothing(on):
 
 
 @pytest.mark.parametrize("kind", ["folder", "postgres"])
+@pytest.mark.one_case
 def test_only_what_a_trusted_key_signed_comes_from_a_shared_store(
     another, new_remote, keys, tmp_path, kind
 ):

@@ -203,12 +203,14 @@ def test_without_a_working_helper_the_build_goes_on_and_run_is_told(machine, hab
         + order,
     }
     script = f"""#!{sys.executable} -S
-import os, socket
+import os, socket, struct
 print("noise")
 for _ in range({fault in said:d}):
     (channel,) = socket.recv_fds(socket.socket(fileno=0), 1, 1)[1]
+    request = open(channel, "rb")  # a helper that leaves before its end has "ended at once"
+    request.read(struct.unpack("3I", request.read(12))[2])
     os.write(channel, {said.get(fault)!r})
-    os.read(channel, 1)
+    request.read(1)
 """
     if fault != "missing":
         machine.write("helper", script).chmod(0o700)

@@ -19,7 +19,7 @@ from tools import servers, stress
         pytest.param("crowd", 6, ("pocl", "pocl7"), marks=pytest.mark.long),
     ],
 )
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_nothing_goes_wrong(on, scenario, amount, drivers):
     need(scenario != "outages" or servers.nginx_program(), "nginx")
     counts = stress.run(scenario, on(*drivers).driver, amount)

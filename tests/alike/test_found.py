@@ -49,6 +49,7 @@ def test_a_build_and_a_compile_while_a_kernel_lives(each, door):
 
 
 @through_both_doors
+@pytest.mark.slow
 def test_rusticl_builds_again_while_only_a_clone_lives(on, door):
     clone = [["kernel", "k0", "p0", "k"], ["clone", "k2", "k0"], ["release", "k0"]]
     steps = [*built("p0"), *clone, ["build", "p0", "-DV=3", False], *used("p0")]
@@ -156,6 +157,7 @@ def test_the_options_of_a_released_program_that_its_kernel_gives_back(pocl):
     assert "'-DV=1\\x00'" in seen_at(played(pocl, "layer", [*steps, ["query", "p1"]]), 5)
 
 
+@pytest.mark.slow
 def test_a_context_goes_although_it_was_released_before_its_last_launch_ended(pocl):
     trial = played(pocl, "layer", [*built("p0"), *used("p0", goes_on=True)], "release_all")
     assert trial.expected["end/result/context gone"] and trial.counts["hits"] == 2

@@ -324,6 +324,7 @@ def test_an_error_names_the_users_file_and_line(each):
         assert f"{second}:3:1" in error and f"{header}:4:1" in error
 
 
+@pytest.mark.slow
 def test_entries_that_an_edit_has_superseded_have_not_failed(pocl):
     pocl.write("kernels/a.cl", INCLUDING)
 

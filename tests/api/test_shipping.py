@@ -103,7 +103,7 @@ def test_export_from_the_app_has_what_it_has_just_built(major, on):
 
 
 @pytest.mark.parametrize("flags", [[], ["--recipes"]])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_one_store_always_exports_to_the_same_bytes(machine, flags):
     def use(*numbers):
         return [seen(build(kernel_of(n), name=f"k{n}"))[0] for n in numbers]

@@ -225,6 +225,7 @@ def answer(url, body=None):
             return error.code, error.read()
 
 
+@pytest.mark.slow
 def test_the_example_service(on):
     machine = on("nvidia", "intel", "pocl")
     image = np.full((8, 16), 50, np.uint8)
@@ -268,6 +269,7 @@ def test_a_recipe_whose_headers_are_gone_is_skipped(machine):
     assert [each["reason"] for each in summary["skipped"]] == ["headers-vanished"]
 
 
+@pytest.mark.slow
 def test_the_example_service_is_not_ready_while_a_filter_is_broken(machine):
     shutil.copytree(ROOT / "examples", machine.work / "examples")
     machine.write("examples/kernels/blur.cl", "nonsense")

@@ -64,6 +64,7 @@ def test_explain_points_out_a_program_that_never_hits(machine):
     ]
 
 
+@pytest.mark.slow
 def test_stats_list_and_purge_need_no_driver(machine, on):
     def app():
         build(kernel_of(1), name="small")
@@ -173,6 +174,7 @@ def variants(machine):
     return machine
 
 
+@pytest.mark.slow
 def test_list_gives_each_variant_one_line_and_every_command_fits(variants):
     _, *rows = on_a_terminal(variants, "list", COLUMNS=80).partition("\nKey ")[2].splitlines()
     assert sorted(row.split()[2] for row in rows) == [f"-DN={number}" for number in range(6)]

@@ -26,7 +26,7 @@ print(value, home, store, (home / ".apprc").read_text(), input())
 
 
 @pytest.mark.parametrize("is_after_env", [False, True])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_each_run_finds_the_caches_that_it_should_and_the_users_are_left_alone(pocl, is_after_env):
     home, shared = pocl.write("home/.apprc", "settings").parent, pocl.work / "shared"
     (home / ".boost_compute").mkdir()

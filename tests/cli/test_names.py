@@ -39,6 +39,7 @@ def labels(machine):
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_kernels_named_by_a_macro_give_their_real_names_and_are_not_compared(major):
     def app(*models):
         programs = {name: hooked(BY_MACRO % (name, number)) for name, number in models}
@@ -160,6 +161,7 @@ def on_a_terminal(machine, columns, command):
 
 
 @pytest.mark.parametrize("columns", [40, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_every_line_fits_the_terminal(machine, columns):
     def app():
         code = KERNEL.replace("V", "%d" + " + 0" * 80)

@@ -41,6 +41,7 @@ def test_each_application_has_its_hits_misses_and_bypasses(used):
     assert rows_of(used.json("stats", "--reset")) == {"café": (0, 0, 0)}
 
 
+@pytest.mark.slow
 def test_a_pattern_selects_applications(used):
     found = used.json("stats", "c*")
     assert list(found["modules"]) == ["café", "clock"] and found["entries"] == 1
@@ -57,6 +58,7 @@ def test_a_pattern_selects_applications(used):
 
 
 @pytest.mark.parametrize("door", ["hook", "layer"])
+@pytest.mark.slow
 def test_a_compile_for_a_hits_binary_counts_in_every_report(pocl, program, door):
     def app(asks):
         built = hooked(kernel_of(1))

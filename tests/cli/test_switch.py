@@ -148,6 +148,7 @@ def test_doctor_says_how_it_is_on_and_names_each_stale_variable(on):
     assert stale == {"OPENCL_LAYERS", "OCL_ICD_FILENAMES", "PYTHONPATH", "_PROGCACHE_PYTHON"}
 
 
+@pytest.mark.slow
 def test_a_native_program_warns_once_if_the_python_of_env_is_gone(machine, program):
     there, _ = installed(machine)
     variables = machine.json("env", **there)

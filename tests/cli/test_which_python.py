@@ -59,6 +59,7 @@ def test_a_progcache_that_is_named_by_its_path_prefers_its_own_python(on):
 
 
 @pytest.mark.parametrize("has_python", [False, True])
+@pytest.mark.slow
 def test_a_tool_sees_the_driver_that_only_the_active_environment_finds(on, has_python):
     machine, conda = on("oclgrind", "intel"), on("pocl7")
     setup, expected = Setup(machine, "pipx_metadata.json"), conda.json("devices", "--fingerprint")

@@ -302,6 +302,7 @@ def test_an_exit_from_a_signal_handler_within_a_build_does_not_hang(alone, late)
     assert values(native.finish(process, None, timeout=60).stdout) == [1]
 
 
+@pytest.mark.slow
 def test_the_worker_exports_quickly_for_each_of_several_devices(alone):
     def app(name, size):
         program = build(TWO, "-DV=1")

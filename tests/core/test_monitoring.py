@@ -39,6 +39,7 @@ def test_counts_are_those_of_this_cache_and_process_also_if_it_is_read_only(mach
     assert (of_another, of_a_fork, machine.stats("hits")) == ((0, 0, 0), 0, (0,))
 
 
+@pytest.mark.slow
 def test_hits_are_counted_by_where_they_were_found_and_each_place_can_be_listed(another):
     maker = another()
     remote, bundle = maker.home / "shared", maker.work / "a.bundle"
@@ -96,6 +97,7 @@ def test_log_records_have_fields(machine):
     assert is_timed and file.endswith("inside.py")
 
 
+@pytest.mark.slow
 def test_one_file_has_the_log_of_every_door_and_process(pocl, primes):
     log = pocl.work / "the é.log"
     pocl.env |= {"PROGCACHE_LOG_FILE": log.name, "PROGCACHE_REMOTE": str(pocl.home / "shared")}

@@ -137,7 +137,7 @@ def test_warm_adds_the_second_builds_entry(two_builds):
 
 
 @pytest.mark.parametrize("is_signed", [False, True])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_two_builds_of_a_driver_share_a_bundle_and_an_import(two_builds, tmp_path, is_signed):
     bundle, key, trust = tmp_path / "app.bundle", tmp_path / "key", {}
     makers = two_builds()
@@ -164,7 +164,7 @@ def test_two_builds_of_a_driver_share_a_bundle_and_an_import(two_builds, tmp_pat
 
 @pytest.mark.parametrize("kind", ["folder", "postgres"])
 @pytest.mark.parametrize("how", ["upload", "push"])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_two_builds_of_a_driver_share_a_shared_store(two_builds, tmp_path, request, kind, how):
     remote = {"PROGCACHE_REMOTE": tmp_path}
     if kind == "postgres":

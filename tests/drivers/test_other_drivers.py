@@ -102,6 +102,7 @@ def test_a_killed_program_and_warm_store_nothing_wrong(acme):
     assert acme.build(WITH_DEFAULT, env={"ACME_TUNING": "-DV=2"}) == (2, "hit")
 
 
+@pytest.mark.slow
 def test_doctor_tries_such_a_driver_and_advises_the_setting(acme):
     def finding(**variables):
         found = acme.json("doctor", env=variables)

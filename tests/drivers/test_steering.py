@@ -160,6 +160,7 @@ def test_strangers_are_no_part_of_any_key():
     assert drivers.NVIDIA.code_variables({"CUDA_e0c6d9c5": "1"})
 
 
+@pytest.mark.slow
 def test_a_platform_with_a_new_name_keeps_its_row(on, program):
     machine = on("pocl7", POCL_PLATFORM_NAME_OVERRIDE="Acme (integrated)")
     assert [machine.build(kernel_of(1))[1] for _ in range(2)] == ["miss first-seen", "hit"]

@@ -75,6 +75,7 @@ def test_a_handlers_exception_at_any_point_of_a_miss_or_a_hit(machine, door, kin
 
 
 @pytest.mark.parametrize("door", [build, hooked])
+@pytest.mark.slow
 def test_ctrl_c_at_any_point_of_a_hit_that_opens_the_store_or_of_a_miss(machine, door):
     def app():
         def action(number):

@@ -67,7 +67,7 @@ def owned_by_root(folder):
 
 
 @pytest.mark.parametrize("is_native", [False, True])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_under_sudo_the_store_is_in_roots_own_home(in_a_home, program, is_native):
     machine, home = in_a_home, in_a_home.home / "user"
     command = (program("guest"), "one") if is_native else (sys.executable, "app.py")

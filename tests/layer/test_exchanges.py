@@ -115,6 +115,7 @@ tally.count_build = count_build
 """
 
 
+@pytest.mark.slow
 def test_a_count_that_hangs_holds_up_neither_the_program_nor_its_exit(machine, program, variant):
     habits = program("habits")
     warmed(machine, habits, "one")

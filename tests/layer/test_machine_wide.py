@@ -64,7 +64,7 @@ OTHER_LOADERS = [pytest.param(name, marks=pytest.mark.long) for name in LOADER_P
 
 
 @pytest.mark.parametrize("loader", [*LOADERS[:3], *OTHER_LOADERS])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_every_loader_keeps_its_platforms_and_each_user_has_a_store(bare, loader):
     pocl = "pocl" if loader == "conda's 2.3.3" else "pocl7"  # that pair crashes without us too
     here = present("nvidia", "intel", "oclgrind", pocl, "pocl")[:3]
@@ -178,6 +178,7 @@ def test_pyopencl_is_cached_once_and_named_with_the_hook_and_without(enabled):
     assert (row["hits"], row["misses"], row["bypasses"]) == enabled.counts(USER) == (1, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_user_can_turn_it_off_and_measure_compares_with_no_cache(enabled):
     enabled.run(*REACH, env={"PROGCACHE_DISABLE": 1}, user=USER)
     done = enabled.cli("measure", "--rounds", 1, *REACH, user=USER)
@@ -185,6 +186,7 @@ def test_a_user_can_turn_it_off_and_measure_compares_with_no_cache(enabled):
     assert not enabled.path(f"{HOME}/.cache/progcache").exists()
 
 
+@pytest.mark.slow
 def test_a_warm_store_serves_under_fakeroot(enabled):
     need(shutil.which("fakeroot"), "fakeroot")
     for before in ((), ("fakeroot",)):

@@ -185,6 +185,7 @@ def waiting_for_a_compile(machine, habits, **variables):
     return process, lock
 
 
+@pytest.mark.slow
 def test_a_helper_that_waits_for_another_compile_is_not_given_up(machine, habits, impatient):
     process, lock = waiting_for_a_compile(machine, habits, OPENCL_LAYERS=impatient)
     time.sleep(3)  # the wait is what is tested: it outlasts this layer's patience

@@ -306,6 +306,7 @@ def test_a_users_module_hides_no_standard_one_from_the_helper(machine, program):
 
 
 @pytest.mark.parametrize("is_around_run", [False, True])
+@pytest.mark.slow
 def test_a_launchers_sqlite_reaches_neither_helper_nor_worker(on, make, program, is_around_run):
     """With two devices, the worker builds the entry."""
     machine = on("pocl", POCL_DEVICES="pthread pthread")

@@ -34,7 +34,7 @@ def format_of(machine):
     return machine.sql("SELECT value FROM meta WHERE name = 'oldest_format'")[0][0]
 
 
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_entries_of_format_1_open_but_serve_only_once_they_are_rebuilt(both):
     machine, release = both(*QUICK)
     assert machine.call(build_all, env=release) == MISSES

@@ -11,7 +11,7 @@ ONLY_READ = {"PROGCACHE_REMOTE_READONLY": "1"}
 
 
 @pytest.mark.parametrize("kind", ["folder", "http", "postgres"])
-@pytest.mark.one_case
+@pytest.mark.slow
 def test_it_fetches_and_never_writes(another, new_remote, request, kind):
     remote = new_remote(kind)
     url = remote["PROGCACHE_REMOTE"]

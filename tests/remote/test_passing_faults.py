@@ -90,6 +90,7 @@ def test_a_dead_server_costs_two_seconds_a_minute_and_is_used_once_it_is_back(
 
 
 @pytest.mark.parametrize("kind", ["http", "s3"])
+@pytest.mark.slow
 def test_an_upload_that_fails_for_a_moment_is_retried_and_awaited(another, request, kind):
     server = request.getfixturevalue("nginx" if kind == "http" else "minio")
     with relay.unreliable(server.port, only=[b"PUT "]) as link:

@@ -105,6 +105,7 @@ def test_machines_that_start_together_compile_once(node):
     ]
 
 
+@pytest.mark.slow
 def test_a_holder_that_dies_blocks_no_one_for_long(node):
     def holder():
         before_each_compile(lambda: (Path("holding").touch(), wait_for("never")))

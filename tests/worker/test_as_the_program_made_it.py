@@ -8,6 +8,7 @@ from tests.layer import native
 from tests.worker.test_worker import NO_WORKER, killed_after_a_miss, miss
 
 
+@pytest.mark.slow
 def test_null_options_are_null_for_another_driver_too(on, program):
     intel, pocl = on("intel"), on("pocl", "pocl7")
     for first, second in ((intel, pocl), (pocl, intel)):

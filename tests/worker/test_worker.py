@@ -204,6 +204,7 @@ def test_an_idle_worker_leaves_alone_a_new_store_in_the_place_of_its_own(machine
 
 
 @pytest.mark.parametrize("why", ["setting", "frozen"])
+@pytest.mark.slow
 def test_no_worker_starts_unasked(pocl, why):
     def app():
         sys.frozen = why == "frozen"
